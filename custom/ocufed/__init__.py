@@ -1,0 +1,3 @@
+"""Federated training and validation of eye-disease models."""
+
+__version__ = "0.1.0"

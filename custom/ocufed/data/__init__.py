@@ -1,0 +1,1 @@
+"""A site's images, label schemes, patient-level folds and transforms."""

@@ -1,0 +1,1 @@
+"""Photographs and a label sheet in, a site folder out."""
