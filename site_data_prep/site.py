@@ -1,0 +1,96 @@
+"""The site folder: what it records, and how to read it."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from site_data_prep.errors import PrepError
+from site_data_prep.tables import read_csv
+
+FORMAT_VERSION = 1
+INFO_FILE = "site.json"
+MANIFEST_FILE = "manifest.csv"
+EXCLUDED_FILE = "excluded.csv"
+REVIEW_FILE = "review.html"
+# Present from the first change to a site until its last file is written.
+UNFINISHED_FILE = "UNFINISHED.txt"
+
+Method = Literal["field_of_view", "otsu", "periocular", "none"]
+DEFAULT_METHOD: dict[str, Method] = {"fundus": "field_of_view", "face": "periocular"}
+
+
+class Preprocessing(BaseModel):
+    """How a photograph becomes a prepared image. Method `none` only pads to a square and resizes."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    images: Literal["fundus", "face"]
+    method: Method
+    clahe: bool = False
+    size: int = Field(default=512, ge=16, le=4096)
+
+
+class SiteInfo(BaseModel):
+    """What `site.json` holds. No field names a patient or a file, or quotes a cell."""
+
+    format_version: int = FORMAT_VERSION
+    preprocessing: Preprocessing
+    grading_scale: str | None
+    has_patient_ids: bool
+    kept: int
+    # Counts by a fixed phrase for each kind of reason.
+    excluded: dict[str, int]
+    patients: int = 0
+    unlabelled: int = 0
+    to_review: int = 0
+    duplicate_groups: int = 0
+    conflicting_duplicate_groups: int = 0
+
+
+def read_site(folder: Path) -> tuple[SiteInfo, pd.DataFrame]:
+    """A finished site's record and manifest. Every cell is text; an empty `label` means unlabelled."""
+    info = _read_info(folder)
+    path = folder / MANIFEST_FILE
+    remedy = "Run the same `ocufed prepare` command again to write it afresh."
+    try:
+        manifest = read_csv(path)
+    except FileNotFoundError:
+        raise PrepError(f"{path} is missing. {remedy}") from None
+    except ValueError:
+        raise PrepError(f"{path} is damaged. {remedy}") from None
+    for column in ("image", "source", "patient", "label"):
+        if column not in manifest:
+            raise PrepError(f"{path} has no column '{column}'. {remedy}")
+    for column in ("image", "patient"):
+        empty = manifest.index[manifest[column] == ""]
+        if len(empty):
+            raise PrepError(f"{path} has no {column} in row {empty[0] + 2}. {remedy}")
+    return info, manifest
+
+
+def _read_info(folder: Path) -> SiteInfo:
+    path = folder / INFO_FILE
+    if not folder.exists():
+        raise PrepError(f"The site folder {folder} does not exist. Make it with `ocufed prepare`.")
+    if (folder / UNFINISHED_FILE).exists():
+        raise PrepError(
+            f"The site {folder} is unfinished. Run the same `ocufed prepare` command again: "
+            "it continues where it stopped."
+        )
+    if not path.is_file():
+        raise PrepError(
+            f"{folder} is not a site folder: it has no {INFO_FILE}. Make one with `ocufed prepare`."
+        )
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format_version"] > FORMAT_VERSION:
+            raise PrepError(
+                f"The site {folder} has format {record['format_version']}, and this version of Ocufed "
+                f"reads format {FORMAT_VERSION}. Install a newer Ocufed."
+            )
+        return SiteInfo.model_validate(record)
+    except (ValueError, ValidationError, KeyError, TypeError):
+        raise PrepError(f"{path} is damaged. Run the same `ocufed prepare` command again.") from None
