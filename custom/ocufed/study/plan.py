@@ -1,0 +1,132 @@
+"""A study as the list of phases that the server and the sites work through."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+from ocufed.study.schema import Arm, Method, ModelSettings, PretrainSettings, Strategy, Study, TrainSettings
+
+PERSONALIZE_LR_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One run of training. Its key follows from all that decides its result, so arms share equal phases."""
+
+    kind: Literal["public", "pretrain", "train", "personalize"]
+    strategy: Strategy
+    mu: float | Literal["adaptive"]
+    fold: int | None
+    """None on a public set, which has no folds."""
+    member: int
+    """Its place in an ensemble."""
+    model: ModelSettings
+    fit: TrainSettings | PretrainSettings
+    start: "Phase | None"
+    """The phase whose result it starts from. None starts from the study's starting weights."""
+
+    @cached_property
+    def key(self) -> str:
+        recipe = [self.kind, self.strategy, self.mu, self.fold, self.member, self.start and self.start.key]
+        # Defaults are left out, so that a new setting does not rename the phases of stored runs.
+        recipe += [settings.model_dump_json(exclude_defaults=True) for settings in (self.model, self.fit)]
+        return f"{self.kind}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
+
+    @property
+    def method(self) -> Method:
+        return self.fit.method if isinstance(self.fit, PretrainSettings) else "classify"
+
+    @property
+    def at_sites(self) -> bool:
+        """Whether each site keeps a model of its own, and the server none."""
+        return self.strategy == "local"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A model that is evaluated: one phase, or the members of an ensemble."""
+
+    arm: str
+    kind: Literal["global", "personalized", "local"]
+    fold: int
+    members: tuple[Phase, ...]
+
+
+@dataclass
+class Plan:
+    steps: list[Phase | Outcome] = field(default_factory=list)
+    """In running order. An outcome follows the phases that make it."""
+    arms: dict[str, list[str]] = field(default_factory=dict)
+    """The arms that use each phase, by its key."""
+
+    @property
+    def phases(self) -> dict[str, Phase]:
+        return {step.key: step for step in self.steps if isinstance(step, Phase)}
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [step for step in self.steps if isinstance(step, Outcome)]
+
+    def needed_from(self, position: int) -> set[str]:
+        """The keys of the phases whose weights the steps from `position` on still use."""
+        needed: set[str] = set()
+        for step in self.steps[position:]:
+            phases = step.members if isinstance(step, Outcome) else (step, step.start)
+            needed.update(phase.key for phase in phases if phase)
+        return needed
+
+    def _add(self, arm: str, phase: Phase) -> None:
+        if phase.start:
+            self._add(arm, phase.start)
+        if phase.key not in self.arms:
+            self.steps.append(phase)
+        if arm not in self.arms.setdefault(phase.key, []):
+            self.arms[phase.key].append(arm)
+
+
+def plan_study(study: Study) -> Plan:
+    plan = Plan()
+    for fold in range(study.evaluation.folds):
+        for name, arm in study.arms.items():
+            trained = tuple(_training(arm, fold, member) for member in range(arm.model.ensemble))
+            outcomes = [Outcome(name, "local" if arm.strategy == "local" else "global", fold, trained)]
+            if arm.personalize:
+                epochs, lr = arm.personalize.epochs, arm.personalize.lr
+                tuned = tuple(_personalization(phase, epochs, lr) for phase in trained)
+                outcomes.append(Outcome(name, "personalized", fold, tuned))
+            for outcome in outcomes:
+                for phase in outcome.members:
+                    plan._add(name, phase)
+                plan.steps.append(outcome)
+    return plan
+
+
+def trainers(study: Study, phase: Phase) -> list[str]:
+    """The sites that train in a phase, in the order of their names."""
+    if phase.kind == "public" and isinstance(phase.fit, PretrainSettings) and phase.fit.public:
+        return [phase.fit.public.site]
+    names = sorted(study.sites)
+    # In a simulation, the first site's process reads every site's folder for the pooled arm.
+    return names[:1] if phase.strategy == "pooled" else names
+
+
+def _training(arm: Arm, fold: int, member: int) -> Phase:
+    mu = arm.mu if arm.strategy == "fedprox" else 0.0
+    model = arm.model.model_copy(update={"ensemble": 1})
+    start = None
+    if fit := arm.pretrain:
+        # Dropout and freezing belong to the classifier, so arms that differ in them share their pretraining.
+        encoder = ModelSettings(name=model.name, size=model.size, pretrained=model.pretrained)
+        if fit.public:
+            on_public = {"rounds": fit.public.epochs, "local_epochs": 1, "keep": "last", "patience": None}
+            start = Phase("public", "fedavg", 0.0, None, 0, encoder, fit.model_copy(update=on_public), None)
+        start = Phase("pretrain", arm.strategy, mu, fold, 0, encoder, fit, start)
+    return Phase("train", arm.strategy, mu, fold, member, model, arm.train, start)
+
+
+def _personalization(trained: Phase, epochs: int, lr: float | None) -> Phase:
+    lr = lr or trained.fit.lr * PERSONALIZE_LR_SHARE
+    changes = {"rounds": epochs, "local_epochs": 1, "warmup_epochs": 0.0, "arriving": False}
+    fit = trained.fit.model_copy(update=changes | {"lr": lr, "min_lr": min(lr, trained.fit.min_lr)})
+    return replace(trained, kind="personalize", strategy="local", mu=0.0, fit=fit, start=trained)

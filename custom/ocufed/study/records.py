@@ -1,0 +1,138 @@
+"""What a run knows about itself: `summaries/run.json`. It names no patient and no file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from ocufed.errors import OcufedError
+from ocufed.study.schema import Study
+from site_data_prep.site import Preprocessing
+
+RUN_FILE = Path("summaries/run.json")
+EVALUATION_FILE = Path("summaries/evaluation.json")
+GLOBAL = "global"
+
+Phrase = Annotated[str, StringConstraints(max_length=200)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Machine(Record):
+    """All that must be the same for a run to repeat exactly."""
+
+    device: Literal["cpu", "cuda"]
+    processor: Phrase
+    threads: int
+    precision: Literal["float32", "bfloat16"]
+    versions: dict[Phrase, Phrase]
+
+
+class SplitSizes(Record):
+    """Labelled images."""
+
+    train: int
+    validation: int
+    test: int
+
+
+class SiteDescription(Record):
+    preprocessing: Preprocessing
+    grading_scale: Literal["icdr", "messidor"] | None
+    has_patient_ids: bool
+    kept: int
+    """Images in the manifest: the labelled, the unlabelled and those outside the label scheme."""
+    excluded: dict[Phrase, int]
+    """Files and rows that preparation left out, by kind of reason."""
+    unlabelled: int
+    outside_scheme: int
+    folds: list[SplitSizes]
+    min_cell: int
+    releases_models: bool
+    fingerprint: Phrase
+    """Changes when the site's data change. It is keyed with a secret that stays at the site."""
+    machine: Machine
+
+
+class Validation(Record):
+    loss: float
+    images: int
+    correct: int | None
+    """Images whose most probable class is the right one. None in pretraining."""
+
+
+class Training(Record):
+    loss: float
+    images: int
+
+
+class RoundRecord(Record):
+    number: int
+    """From 1."""
+    training: dict[str, Training]
+    """By site. In a pooled phase, one site stands for all."""
+    validation: dict[str, Validation] = {}
+    """Of the model that ended this round. A site with too few validation patients sends none."""
+    mu: float = 0.0
+    absent: list[str] = []
+    seconds: float
+
+
+class PhaseRecord(Record):
+    rounds: list[RoundRecord] = []
+    kept: dict[str, int] = {}
+    """The round whose model is the result: under `global`, or by site where each keeps its own."""
+    finished: bool = False
+
+
+class Traffic(Record):
+    """The sum of one kind of entry in a site's gate log."""
+
+    kind: Phrase
+    messages: int
+    bytes: int
+
+
+class RunRecord(Record):
+    format_version: Literal[1] = 1
+    study: Study
+    study_file: str
+    """The study as YAML: what its author set, with any changes from the command line."""
+    simulated: bool
+    init: str | None = None
+    """Describes the model file that gave the starting weights."""
+    left_out: list[str] = []
+    """Pooled arms of the study file, which only a simulation can run."""
+    versions: dict[str, str]
+    started: str
+    finished: str | None = None
+    failure: str | None = None
+    sites: dict[str, SiteDescription] = {}
+    phases: dict[str, PhaseRecord] = {}
+    """By `Phase.key`."""
+    steps_done: int = 0
+    """How many steps of the plan are finished."""
+    traffic: dict[str, list[Traffic]] = {}
+
+
+def find_run(folder: Path) -> Path:
+    """The run in `folder`: the folder itself, or the one inside a folder from `download_job`."""
+    for candidate in (folder, folder / "ocufed", folder / "workspace" / "ocufed"):
+        if (candidate / RUN_FILE).is_file():
+            return candidate
+    raise OcufedError(
+        f"{folder} holds no run ({RUN_FILE} is missing). "
+        "Give the --out folder of `ocufed simulate`, or a folder from `download_job`."
+    )
+
+
+def read_run(run: Path) -> RunRecord:
+    try:
+        return RunRecord.model_validate_json((run / RUN_FILE).read_bytes())
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["loc"] == ("format_version",):
+            raise OcufedError(f"{run} was written by a newer Ocufed. Upgrade to open it.") from None
+        raise OcufedError(f"{run / RUN_FILE} is damaged ({problem['msg']}). Restore it from a copy.") from None

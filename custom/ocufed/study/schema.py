@@ -1,0 +1,195 @@
+"""The study file's schema. Every setting and every default stands here, once."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+
+
+def _whole_number_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _no_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
+
+
+# Names become folder names and FLARE participants.
+Name = Annotated[
+    str,
+    StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=48),
+    BeforeValidator(_whole_number_as_text),
+]
+Text = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_whole_number_as_text)]
+Whole = Annotated[int, BeforeValidator(_no_truth_value)]
+Number = Annotated[float, BeforeValidator(_no_truth_value)]
+Count = Annotated[Whole, Field(ge=1)]
+Positive = Annotated[Number, Field(gt=0)]
+NotNegative = Annotated[Number, Field(ge=0)]
+Probability = Annotated[Number, Field(ge=0, le=1)]
+BelowOne = Annotated[Number, Field(ge=0, lt=1)]
+Fraction = Annotated[Number, Field(gt=0, lt=1)]
+
+Scheme = Literal["referable", "grades", "grades_01_merged", "grade_0_against_3"]
+Strategy = Literal["local", "pooled", "fedavg", "fedprox", "scaffold"]
+Method = Literal["classify", "mae", "simclr"]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Task(Settings):
+    images: Literal["fundus", "face"]
+    labels: Scheme | Annotated[tuple[Text, ...], Field(min_length=2)] = "referable"
+    """A scheme for retinopathy grades, or the labels as the sheets spell them, the positive one last."""
+    scale: Literal["icdr", "messidor"] = "icdr"
+    """The sites' grading scale. `referable` means the same on both, and ignores it."""
+
+
+class PreprocessingSettings(Settings):
+    """How the sites must have been prepared."""
+
+    method: Literal["field_of_view", "otsu", "periocular", "none"] | None = None
+    """None is the default crop for the kind of image."""
+    clahe: bool = False
+
+
+class ModelSettings(Settings):
+    name: Text = "resnet18"
+    size: Annotated[Whole, Field(ge=32, le=2048)] = 224
+    pretrained: bool | Text = True
+    """True for the backbone's usual weights, or a name on the model hub."""
+    dropout: BelowOne = 0.0
+    trainable: Literal["all", "last_stage", "head"] = "all"
+    ensemble: Annotated[Count, Field(le=20)] = 1
+
+
+class Augmentation(Settings):
+    horizontal_flip: Probability = 0.5
+    vertical_flip: Probability = 0.5
+    rotation: Annotated[NotNegative, Field(le=180)] = 30.0
+    """The largest angle, in degrees, either way."""
+    crop: Annotated[Positive, Field(le=1)] = 1.0
+    """The smallest share of the area that a random resized crop keeps. 1 crops nothing."""
+    colour_jitter: Probability = 0.0
+    rand_augment: bool = False
+
+
+class FitSettings(Settings):
+    """What supervised training and pretraining have in common."""
+
+    rounds: Annotated[Count, Field(le=10_000)] = 8
+    local_epochs: Count = 1
+    batch_size: Annotated[Whole, Field(ge=2)] = 16
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    lr: Positive = 0.001
+    momentum: BelowOne = 0.9
+    """For `sgd` alone."""
+    weight_decay: NotNegative = 0.01
+    schedule: Literal["cosine", "constant"] = "cosine"
+    min_lr: NotNegative = 0.0
+    warmup_epochs: NotNegative = 0.0
+    warmup_start: Probability = 0.01
+    """The share of `lr` at which the warm-up begins."""
+    augment: Augmentation = Augmentation()
+    keep: Literal["best", "last"] = "best"
+    """`best` is the round of the lowest validation loss."""
+    patience: Count | None = None
+    """Stop after this many rounds without a lower validation loss."""
+
+
+class TrainSettings(FitSettings):
+    loss: Literal["cross_entropy", "focal", "ordinal"] = "cross_entropy"
+    focal_gamma: NotNegative = 1.5
+    balance: Literal["none", "class_weights", "oversample"] = "none"
+    arriving: bool = False
+    """Each site's images fall in `rounds` subsets, and round r sees subset r alone."""
+
+
+class PublicSet(Settings):
+    """A first stage of pretraining, on a public unlabelled set that one site holds."""
+
+    name: Name
+    site: Name
+    epochs: Count = 30
+
+
+class PretrainSettings(FitSettings):
+    method: Literal["mae", "simclr"]
+    mask_ratio: Fraction = 0.75
+    temperature: Positive = 0.5
+    augment: Augmentation = Augmentation(crop=0.5, colour_jitter=0.4)
+    public: PublicSet | None = None
+
+
+class Personalize(Settings):
+    epochs: Count = 10
+    lr: Positive | None = None
+    """None is a tenth of `train.lr`."""
+
+
+class EvaluationSettings(Settings):
+    folds: Annotated[Count, Field(le=100)] = 1
+    """1 holds out one fifth of the patients."""
+    operating_point: Literal["default", "youden", "sensitivity", "specificity"] = "default"
+    target: Fraction = 0.9
+    """The sensitivity or specificity that the operating point must reach on validation data."""
+    subgroups: tuple[Text, ...] = ()
+    """Manifest columns. A site answers for those that its policy allows."""
+
+
+class Compute(Settings):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` is bfloat16 where the device has instructions for it."""
+    threads: Count | None = None
+    """None is every core."""
+    cache_mb: Annotated[Whole, Field(ge=0)] = 1024
+    """Memory for decoded images, at each site."""
+
+
+class Federation(Settings):
+    timeout: Count = 86_400
+    """Seconds that a site may take over one task, such as a round."""
+    min_sites: Count | None = None
+    """The fewest sites with which a round may go on. None requires every site."""
+
+
+class Arm(Settings):
+    """One way of training. What it leaves out of `model`, `pretrain` and `train` is the study's."""
+
+    strategy: Strategy
+    mu: NotNegative | Literal["adaptive"] = 0.01
+    """For `fedprox` alone."""
+    personalize: Personalize | None = None
+    model: ModelSettings = ModelSettings()
+    pretrain: PretrainSettings | None = None
+    train: TrainSettings = TrainSettings()
+
+
+class Study(Settings):
+    """A whole study. Build one with `load_study`, which hands the shared settings down to the arms."""
+
+    format_version: Literal[1] = 1
+    name: Name
+    task: Task
+    sites: Annotated[tuple[Name, ...], Field(min_length=1)]
+    external: tuple[Name, ...] = ()
+    preprocessing: PreprocessingSettings = PreprocessingSettings()
+    model: ModelSettings = ModelSettings()
+    pretrain: PretrainSettings | None = None
+    train: TrainSettings = TrainSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    compute: Compute = Compute()
+    federation: Federation = Federation()
+    seed: Annotated[Whole, Field(ge=0)] = 0
+    share_local_models: bool = False
+    data_note: str = ""
+    """Shown at the top of the report, for example to say that the data are synthetic."""
+    arms: Annotated[dict[Name, Arm], Field(min_length=1)]
+
+    @property
+    def all_sites(self) -> tuple[str, ...]:
+        return self.sites + self.external
