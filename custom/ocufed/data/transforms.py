@@ -1,0 +1,126 @@
+"""From a prepared image to a network's input. Images are uint8 RGB arrays, (H, W, 3)."""
+
+import math
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+import torch
+from monai.transforms import Compose, RandomizableTransform
+from PIL import Image, ImageEnhance, ImageOps
+
+from ocufed.study.schema import Augmentation
+
+
+def to_model_size(image: np.ndarray, size: int) -> np.ndarray:
+    """(H, W, 3) -> (size, size, 3). Shrinking averages areas, so that a small lesion is not skipped."""
+    shrinking = min(image.shape[:2]) >= size
+    return cv2.resize(image, (size, size), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
+
+
+def to_tensor(batch: np.ndarray) -> torch.Tensor:
+    """uint8 (N, H, W, 3) -> float (N, 3, H, W) in [0, 1], laid out channels last."""
+    return torch.from_numpy(batch.astype(np.float32, order="C")).div_(255).permute(0, 3, 1, 2)
+
+
+def augmentation(settings: Augmentation) -> Compose:
+    """Maps an image to one of the same shape. `set_random_state` decides all of its randomness."""
+    transforms: list[RandomizableTransform] = [RandGeometry(settings)]
+    if settings.colour_jitter:
+        transforms.append(RandColour(settings.colour_jitter))
+    if settings.rand_augment:
+        transforms.append(RandAugment())
+    return Compose(transforms)
+
+
+class RandGeometry(RandomizableTransform):
+    """Random resized crop, rotation and flips as one warp: ten times faster than three, and blurred once."""
+
+    LARGEST_ASPECT = 4 / 3
+
+    def __init__(self, settings: Augmentation) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def __call__(self, data: np.ndarray) -> np.ndarray:
+        settings = self.settings
+        height, width = data.shape[:2]
+        sides = np.array([width, height])
+        area = self.R.uniform(settings.crop, 1)
+        # The aspect ratios at which a crop of this area still fits into the image.
+        stretch = math.log(min(self.LARGEST_ASPECT, 1 / area))
+        aspect = math.exp(self.R.uniform(-stretch, stretch))
+        share = np.sqrt([area * aspect, area / aspect])
+        middle = (sides - 1) / 2
+        crop_middle = middle + self.R.uniform(-0.5, 0.5, 2) * (1 - share) * sides
+        angle = math.radians(self.R.uniform(-settings.rotation, settings.rotation))
+        turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+        flips = np.where(self.R.rand(2) < [settings.horizontal_flip, settings.vertical_flip], -1, 1)
+        # For each pixel of the result, the place in the image that it comes from.
+        linear = turn * (share * flips)
+        matrix = np.column_stack([linear, crop_middle - linear @ middle])
+        return cv2.warpAffine(data, matrix, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+
+
+class RandColour(RandomizableTransform):
+    """Brightness, contrast and saturation times 1 +- strength, and hue turned by up to strength / 4 turns."""
+
+    LUMA = np.array([0.299, 0.587, 0.114])
+    # The cross product with the grey axis, about which a change of hue turns colours.
+    ABOUT_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
+
+    def __init__(self, strength: float) -> None:
+        super().__init__()
+        self.strength = strength
+
+    def __call__(self, data: np.ndarray) -> np.ndarray:
+        brightness, contrast, saturation = 1 + self.strength * self.R.uniform(-1, 1, 3)
+        angle = self.strength * self.R.uniform(-1, 1) * math.pi / 2
+        cross = self.ABOUT_GREY
+        hue = np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
+        colour = hue @ (saturation * np.eye(3) + (1 - saturation) * self.LUMA)
+        mean_grey = self.LUMA @ cv2.mean(data)[:3]
+        offset = np.full(3, (1 - contrast) * mean_grey)
+        return cv2.transform(data, brightness * np.column_stack([contrast * colour, offset]))
+
+
+def _affine(image: Image.Image, xy: float = 0, yx: float = 0, x: float = 0, y: float = 0) -> Image.Image:
+    """Shear about the middle, and shift by shares of the sides."""
+    width, height = image.size
+    matrix = (1, xy, x * width - xy * height / 2, yx, 1, y * height - yx * width / 2)
+    return image.transform(image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
+
+
+# Each takes a level from -1 to 1.
+_OPERATIONS: tuple[Callable[[Image.Image, float], Image.Image], ...] = (
+    lambda image, level: image,
+    lambda image, level: ImageOps.autocontrast(image),
+    lambda image, level: ImageOps.equalize(image),
+    lambda image, level: image.rotate(30 * level, Image.Resampling.BILINEAR),
+    lambda image, level: ImageOps.solarize(image, round(255 * (1 - abs(level)))),
+    lambda image, level: ImageOps.posterize(image, 8 - round(4 * abs(level))),
+    lambda image, level: ImageEnhance.Color(image).enhance(1 + 0.9 * level),
+    lambda image, level: ImageEnhance.Contrast(image).enhance(1 + 0.9 * level),
+    lambda image, level: ImageEnhance.Brightness(image).enhance(1 + 0.9 * level),
+    lambda image, level: ImageEnhance.Sharpness(image).enhance(1 + 0.9 * level),
+    lambda image, level: _affine(image, xy=0.3 * level),
+    lambda image, level: _affine(image, yx=0.3 * level),
+    lambda image, level: _affine(image, x=0.45 * level),
+    lambda image, level: _affine(image, y=0.45 * level),
+)
+
+
+class RandAugment(RandomizableTransform):
+    """Cubuk et al. 2020: two of fourteen operations, at magnitude 9 of 30.
+
+    timm's and torchvision's draw from global generators, which a transform's seed does not reach.
+    """
+
+    OPERATIONS_AN_IMAGE = 2
+    MAGNITUDE = 9 / 30
+
+    def __call__(self, data: np.ndarray) -> np.ndarray:
+        image = Image.fromarray(data)
+        for choice in self.R.randint(len(_OPERATIONS), size=self.OPERATIONS_AN_IMAGE):
+            image = _OPERATIONS[choice](image, self.MAGNITUDE * self.R.choice([-1, 1]))
+        return np.array(image)

@@ -1,0 +1,50 @@
+"""An encoder, dropout and a linear head, of which all or a part is trained."""
+
+from typing import Self
+
+from torch import Tensor, nn
+
+from ocufed.errors import OcufedError
+from ocufed.models.encoder import Encoder
+from ocufed.study.schema import ModelSettings
+
+
+class Classifier(nn.Module):
+    def __init__(self, model: ModelSettings, classes: int) -> None:
+        super().__init__()
+        self.encoder = Encoder(model)
+        self.dropout = nn.Dropout(model.dropout)
+        self.head = nn.Linear(self.encoder.width, classes)
+        self._frozen = _frozen_modules(self.encoder.trunk, model)
+        for module in self._frozen:
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(False)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        # A frozen BatchNorm would otherwise go on changing its running statistics.
+        for module in self._frozen:
+            module.training = False
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(N, 3, size, size) in [0, 1] -> logits (N, classes)."""
+        return self.head(self.dropout(self.encoder(images)))
+
+
+def _frozen_modules(trunk: nn.Module, model: ModelSettings) -> list[nn.Module]:
+    if model.trainable == "all":
+        return []
+    modules = list(trunk.modules())
+    if model.trainable == "head":
+        return modules
+    try:
+        # The last stage is all that follows the stage before it: a ResNet's layer4, a ViT's last block.
+        before = trunk.get_submodule(getattr(trunk, "feature_info", [])[-2]["module"])
+    except (IndexError, AttributeError):
+        raise OcufedError(
+            f"timm names no stages of {model.name}, so `trainable: last_stage` has no meaning for it. "
+            "Set model.trainable to all or head."
+        ) from None
+    return modules[: modules.index(list(before.modules())[-1]) + 1]

@@ -1,0 +1,133 @@
+"""The model file: safetensors weights, and in its header all that prediction needs."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from ocufed import __version__
+from ocufed.errors import OcufedError
+from ocufed.study.schema import ModelSettings
+from site_data_prep.files import write_atomically
+from site_data_prep.site import Preprocessing
+
+FORMAT_VERSION = 1
+# One key for the whole record: safetensors writes several in an order that changes from run to run.
+RECORD_KEY = "ocufed"
+
+
+class ModelInfo(BaseModel):
+    """What a model is. No field names a patient or a file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format_version: int = FORMAT_VERSION
+    study: str
+    arm: str
+    kind: Literal["global", "personalized", "local"]
+    site: str | None = None
+    """The site that a personalized or local model belongs to."""
+    fold: int
+    model: ModelSettings
+    classes: Annotated[tuple[str, ...], Field(min_length=2)]
+    positive: tuple[int, ...]
+    """The classes whose probabilities add up to the score. Empty if there is no such score."""
+    preprocessing: Preprocessing
+    threshold: float | None = None
+    """A score at or above it is positive."""
+    operating_point: str = "default"
+    trained_at: tuple[str, ...] = ()
+    """The sites whose images trained it."""
+    data_note: str = ""
+    ocufed_version: str = __version__
+
+    @model_validator(mode="after")
+    def _positive_names_classes(self) -> Self:
+        if not set(self.positive) <= set(range(len(self.classes))):
+            raise ValueError("positive holds a number that is no class")
+        return self
+
+
+def save_model(path: Path, members: Sequence[Mapping[str, Tensor]], info: ModelInfo) -> None:
+    """Write one state dict, or an ensemble's. The same arguments give the same bytes."""
+    tensors = {
+        # A copy, because safetensors takes neither channels_last nor tensors that share their memory.
+        _prefix(i, len(members)) + key: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for i, member in enumerate(members)
+        for key, tensor in member.items()
+    }
+    record = info.model_dump(mode="json") | {"members": len(members)}
+    record["sha256"] = _checksum(record, tensors)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, save(tensors, {RECORD_KEY: json.dumps(record)}))
+
+
+def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
+    """Each member's state dict, and what the model is."""
+    if not path.is_file():
+        problem = "is a folder, not a model file" if path.is_dir() else "does not exist"
+        raise OcufedError(f"{path} {problem}. A run keeps its models at RUN/models/ARM/fold-K.safetensors.")
+    try:
+        with safe_open(path, "pt") as file:
+            record = _record(path, file.metadata())
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is no dict)
+    except SafetensorError:
+        raise OcufedError(
+            f"{path} is damaged, or is not an Ocufed model: it cannot be read as a safetensors file. "
+            "Copy the model again from its run, where it is models/ARM/fold-K.safetensors."
+        ) from None
+    if record.pop("sha256", None) != _checksum(record, tensors):
+        raise _damaged(path)
+    count = record.pop("members")
+    try:
+        info = ModelInfo.model_validate(record)
+    except ValidationError:
+        # The checksum holds, so this is what was written.
+        raise OcufedError(
+            f"{path} has settings that this Ocufed does not know. Install a newer one."
+        ) from None
+    prefixes = [_prefix(i, count) for i in range(count)]
+    return [{k.removeprefix(p): t for k, t in tensors.items() if k.startswith(p)} for p in prefixes], info
+
+
+def _prefix(member: int, members: int) -> str:
+    return f"members.{member}." if members > 1 else ""
+
+
+def _record(path: Path, metadata: Mapping[str, str] | None) -> dict[str, Any]:
+    if not metadata or RECORD_KEY not in metadata:
+        raise OcufedError(
+            f"{path} is not an Ocufed model: it holds weights, but no record of classes and preprocessing. "
+            "A run keeps its models at RUN/models/ARM/fold-K.safetensors."
+        )
+    try:
+        record: dict[str, Any] = json.loads(metadata[RECORD_KEY])
+        newer = record["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError):
+        raise _damaged(path) from None
+    if newer:
+        raise OcufedError(
+            f"The model {path} has format {record['format_version']}, and this version of Ocufed reads "
+            f"format {FORMAT_VERSION}. Install a newer Ocufed."
+        )
+    return record
+
+
+def _checksum(record: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+    """A changed byte among the weights leaves a valid safetensors file, and wrong scores."""
+    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
+    for key in sorted(tensors):
+        digest.update(key.encode())
+        digest.update(tensors[key].reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _damaged(path: Path) -> OcufedError:
+    return OcufedError(f"The model {path} is damaged: it has changed since it was written. Copy it again.")

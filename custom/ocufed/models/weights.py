@@ -1,0 +1,94 @@
+"""The weights that a training starts from."""
+
+import shutil
+from pathlib import Path
+
+import timm
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from ocufed.errors import OcufedError
+from ocufed.models import hub
+from ocufed.models.backbones import find_backbone
+from ocufed.models.encoder import Encoder
+from ocufed.models.mae import MaskedAutoencoder
+from ocufed.models.networks import build_network
+from ocufed.models.porting import is_from_transformers, port
+from ocufed.study.schema import Method, ModelSettings
+from site_data_prep.files import PARTIAL_SUFFIX
+
+
+def starting_weights(model: ModelSettings, method: Method, classes: int, seed: int) -> dict[str, Tensor]:
+    """The whole state dict: pretrained where the settings ask for that, and the rest drawn from `seed`."""
+    path = fetch_weights(model)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = build_network(model, method, classes)
+        if path:
+            try:
+                _load_pretrained(network, model, load_file(path))
+            except (AssertionError, KeyError, RuntimeError, ValueError):
+                raise OcufedError(
+                    f"The weights {hub.weights_name(model)} ({path}) do not fit {model.name} at "
+                    f"{model.size} px. Set model.name to the network that they were trained for, "
+                    "or model.pretrained to true for this backbone's usual weights."
+                ) from None
+    return dict(network.state_dict())
+
+
+def fetch_weights(model: ModelSettings) -> Path | None:
+    """The file of pretrained weights, downloaded if need be. None where the settings ask for none."""
+    name = hub.weights_name(model)
+    return _checked(hub.locate(name, model.name)) if name else None
+
+
+def store_weights(name: str, folder: Path) -> Path:
+    """Put the weights of that hub name into a folder for machines that are offline, unless they are there."""
+    path = hub.in_folder(folder, name)
+    if not path.exists():
+        source = _checked(hub.from_hub(name))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, path.with_suffix(PARTIAL_SUFFIX)).replace(path)
+    return _checked(path)
+
+
+def _checked(path: Path) -> Path:
+    try:
+        with safe_open(path, "pt"):
+            return path
+    except SafetensorError:
+        raise OcufedError(
+            f"The pretrained weights in {path} are damaged or incomplete. Delete the file and fetch it again."
+        ) from None
+
+
+def _load_pretrained(network: nn.Module, model: ModelSettings, checkpoint: dict[str, Tensor]) -> None:
+    """Every load is strict: a tensor that the file lacks must not stay random unnoticed."""
+    encoder = network.encoder
+    assert isinstance(encoder, Encoder)
+    if not (encoder.is_vit and is_from_transformers(checkpoint)):
+        encoder.trunk.load_state_dict(_through_timm(model, checkpoint))
+        return
+    ported = port(checkpoint, encoder.trunk)
+    decoder = {
+        key.removeprefix("decoder."): ported.pop(key) for key in list(ported) if key.startswith("decoder.")
+    }
+    encoder.trunk.load_state_dict(ported)
+    if decoder and isinstance(network, MaskedAutoencoder):
+        network.decoder.load_state_dict(decoder)
+
+
+def _through_timm(model: ModelSettings, checkpoint: dict[str, Tensor]) -> dict[str, Tensor]:
+    """timm knows each architecture's older key names, and how to fit it to another input size."""
+    backbone = find_backbone(model)
+    config = timm.get_pretrained_cfg(str(backbone.architecture))
+    heads = config.classifier if config and config.classifier else ()
+    prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    # timm loads leniently when it has to drop a classifier itself, so it is handed none.
+    trunk = {key: tensor for key, tensor in checkpoint.items() if not key.startswith(prefixes)}
+    if not trunk:
+        raise ValueError("timm would take an empty file as leave to download")
+    overlay = {"state_dict": trunk, "num_classes": 0, "label_offset": 0}
+    return backbone.create(model.size, pretrained=True, pretrained_cfg_overlay=overlay).state_dict()

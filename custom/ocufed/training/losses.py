@@ -1,0 +1,64 @@
+"""Losses. Each is the mean of one number an image, so that means of batches weighted by size are exact."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ocufed.study.schema import TrainSettings
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:
+    return functional.cross_entropy(logits, targets, reduction="none")
+
+
+def _focal(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:
+    """-(1 - p)^gamma log p (Lin et al. 2017). Its alpha is the class weight."""
+    surprise = _cross_entropy(logits, targets, train)
+    # At p = 1, a gamma below 1 has an infinite slope.
+    doubt = (-torch.expm1(-surprise)).clamp_min(1e-12)
+    return doubt**train.focal_gamma * surprise
+
+
+def _ordinal(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:
+    """The absolute plus the squared error of the softmax's expected grade."""
+    grades = torch.arange(logits.shape[1], device=logits.device)
+    error = (logits.softmax(dim=1) * grades).sum(dim=1) - targets
+    return error.abs() + error.square()
+
+
+# Logits (N, classes) and targets (N,) -> each image's loss (N,).
+LOSSES = {"cross_entropy": _cross_entropy, "focal": _focal, "ordinal": _ordinal}
+
+
+def class_weights(class_counts: Sequence[int]) -> Tensor:
+    """1 - n_class / n_total, scaled to sum to 1."""
+    counts = torch.tensor(list(class_counts), dtype=torch.float32)
+    weights = 1 - counts / counts.sum().clamp_min(1)
+    return weights / weights.sum()
+
+
+def classification_loss(
+    train: TrainSettings, class_counts: Sequence[int]
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """A function from logits (N, classes) and targets (N,) to the batch's mean loss."""
+    weighted = train.balance == "class_weights" or train.loss == "focal"
+    weights = class_weights(class_counts) if weighted else None
+
+    def loss(logits: Tensor, targets: Tensor) -> Tensor:
+        losses = LOSSES[train.loss](logits.float(), targets, train)
+        return (losses if weights is None else losses * weights.to(losses.device)[targets]).mean()
+
+    return loss
+
+
+def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:
+    """SimCLR's loss (Chen et al. 2020). Row i of `first` and of `second`, both (N, D), are one image's views."""
+    # Similarities lie close together, and bfloat16 would round their differences away.
+    with torch.autocast(first.device.type, enabled=False):
+        views = functional.normalize(torch.cat([first, second]).float(), dim=1)
+        itself = torch.eye(len(views), dtype=torch.bool, device=views.device)
+        similarity = (views @ views.T / temperature).masked_fill(itself, -torch.inf)
+        partners = torch.arange(len(views), device=views.device).roll(len(first))
+        return functional.cross_entropy(similarity, partners)
