@@ -8,12 +8,14 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from site_data_prep.errors import PrepError
+from site_data_prep.files import write_atomically
 from site_data_prep.tables import read_csv
 
 FORMAT_VERSION = 1
 INFO_FILE = "site.json"
 MANIFEST_FILE = "manifest.csv"
 EXCLUDED_FILE = "excluded.csv"
+DUPLICATES_FILE = "duplicates.csv"
 REVIEW_FILE = "review.html"
 # Present from the first change to a site until its last file is written.
 UNFINISHED_FILE = "UNFINISHED.txt"
@@ -52,7 +54,7 @@ class SiteInfo(BaseModel):
 
 def read_site(folder: Path) -> tuple[SiteInfo, pd.DataFrame]:
     """A finished site's record and manifest. Every cell is text; an empty `label` means unlabelled."""
-    info = _read_info(folder)
+    info = read_info(folder)
     path = folder / MANIFEST_FILE
     remedy = "Run the same `ocufed prepare` command again to write it afresh."
     try:
@@ -71,7 +73,11 @@ def read_site(folder: Path) -> tuple[SiteInfo, pd.DataFrame]:
     return info, manifest
 
 
-def _read_info(folder: Path) -> SiteInfo:
+def write_info(folder: Path, info: SiteInfo) -> None:
+    write_atomically(folder / INFO_FILE, info.model_dump_json(indent=2).encode() + b"\n")
+
+
+def read_info(folder: Path) -> SiteInfo:
     path = folder / INFO_FILE
     if not folder.exists():
         raise PrepError(f"The site folder {folder} does not exist. Make it with `ocufed prepare`.")

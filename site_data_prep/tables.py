@@ -25,7 +25,7 @@ def unescape(cell: str) -> str:
 
 def write_csv(path: Path, frame: pd.DataFrame) -> None:
     """Write `frame` without its index. Text that a spreadsheet would run gets an apostrophe before it."""
-    safe = frame.astype(object)
+    safe = frame.copy()
     for position, dtype in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             safe.isetitem(

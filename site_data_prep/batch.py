@@ -1,0 +1,74 @@
+"""Preparing many photographs: in parallel, and only those that have changed."""
+
+import os
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from tqdm import tqdm
+
+from site_data_prep.crop import Crop
+from site_data_prep.exclusions import Category
+from site_data_prep.journal import Journal
+from site_data_prep.outcome import Outcome, prepare_into
+from site_data_prep.site import Preprocessing
+
+# Raise it when a change to the code changes any outcome, so that sites are prepared afresh.
+_REVISION = 1
+_MOST_WORKERS = 8
+
+
+def prepare_changed(
+    site: Path,
+    images: Path,
+    drawn: dict[str, Crop | None],
+    preprocessing: Preprocessing,
+    journal: Journal,
+    progress: bool,
+) -> dict[str, Outcome]:
+    """The outcome for each source in `drawn`, which holds the boxes drawn at review."""
+    outcomes: dict[str, Outcome] = {}
+    running: deque[tuple[str, str, Future[tuple[Outcome, bytes]]]] = deque()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = min(cores, _MOST_WORKERS)
+    settings = f"{_REVISION} {preprocessing.model_dump_json()}"
+    bar = tqdm(total=len(drawn), desc="Preparing", unit=" photographs", disable=not progress)
+
+    def collect() -> None:
+        source, key, future = running.popleft()
+        outcomes[source], fingerprint = future.result()
+        journal.record(source, key, outcomes[source], fingerprint)
+        bar.update()
+
+    # Threads suffice, since Pillow and OpenCV release the interpreter's lock, and they start at once.
+    with bar, ThreadPoolExecutor(workers) as pool:
+        for source, crop in drawn.items():
+            key = f"{settings} {_stamp(images / source)} {crop and (crop.box, crop.angle)}"
+            known = journal.outcome(source, key)
+            if known and _still_holds(known, site):
+                outcomes[source] = known
+                bar.update()
+                continue
+            running.append(
+                (source, key, pool.submit(prepare_into, site, images, source, preprocessing, crop))
+            )
+            if len(running) > 4 * workers:
+                collect()
+        while running:
+            collect()
+    return outcomes
+
+
+def _stamp(path: Path) -> str:
+    try:
+        status = path.stat()
+    except OSError:
+        return "missing"
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _still_holds(outcome: Outcome, site: Path) -> bool:
+    # A file that could not be read may be readable now: a permission was given, or a decoder installed.
+    if outcome.category == Category.UNREADABLE:
+        return False
+    return all((site / name).is_file() for name in (outcome.image, outcome.preview) if name)

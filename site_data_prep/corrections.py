@@ -1,0 +1,77 @@
+"""The decisions that a person made in review.html."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from site_data_prep.crop import Box, Crop
+from site_data_prep.errors import PrepError
+from site_data_prep.sheets import read_sheets
+from site_data_prep.tables import unescape, write_csv
+
+CORRECTIONS_FILE = "corrections.csv"
+BOX_COLUMNS = ("crop_x", "crop_y", "crop_w", "crop_h")
+COLUMNS = ("source", "action", *BOX_COLUMNS, "turn")
+_ACTIONS = ("crop", "exclude", "accept", "reset")
+
+
+@dataclass(frozen=True)
+class Correction:
+    """`accept` keeps the automatic crop and clears its doubts; `reset` withdraws an earlier correction."""
+
+    action: str
+    box: tuple[int, int, int, int] | None = None
+    # Degrees by which the box's contents are turned clockwise, for a photograph that lies on its side.
+    turn: int = 0
+
+    def crop(self) -> Crop | None:
+        if self.box is None:
+            return None
+        x, y, w, h = self.box
+        if self.turn in (90, 270):
+            return Crop(Box(x + (w - h) / 2, y + (h - w) / 2, h, w), angle=-self.turn)
+        return Crop(Box(x, y, w, h), angle=-self.turn)
+
+
+def read_corrections(path: Path) -> dict[str, Correction]:
+    """By source. The file may have been through Excel."""
+    if not path.is_file():
+        raise PrepError(f"The corrections file {path} does not exist. Save it from review.html.")
+    (_, headings), *rows = [
+        (number, row) for number, row in enumerate(read_sheets(path)[0].rows, 1) if any(row)
+    ]
+    headings = [heading.casefold() for heading in headings]
+    if not {"source", "action"} <= set(headings):
+        raise PrepError(f"{path} is not a corrections file: it needs the columns 'source' and 'action'.")
+    corrections = {}
+    for number, row in rows:
+        cells = dict.fromkeys(COLUMNS, "") | dict(zip(headings, row, strict=False))
+        try:
+            corrections[unescape(cells["source"])] = _parse(cells)
+        except ValueError as error:
+            raise PrepError(f"{path}, row {number}: {error}.") from None
+    return corrections
+
+
+def _parse(cells: dict[str, str]) -> Correction:
+    action = cells["action"].casefold()
+    if action not in _ACTIONS:
+        raise ValueError(f"the action '{cells['action']}' is not one of {', '.join(_ACTIONS)}")
+    if action != "crop":
+        return Correction(action)
+    try:
+        x, y, w, h, turn = (round(float(cell)) for cell in (*map(cells.get, BOX_COLUMNS), cells["turn"] or 0))
+    except (ValueError, OverflowError):
+        raise ValueError(f"a crop needs a number in each of {', '.join(BOX_COLUMNS)}") from None
+    if min(x, y) < 0 or min(w, h) < 1 or turn not in (0, 90, 180, 270):
+        raise ValueError("a crop needs a box inside the photograph, and a turn of 0, 90, 180 or 270")
+    return Correction(action, (x, y, w, h), turn)
+
+
+def write_corrections(path: Path, corrections: dict[str, Correction]) -> None:
+    rows = [
+        (source, each.action, *(each.box or [""] * 4), each.turn if each.box else "")
+        for source, each in sorted(corrections.items())
+    ]
+    write_csv(path, pd.DataFrame(rows, columns=list(COLUMNS)))

@@ -1,0 +1,191 @@
+"""Finding the round field of view in a fundus photograph.
+
+No one threshold serves: a dark retina can be dimmer than the halo round a bright one. The aperture's rim
+is sharp in both, so we find the sharpest fall to the surround along rays from the middle, and fit an
+ellipse to those points. The ellipse carries the rim across the parts that are too dark to see.
+"""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from site_data_prep.crop import Box, Crop, ellipse_mask, shrink, whole
+
+NO_RIM = "No round field of view was found"
+
+_WORKING_SIZE = 320
+_RAYS = 180
+# Grey levels by which a pixel may differ from the surround and still belong to it.
+_NOISE = 3
+# Working pixels by which a point may miss the rim.
+_RIM_TOLERANCE = 1.25
+# Fixed draws, so that a photograph always gets the same crop.
+_DRAWS = np.random.default_rng(0).random((64, 4))
+
+
+def find_field_of_view(pixels: np.ndarray) -> Crop:
+    """The field of view of an RGB photograph; all of it, with a doubt, where there is no rim to find."""
+    return _search(pixels, canvases=2)[1]
+
+
+def _search(pixels: np.ndarray, canvases: int) -> tuple[int, Crop]:
+    """The best crop, and the number of rim points that support it."""
+    small = shrink(pixels, _WORKING_SIZE)
+    scale_x, scale_y = pixels.shape[1] / small.shape[1], pixels.shape[0] / small.shape[0]
+    best = (0, replace(whole(pixels), doubts=(NO_RIM,)))
+    if min(small.shape[:2]) < 16:
+        return best
+    for surround in _surround_colours(small):
+        red, green, blue = cv2.split(cv2.absdiff(small, np.array([*surround, 0.0])))
+        contrast = cv2.medianBlur(cv2.max(cv2.max(red, green), blue), 3)
+        outline = _largest_outline(contrast > _NOISE)
+        if outline is None:
+            continue
+        x, y, w, h = cv2.boundingRect(outline)
+        rectangular = cv2.contourArea(outline) > 0.96 * (w - 1) * (h - 1)
+        if canvases and rectangular and 256 < w * h < 0.95 * contrast.size:
+            # A photograph pasted on a canvas has a surround of its own.
+            x, y, w, h = Box(x, y, w, h).moved(scale_x, scale_y).within(pixels.shape[1], pixels.shape[0])
+            support, crop = _search(pixels[y : y + h, x : x + w], canvases - 1)
+            if support > best[0] or (best[0] == 0 and pixels[y : y + h : 4, x : x + w : 4].std() > _NOISE):
+                best = (support, crop.moved(1, 1, x, y))
+            if support:
+                continue
+        support, crop = _fit_aperture(contrast, outline)
+        if support > best[0]:
+            best = (support, crop.moved(scale_x, scale_y))
+    return best
+
+
+def _surround_colours(small: np.ndarray) -> list[np.ndarray]:
+    """The distinct colours of the corners that are black, grey or white."""
+    ends = (slice(0, 5), slice(-5, None))
+    patches = np.stack([small[rows, columns].reshape(-1, 3) for rows in ends for columns in ends])
+    corners = np.sort(patches, axis=1)[:, 12].astype(float)
+    colours: list[np.ndarray] = []
+    for colour in sorted(corners, key=sum):
+        if np.ptp(colour) <= 30 and all(np.abs(colour - seen).max() > 2 * _NOISE for seen in colours):
+            colours.append(colour)
+    return colours
+
+
+def _largest_outline(mask: np.ndarray) -> np.ndarray | None:
+    # Opening detaches lettering and thin frames.
+    opened = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_OPEN, np.ones((5, 5), np.uint8))
+    outlines, _ = cv2.findContours(opened, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return max(outlines, key=cv2.contourArea, default=None)
+
+
+def _fit_aperture(contrast: np.ndarray, outline: np.ndarray) -> tuple[int, Crop]:
+    height, width = contrast.shape
+    hull = np.zeros_like(contrast)
+    cv2.fillConvexPoly(hull, cv2.convexHull(outline), (255,))
+    contrast = cv2.bitwise_and(contrast, cv2.dilate(hull, np.ones((7, 7), np.uint8)))
+    x, y, w, h = cv2.boundingRect(outline)
+    points, levels = _rim_points(contrast, (x + w / 2, y + h / 2), np.hypot(w, h) / 2 + 6)
+    fit = _fit_ellipse(points, smallest=0.2 * max(w, h), largest=max(height, width))
+    if fit is None:
+        return 0, whole(contrast)
+    aperture, on_rim = fit
+    retina = contrast > max(_NOISE, 0.5 * np.percentile(levels[on_rim], 25))
+    inside = ellipse_mask(contrast.shape, aperture, 1.02) > 0
+    spilled = np.count_nonzero(retina & ~inside) / max(np.count_nonzero(inside), 1)
+    if spilled > 0.05 and on_rim.sum() < 0.6 * _RAYS:
+        # Blanking outside a doubtful ellipse could cost retina.
+        return 1, Crop(Box(x, y, w, h), doubts=(NO_RIM,))
+    return int(on_rim.sum()), Crop(_visible_part(aperture, retina & inside, inside), aperture=aperture)
+
+
+def _rim_points(
+    contrast: np.ndarray, centre: tuple[float, float], reach: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """On each ray, the place of the sharpest fall to the surround, and the level just inside it."""
+    turn = np.linspace(0, 2 * np.pi, _RAYS, endpoint=False, dtype=np.float32)[:, None]
+    radii = np.arange(int(reach) + 8, dtype=np.float32)
+    xs, ys = centre[0] - 0.5 + radii * np.cos(turn), centre[1] - 0.5 + radii * np.sin(turn)
+    # Replicating the border keeps the frame's own edge from looking like a rim.
+    height, width = contrast.shape
+    rays = cv2.remap(contrast, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    in_frame = (xs > -0.5) & (xs < width - 0.5) & (ys > -0.5) & (ys < height - 0.5)
+    last = in_frame.sum(axis=1, keepdims=True) - 1
+    rays = np.where(in_frame, rays, np.take_along_axis(rays, last, axis=1))
+    # The brightest value from here outwards ignores vessels and shadows inside the field.
+    envelope = np.maximum.accumulate(rays[:, ::-1], axis=1)[:, ::-1].astype(np.float32)
+    logarithm = np.log(envelope + 6)
+    fall = logarithm[:, :-4] - logarithm[:, 4:]
+    start = fall.argmax(axis=1)
+    sharp = fall.max(axis=1) > 0.35
+    # The rim is the centre of gravity of the fall, which blur does not move.
+    window = np.clip(start[:, None] + np.arange(-2, 5), 0, len(radii) - 1)
+    values = np.take_along_axis(envelope, window, axis=1)
+    steps = (values[:, :-1] - values[:, 1:]) ** 2
+    radius = (steps * (window[:, :-1] + 0.5)).sum(axis=1) / np.maximum(steps.sum(axis=1), 1)
+    points = np.stack([centre[0] + radius * np.cos(turn[:, 0]), centre[1] + radius * np.sin(turn[:, 0])], 1)
+    return points[sharp], values[sharp, 0]
+
+
+def _fit_ellipse(points: np.ndarray, smallest: float, largest: float) -> tuple[Box, np.ndarray] | None:
+    """The upright ellipse through most of the points (RANSAC), and which points lie on it.
+
+    Solves x^2 + y^2 = a x + b y + c + d y^2. With d = 0 that is a circle, which is preferred because
+    half a rim determines it.
+    """
+    if len(points) < 10:
+        return None
+    x, y = points.T
+    terms, target = np.stack([x, y, np.ones_like(x), y * y], axis=1), x * x + y * y
+
+    def judge(solutions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        a, b, c = solutions[:, :3].T
+        squeeze = np.clip(1 - solutions[:, 3] if solutions.shape[1] == 4 else np.ones_like(a), 0.3, 3.3)
+        cx, cy = a / 2, b / (2 * squeeze)
+        rx = np.sqrt(np.maximum(c + cx**2 + squeeze * cy**2, 1e-6))
+        ry = rx / np.sqrt(squeeze)
+        distance = np.hypot((x - cx[:, None]) / rx[:, None], (y - cy[:, None]) / ry[:, None])
+        on_rim = np.abs(distance - 1) * np.minimum(rx, ry)[:, None] < _RIM_TOLERANCE
+        on_rim &= ((np.minimum(rx, ry) > smallest) & (np.maximum(rx, ry) < largest))[:, None]
+        return np.stack([cx - rx, cy - ry, 2 * rx, 2 * ry], axis=1), on_rim
+
+    fits = []
+    for unknowns in (3, 4):
+        # One point from each stretch of the rim: neighbours say little about its shape.
+        spread = _DRAWS[:, :1] + (np.arange(unknowns) + 0.7 * _DRAWS[:, ::-1][:, :unknowns]) / unknowns
+        drawn = (spread % 1 * len(points)).astype(int)
+        matrices = terms[drawn][:, :, :unknowns]
+        solvable = np.abs(np.linalg.det(matrices)) > 1e-3
+        if not solvable.any():
+            continue
+        _, on_rims = judge(np.linalg.solve(matrices[solvable], target[drawn][solvable, :, None])[..., 0])
+        on_rim = on_rims[on_rims.sum(axis=1).argmax()]
+        for _ in range(3):
+            boxes, on_rims = judge(
+                np.linalg.lstsq(terms[on_rim, :unknowns], target[on_rim], rcond=None)[0][None]
+            )
+            on_rim = on_rims[0]
+        fits.append((on_rim.sum() * (1.1 if unknowns == 3 else 1), Box(*boxes[0].tolist()), on_rim))
+        if on_rim.mean() > 0.92:
+            break
+    if not fits:
+        return None
+    _, box, on_rim = max(fits, key=lambda fit: fit[0])
+    return (box, on_rim) if on_rim.sum() >= max(10, 0.2 * len(points)) else None
+
+
+def _visible_part(aperture: Box, retina: np.ndarray, inside: np.ndarray) -> Box:
+    """The aperture's box, cut by the frame and by any straight band that the camera masked off."""
+    spans = []
+    for axis, start, length in ((0, aperture.x, aperture.w), (1, aperture.y, aperture.h)):
+        lit, chord = retina.sum(axis=axis), inside.sum(axis=axis)
+        low, high = max(start, 0), min(start + length, len(lit))
+        seen = np.flatnonzero(lit > 2)
+        if len(seen) > 4:
+            # A shadow also ends the lit part early, but not along most of a chord at once.
+            first, last = seen[0], seen[-1]
+            if first > low + 2 and lit[first + 2] > 0.6 * chord[first + 2]:
+                low = first
+            if last + 1 < high - 2 and lit[last - 2] > 0.6 * chord[last - 2]:
+                high = last + 1
+        spans.append((float(low), float(high - low)))
+    (x, w), (y, h) = spans
+    return Box(x, y, w, h)

@@ -1,0 +1,79 @@
+"""Preparing one photograph into a site's folder, and the record of how that went."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from site_data_prep.crop import Crop, shrink
+from site_data_prep.duplicates import fingerprint
+from site_data_prep.exclusions import Category, UnusablePhotograph
+from site_data_prep.files import write_atomically
+from site_data_prep.photograph import crop_photograph, encode_jpeg, read_photograph
+from site_data_prep.quality import Quality, measure
+from site_data_prep.site import Preprocessing
+
+IMAGES_FOLDER = "images"
+PREVIEWS_FOLDER = "previews"
+_PREVIEW_SIDE = {"fundus": 536, "face": 800}
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`image` and `preview` are relative to the site. A failure has a category, a reason and no image."""
+
+    image: str = ""
+    preview: str = ""
+    width: int = 0
+    height: int = 0
+    box: tuple[int, int, int, int] = (0, 0, 0, 0)
+    angle: float = 0.0
+    eye_corners: tuple[tuple[float, float], ...] = ()
+    quality: Quality | None = None
+    doubts: tuple[str, ...] = ()
+    patient: str = ""
+    laterality: str = ""
+    category: Category | None = None
+    reason: str = ""
+
+
+def prepare_into(
+    site: Path, images: Path, source: str, preprocessing: Preprocessing, drawn: Crop | None
+) -> tuple[Outcome, bytes]:
+    """Write the prepared image and a preview of its source. Returns the outcome and the fingerprint."""
+    fundus = preprocessing.images == "fundus"
+    try:
+        photograph = read_photograph(images / source, preprocessing)
+    except UnusablePhotograph as error:
+        return Outcome(category=error.category, reason=error.reason), b""
+    small = shrink(photograph.pixels, _PREVIEW_SIDE[preprocessing.images])
+    preview = _store(site, PREVIEWS_FOLDER, source, encode_jpeg(small, quality=75))
+    width, height = photograph.width, photograph.height
+    try:
+        prepared = crop_photograph(images / source, photograph, preprocessing, drawn)
+    except UnusablePhotograph as error:
+        return Outcome("", preview, width, height, category=error.category, reason=error.reason), b""
+    crop = prepared.crop
+    outcome = Outcome(
+        _store(site, IMAGES_FOLDER, source, prepared.jpeg),
+        preview,
+        width,
+        height,
+        box=crop.bounds().within(width, height),
+        angle=round(crop.angle, 1),
+        eye_corners=tuple((round(x, 1), round(y, 1)) for x, y in crop.eye_corners),
+        quality=measure(prepared.region, crop, fundus),
+        doubts=photograph.doubts + crop.doubts,
+        patient=photograph.patient,
+        laterality=photograph.laterality,
+    )
+    # Landmarks move a little when a face is saved again; its frame does not.
+    by_aperture = preprocessing.method == "field_of_view" and drawn is None
+    return outcome, fingerprint(prepared.region if by_aperture else small).tobytes()
+
+
+def _store(site: Path, folder: str, source: str, jpeg: bytes) -> str:
+    """The name reveals nothing, and changes with the pixels, so that no cache can show an old crop."""
+    name = f"{folder}/{hashlib.sha256(os.fsencode(source) + jpeg).hexdigest()[:20]}.jpg"
+    write_atomically(site / name, jpeg)
+    return name

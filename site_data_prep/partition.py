@@ -1,0 +1,162 @@
+"""Splitting one site into several, to simulate a federation. A patient is never divided."""
+
+import logging
+import re
+import shutil
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from site_data_prep.columns import plain
+from site_data_prep.errors import PrepError
+from site_data_prep.site import DUPLICATES_FILE, EXCLUDED_FILE, MANIFEST_FILE, SiteInfo, read_site, write_info
+from site_data_prep.tables import read_csv, write_csv
+
+logger = logging.getLogger(__name__)
+
+MAX_SITES = 200
+
+
+@dataclass(frozen=True)
+class Shares:
+    """How to deal patients out to `sites` sites."""
+
+    sites: int
+    # The largest site's size over the smallest's. Sizes fall geometrically.
+    size_ratio: float = 1.0
+    # The concentration of the Dirichlet distribution of each label over the sites (Hsu et al. 2019).
+    # Smaller is more skewed; None gives every site the same mix.
+    label_alpha: float | None = None
+    seed: int = 0
+
+
+def partition_site(site: Path, out: Path, by: str | Shares) -> dict[str, pd.DataFrame]:
+    """Write a site `out/NAME` for each value of the column `by`, or for each share. Returns their manifests."""
+    info, manifest = read_site(site)
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise PrepError(f"{out} exists and is not empty. Choose a new folder for --out, or delete it.")
+    for image in manifest["image"]:
+        if Path(image).is_absolute() or ".." in Path(image).parts or not (site / image).is_file():
+            raise PrepError(
+                f"The image {image} is not in {site}. Run the same `ocufed prepare` command again."
+            )
+    site_of = _by_column(manifest, by) if isinstance(by, str) else _by_shares(manifest, by)
+    parts = {str(name): rows for name, rows in manifest.groupby(manifest["patient"].map(site_of))}
+    duplicates = read_csv(site / DUPLICATES_FILE) if (site / DUPLICATES_FILE).exists() else None
+    for name, rows in parts.items():
+        _write(site, out / name, info, rows, duplicates)
+    return parts
+
+
+def _commonest(manifest: pd.DataFrame, values: pd.Series) -> pd.Series:
+    """By patient, the value that most of their photographs have."""
+    counts = (
+        pd.DataFrame({"patient": manifest["patient"], "value": values}).groupby(["patient", "value"]).size()
+    )
+    first = counts.sort_values(ascending=False, kind="stable").reset_index().drop_duplicates("patient")
+    return first.set_index("patient")["value"].sort_index()
+
+
+def _by_column(manifest: pd.DataFrame, wanted: str) -> pd.Series:
+    columns = [wanted] if wanted in manifest else [name for name in manifest if plain(name) == plain(wanted)]
+    if len(columns) != 1:
+        listed = ", ".join(f"'{name}'" for name in manifest)
+        raise PrepError(f"The site has no column '{wanted}'. Its columns are: {listed}.")
+    values = manifest[columns[0]].map(lambda cell: " ".join(cell.casefold().split()))
+    if not 2 <= values.nunique() <= MAX_SITES:
+        raise PrepError(
+            f"The column '{columns[0]}' has {values.nunique()} distinct value(s), and a partition needs "
+            f"from 2 to {MAX_SITES}. Choose another column, or use --sites."
+        )
+    chosen = _commonest(manifest, values)
+    if divided := int((values.groupby(manifest["patient"]).nunique() > 1).sum()):
+        if chosen.nunique() < 2:
+            raise PrepError(f"Splitting by '{columns[0]}' would divide patients. Choose another column.")
+        logger.warning(
+            "Patients with several values of '%s': %d. Each went whole to one site.", columns[0], divided
+        )
+    names: dict[str, str] = {}
+    for value in sorted(set(chosen)):
+        name = stem = _folder_name(value)
+        for number in range(2, MAX_SITES + 2):
+            if name in names.values():
+                name = f"{stem}-{number}"
+        names[value] = name
+    return chosen.map(names)
+
+
+def _folder_name(value: str) -> str:
+    """A name that suits a file system, a command line and FLARE."""
+    letters = unicodedata.normalize("NFKD", value).encode("ascii", "ignore").decode()
+    name = re.sub(r"[^a-z0-9]+", "-", letters)[:50].strip("-") or ("site" if value else "unknown")
+    return name if name[0].isalpha() else f"site-{name}"
+
+
+def _by_shares(manifest: pd.DataFrame, shares: Shares) -> pd.Series:
+    labels = _commonest(manifest, manifest["label"])
+    if not 2 <= shares.sites <= min(len(labels), MAX_SITES):
+        raise PrepError(
+            f"{len(labels)} patients cannot make {shares.sites} sites. --sites must be at least 2, and at most "
+            f"the number of patients or {MAX_SITES}."
+        )
+    if not 1 <= shares.size_ratio < np.inf or not (
+        shares.label_alpha is None or 0 < shares.label_alpha < np.inf
+    ):
+        raise PrepError("--size-ratio must be a number from 1 up, and --label-alpha a number above 0.")
+    random = np.random.default_rng(shares.seed)
+    photographs = manifest.groupby("patient").size()[labels.index].to_numpy()
+    classes = np.unique(labels.to_numpy(dtype=str), return_inverse=True)[1]
+    room = _quotas(np.bincount(classes, photographs), shares, random)
+    # Patients with many photographs go first, so that those with few can even things out.
+    order = random.permutation(len(labels))
+    order = order[np.argsort(-photographs[order], kind="stable")]
+    chosen, empty = np.empty(len(labels), int), np.ones(shares.sites, bool)
+    for dealt, patient in enumerate(order):
+        allowed = empty if len(order) - dealt <= empty.sum() else True
+        # The second term settles near ties in favour of the site that is furthest below its size.
+        need = room[classes[patient]] + 0.5 * np.tanh(room.sum(axis=0) / photographs.max())
+        chosen[patient] = np.where(allowed, need, -np.inf).argmax()
+        room[classes[patient], chosen[patient]] -= photographs[patient]
+        empty[chosen[patient]] = False
+    return pd.Series([f"site-{number + 1:0{len(str(shares.sites))}}" for number in chosen], labels.index)
+
+
+def _quotas(per_class: np.ndarray, shares: Shares, random: np.random.Generator) -> np.ndarray:
+    """Classes x sites: photographs to give. Proportional fitting meets the sizes whatever the label skew."""
+    sizes = np.geomspace(shares.size_ratio, 1, shares.sites)
+    sizes *= per_class.sum() / sizes.sum()
+    quotas = np.ones((len(per_class), shares.sites))
+    if shares.label_alpha is not None:
+        quotas = random.dirichlet([shares.label_alpha] * shares.sites, len(per_class)) + 1e-9
+    for _ in range(500):
+        quotas *= sizes / quotas.sum(axis=0)
+        quotas *= (per_class / quotas.sum(axis=1))[:, None]
+    return quotas
+
+
+def _write(
+    site: Path, part: Path, info: SiteInfo, rows: pd.DataFrame, duplicates: pd.DataFrame | None
+) -> None:
+    for image in rows["image"]:
+        (part / image).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(site / image, part / image)
+    write_csv(part / MANIFEST_FILE, rows)
+    # What the whole site left out belongs to none of its parts.
+    write_csv(part / EXCLUDED_FILE, pd.DataFrame(columns=["source", "reason", "category"]))
+    counts = {
+        "kept": len(rows),
+        "excluded": {},
+        "patients": rows["patient"].nunique(),
+        "unlabelled": int((rows["label"] == "").sum()),
+        "to_review": int((rows["review"] != "").sum()) if "review" in rows else 0,
+    }
+    if duplicates is not None:
+        own = duplicates[duplicates["source"].isin(rows["source"])]
+        write_csv(part / DUPLICATES_FILE, own)
+        counts["duplicate_groups"] = own["group"].nunique()
+        counts["conflicting_duplicate_groups"] = own.loc[own["labels_conflict"] == "yes", "group"].nunique()
+    # Written last: a part that was interrupted is not taken for a site.
+    write_info(part, info.model_copy(update=counts))

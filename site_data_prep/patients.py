@@ -1,0 +1,88 @@
+"""Who is who: patient ids from every source, joined wherever two photographs are identical."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from site_data_prep.duplicates import SKETCH_LENGTH, find_matches, sketch
+from site_data_prep.journal import Journal
+from site_data_prep.labels import Entry
+
+
+@dataclass
+class Patients:
+    # The patient in the manifest, by source.
+    of: dict[str, str]
+    # Each set of identical photographs.
+    copies: list[list[Entry]]
+    doubts: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+
+class _Sets:
+    """Union-find over positions. A set is known by its first member."""
+
+    def __init__(self, count: int) -> None:
+        self._parent = list(range(count))
+
+    def first(self, member: int) -> int:
+        while self._parent[member] != member:
+            self._parent[member] = self._parent[self._parent[member]]
+            member = self._parent[member]
+        return member
+
+    def join(self, one: int, other: int) -> None:
+        low, high = sorted((self.first(one), self.first(other)))
+        self._parent[high] = low
+
+
+def conflicting(copies: list[Entry]) -> bool:
+    return len({entry.label for entry in copies} - {""}) > 1
+
+
+def group_patients(entries: list[Entry], journal: Journal) -> Patients:
+    """A photograph without a patient id is a patient of its own, named after its source."""
+    sketches = np.empty((len(entries), SKETCH_LENGTH), np.float32)
+    for position, entry in enumerate(entries):
+        sketches[position] = sketch(journal.fingerprint(entry.source))
+    matches = list(find_matches(sketches, lambda position: journal.fingerprint(entries[position].source)))
+
+    pictures, people = _Sets(len(entries)), _Sets(len(entries))
+    first_with_id: dict[str, int] = {}
+    for position, entry in enumerate(entries):
+        if entry.patient:
+            people.join(position, first_with_id.setdefault(entry.patient, position))
+    for match in matches:
+        if match.identical:
+            pictures.join(match.earlier, match.later)
+            people.join(match.earlier, match.later)
+
+    names: dict[int, str] = {}
+    for patient, position in sorted(first_with_id.items()):
+        names.setdefault(people.first(position), patient)
+    sets = defaultdict(list)
+    for position, entry in enumerate(entries):
+        sets[pictures.first(position)].append(entry)
+    result = Patients(
+        {
+            e.source: names.get(people.first(at), entries[people.first(at)].source)
+            for at, e in enumerate(entries)
+        },
+        [copies for copies in sets.values() if len(copies) > 1],
+    )
+
+    for copies in filter(conflicting, result.copies):
+        for entry in copies:
+            other = next(copy for copy in copies if copy.label not in ("", entry.label))
+            result.doubts[entry.source].append(
+                f"Identical to {other.source}, which has the label {other.label}"
+            )
+    for match in matches:
+        if people.first(match.earlier) != people.first(match.later):
+            pair = (entries[match.earlier].source, entries[match.later].source)
+            for source, alike in (pair, pair[::-1]):
+                if not result.doubts[source]:
+                    result.doubts[source].append(
+                        f"Very like {alike}: if it is the same person, give both one id"
+                    )
+    return result

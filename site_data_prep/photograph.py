@@ -1,0 +1,126 @@
+"""From one file to one prepared image. `prepare` and `predict` both come this way."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from site_data_prep.clahe import equalise_green
+from site_data_prep.crop import Box, Crop, cut, pad_to_square, whole
+from site_data_prep.decoding import Decoded, decode, is_photograph
+from site_data_prep.errors import PrepError
+from site_data_prep.exclusions import Category, UnusablePhotograph
+from site_data_prep.field_of_view import find_field_of_view
+from site_data_prep.otsu import find_otsu_box
+from site_data_prep.periocular import find_periocular
+from site_data_prep.site import Preprocessing
+
+_FINDERS = {
+    "field_of_view": find_field_of_view,
+    "otsu": find_otsu_box,
+    "periocular": find_periocular,
+    "none": whole,
+}
+# The shortest side at which a crop is looked for. A face may fill little of its frame.
+_SEARCH_SIDE = {"fundus": 512, "face": 1300}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    # In the pixels of the upright original.
+    crop: Crop
+    # The crop's pixels, before CLAHE and padding.
+    region: np.ndarray
+    # The file that a site stores.
+    jpeg: bytes
+
+
+def list_files(folder: Path) -> list[Path]:
+    """Every file under the folder, in a fixed order. Links are followed, but never round in a circle."""
+    if not folder.is_dir():
+        problem = "is a file, not a folder" if folder.exists() else "does not exist"
+        raise PrepError(f"{folder} {problem}. Give the folder that holds the photographs.")
+
+    def refuse(error: OSError) -> None:
+        raise PrepError(f"The folder {error.filename} cannot be opened: {error.strerror}.")
+
+    files, seen = [], set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        real = Path(parent).resolve()
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        files += [Path(parent, name) for name in sorted(names)]
+    return files
+
+
+def list_photographs(folder: Path) -> list[Path]:
+    """The photographs under the folder, in a fixed order."""
+    return [path for path in list_files(folder) if is_photograph(path)]
+
+
+def prepare_photograph(path: Path, preprocessing: Preprocessing) -> np.ndarray:
+    """Exactly the pixels that a site would hold for this file: size x size x 3, RGB, uint8.
+
+    Raises PrepError, with the reason, where the file cannot be read or cropped.
+    """
+    jpeg = crop_photograph(path, read_photograph(path, preprocessing), preprocessing).jpeg
+    return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
+
+
+def read_photograph(path: Path, preprocessing: Preprocessing) -> Decoded:
+    return decode(path, _SEARCH_SIDE[preprocessing.images])
+
+
+def crop_photograph(
+    path: Path, photograph: Decoded, preprocessing: Preprocessing, drawn: Crop | None = None
+) -> Prepared:
+    """Crop what `read_photograph` gave, or cut out the box that was `drawn` at review."""
+    size, pixels = preprocessing.size, photograph.pixels
+    if drawn is None:
+        if (
+            np.ptp(pixels[::4, ::4].reshape(-1, 3).T.copy(), axis=1).max() < 3
+            and preprocessing.method != "none"
+        ):
+            raise UnusablePhotograph(Category.BLANK, "The picture is blank: it is all one colour.")
+        found = _FINDERS[preprocessing.method](pixels)
+        crop = found.moved(photograph.width / pixels.shape[1], photograph.height / pixels.shape[0])
+    else:
+        crop = _checked(drawn, photograph)
+    needed = min(photograph.width, photograph.height) * min(size / max(crop.box.w, crop.box.h), 1)
+    if min(pixels.shape[:2]) < math.floor(needed):
+        # The reduced copy has too few pixels inside the crop.
+        pixels = decode(path, math.ceil(needed)).pixels
+    region = cut(
+        pixels, crop.moved(pixels.shape[1] / photograph.width, pixels.shape[0] / photograph.height), size
+    )
+    square = pad_to_square(region)
+    return Prepared(
+        crop, region, encode_jpeg(equalise_green(square) if preprocessing.clahe else square, quality=95)
+    )
+
+
+def _checked(drawn: Crop, photograph: Decoded) -> Crop:
+    x, y, w, h = drawn.bounds()
+    left, top, wide, high = Box(x, y, w, h).within(photograph.width, photograph.height)
+    if wide < w / 2 or high < h / 2 or left > x + w or top > y + h:
+        raise UnusablePhotograph(
+            Category.BY_REVIEWER,
+            f"The box drawn at review lies outside this {photograph.width} x {photograph.height} "
+            "photograph. Draw it again.",
+        )
+    return drawn
+
+
+def encode_jpeg(pixels: np.ndarray, quality: int) -> bytes:
+    """A JPEG of the RGB pixels and nothing else. Colour keeps its full resolution: lesions are small."""
+    options = [
+        *(cv2.IMWRITE_JPEG_QUALITY, quality),
+        *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
+    ]
+    return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1].tobytes()
