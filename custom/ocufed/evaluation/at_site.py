@@ -1,0 +1,116 @@
+"""A site's answers to the server."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from ocufed.errors import OcufedError
+from ocufed.evaluation.bins import MOST_BINS, Bins, bin_scores
+from ocufed.evaluation.disclosure import Disclosure
+from ocufed.evaluation.estimates import count_patients
+from ocufed.evaluation.messages import AskBins, AskFigures, Reply, Request, SiteBins, SiteFigures
+from ocufed.evaluation.models import Model, is_guest, models_of
+from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point
+from ocufed.evaluation.overall import rank_among
+from ocufed.evaluation.sample import Sample
+from ocufed.evaluation.scores import SiteScores
+from ocufed.evaluation.scoring import Scorer
+from ocufed.study.classes import classes_of
+from ocufed.study.schema import Study
+
+
+def answer(
+    request: Request, study: Study, site: str, scores: SiteScores, *, min_cell: int, columns: Collection[str]
+) -> Reply:
+    """`min_cell` and `columns` are the site's policy, which no request can loosen."""
+    answers = _Answers(study, site, scores, max(min_cell, 1))
+    if isinstance(request.body, AskBins):
+        return Reply(body=answers.bins())
+    return Reply(body=answers.figures(request.body, columns))
+
+
+class _Answers:
+    def __init__(self, study: Study, site: str, scores: SiteScores, min_cell: int) -> None:
+        self.study, self.site, self.scores, self.min_cell = study, site, scores, min_cell
+        self.classes = classes_of(study.task)
+        self.disclosure = Disclosure(study, scores, min_cell)
+
+    def bins(self) -> SiteBins:
+        test = {model.key: self._bin(sample) for model, sample in self._samples("test").items()}
+        validation, points = {}, {}
+        if self.classes.positive and self.study.evaluation.operating_point != "default":
+            for model, sample in self._samples("validation").items():
+                folds = [sample.where(sample.fold == fold) for fold in range(self.study.evaluation.folds)]
+                if model.kind == "global":
+                    validation[model.key] = [self._bin(fold) for fold in folds]
+                elif model.belongs_to(self.site):
+                    points[model.key] = [self._own_operating_point(fold) for fold in folds]
+        return SiteBins(
+            test={key: bins for key, bins in test.items() if bins},
+            validation=validation,
+            operating_points=points,
+        )
+
+    def figures(self, asked: AskFigures, columns: Collection[str]) -> SiteFigures:
+        cohort = self.disclosure.cohort(columns)
+        samples = {
+            model: self._at_threshold(model, sample, asked) for model, sample in self._samples("test").items()
+        }
+        if not samples:
+            return SiteFigures(cohort=cohort, subgroups=[], models={})
+        first = next(iter(samples.values()))
+        for model, sample in samples.items():
+            if not (np.array_equal(sample.case, first.case) and np.array_equal(sample.fold, first.fold)):
+                raise OcufedError(
+                    f"The {model.name} model of arm {model.arm} was not tested on the same images as the "
+                    f"other models at {self.site}, so they cannot be compared."
+                )
+
+        scorer = Scorer(self.study, self.disclosure, first, columns)
+        models = {
+            model.key: scorer.score(sample, with_subgroups=not is_guest(self.study, model, self.site))
+            for model, sample in samples.items()
+        }
+        areas = {
+            model.key: sample.area
+            for model, sample in samples.items()
+            if sample.area and models[model.key].pooled.metrics["auc"].value is not None
+        }
+        for model, sample in samples.items():
+            key, ranking = model.key, None
+            if key in asked.other_sites and (own := self._bin(sample)):
+                ranking = rank_among(sample, own, asked.other_sites[key], self.min_cell)
+            covariance = {
+                other: float(areas[key].influence @ areas[other].influence) for other in areas if key in areas
+            }
+            models[key] = models[key].model_copy(update={"ranking": ranking, "covariance": covariance})
+        return SiteFigures(cohort=cohort, subgroups=scorer.subgroup_cells(), models=models)
+
+    def _samples(self, split: str) -> dict[Model, Sample]:
+        samples = self.scores.samples(split, self.classes)
+        return {model: samples[model.key] for model in models_of(self.study) if model.key in samples}
+
+    def _may_bin(self, sample: Sample) -> bool:
+        shows_positives = bool(self.classes.positive) and not self.disclosure.hides_positives
+        return shows_positives and count_patients(sample.patient) >= self.min_cell
+
+    def _bin(self, sample: Sample) -> Bins | None:
+        if not self._may_bin(sample):
+            return None
+        return bin_scores(sample.truth, sample.score, sample.patient, self.min_cell, MOST_BINS)
+
+    def _own_operating_point(self, sample: Sample) -> OperatingPoint:
+        # These bins stay here, so they can be as fine as the grid. Only the threshold leaves.
+        fine = (
+            bin_scores(sample.truth, sample.score, sample.patient, 1, None) if self._may_bin(sample) else None
+        )
+        return choose_operating_point([fine] if fine else [], self.study.evaluation)
+
+    def _at_threshold(self, model: Model, sample: Sample, asked: AskFigures) -> Sample:
+        if not self.classes.positive:
+            return sample
+        thresholds = asked.thresholds.get(model.key, [])
+        if len(thresholds) != self.study.evaluation.folds:
+            raise OcufedError(f"The request lacks a threshold for each fold of the model {model.key}.")
+        return replace(sample, threshold=np.array(thresholds)[sample.fold])

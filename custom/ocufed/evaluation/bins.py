@@ -1,0 +1,105 @@
+"""Score bins: the only form in which the distribution of a site's scores leaves it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, Strict, model_validator
+from scipy.special import expit
+
+from ocufed.evaluation.estimates import Bools, Floats, Ints
+from ocufed.evaluation.summary import Count, Share, Summary
+
+# Edges are steps of a fixed grid of log-odds, so an edge is never a patient's score.
+STEPS_PER_LOGIT = 64
+LAST_STEP = 16 * STEPS_PER_LOGIT
+GRID = expit(np.arange(-LAST_STEP, LAST_STEP + 1) / STEPS_PER_LOGIT)
+MOST_BINS = 100
+MEAN_DECIMALS = 4
+
+
+class Bins(Summary):
+    """From the lowest scores to the highest. A bin holds its lower edge."""
+
+    steps: list[Annotated[int, Strict(), Field(ge=-LAST_STEP, le=LAST_STEP)]]
+    """The edges between the bins, as steps of the grid."""
+    patients: list[Count]
+    positives: list[Count]
+    negatives: list[Count]
+    means: list[Share]
+
+    @model_validator(mode="after")
+    def _check_shape(self) -> Self:
+        columns = (self.patients, self.positives, self.negatives, self.means)
+        if any(len(column) != len(self.steps) + 1 for column in columns):
+            raise ValueError("every bin needs one entry in each list")
+        if any(a >= b for a, b in pairwise(self.steps)):
+            raise ValueError("the edges must rise")
+        return self
+
+    @property
+    def edges(self) -> Floats:
+        """One more than the bins, from 0 to 1."""
+        return np.concatenate([[0.0], GRID[np.array(self.steps, dtype=int) + LAST_STEP], [1.0]])
+
+    def below(self, positive: bool) -> Ints:
+        """How many of one class lie below each edge."""
+        return np.cumsum([0, *(self.positives if positive else self.negatives)])
+
+
+def count_below(all_bins: Sequence[Bins], positive: bool, points: Floats) -> Floats:
+    """How many of one class lie below each point: at least, with each bin spread evenly, and at most.
+
+    Returns an array of shape (3, points).
+    """
+    counts = np.zeros((3, len(points)))
+    for bins in all_bins:
+        edges, below = bins.edges, bins.below(positive)
+        holding = np.searchsorted(edges[1:-1], points, "right")
+        counts += [below[holding], np.interp(points, edges, below), below[holding + 1]]
+    return counts
+
+
+def bin_scores(
+    truth: Bools, score: Floats, patient: Ints, min_cell: int, most: int | None = MOST_BINS
+) -> Bins | None:
+    """The narrowest bins of at least `min_cell` patients each. None where there are fewer in all."""
+    if len(np.unique(patient)) < min_cell:
+        return None
+    cell = np.searchsorted(GRID, score, "right") - LAST_STEP - 1
+    order = np.argsort(cell, kind="stable")
+    cells, starts = np.unique(cell[order], return_index=True)
+    fewest_images = len(score) / most if most else 0
+
+    steps: list[int] = []
+    inside: set[int] = set()
+    images = 0
+    for position, members in enumerate(np.split(patient[order], starts[1:])):
+        if len(inside) >= min_cell and images >= fewest_images:
+            steps.append(_roundest(int(cells[position - 1]) + 1, int(cells[position])))
+            inside, images = set(), 0
+        inside.update(members.tolist())
+        images += len(members)
+    if len(inside) < min_cell:
+        steps.pop()
+
+    index = np.searchsorted(steps, cell, "right")
+    sizes = np.bincount(index)
+    positives = np.bincount(index[truth], minlength=len(sizes))
+    span = int(patient.max()) + 1
+    return Bins(
+        steps=steps,
+        patients=np.bincount(np.unique(index * span + patient) // span).tolist(),
+        positives=positives.tolist(),
+        negatives=(sizes - positives).tolist(),
+        means=np.round(np.bincount(index, score) / sizes, MEAN_DECIMALS).tolist(),
+    )
+
+
+def _roundest(first: int, last: int) -> int:
+    """The step in a gap that the highest power of two divides: it tells least of the scores beside it."""
+    size = LAST_STEP
+    while last // size * size < first:
+        size //= 2
+    return last // size * size

@@ -1,0 +1,150 @@
+"""Which groups of a site's patients may be described or scored. The data alone decide, never a request.
+
+Each level is made by merging groups of the level before it, so no difference of two tables is a small group:
+outcomes (positive or not), classes, the cohort's cells, the subgroups of the test set.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from ocufed.evaluation.cells import CellRule, Group
+from ocufed.evaluation.columns import (
+    SEVERITY,
+    cohort_columns,
+    column_name,
+    column_values,
+    subgroup_columns,
+    value_order,
+)
+from ocufed.evaluation.estimates import Bools, Ints, count_patients
+from ocufed.evaluation.messages import MOST_CELLS, Cell, Cohort, Size
+from ocufed.evaluation.scores import SiteScores
+from ocufed.study.classes import classes_of
+from ocufed.study.schema import Study
+
+
+@dataclass(frozen=True)
+class Row:
+    """A group of one column."""
+
+    column: str
+    group: Group
+    by_outcome: bool
+    """Whether its positive and negative patients may be told apart."""
+
+
+class Disclosure:
+    def __init__(self, study: Study, scores: SiteScores, min_cell: int) -> None:
+        self._study, self._scores = study, scores
+        classes = classes_of(study.task)
+        target = scores.target
+        self.rule = CellRule(scores.patient, min_cell, np.zeros(len(target), dtype=int))
+        self._has_score = bool(classes.positive)
+        self._outcome: Ints = np.isin(target, classes.positive).astype(int) if self._has_score else target
+        self._outcomes = 2 if self._has_score else len(classes.names)
+        self._everyone = np.ones(len(target), dtype=bool)
+        self._shows_outcomes = self.rule.divided_by(self._outcome).passes(self._everyone)
+        self.hides_positives = self._has_score and not self._shows_outcomes
+        self._positive = () if self.hides_positives else classes.positive
+        each = [Group(target == k, classes=(k,)) for k in range(len(classes.names))]
+        self._classes = self._merge_classes(each, self.rule)
+
+    def cohort(self, allowed: Collection[str]) -> Cohort | None:
+        if not self._everyone.any() or not self.rule.passes(self._everyone):
+            return None
+        rows = [
+            row
+            for column in _permitted(cohort_columns(self._study), allowed)
+            for row in self._rows(column, self._cohort_groups(column), self.rule)
+        ]
+        return Cohort(
+            size=self._size(self._everyone),
+            by_outcome=self._by_outcome(self._everyone) if self._shows_outcomes else None,
+            classes=[self.cell(Row("", group, False), self._everyone) for group in self._classes],
+            cells=[self.cell(row, self._everyone) for row in rows],
+        )
+
+    def classes(self, *strata: Ints | Bools) -> list[Group]:
+        """The classes that may be scored within each stratum, merged further for each array in turn."""
+        groups, rule = self._classes, self.rule
+        for stratum in strata:
+            rule = rule.divided_by(stratum)
+            groups = self._merge_classes(groups, rule)
+        return groups
+
+    def subgroups(self, allowed: Collection[str], tested: Bools) -> list[Row]:
+        # The cohort less a subgroup is a group too: its patients outside the test set.
+        rule = self.rule.divided_by(tested)
+        rows = []
+        for column in _permitted(subgroup_columns(self._study), allowed):
+            groups = self._cohort_groups(column)
+            if column == SEVERITY:
+                groups = [
+                    merged
+                    for parent in self.classes(tested)
+                    for merged in rule.merge([g for g in groups if set(g.classes) <= set(parent.classes)])
+                ]
+            else:
+                groups = rule.merge(groups)
+            found = [row for row in self._rows(column, groups, rule) if (row.group.members & tested).any()]
+            rows += found if len(found) > 1 else []
+        return rows
+
+    def cell(self, row: Row, among: Bools) -> Cell:
+        members = row.group.members & among
+        return Cell(
+            column=row.column,
+            values=list(row.group.values),
+            unnamed=row.group.unnamed,
+            classes=list(row.group.classes),
+            size=self._size(members),
+            by_outcome=self._by_outcome(members) if row.by_outcome else None,
+        )
+
+    def _merge_classes(self, groups: list[Group], rule: CellRule) -> list[Group]:
+        """Never across the positive line, whose totals would undo the merge."""
+        return [
+            merged
+            for side in (False, True)
+            for merged in rule.merge([g for g in groups if (g.classes[0] in self._positive) == side])
+        ]
+
+    def _cohort_groups(self, column: str) -> list[Group]:
+        values = column_values(self._scores.cases, column)
+        if values is None:
+            return []
+        if column != SEVERITY:
+            return self._value_groups(values, Group(self._everyone))
+        # The classes' totals are known, so grades are merged within a class.
+        return [group for parent in self._classes for group in self._value_groups(values, parent)]
+
+    def _value_groups(self, values: pd.Series, parent: Group) -> list[Group]:
+        inside = parent.members
+        patients = pd.Series(self.rule.patient[inside]).groupby(values.to_numpy()[inside]).nunique()
+        common = patients[patients >= self.rule.min_cell].nlargest(MOST_CELLS - 1).index
+        groups = [
+            replace(parent, members=inside & (values == value).to_numpy(), values=(value,))
+            for value in sorted(common, key=value_order)
+        ]
+        rare = inside & ~values.isin(common).to_numpy()
+        if rare.any():
+            groups.append(replace(parent, members=rare, unnamed=True))
+        return self.rule.merge(groups)
+
+    def _rows(self, column: str, groups: list[Group], rule: CellRule) -> list[Row]:
+        split = rule.divided_by(self._outcome).standing_alone(groups) if self._shows_outcomes else []
+        return [Row(column, group, group in split) for group in groups]
+
+    def _size(self, members: Bools) -> Size:
+        return Size(images=int(members.sum()), patients=count_patients(self.rule.patient[members]))
+
+    def _by_outcome(self, members: Bools) -> list[Size]:
+        return [self._size(members & (self._outcome == k)) for k in range(self._outcomes)]
+
+
+def _permitted(wanted: Iterable[str], allowed: Collection[str]) -> list[str]:
+    names = {column_name(column) for column in allowed}
+    return [column for column in wanted if column in names]

@@ -1,0 +1,94 @@
+"""A figure with its 95% interval, and the intervals that take the patient as the independent unit.
+
+Most intervals start from *influence*: for each image, the rate at which the figure changes with that
+image's weight. Summed by patient and squared, it gives the cluster-robust variance.
+"""
+
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit, ndtri
+
+from ocufed.evaluation.summary import Real, Summary
+
+Floats = NDArray[np.floating]
+Ints = NDArray[np.integer]
+Bools = NDArray[np.bool_]
+
+ALPHA = 0.05
+Z = float(ndtri(1 - ALPHA / 2))
+# A smaller variance is rounding error.
+NO_VARIANCE = 1e-20
+
+
+class Note(StrEnum):
+    """Why a figure is empty or unreliable. Stored runs hold these codes, so none may be renamed."""
+
+    SMALL_GROUP = "small_group"
+    SMALL_CLASS = "small_class"
+    MISSING_CLASS = "missing_class"
+    NO_POSITIVES = "no_positives"
+    NO_NEGATIVES = "no_negatives"
+    NONE_CALLED_POSITIVE = "none_called_positive"
+    NONE_CALLED_NEGATIVE = "none_called_negative"
+    NO_FIT = "no_fit"
+    NO_SPREAD = "no_spread"
+    FEW_PATIENTS = "few_patients"
+    SEPARATED = "separated"
+
+
+class Estimate(Summary):
+    value: Real | None = None
+    low: Real | None = None
+    high: Real | None = None
+    note: Note | None = None
+
+
+def count_patients(patient: Ints) -> int:
+    """`patient` holds one small whole number for each patient, here and throughout."""
+    return int(np.count_nonzero(np.bincount(patient)))
+
+
+def clustered_variance(influence: Floats, patient: Ints) -> float:
+    patients = count_patients(patient)
+    totals = np.bincount(patient, influence)
+    return float(totals @ totals) * patients / (patients - 1) if patients > 1 else 0.0
+
+
+def wilson(share: float, size: float) -> Estimate:
+    """Wilson's (1927) score interval for a share of `size` independent trials."""
+    centre = (share + Z**2 / (2 * size)) / (1 + Z**2 / size)
+    half = Z * np.sqrt(share * (1 - share) / size + Z**2 / (4 * size**2)) / (1 + Z**2 / size)
+    low, high = np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)
+    return Estimate(value=share, low=float(low), high=float(high))
+
+
+def proportion(hit: Bools, patient: Ints, if_empty: Note) -> Estimate:
+    """The share of hits, with Wilson's interval at the effective sample size."""
+    if not len(hit):
+        return Estimate(note=if_empty)
+    share = float(hit.mean())
+    residuals = np.bincount(patient, hit - share) / len(hit)
+    variance = float(residuals @ residuals)
+    if share in (0.0, 1.0):
+        # The data say nothing of how alike a patient's images are, so they count as fully alike.
+        images = np.bincount(patient)
+        return wilson(share, float(len(hit) ** 2 / (images @ images)))
+    return wilson(share, min(len(hit), share * (1 - share) / max(variance, NO_VARIANCE)))
+
+
+def on_logit_scale(value: float, variance: float, patients: int) -> Estimate:
+    """For a figure from 0 to 1. Where the logit has no interval, Wilson's for `patients` trials stands in."""
+    if not 0 < value < 1 or variance < NO_VARIANCE:
+        return wilson(value, patients)
+    half = Z * np.sqrt(variance) / (value * (1 - value))
+    low, high = expit(logit(value) - half), expit(logit(value) + half)
+    return Estimate(value=value, low=float(low), high=float(high))
+
+
+def on_own_scale(value: float, variance: float) -> Estimate:
+    if variance < NO_VARIANCE:
+        return Estimate(value=value, note=Note.NO_SPREAD)
+    half = Z * float(np.sqrt(variance))
+    return Estimate(value=value, low=value - half, high=value + half)

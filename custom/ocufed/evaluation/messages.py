@@ -1,0 +1,130 @@
+"""What the server asks a site, and all that a site may answer.
+
+There are two exchanges. In the first, a site sends score bins, from which the server chooses the global
+models' thresholds. In the second, it sends its figures at those thresholds.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, StringConstraints
+
+from ocufed.evaluation.bins import Bins
+from ocufed.evaluation.columns import LONGEST_TEXT
+from ocufed.evaluation.estimates import Estimate
+from ocufed.evaluation.metrics import METRICS
+from ocufed.evaluation.models import ModelKey
+from ocufed.evaluation.operating_point import OperatingPoint
+from ocufed.evaluation.overall import Ranking
+from ocufed.evaluation.summary import Count, Real, Share, Summary
+
+# For one column, or for one class of the severity.
+MOST_CELLS = 30
+
+
+def _known_metric(name: str) -> str:
+    if name not in METRICS:
+        raise ValueError("is not a metric of this version of Ocufed")
+    return name
+
+
+MetricName = Annotated[str, AfterValidator(_known_metric)]
+Text = Annotated[str, StringConstraints(max_length=LONGEST_TEXT)]
+
+
+class Size(Summary):
+    images: Count
+    patients: Count
+
+
+class Cell(Summary):
+    """A group of at least the minimum cell size."""
+
+    column: Text
+    values: list[Text]
+    unnamed: bool
+    """Whether it also holds values too rare to name."""
+    classes: list[Count]
+    """The classes that it lies within, where its values decide the class."""
+    size: Size
+    by_outcome: list[Size] | None
+    """Negative then positive, or by class where no class is positive. None is withheld."""
+
+
+class Cohort(Summary):
+    """All of a site's labelled images."""
+
+    size: Size
+    by_outcome: list[Size] | None
+    classes: list[Cell]
+    cells: list[Cell]
+
+
+class ClassFigures(Summary):
+    accuracy: Estimate
+    auc: Estimate
+
+
+class Figures(Summary):
+    size: Size | None
+    """None where the group is withheld."""
+    metrics: dict[MetricName, Estimate]
+    classes: list[ClassFigures] = []
+    """By class, where there are more than two."""
+
+
+class ConfusionRow(Summary):
+    classes: list[Count]
+    """The true class, or several small ones together."""
+    predicted: list[Count]
+
+
+class ModelFigures(Summary):
+    pooled: Figures
+    """Over the test predictions of every fold."""
+    folds: list[Figures]
+    confusion: Annotated[list[Count], Field(min_length=4, max_length=4)] | None = None
+    """True negatives, false positives, false negatives and true positives."""
+    class_confusion: list[ConfusionRow] = []
+    subgroups: list[Figures] = []
+    """In the order of `SiteFigures.subgroups`."""
+    covariance: dict[ModelKey, Real] = {}
+    """Of its pooled AUC with each model's, its own included."""
+    ranking: Ranking | None = None
+
+
+class AskBins(Summary):
+    kind: Literal["bins"] = "bins"
+
+
+class SiteBins(Summary):
+    kind: Literal["bins"] = "bins"
+    test: dict[ModelKey, Bins]
+    """Over every fold."""
+    validation: dict[ModelKey, list[Bins | None]]
+    """By fold, for the global models. Nothing is sent where the study keeps the default threshold."""
+    operating_points: dict[ModelKey, list[OperatingPoint]]
+    """By fold, for the site's own models."""
+
+
+class AskFigures(Summary):
+    kind: Literal["figures"] = "figures"
+    thresholds: dict[ModelKey, list[Share]]
+    """By fold."""
+    other_sites: dict[ModelKey, list[Bins]]
+    """The test bins of the other sites that count in the AUC over all sites."""
+
+
+class SiteFigures(Summary):
+    kind: Literal["figures"] = "figures"
+    cohort: Cohort | None
+    subgroups: list[Cell]
+    """Of the test images."""
+    models: dict[ModelKey, ModelFigures]
+
+
+class Request(Summary):
+    body: Annotated[AskBins | AskFigures, Field(discriminator="kind")]
+
+
+class Reply(Summary):
+    body: Annotated[SiteBins | SiteFigures, Field(discriminator="kind")]

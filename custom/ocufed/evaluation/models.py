@@ -1,0 +1,53 @@
+"""The models that a study evaluates, and the key under which messages hold each."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import StringConstraints
+
+from ocufed.study.schema import Study
+
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}"
+ModelKey = Annotated[str, StringConstraints(pattern=rf"^{_NAME}/(global|personalized|local:{_NAME})$")]
+
+
+def model_key(arm: str, model: str) -> str:
+    return f"{arm}/{model}"
+
+
+@dataclass(frozen=True)
+class Model:
+    arm: str
+    kind: Literal["global", "personalized", "local"]
+    owner: str | None = None
+    """The site that trained a local model."""
+
+    @property
+    def name(self) -> str:
+        """As in the `model` column of `metrics.csv`."""
+        return f"local:{self.owner}" if self.owner else self.kind
+
+    @property
+    def key(self) -> str:
+        return model_key(self.arm, self.name)
+
+    def belongs_to(self, site: str) -> bool:
+        """Whether the site trained it alone, or tuned it."""
+        return self.kind == "personalized" or self.owner == site
+
+
+def models_of(study: Study) -> list[Model]:
+    models = []
+    for name, arm in study.arms.items():
+        if arm.strategy == "local":
+            models += [Model(name, "local", site) for site in study.sites]
+        else:
+            models.append(Model(name, "global"))
+        if arm.personalize:
+            models.append(Model(name, "personalized"))
+    return models
+
+
+def is_guest(study: Study, model: Model, site: str) -> bool:
+    """Whether it is one training site's local model, on test at another."""
+    return site in study.sites and model.owner not in (None, site)

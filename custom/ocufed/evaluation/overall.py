@@ -1,0 +1,156 @@
+"""The AUC of several sites' scores taken together, from their summaries.
+
+An AUC is the share of positive-negative pairs that are in the right order. Each site counts its own pairs
+exactly. For the pairs across sites, each site ranks its exact scores among the other sites' bins.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from ocufed.evaluation.bins import Bins, count_below
+from ocufed.evaluation.delong import auc_estimate
+from ocufed.evaluation.estimates import Estimate, Floats, Ints, Note, count_patients
+from ocufed.evaluation.sample import Sample
+from ocufed.evaluation.summary import Count, Real, Share, Summary
+
+# Shares are rounded to this, so that a finely made request cannot read many counts out of one number.
+RESOLUTION = 1e-4
+
+
+class Ordered(Summary):
+    """The share of pairs in the right order: at least, as estimated, and at most."""
+
+    low: Share
+    estimate: Share
+    high: Share
+
+
+class Ranking(Summary):
+    """A site's images against the other class at the other sites. None where few patients would decide it."""
+
+    positives: Ordered | None
+    negatives: Ordered | None
+    variance: Annotated[Real, Field(ge=0)]
+    """This site's part of the variance of the AUC over all sites."""
+    positive_patients: Count
+    negative_patients: Count
+
+
+class OverallAuc(Summary):
+    auc: Estimate
+    error_bound: Share | None = None
+    """The AUC of the gathered scores is certain to lie within this of `auc.value`."""
+    sites: list[str]
+
+
+@dataclass(frozen=True)
+class SitePart:
+    bins: Bins
+    auc: float | None
+    """None where the site has one class."""
+    ranking: Ranking
+
+
+def rank_among(sample: Sample, own: Bins, others: Sequence[Bins], min_cell: int) -> Ranking:
+    """The site's half of the work."""
+    truth, patient = sample.truth, sample.patient
+    under = count_below(others, False, sample.score[truth])
+    over = _total(others, True) - count_below(others, True, sample.score[~truth])[::-1]
+    return Ranking(
+        positives=_ordered(under, _total(others, False), patient[truth], min_cell),
+        negatives=_ordered(over, _total(others, True), patient[~truth], min_cell),
+        variance=_variance_part(sample, own, [own, *others]),
+        positive_patients=count_patients(patient[truth]),
+        negative_patients=count_patients(patient[~truth]),
+    )
+
+
+def overall_auc(parts: dict[str, SitePart]) -> OverallAuc:
+    """The server's half of the work."""
+    everyone = [part.bins for part in parts.values()]
+    pairs = _total(everyone, True) * _total(everyone, False)
+    if not pairs:
+        return OverallAuc(auc=Estimate(note=Note.MISSING_CLASS), sites=list(parts))
+
+    within = 0.0
+    by_positives, by_negatives, by_bins = np.zeros((3, 3))
+    for site, part in parts.items():
+        own, others = [part.bins], [other.bins for name, other in parts.items() if name != site]
+        within += (part.auc or 0.0) * _total(own, True) * _total(own, False)
+        by_bins += _binned_pairs(own, others)
+        by_positives += _pairs(part.ranking.positives, own, others)
+        by_negatives += _pairs(part.ranking.negatives, others, own)
+
+    low = max(by_positives[0], by_negatives[0], by_bins[0])
+    high = min(by_positives[2], by_negatives[2], by_bins[2])
+    # Each exact side mends the error that binning made on that side, so both corrections are added.
+    across = float(np.clip(by_positives[1] + by_negatives[1] - by_bins[1], low, high))
+    rankings = [part.ranking for part in parts.values()]
+    patients = min(sum(r.positive_patients for r in rankings), sum(r.negative_patients for r in rankings))
+    return OverallAuc(
+        auc=auc_estimate(min(1.0, (within + across) / pairs), sum(r.variance for r in rankings), patients),
+        error_bound=float(max(across - low, high - across, 0.0) / pairs),
+        sites=list(parts),
+    )
+
+
+def _total(all_bins: Sequence[Bins], positive: bool) -> int:
+    return sum(sum(bins.positives if positive else bins.negatives) for bins in all_bins)
+
+
+def _ordered(counts: Floats, opponents: int, patient: Ints, min_cell: int) -> Ordered | None:
+    if not opponents or not len(patient):
+        return None
+    # The gap between the bounds describes the patients inside the others' bins, so they must be enough.
+    gaps = np.bincount(patient, counts[2] - counts[0])
+    if gaps.sum() ** 2 < min_cell * (gaps @ gaps):
+        return None
+    low, estimate, high = counts.mean(axis=1) / opponents / RESOLUTION
+    low, estimate, high = np.minimum(
+        np.array([np.floor(low), round(estimate), np.ceil(high)]) * RESOLUTION, 1
+    )
+    return Ordered(low=float(low), estimate=float(estimate), high=float(high))
+
+
+def _pairs(ordered: Ordered | None, positives: Sequence[Bins], negatives: Sequence[Bins]) -> Floats:
+    if ordered is None:
+        return _binned_pairs(positives, negatives)
+    pairs = _total(positives, True) * _total(negatives, False)
+    return np.array([ordered.low, ordered.estimate, ordered.high]) * pairs
+
+
+def _binned_pairs(positives: Sequence[Bins], negatives: Sequence[Bins]) -> Floats:
+    """The pairs in the right order, from bins alone: at least, with bins spread evenly, and at most."""
+    counts = np.zeros(3)
+    for bins in positives:
+        edges = bins.edges
+        tops = np.append(np.nextafter(edges[1:-1], 0), 1.0)
+        least, most = count_below(negatives, False, edges[:-1])[0], count_below(negatives, False, tops)[2]
+        counts += np.array([least, _mean_below(bins, negatives, False), most]) @ bins.positives
+    return counts
+
+
+def _mean_below(bins: Bins, others: Sequence[Bins], positive: bool) -> Floats:
+    """For each bin, the mean number of the others' class below a score that is spread evenly over it."""
+    edges = bins.edges
+    points = np.unique(np.concatenate([edges, *(other.edges for other in others)]))
+    below = count_below(others, positive, points)[1]
+    areas = np.diff(points) * (below[1:] + below[:-1]) / 2
+    return np.add.reduceat(areas, np.searchsorted(points, edges[:-1])) / np.diff(edges)
+
+
+def _variance_part(sample: Sample, own: Bins, everyone: Sequence[Bins]) -> float:
+    """DeLong's, summed by patient. An image stands for its bin, so no request can probe its score here."""
+    positives, negatives = _total(everyone, True), _total(everyone, False)
+    if not positives or not negatives:
+        return 0.0
+    centre = _binned_pairs(everyone, everyone)[1] / (positives * negatives)
+    of_positive = (_mean_below(own, everyone, False) / negatives - centre) / positives
+    of_negative = (1 - _mean_below(own, everyone, True) / positives - centre) / negatives
+    index = np.searchsorted(own.edges[1:-1], sample.score, "right")
+    totals = np.bincount(sample.patient, np.where(sample.truth, of_positive[index], of_negative[index]))
+    return float(totals @ totals)

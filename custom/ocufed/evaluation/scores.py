@@ -1,0 +1,59 @@
+"""A site's predictions, image by image. They stay at the site."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ocufed.errors import OcufedError
+from ocufed.evaluation.estimates import Ints
+from ocufed.evaluation.models import model_key
+from ocufed.evaluation.sample import DEFAULT_THRESHOLD, Sample
+from ocufed.study.classes import Classes
+
+
+@dataclass(frozen=True, eq=False)
+class SiteScores:
+    cases: pd.DataFrame
+    """A row a labelled image: `patient`, `target` (the class's index), and the manifest's other columns."""
+    predictions: pd.DataFrame
+    """`arm`, `model`, `fold`, `split`, `case` (a label of the index of `cases`), and `p_0`, `p_1`, ..."""
+
+    @cached_property
+    def patient(self) -> Ints:
+        return pd.factorize(self.cases["patient"])[0]
+
+    @cached_property
+    def target(self) -> Ints:
+        return self.cases["target"].to_numpy(dtype=int)
+
+    def samples(self, split: str, classes: Classes) -> dict[str, Sample]:
+        """By model key, each in the order of fold and case, at the default threshold."""
+        if self.predictions.empty:
+            return {}
+        found = {}
+        chosen = self.predictions[self.predictions["split"] == split]
+        for (arm, model), rows in chosen.groupby(["arm", "model"], observed=True):
+            case = self.cases.index.get_indexer(rows["case"])
+            fold = rows["fold"].to_numpy(dtype=int)
+            probabilities = rows[[f"p_{k}" for k in range(len(classes.names))]].to_numpy(dtype=float)
+            if (case < 0).any():
+                raise OcufedError(f"Arm {arm} has predictions for images that are not among the cases.")
+            if not ((probabilities >= 0) & (probabilities <= 1)).all():
+                raise OcufedError(
+                    f"The {model} model of arm {arm} gave scores that are not probabilities. "
+                    "Its training may have diverged: try a lower `train.lr`."
+                )
+            order = np.lexsort((case, fold))
+            case = case[order]
+            found[model_key(arm, model)] = Sample(
+                case=case,
+                fold=fold[order],
+                patient=self.patient[case],
+                target=self.target[case],
+                probabilities=probabilities[order],
+                threshold=np.full(len(case), DEFAULT_THRESHOLD),
+                positive=classes.positive,
+            )
+        return found

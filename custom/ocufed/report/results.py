@@ -1,0 +1,136 @@
+"""A run's figures as one long table, the content of `metrics.csv`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+
+import pandas as pd
+
+from ocufed.evaluation.estimates import Estimate
+from ocufed.evaluation.messages import Figures, ModelFigures
+from ocufed.evaluation.models import Model
+from ocufed.report.run import ALL_SITES, FinishedRun, open_run
+from ocufed.report.wording import NOTES, listed, model_title, number, site_title
+from ocufed.study.classes import Classes
+
+COLUMNS = {
+    **dict.fromkeys(["arm", "model", "site", "fold", "metric"], "str"),
+    **dict.fromkeys(["value", "ci_low", "ci_high"], "float"),
+    **dict.fromkeys(["n", "patients"], "Int64"),
+    **dict.fromkeys(["fold_mean", "fold_sd", "error_bound"], "float"),
+    **dict.fromkeys(["note", "data_note"], "str"),
+}
+Row = dict[str, object]
+
+
+@dataclass(frozen=True)
+class OverFolds:
+    mean: float
+    sd: float
+    folds: int
+    """Those in which the figure is defined."""
+
+
+def read_results(run: Path) -> pd.DataFrame:
+    """Every figure of a finished run, in the columns of `metrics.csv`."""
+    return results_frame(open_run(run))
+
+
+def headline(run: Path) -> str:
+    """The AUCs as a short table of plain text."""
+    finished = open_run(run)
+    study = finished.study
+    cells: dict[str, dict[str, str]] = {}
+    for model in finished.models:
+        found = {
+            site_title(study, site): figures.models[model.key].pooled.metrics["auc"]
+            for site, figures in finished.evaluation.sites.items()
+            if model.key in figures.models
+        }
+        if model.key in finished.evaluation.overall:
+            found[ALL_SITES] = finished.evaluation.overall[model.key].auc
+        cells[model_title(model)] = {site: _short(auc) for site, auc in found.items()}
+    order = [*study.sites, ALL_SITES, *(site_title(study, site) for site in study.external)]
+    table = pd.DataFrame(cells).T.reindex(columns=order).dropna(axis=1, how="all").fillna("")
+    lines = [study.data_note, "AUC on the test images", table.to_string()]
+    if "*" in lines[-1]:
+        lines.append("* The report gives the reason why it is empty, or why its interval is unreliable.")
+    return "\n".join(line for line in lines if line)
+
+
+def results_frame(run: FinishedRun) -> pd.DataFrame:
+    rows: list[Row] = []
+    for model in run.models:
+        for site, figures in run.evaluation.sites.items():
+            if model.key in figures.models:
+                where = {"arm": model.arm, "model": model.name, "site": site}
+                rows += [where | row for row in _site_rows(run, site, figures.models[model.key])]
+        if model.key in run.evaluation.overall:
+            rows.append(_overall_row(run, model))
+    frame = pd.DataFrame(rows, columns=list(COLUMNS))
+    frame["data_note"] = run.study.data_note
+    return frame.astype(COLUMNS)
+
+
+def over_folds(estimates: list[Estimate]) -> OverFolds | None:
+    values = [estimate.value for estimate in estimates if estimate.value is not None]
+    return OverFolds(fmean(values), stdev(values), len(values)) if len(values) > 1 else None
+
+
+def _short(auc: Estimate) -> str:
+    return ("" if auc.value is None else number(auc.value)) + ("*" if auc.note else " ")
+
+
+def _named(figures: Figures, classes: Classes) -> dict[str, Estimate]:
+    named = dict(figures.metrics)
+    for name, of_class in zip(classes.names, figures.classes, strict=False):
+        named |= {f"class_accuracy:{name}": of_class.accuracy, f"class_auc:{name}": of_class.auc}
+    return named
+
+
+def _row(fold: str, metric: str, estimate: Estimate, figures: Figures, *remarks: str) -> Row:
+    notes = [NOTES[estimate.note]] if estimate.note else []
+    return {
+        "fold": fold,
+        "metric": metric,
+        "value": estimate.value,
+        "ci_low": estimate.low,
+        "ci_high": estimate.high,
+        "n": figures.size.images if figures.size else None,
+        "patients": figures.size.patients if figures.size else None,
+        "note": "; ".join([*notes, *remarks]),
+    }
+
+
+def _site_rows(run: FinishedRun, site: str, figures: ModelFigures) -> Iterator[Row]:
+    folds = [_named(fold, run.classes) for fold in figures.folds]
+    always = {} if run.classes.positive else {"auc": ["the mean over the classes, each against the rest"]}
+    for metric, estimate in _named(figures.pooled, run.classes).items():
+        remarks = list(always.get(metric, []))
+        spread = over_folds([fold[metric] for fold in folds])
+        if spread and spread.folds < len(folds):
+            remarks.append(f"fold_mean and fold_sd cover {spread.folds} of {len(folds)} folds")
+        if site in run.study.external and len(folds) > 1:
+            remarks.append("every fold's model scored every image, and those predictions are taken together")
+        row = _row("all", metric, estimate, figures.pooled, *remarks)
+        yield row | ({"fold_mean": spread.mean, "fold_sd": spread.sd} if spread else {})
+    for k, fold in enumerate(folds):
+        for metric, estimate in fold.items():
+            yield _row(str(k), metric, estimate, figures.folds[k], *always.get(metric, []))
+
+
+def _overall_row(run: FinishedRun, model: Model) -> Row:
+    overall = run.evaluation.overall[model.key]
+    sizes = [
+        size for site in overall.sites if (size := run.evaluation.sites[site].models[model.key].pooled.size)
+    ]
+    remark = f"the test images of {listed(overall.sites)} taken together, from summaries"
+    return _row("all", "auc", overall.auc, Figures(size=None, metrics={}), remark) | {
+        "arm": model.arm,
+        "model": model.name,
+        "site": ALL_SITES,
+        "n": sum(size.images for size in sizes),
+        "patients": sum(size.patients for size in sizes),
+        "error_bound": overall.error_bound,
+    }

@@ -1,0 +1,74 @@
+"""A finished run, as the report sees it: its two summary files and what follows from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ocufed.errors import OcufedError
+from ocufed.evaluation.comparisons import Comparison, compare
+from ocufed.evaluation.messages import ModelFigures
+from ocufed.evaluation.models import Model, is_guest, models_of
+from ocufed.evaluation.record import Evaluation, read_evaluation
+from ocufed.study.classes import Classes, classes_of
+from ocufed.study.plan import Plan, plan_study
+from ocufed.study.records import RunRecord, find_run, read_run
+from ocufed.study.schema import Study
+
+# No site can bear this name, because it has a space.
+ALL_SITES = "all sites"
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    folder: Path
+    record: RunRecord
+    evaluation: Evaluation
+
+    @property
+    def study(self) -> Study:
+        return self.record.study
+
+    @cached_property
+    def classes(self) -> Classes:
+        return classes_of(self.study.task)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_study(self.study)
+
+    @cached_property
+    def models(self) -> list[Model]:
+        return models_of(self.study)
+
+    @cached_property
+    def comparisons(self) -> dict[str, list[Comparison]]:
+        return {site: compare(self.study, site, self.evaluation.sites[site]) for site in self.study.all_sites}
+
+    def tested_at(self, site: str, *, guests: bool = False) -> dict[Model, ModelFigures]:
+        """`guests` adds the other training sites' local models."""
+        figures = self.evaluation.sites[site].models
+        return {
+            model: figures[model.key]
+            for model in self.models
+            if model.key in figures and (guests or not is_guest(self.study, model, site))
+        }
+
+
+def open_run(folder: Path) -> FinishedRun:
+    run = find_run(Path(folder))
+    record = read_run(run)
+    if record.failure:
+        raise OcufedError(f"The run in {run} failed, so it has no results. The cause: {record.failure}")
+    if not record.finished:
+        resume = "ocufed simulate --resume" if record.simulated else "ocufed job --resume"
+        raise OcufedError(
+            f"The run in {run} is unfinished ({record.steps_done} of {len(plan_study(record.study).steps)} "
+            f"steps done), so it has no results. Wait for it, or continue it with `{resume}`."
+        )
+    evaluation = read_evaluation(run)
+    known = {model.key for model in models_of(record.study)}
+    if set(evaluation.sites) != set(record.study.all_sites) or any(
+        set(figures.models) - known for figures in evaluation.sites.values()
+    ):
+        raise OcufedError(f"The two files in {run / 'summaries'} belong to different runs. Restore them.")
+    return FinishedRun(run, record, evaluation)
