@@ -143,7 +143,7 @@ def _layout(sheet: Sheet, header: int, names: FileNames, named: Columns) -> Layo
 
 
 def _image_columns(headings: list[str], body: list[list[str]], names: FileNames, named: Columns) -> list[int]:
-    """Among the columns with a fitting heading, or else among all, those that name the most photographs."""
+    """Of the columns with a fitting heading, or else of all, those that name the most photographs."""
     candidates = _headed(headings, "image", named.image)
     if len(candidates) == 1 or named.image:
         return candidates

@@ -61,7 +61,9 @@ def _parse(cells: dict[str, str]) -> Correction:
     if action != "crop":
         return Correction(action)
     try:
-        x, y, w, h, turn = (round(float(cell)) for cell in (*map(cells.get, BOX_COLUMNS), cells["turn"] or 0))
+        x, y, w, h, turn = (
+            round(float(cell)) for cell in (*(cells[name] for name in BOX_COLUMNS), cells["turn"] or "0")
+        )
     except (ValueError, OverflowError):
         raise ValueError(f"a crop needs a number in each of {', '.join(BOX_COLUMNS)}") from None
     if min(x, y) < 0 or min(w, h) < 1 or turn not in (0, 90, 180, 270):

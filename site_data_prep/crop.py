@@ -106,7 +106,7 @@ def _cut_turned(pixels: np.ndarray, crop: Crop, longest: int) -> np.ndarray:
     x, y, w, h = crop.box
     size = (max(round(w), 1), max(round(h), 1))
     centre = (x + w / 2 - 0.5, y + h / 2 - 0.5)
-    matrix = cv2.getRotationMatrix2D(centre, crop.angle, 1.0)
+    matrix: np.ndarray = cv2.getRotationMatrix2D(centre, crop.angle, 1.0)
     matrix[:, 2] += ((size[0] - 1) / 2 - centre[0], (size[1] - 1) / 2 - centre[1])
     level = cv2.warpAffine(pixels, matrix, size, flags=cv2.INTER_LINEAR)
     return cut(level, whole(level), longest)

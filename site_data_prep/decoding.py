@@ -31,7 +31,7 @@ _large_image = threading.Lock()
 
 @dataclass(frozen=True)
 class Decoded:
-    """`pixels` (height x width x 3) may be a reduced copy; `width` and `height` are the upright original's."""
+    """`pixels` may be a reduced copy; `width` and `height` are those of the upright original."""
 
     pixels: np.ndarray
     width: int
@@ -111,7 +111,9 @@ def _decode_picture(path: Path, at_least: int) -> Decoded:
         width, height = image.size
         if width * height > MAX_PIXELS:
             raise _too_large()
-        doubts = (_SEVERAL_PICTURES,) if image.format == "TIFF" and getattr(image, "is_animated", 0) else ()
+        doubts = (
+            (_SEVERAL_PICTURES,) if image.format == "TIFF" and getattr(image, "is_animated", False) else ()
+        )
         deep_colour = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
         with _large_image if width * height > _LARGE_PIXELS else nullcontext():
             if deep_colour and image.format != "BMP" and width * height <= _LARGE_PIXELS:
@@ -180,7 +182,7 @@ def _decode_dicom(path: Path, at_least: int) -> Decoded:
         )
     with _large_image if tags.Rows * tags.Columns > _LARGE_PIXELS else nullcontext():
         # pydicom turns YBR into RGB, and reads no frame but this one when it is given a path.
-        samples = pixel_array(tags.filename if not syntax.is_deflated else pydicom.dcmread(path), index=0)
+        samples = pixel_array(path if not syntax.is_deflated else pydicom.dcmread(path), index=0)
         if tags.PhotometricInterpretation == "PALETTE COLOR":
             pixels = _to_8_bits(apply_color_lut(samples, tags))
         else:

@@ -61,12 +61,13 @@ def sketch(print_: np.ndarray) -> np.ndarray:
     return projected / max(np.linalg.norm(projected), 1e-6)
 
 
-def _same_pixels(first: np.ndarray, second: np.ndarray) -> bool:
+def _same_pixels(first: np.ndarray, second: np.ndarray, fundus: bool) -> bool:
     first, second = first.reshape(_SIDE, _SIDE), second.reshape(_SIDE, _SIDE)
     if cv2.absdiff(first, second)[_INNER].mean() > _MEAN_DIFFERENCE:
         return False
-    # Comparing with a pixel's neighbours forgives a small shift, but not a lesion that only one has.
-    near = np.ones((3, 3), np.uint8)
+    # Two crops of one fundus may be shifted a little. Comparing with a pixel's neighbours forgives that,
+    # but not a lesion that only one of them has.
+    near = np.ones((3, 3) if fundus else (1, 1), np.uint8)
     return all(
         cv2.max(cv2.subtract(a, cv2.dilate(b, near)), cv2.subtract(cv2.erode(b, near), a))[_INNER].max()
         <= _SPOT_DIFFERENCE
@@ -74,7 +75,9 @@ def _same_pixels(first: np.ndarray, second: np.ndarray) -> bool:
     )
 
 
-def find_matches(sketches: np.ndarray, fingerprint_at: Callable[[int], np.ndarray]) -> Iterator[Match]:
+def find_matches(
+    sketches: np.ndarray, fingerprint_at: Callable[[int], np.ndarray], fundus: bool
+) -> Iterator[Match]:
     """Enough matches to connect each set of copies. Fingerprints are fetched only for likely pairs."""
     copy_of = list(range(len(sketches)))
     for later, candidates in _candidates(sketches):
@@ -87,11 +90,13 @@ def find_matches(sketches: np.ndarray, fingerprint_at: Callable[[int], np.ndarra
             other = fingerprint_at(earlier)
             if detail @ _detail(other) < _ALIKE:
                 continue
-            identical = _same_pixels(print_, other)
+            identical = _same_pixels(print_, other, fundus)
             if identical:
                 copy_of[later] = copy_of[earlier]
                 joined.add(copy_of[earlier])
-            yield Match(earlier, later, identical)
+            # Portraits of different people, posed alike, also correlate.
+            if identical or fundus:
+                yield Match(earlier, later, identical)
 
 
 def _candidates(sketches: np.ndarray) -> Iterator[tuple[int, list[int]]]:

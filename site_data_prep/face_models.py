@@ -54,7 +54,7 @@ def _models() -> dict[str, Any]:
 
 
 def detect(pixels: np.ndarray, far: bool) -> list[Detection]:
-    """Roughly upright faces. The `far` model sees smaller ones; the other sees a face that fills the frame."""
+    """Roughly upright faces. The `far` model sees smaller ones; the other, one that fills the frame."""
     with _turn:
         faces = _models()["far" if far else "near"].process(np.ascontiguousarray(pixels)).detections
     size = pixels.shape[1::-1]

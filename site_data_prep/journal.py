@@ -29,7 +29,8 @@ class Journal:
                 PRAGMA synchronous = NORMAL;
                 PRAGMA secure_delete = ON;
                 BEGIN EXCLUSIVE;
-                CREATE TABLE IF NOT EXISTS done (source BLOB PRIMARY KEY, key TEXT, outcome BLOB, fingerprint BLOB);
+                CREATE TABLE IF NOT EXISTS done
+                    (source BLOB PRIMARY KEY, key TEXT, outcome BLOB, fingerprint BLOB);
                 COMMIT;
                 """
             )

@@ -128,7 +128,7 @@ def _no_photograph(typed: str, place: str) -> Exclusion:
 
 
 def _in_the_sheets_part(found: Found, sheet: Path) -> Found:
-    """IDRiD uses the same names in its training and testing folders; each sheet's name tells which it means."""
+    """IDRiD has the same names in its training and testing folders; a sheet's name tells which it means."""
     parts = [part for part in ("train", "test") if part in sheet.stem.casefold()]
     if len(found.sources) < 2 or len(parts) != 1:
         return found
@@ -199,7 +199,7 @@ def _correct_messidor(layouts: list[Layout], result: Labelling) -> None:
 
 
 def _read_folders(result: Labelling, meaning: Folders | None) -> None:
-    """The first level of folders in which the photographs differ gives their labels, or their patients."""
+    """The first level of folders in which the photographs differ gives their labels or patients."""
     paths = [
         [folder for folder in entry.source.split("/")[:-1] if not _SPLIT_FOLDER.fullmatch(folder)]
         for entry in result.entries

@@ -9,6 +9,7 @@ from site_data_prep.exclusions import Exclusion
 from site_data_prep.labels import Entry
 from site_data_prep.outcome import Outcome
 from site_data_prep.patients import Patients, conflicting
+from site_data_prep.site import MANIFEST_COLUMNS
 
 _CORNER_COLUMNS = [
     f"{corner}_{axis}"
@@ -17,7 +18,7 @@ _CORNER_COLUMNS = [
 ]
 # The columns that `prepare` fills. All others come from the sheet, or `laterality` from DICOM tags.
 OWN_COLUMNS = (
-    *("image", "source", "patient", "label", *BOX_COLUMNS, "crop_angle", *_CORNER_COLUMNS),
+    *(*MANIFEST_COLUMNS, *BOX_COLUMNS, "crop_angle", *_CORNER_COLUMNS),
     *("sharpness", "brightness", "coverage", "review"),
 )
 
@@ -32,8 +33,8 @@ class Kept:
 
 def manifest_table(kept: list[Kept]) -> pd.DataFrame:
     table = pd.DataFrame(map(_row, kept), dtype=object)
-    own = [column for column in OWN_COLUMNS if column in table]
-    return table[own + [column for column in table if column not in own]]
+    own = [column for column in OWN_COLUMNS if column in table or column in (*MANIFEST_COLUMNS, *BOX_COLUMNS)]
+    return table.reindex(columns=own + [column for column in table if column not in own])
 
 
 def _row(kept: Kept) -> dict[str, object]:

@@ -5,9 +5,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from site_data_prep.crop import Crop, shrink
+from site_data_prep.crop import Crop, cut, shrink
 from site_data_prep.duplicates import fingerprint
 from site_data_prep.exclusions import Category, UnusablePhotograph
+from site_data_prep.field_of_view import find_field_of_view
 from site_data_prep.files import write_atomically
 from site_data_prep.photograph import crop_photograph, encode_jpeg, read_photograph
 from site_data_prep.quality import Quality, measure
@@ -16,6 +17,7 @@ from site_data_prep.site import Preprocessing
 IMAGES_FOLDER = "images"
 PREVIEWS_FOLDER = "previews"
 _PREVIEW_SIDE = {"fundus": 536, "face": 800}
+_MEASURED_SIDE = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,11 @@ def prepare_into(
         prepared = crop_photograph(images / source, photograph, preprocessing, drawn)
     except UnusablePhotograph as error:
         return Outcome("", preview, width, height, category=error.category, reason=error.reason), b""
-    crop = prepared.crop
+    crop, region = prepared.crop, prepared.region
+    if preprocessing.size < _MEASURED_SIDE:
+        # The measures must not depend on --size: a small image would always seem blurred.
+        in_copy = crop.moved(photograph.pixels.shape[1] / width, photograph.pixels.shape[0] / height)
+        region = cut(photograph.pixels, in_copy, _MEASURED_SIDE)
     outcome = Outcome(
         _store(site, IMAGES_FOLDER, source, prepared.jpeg),
         preview,
@@ -62,14 +68,16 @@ def prepare_into(
         box=crop.bounds().within(width, height),
         angle=round(crop.angle, 1),
         eye_corners=tuple((round(x, 1), round(y, 1)) for x, y in crop.eye_corners),
-        quality=measure(prepared.region, crop, fundus),
+        quality=measure(region, crop, fundus),
         doubts=photograph.doubts + crop.doubts,
         patient=photograph.patient,
         laterality=photograph.laterality,
     )
-    # Landmarks move a little when a face is saved again; its frame does not.
-    by_aperture = preprocessing.method == "field_of_view" and drawn is None
-    return outcome, fingerprint(prepared.region if by_aperture else small).tobytes()
+    # A fundus is compared by its field of view, however it was cropped; a face by its whole frame.
+    compared = region if fundus else small
+    if fundus and (drawn or preprocessing.method != "field_of_view"):
+        compared = cut(photograph.pixels, find_field_of_view(photograph.pixels), _MEASURED_SIDE)
+    return outcome, fingerprint(compared).tobytes()
 
 
 def _store(site: Path, folder: str, source: str, jpeg: bytes) -> str:

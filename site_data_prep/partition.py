@@ -34,7 +34,7 @@ class Shares:
 
 
 def partition_site(site: Path, out: Path, by: str | Shares) -> dict[str, pd.DataFrame]:
-    """Write a site `out/NAME` for each value of the column `by`, or for each share. Returns their manifests."""
+    """Write `out/NAME` for each value of the column `by`, or for each share. Returns their manifests."""
     info, manifest = read_site(site)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise PrepError(f"{out} exists and is not empty. Choose a new folder for --out, or delete it.")
@@ -99,8 +99,8 @@ def _by_shares(manifest: pd.DataFrame, shares: Shares) -> pd.Series:
     labels = _commonest(manifest, manifest["label"])
     if not 2 <= shares.sites <= min(len(labels), MAX_SITES):
         raise PrepError(
-            f"{len(labels)} patients cannot make {shares.sites} sites. --sites must be at least 2, and at most "
-            f"the number of patients or {MAX_SITES}."
+            f"--sites must be at least 2, and at most {MAX_SITES} or the number of patients, "
+            f"which is {len(labels)}."
         )
     if not 1 <= shares.size_ratio < np.inf or not (
         shares.label_alpha is None or 0 < shares.label_alpha < np.inf

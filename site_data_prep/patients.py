@@ -40,12 +40,14 @@ def conflicting(copies: list[Entry]) -> bool:
     return len({entry.label for entry in copies} - {""}) > 1
 
 
-def group_patients(entries: list[Entry], journal: Journal) -> Patients:
+def group_patients(entries: list[Entry], journal: Journal, fundus: bool) -> Patients:
     """A photograph without a patient id is a patient of its own, named after its source."""
     sketches = np.empty((len(entries), SKETCH_LENGTH), np.float32)
     for position, entry in enumerate(entries):
         sketches[position] = sketch(journal.fingerprint(entry.source))
-    matches = list(find_matches(sketches, lambda position: journal.fingerprint(entries[position].source)))
+    matches = list(
+        find_matches(sketches, lambda position: journal.fingerprint(entries[position].source), fundus)
+    )
 
     pictures, people = _Sets(len(entries)), _Sets(len(entries))
     first_with_id: dict[str, int] = {}

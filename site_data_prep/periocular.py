@@ -42,7 +42,7 @@ def find_periocular(pixels: np.ndarray) -> Crop:
     if not faces:
         raise UnusablePhotograph(
             Category.NO_FACE,
-            "No face was found. If it shows both eyes, as a close-up does, draw a box round them in review.html.",
+            "No face was found. If it is a close-up of both eyes, draw a box round them in review.html.",
         )
     if len(faces) > 1:
         raise UnusablePhotograph(
@@ -98,9 +98,9 @@ def _look_closely(pixels: np.ndarray, eyes: np.ndarray) -> np.ndarray | None:
     """The second look is framed by the first mesh, so the result hardly depends on how the face was found."""
     for _ in range(2):
         view, to_photograph = _upright_view(pixels, eyes)
-        in_view = face_models.mesh(view)
-        if in_view is None:
+        if (found := face_models.mesh(view)) is None:
             return None
+        in_view = found
         landmarks = in_view @ to_photograph[:, :2].T + to_photograph[:, 2]
         eyes = landmarks[_CORNERS].reshape(2, 2, 2).mean(axis=1)
     if _score(view) < max(_CERTAIN, _score(cv2.rotate(view, cv2.ROTATE_180))):

@@ -39,9 +39,10 @@ from site_data_prep.site import (
     Preprocessing,
     SiteInfo,
     read_info,
+    read_manifest,
     write_info,
 )
-from site_data_prep.tables import read_csv, write_csv
+from site_data_prep.tables import write_csv
 
 # Says what was assumed. Its messages name files, so they stay at the site.
 logger = logging.getLogger(__name__)
@@ -64,8 +65,9 @@ def prepare_site(
 ) -> SiteInfo:
     """Write the site `out`, or bring it up to date. `labels` is a sheet or a folder of sheets."""
     labelling = _read_inputs(images, out, labels, columns or Columns(), folders)
-    apply_grading_scale(labelling, grading_scale, fundus=preprocessing.images == "fundus")
-    sources = {each.source for each in (*labelling.entries, *labelling.exclusions)}
+    fundus = preprocessing.images == "fundus"
+    apply_grading_scale(labelling, grading_scale, fundus)
+    sources = {each.source for each in labelling.entries} | {each.source for each in labelling.exclusions}
     _check_destination(out, sources, preprocessing)
     decisions = _gather_corrections(out, corrections, sources)
 
@@ -85,7 +87,7 @@ def prepare_site(
         journal.keep_only(set(outcomes))
         entries, dropped = _sift(labelling.entries, outcomes, decisions, exclude_poor_quality)
         _complete_patient_ids(entries, outcomes, labelling.notes)
-        patients = group_patients(entries, journal)
+        patients = group_patients(entries, journal, fundus)
         exclusions = [*dropped, *labelling.exclusions]
         kept = _with_doubts(entries, outcomes, patients, decisions)
         info = _summarise(preprocessing, labelling.grading_scale, kept, exclusions, patients)
@@ -162,7 +164,7 @@ def _sheets_in(labels: Path) -> list[Path]:
 
 def _check_destination(out: Path, sources: set[str], preprocessing: Preprocessing) -> None:
     """Only a new folder, an empty one, or the site of these same photographs may be written."""
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+    if not out.exists() or (out.is_dir() and all(path.name == CORRECTIONS_FILE for path in out.iterdir())):
         return
     if not (
         (out / JOURNAL_FILE).is_file() or ((out / PREVIEWS_FOLDER).is_dir() and (out / INFO_FILE).is_file())
@@ -170,16 +172,18 @@ def _check_destination(out: Path, sources: set[str], preprocessing: Preprocessin
         raise PrepError(
             f"{out} exists and was not written by `ocufed prepare`. Choose a new folder for --out."
         )
-    if (out / UNFINISHED_FILE).exists():
+    if not ((out / INFO_FILE).exists() and (out / MANIFEST_FILE).exists()):
         return
     earlier = read_info(out)
     if earlier.kept and (
         earlier.preprocessing.images != preprocessing.images
-        or sources.isdisjoint(read_csv(out / MANIFEST_FILE)["source"])
+        or sources.isdisjoint(read_manifest(out)["source"])
     ):
         raise PrepError(
             f"{out} is the site of other photographs. Choose a new folder for --out, or delete it."
         )
+    if earlier.preprocessing != preprocessing:
+        logger.info("%s had other settings (%s). It is being prepared afresh.", out, earlier.preprocessing)
 
 
 def _gather_corrections(out: Path, given: Path | None, sources: set[str]) -> dict[str, Correction]:
@@ -192,6 +196,10 @@ def _gather_corrections(out: Path, given: Path | None, sources: set[str]) -> dic
                 f"{given} names none of these photographs. Is it from another site's review.html?"
             )
         decisions |= new
+    for stray in out.glob("corrections?*.csv"):
+        # A browser numbers a file that is saved twice.
+        if not (given and stray.samefile(given)):
+            logger.info("%s was not read. To apply it, give it with --corrections.", stray)
     if unknown := sorted(set(decisions) - sources):
         logger.info("%d corrections name no photograph in the folder, such as %s.", len(unknown), unknown[0])
     return {source: each for source, each in decisions.items() if each.action != "reset"}

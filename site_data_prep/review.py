@@ -44,8 +44,8 @@ def write_review(
         [source, {"action": each.action, "box": each.box, "turn": each.turn}]
         for source, each in decisions.items()
     ]
-    # The browser keeps unsaved work under this key, until `prepare` has taken in other corrections.
-    draft_key = hashlib.sha256(ascii((str(site.resolve()), corrections)).encode()).hexdigest()[:16]
+    # The browser keeps changes under this key until `prepare` has taken them in.
+    draft_key = hashlib.sha256(bytes(site.resolve())).hexdigest()[:16]
     template = Environment(loader=PackageLoader("site_data_prep", "page"), autoescape=True).get_template(
         REVIEW_FILE
     )

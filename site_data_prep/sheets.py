@@ -107,7 +107,7 @@ def _read_workbook(path: Path) -> list[Sheet]:
 
 
 def _check_extent(path: Path) -> None:
-    """calamine lays out every cell up to the farthest: one stray entry in a far corner would fill the memory."""
+    """calamine lays out every cell up to the farthest: one entry in a far corner would fill the memory."""
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             raise _too_large(path)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from site_data_prep.errors import PrepError
 from site_data_prep.files import write_atomically
@@ -19,6 +19,9 @@ DUPLICATES_FILE = "duplicates.csv"
 REVIEW_FILE = "review.html"
 # Present from the first change to a site until its last file is written.
 UNFINISHED_FILE = "UNFINISHED.txt"
+
+MANIFEST_COLUMNS = ("image", "source", "patient", "label")
+_REMEDY = "Delete that file and run the same `ocufed prepare` command again."
 
 Method = Literal["field_of_view", "otsu", "periocular", "none"]
 DEFAULT_METHOD: dict[str, Method] = {"fundus": "field_of_view", "face": "periocular"}
@@ -54,31 +57,6 @@ class SiteInfo(BaseModel):
 
 def read_site(folder: Path) -> tuple[SiteInfo, pd.DataFrame]:
     """A finished site's record and manifest. Every cell is text; an empty `label` means unlabelled."""
-    info = read_info(folder)
-    path = folder / MANIFEST_FILE
-    remedy = "Run the same `ocufed prepare` command again to write it afresh."
-    try:
-        manifest = read_csv(path)
-    except FileNotFoundError:
-        raise PrepError(f"{path} is missing. {remedy}") from None
-    except ValueError:
-        raise PrepError(f"{path} is damaged. {remedy}") from None
-    for column in ("image", "source", "patient", "label"):
-        if column not in manifest:
-            raise PrepError(f"{path} has no column '{column}'. {remedy}")
-    for column in ("image", "patient"):
-        empty = manifest.index[manifest[column] == ""]
-        if len(empty):
-            raise PrepError(f"{path} has no {column} in row {empty[0] + 2}. {remedy}")
-    return info, manifest
-
-
-def write_info(folder: Path, info: SiteInfo) -> None:
-    write_atomically(folder / INFO_FILE, info.model_dump_json(indent=2).encode() + b"\n")
-
-
-def read_info(folder: Path) -> SiteInfo:
-    path = folder / INFO_FILE
     if not folder.exists():
         raise PrepError(f"The site folder {folder} does not exist. Make it with `ocufed prepare`.")
     if (folder / UNFINISHED_FILE).exists():
@@ -86,10 +64,15 @@ def read_info(folder: Path) -> SiteInfo:
             f"The site {folder} is unfinished. Run the same `ocufed prepare` command again: "
             "it continues where it stopped."
         )
-    if not path.is_file():
+    if not (folder / INFO_FILE).is_file():
         raise PrepError(
             f"{folder} is not a site folder: it has no {INFO_FILE}. Make one with `ocufed prepare`."
         )
+    return read_info(folder), read_manifest(folder)
+
+
+def read_info(folder: Path) -> SiteInfo:
+    path = folder / INFO_FILE
     try:
         record = json.loads(path.read_bytes())
         if record["format_version"] > FORMAT_VERSION:
@@ -98,5 +81,27 @@ def read_info(folder: Path) -> SiteInfo:
                 f"reads format {FORMAT_VERSION}. Install a newer Ocufed."
             )
         return SiteInfo.model_validate(record)
-    except (ValueError, ValidationError, KeyError, TypeError):
-        raise PrepError(f"{path} is damaged. Run the same `ocufed prepare` command again.") from None
+    except (ValueError, KeyError, TypeError):
+        raise PrepError(f"{path} is damaged. {_REMEDY}") from None
+
+
+def write_info(folder: Path, info: SiteInfo) -> None:
+    write_atomically(folder / INFO_FILE, info.model_dump_json(indent=2).encode() + b"\n")
+
+
+def read_manifest(folder: Path) -> pd.DataFrame:
+    path = folder / MANIFEST_FILE
+    try:
+        manifest = read_csv(path)
+    except FileNotFoundError:
+        raise PrepError(f"{path} is missing. Run the same `ocufed prepare` command again.") from None
+    except ValueError:
+        raise PrepError(f"{path} is damaged. {_REMEDY}") from None
+    for column in MANIFEST_COLUMNS:
+        if column not in manifest:
+            raise PrepError(f"{path} has no column '{column}'. {_REMEDY}")
+    for column in ("image", "patient"):
+        empty = manifest.index[manifest[column] == ""]
+        if len(empty):
+            raise PrepError(f"{path} has no {column} in row {empty[0] + 2}. {_REMEDY}")
+    return manifest

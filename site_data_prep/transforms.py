@@ -63,7 +63,7 @@ class OtsuCrop(_CropTransform):
 
 
 class PeriocularCrop(_CropTransform):
-    """Both eyes and brows, level, on a black square of side `size`. Raises PrepError unless there is one face."""
+    """Both eyes and brows, level, on a black square of side `size`. Raises PrepError for no face, or two."""
 
     _find = staticmethod(find_periocular)
 

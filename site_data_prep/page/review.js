@@ -188,7 +188,12 @@ byId("filter").onchange = byId("search").oninput = applyFilter;
 byId("previous").onclick = () => turnTo(page - 1);
 byId("next").onclick = () => turnTo(page + 1);
 byId("page").onchange = () => turnTo(byId("page").valueAsNumber);
-withStorage((storage) => (changes = new Map(JSON.parse(storage.getItem(draftKey) ?? "[]"))));
+withStorage((storage) => {
+  const summary = ({ action = "reset", box, turn } = {}) => [action, box, box && turn].join();
+  const draft = JSON.parse(storage.getItem(draftKey) ?? "[]");
+  changes = new Map(draft.filter(([source, change]) => summary(change) !== summary(applied.get(source))));
+  storage.setItem(draftKey, JSON.stringify([...changes]));
+});
 unsaved = changes.size > 0;
 showStatus();
 applyFilter();

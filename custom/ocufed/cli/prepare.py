@@ -112,7 +112,7 @@ def _summary(info: "SiteInfo", out: Path) -> list[str]:
     lines.append(f"  Doubtful photographs: {info.to_review:,}")
     if not info.has_patient_ids:
         lines.append(
-            "This site has no patient ids, so each photograph counts as one patient, and the report will say so. "
-            "If the sheet has them, name the column with --patient-column."
+            "This site has no patient ids, so each photograph counts as one patient, and the report "
+            "will say so. If the sheet has them, name the column with --patient-column."
         )
     return [*lines, f"Open {out / 'review.html'} to check the crops."]

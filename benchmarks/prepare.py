@@ -1,0 +1,129 @@
+"""How fast `prepare` is beside a plain OpenCV script, and how its time and memory grow.
+
+    python benchmarks/prepare.py [--full-size FOLDER] [--count N]
+
+Exits with 1 if a target is missed. Run it on a machine that is otherwise idle.
+"""
+
+import argparse
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from site_data_prep.prepare import prepare_site
+from site_data_prep.site import Preprocessing
+
+FUNDUS = Preprocessing(images="fundus", method="field_of_view")
+LEAST_SPEED_UP, MOST_TIME_RATIO, MOST_MEMORY_RATIO = 3.0, 11.0, 1.5
+
+
+def plain_script(images: Path, out: Path) -> None:
+    out.mkdir()
+    for path in sorted(images.iterdir()):
+        image = cv2.imread(str(path))
+        grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+        _, mask = cv2.threshold(grey, 0, 255, cv2.THRESH_BINARY + cv2.THRESH_OTSU)
+        contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        x, y, w, h = cv2.boundingRect(max(contours, key=cv2.contourArea))
+        cv2.imwrite(str(out / path.name), cv2.resize(image[y : y + h, x : x + w], (FUNDUS.size, FUNDUS.size)))
+
+
+def product(images: Path, out: Path) -> None:
+    prepare_site(images, out, FUNDUS, progress=False)
+
+
+def timed(job: Callable[[Path, Path], None], images: Path) -> tuple[float, float]:
+    """Seconds on the clock, and seconds of all the cores together."""
+    with tempfile.TemporaryDirectory() as scratch:
+        wall, cpu = time.perf_counter(), time.process_time()
+        job(images, Path(scratch, "out"))
+        return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def compare_with_plain_script(images: Path) -> bool:
+    count = len(list(images.iterdir()))
+    # The two take turns, so that a busy moment falls on both. The first turn warms the caches.
+    turns = [(timed(plain_script, images), timed(product, images)) for _ in range(6)][1:]
+    rates = []
+    for name, times in zip(("plain OpenCV", "ocufed prepare"), zip(*turns, strict=True), strict=True):
+        wall, cpu = map(statistics.median, zip(*times, strict=True))
+        rates.append(count / wall)
+        print(f"{name:15} {count / wall:6.1f} images/s  {1000 * cpu / count:6.1f} ms of CPU an image")
+    print(f"speed-up {rates[1] / rates[0]:.2f} (target: at least {LEAST_SPEED_UP})")
+    return rates[1] / rates[0] >= LEAST_SPEED_UP
+
+
+def draw_photographs(folder: Path, count: int) -> None:
+    """Synthetic and small, so that the search for duplicates has its largest share. One in 50 is a copy."""
+    folder.mkdir()
+    for number in range(count):
+        random = np.random.default_rng(number - (number % 50 == 49))
+        image, mask = np.full((240, 320, 3), (40, 90, 180), np.uint8), np.zeros((240, 320), np.uint8)
+        for vessel in random.integers(40, 240, (14, 1, 2)) + random.integers(-30, 31, (14, 6, 2)).cumsum(
+            axis=1
+        ):
+            cv2.polylines(image, [vessel.astype(np.int32)], False, (30, 55, 140), 2)
+        cv2.circle(mask, (160, 120), 112, (255,), -1)
+        cv2.imwrite(str(folder / f"{number}.jpg"), cv2.bitwise_and(image, image, mask=mask))
+    rows = [f"{number},{number % 5},{number // 2}" for number in range(count)]
+    folder.with_suffix(".csv").write_text("\n".join(["image,grade,patient", *rows]))
+
+
+def measure_growth(folder: Path) -> tuple[float, float, float, int]:
+    """Runs in a process of its own, whose peak memory is then this run's."""
+    seconds = []
+    for _ in range(2):
+        start = time.perf_counter()
+        info = prepare_site(
+            folder, folder.with_suffix(".site"), FUNDUS, labels=folder.with_suffix(".csv"), progress=False
+        )
+        seconds.append(time.perf_counter() - start)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return seconds[0], seconds[1], peak, info.duplicate_groups
+
+
+def compare_sizes(count: int) -> bool:
+    results = []
+    for images in (count, 10 * count):
+        with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            draw_photographs(Path(scratch, "images"), images)
+            seconds, again, peak, groups = pool.submit(measure_growth, Path(scratch, "images")).result()
+        print(
+            f"{images:6} images {seconds:6.1f} s, second run {again:5.1f} s, peak {peak:4.0f} MB, "
+            f"{groups} of {images // 50} copies found"
+        )
+        results.append((seconds, peak, groups == images // 50))
+    time_ratio, memory_ratio = (results[1][index] / results[0][index] for index in (0, 1))
+    print(f"time x {time_ratio:.2f} (target: at most {MOST_TIME_RATIO})")
+    print(f"memory x {memory_ratio:.2f} (target: at most {MOST_MEMORY_RATIO})")
+    return time_ratio <= MOST_TIME_RATIO and memory_ratio <= MOST_MEMORY_RATIO and all(r[2] for r in results)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    default = Path(__file__).resolve().parents[2] / "shared/data/full_size"
+    parser.add_argument("--full-size", type=Path, default=default, help="a folder of full-size fundus JPEGs")
+    parser.add_argument(
+        "--count", type=int, default=500, help="the smaller number of images; 0 skips that part"
+    )
+    arguments = parser.parse_args()
+    if not arguments.full_size.is_dir():
+        parser.error(f"{arguments.full_size} is not a folder. Name one with --full-size.")
+    met = [
+        compare_with_plain_script(arguments.full_size),
+        not arguments.count or compare_sizes(arguments.count),
+    ]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
