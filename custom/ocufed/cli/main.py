@@ -10,7 +10,19 @@ from ocufed.errors import OcufedError
 from site_data_prep.errors import PrepError
 
 # Each is a module of this package that holds a command of the same name.
-COMMANDS = ("demo", "prepare", "partition", "check", "simulate", "job", "report")
+COMMANDS = (
+    "demo",
+    "prepare",
+    "partition",
+    "presets",
+    "weights",
+    "check",
+    "simulate",
+    "job",
+    "report",
+    "predict",
+    "export",
+)
 
 
 class _Commands(click.Group):

@@ -38,6 +38,11 @@ class Phase:
         return self.fit.method if isinstance(self.fit, PretrainSettings) else "classify"
 
     @property
+    def title(self) -> str:
+        parts = ["public pretraining" if self.fold is None else f"fold {self.fold}, {self.kind}"]
+        return ", ".join(parts + [f"member {self.member}"] * (self.member > 0))
+
+    @property
     def at_sites(self) -> bool:
         """Whether each site keeps a model of its own, and the server none."""
         return self.strategy == "local"
@@ -51,6 +56,14 @@ class Outcome:
     kind: Literal["global", "personalized", "local"]
     fold: int
     members: tuple[Phase, ...]
+
+    def model_name(self, site: str) -> str:
+        """Its name in `metrics.csv`, where `site` is the one that holds it."""
+        return f"local:{site}" if self.kind == "local" else self.kind
+
+    def is_kept_at(self, study: Study, site: str) -> bool:
+        """A site keeps its own models, and the first fold's global ones for its page of errors."""
+        return self.fold == 0 if self.kind == "global" else site in study.sites
 
 
 @dataclass
@@ -68,13 +81,15 @@ class Plan:
     def outcomes(self) -> list[Outcome]:
         return [step for step in self.steps if isinstance(step, Outcome)]
 
+    def arm_of(self, step: Phase | Outcome) -> str:
+        """The arm that runs a step: the first that needs it."""
+        return step.arm if isinstance(step, Outcome) else self.arms[step.key][0]
+
     def needed_from(self, position: int) -> set[str]:
-        """The keys of the phases whose weights the steps from `position` on still use."""
-        needed: set[str] = set()
-        for step in self.steps[position:]:
-            phases = step.members if isinstance(step, Outcome) else (step, step.start)
-            needed.update(phase.key for phase in phases if phase)
-        return needed
+        """The keys of the phases whose weights are results, or start a step from `position` on."""
+        results = {phase.key for outcome in self.outcomes for phase in outcome.members}
+        ahead = [step for step in self.steps[position:] if isinstance(step, Phase)]
+        return results | {phase.key for step in ahead for phase in (step, step.start) if phase}
 
     def _add(self, arm: str, phase: Phase) -> None:
         if phase.start:
@@ -87,8 +102,8 @@ class Plan:
 
 def plan_study(study: Study) -> Plan:
     plan = Plan()
-    for fold in range(study.evaluation.folds):
-        for name, arm in study.arms.items():
+    for name, arm in study.arms.items():
+        for fold in range(study.evaluation.folds):
             trained = tuple(_training(arm, fold, member) for member in range(arm.model.ensemble))
             outcomes = [Outcome(name, "local" if arm.strategy == "local" else "global", fold, trained)]
             if arm.personalize:

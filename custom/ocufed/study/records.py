@@ -11,6 +11,7 @@ from site_data_prep.site import Preprocessing
 
 RUN_FILE = Path("summaries/run.json")
 EVALUATION_FILE = Path("summaries/evaluation.json")
+STATE_FOLDER = "state"
 GLOBAL = "global"
 
 Phrase = Annotated[str, StringConstraints(max_length=200)]
@@ -51,8 +52,6 @@ class SiteDescription(Record):
     folds: list[SplitSizes]
     min_cell: int
     releases_models: bool
-    fingerprint: Phrase
-    """Changes when the site's data change. It is keyed with a secret that stays at the site."""
     machine: Machine
 
 
@@ -74,7 +73,7 @@ class RoundRecord(Record):
     training: dict[str, Training]
     """By site. In a pooled phase, one site stands for all."""
     validation: dict[str, Validation] = {}
-    """Of the model that ended this round. A site with too few validation patients sends none."""
+    """Of the model that ended this round, by site as above. A site with too few patients sends none."""
     mu: float = 0.0
     absent: list[str] = []
     seconds: float
@@ -135,4 +134,6 @@ def read_run(run: Path) -> RunRecord:
         problem = error.errors()[0]
         if problem["loc"] == ("format_version",):
             raise OcufedError(f"{run} was written by a newer Ocufed. Upgrade to open it.") from None
-        raise OcufedError(f"{run / RUN_FILE} is damaged ({problem['msg']}). Restore it from a copy.") from None
+        raise OcufedError(
+            f"{run / RUN_FILE} is damaged ({problem['msg']}). Restore it from a copy."
+        ) from None

@@ -1,0 +1,30 @@
+from pathlib import Path
+
+import click
+
+from ocufed.cli import options
+
+
+@click.command()
+@click.argument("study")
+@options.sites
+@options.public
+@options.changes
+@options.init
+def check(
+    study: str, sites: dict[str, Path], public: dict[str, Path], changes: tuple[str, ...], init: Path | None
+) -> None:
+    """List every problem of a study and its sites, before any training."""
+    from ocufed.study.loading import read_study_file
+    from ocufed.study.problems import refuse
+
+    file = read_study_file(study, changes)
+
+    from ocufed.federation.checks import simulation_problems
+
+    problems = simulation_problems(file, sites, public, init)
+    for problem in problems:
+        if problem.warning:
+            click.echo(f"Warning: {problem}", err=True)
+    refuse(problems)
+    click.echo(f"{file.study.name} is ready: arms {', '.join(file.study.arms)}; sites {', '.join(sites)}.")

@@ -1,0 +1,45 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+
+def _named_folders(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Path]:
+    folders: dict[str, Path] = {}
+    for value in values:
+        name, _, folder = value.partition("=")
+        if not (name and folder):
+            raise click.BadParameter(f"'{value}' is not of the form NAME=FOLDER.")
+        if name in folders:
+            raise click.BadParameter(f"'{name}' is given twice.")
+        # A shell does not expand the tilde after an equals sign.
+        folders[name] = Path(folder).expanduser()
+    return folders
+
+
+sites = click.option(
+    "--site",
+    "sites",
+    multiple=True,
+    metavar="NAME=SITE",
+    callback=_named_folders,
+    help="A site of the study, and its folder from `ocufed prepare`.",
+)
+public = click.option(
+    "--public",
+    multiple=True,
+    metavar="NAME=SITE",
+    callback=_named_folders,
+    help="A public pretraining set, and its folder from `ocufed prepare`.",
+)
+changes = click.option(
+    "--set",
+    "changes",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change a setting of the study, such as train.rounds=2.",
+)
+init = click.option(
+    "--init", type=click.Path(path_type=Path), metavar="MODEL", help="Start from another study's model file."
+)

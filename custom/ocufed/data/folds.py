@@ -1,0 +1,29 @@
+"""Patient-level splits. They depend on the seed and the site's labels alone, so all arms share them."""
+
+from collections.abc import Mapping
+
+from ocufed.study.seeds import seed_for
+
+HELD_OUT_PARTS = 5
+VALIDATION_PARTS = 8
+
+
+def split_patients(classes: Mapping[str, frozenset[int]], folds: int, fold: int, seed: int) -> dict[str, str]:
+    """Each patient's split (`train`, `validation` or `test`), from the classes of each one's images.
+
+    Patients are lined up by their classes, at random within each, and dealt out in turn. That stratifies
+    every split, and keeps the folds within one patient of each other in size.
+    """
+    line = sorted(
+        (patient for patient in classes if classes[patient]),
+        key=lambda patient: (sorted(classes[patient], reverse=True), seed_for(seed, patient), patient),
+    )
+    splits = dict.fromkeys(classes, "train")
+    splits.update(dict.fromkeys(line[fold :: folds if folds > 1 else HELD_OUT_PARTS], "test"))
+    others = [patient for patient in line if splits[patient] != "test"]
+    splits.update(
+        dict.fromkeys(
+            others[(fold + VALIDATION_PARTS // 2) % VALIDATION_PARTS :: VALIDATION_PARTS], "validation"
+        )
+    )
+    return splits

@@ -1,0 +1,1 @@
+"""Synthetic hospitals, for trying the product without any data."""

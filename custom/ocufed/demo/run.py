@@ -1,0 +1,66 @@
+"""The demo: draw each hospital's photographs and sheet, then do what a user would do with them."""
+
+import itertools
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from ocufed.demo.cameras import HOSPITALS, Hospital
+from ocufed.demo.face import draw_eyes
+from ocufed.demo.fundus import draw_fundus
+from ocufed.folders import require_empty
+from ocufed.study.seeds import seed_for
+from site_data_prep.prepare import prepare_site
+from site_data_prep.site import Preprocessing
+from site_data_prep.tables import write_csv
+
+# For each task: how to draw it, its labels for health and disease, and its crop.
+_TASKS = {
+    "dr": (draw_fundus, ("0", "2"), Preprocessing(images="fundus", method="field_of_view", size=128)),
+    "ted": (draw_eyes, ("control", "ted"), Preprocessing(images="face", method="none", size=128)),
+}
+_SHEET = "labels.csv"
+
+
+def free_folder() -> Path:
+    names = itertools.chain(["ocufed-demo"], (f"ocufed-demo-{number}" for number in itertools.count(2)))
+    return next(Path(name) for name in names if not Path(name).exists())
+
+
+def run_demo(task: str, out: Path, say: Callable[[str], object]) -> Path:
+    """Returns the report's path."""
+    require_empty(out)
+    if task == "ted":
+        say("Face detection is skipped: it needs real faces, and these drawings show the eye region alone.")
+    sites = {}
+    for name, hospital in HOSPITALS.items():
+        say(f"Drawing and preparing the synthetic hospital {name} ({hospital.patients} patients)")
+        photographs, sites[name] = out / "photographs" / name, out / "prepared" / name
+        write_hospital(task, hospital, photographs, seed_for(task, name))
+        prepare_site(photographs, sites[name], _TASKS[task][2], labels=photographs / _SHEET, progress=False)
+    study = shutil.copyfile(Path(__file__).with_name(f"{task}.yaml"), out / "study.yaml")
+
+    from ocufed.simulation import simulate
+
+    return simulate(study, sites, out / "run", say=say)
+
+
+def write_hospital(task: str, hospital: Hospital, folder: Path, seed: int) -> None:
+    """Two photographs of each patient, and the sheet."""
+    draw, labels, _ = _TASKS[task]
+    rng = np.random.default_rng(seed)
+    folder.mkdir(parents=True)
+    rows = []
+    for patient in range(hospital.patients):
+        diseased, sex = bool(rng.uniform() < hospital.prevalence), rng.choice(["female", "male"])
+        for shot in "ab":
+            image = f"synthetic-{patient:03}{shot}.jpg"
+            Image.fromarray(hospital.photograph(draw(diseased, rng), rng)).save(folder / image, quality=95)
+            rows.append(
+                {"image": image, "patient": f"synthetic-{patient:03}", "label": labels[diseased], "sex": sex}
+            )
+    write_csv(folder / _SHEET, pd.DataFrame(rows))

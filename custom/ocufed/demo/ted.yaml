@@ -1,0 +1,16 @@
+name: demo-ted
+data_note: Synthetic data. These figures show the software at work, and say nothing about any disease.
+task: {images: face, labels: [control, ted]}
+sites: [north, south]
+external: [coast]
+preprocessing: {method: none}
+model: {name: tiny_vit, size: 48, pretrained: false}
+train: {rounds: 5, local_epochs: 3, lr: 0.0005, warmup_epochs: 1, augment: {vertical_flip: 0, rotation: 8}}
+evaluation: {subgroups: [sex]}
+share_local_models: true
+arms:
+  local: {strategy: local}
+  fedavg-mae:
+    strategy: fedavg
+    pretrain: {method: mae, rounds: 2, augment: {vertical_flip: 0, rotation: 8}}
+    personalize: {epochs: 2}

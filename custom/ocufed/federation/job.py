@@ -1,0 +1,130 @@
+"""A study as a FLARE job folder. The job holds no path and no patient data."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ocufed
+import site_data_prep
+from ocufed.study.loading import StudyFile
+from ocufed.study.schema import Study
+
+STUDY_FILE = "study.yaml"
+INIT_FILE = "init.safetensors"
+SIMULATION_FILE = "ocufed-simulation.txt"
+ERROR_LOG = "errors.log"
+JOB_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+LEDGER_ID, LEARNER_ID, PERSISTOR_ID = "ledger", "learner", "persistor"
+TASKS = (
+    "describe",
+    "train",
+    "validate",
+    "train_alone",
+    "personalize",
+    "score",
+    "release",
+    "summarise",
+    "finish",
+)
+
+PACKAGE = "ocufed.federation."
+GATE = PACKAGE + "gate.Gate"
+_SERVER, _SITE = PACKAGE + "server.", PACKAGE + "site."
+_GENERATOR = (
+    "nvflare.app_common.shareablegenerators.full_model_shareable_generator.FullModelShareableGenerator"
+)
+_TENSORBOARD = "nvflare.app_opt.tracking.tb.tb_receiver.TBAnalyticsReceiver"
+# What `class_allow_list` must hold, at the server and at each site.
+ALLOWED_CLASSES = (PACKAGE, _GENERATOR, _TENSORBOARD)
+# FLARE's default of 2 s would be added to every task.
+_POLL_SECONDS = 0.1
+
+
+def write_job(
+    file: StudyFile,
+    out: Path,
+    *,
+    init: Path | None = None,
+    resume: str | None = None,
+    left_out: Sequence[str] = (),
+    with_code: bool = False,
+    tracking: bool = True,
+) -> None:
+    study = file.study
+    ledger = {name: value for name, value in (("resume", resume), ("left_out", list(left_out))) if value}
+    _write_json(out / "meta.json", _meta(study))
+    apps = {
+        "app_server": ("server", _server_config(study, ledger, tracking)),
+        "app_site": ("client", _site_config()),
+    }
+    for app, (role, config) in apps.items():
+        _write_json(out / app / "config" / f"config_fed_{role}.json", config)
+        (out / app / "config" / STUDY_FILE).write_text(file.text, encoding="utf-8")
+        for package in (ocufed, site_data_prep) if with_code else ():
+            source, ignore = Path(str(package.__file__)).parent, shutil.ignore_patterns("__pycache__")
+            shutil.copytree(source, out / app / "custom" / package.__name__, ignore=ignore)
+    if init:
+        shutil.copyfile(init, out / "app_server" / "config" / INIT_FILE)
+
+
+def _meta(study: Study) -> dict[str, Any]:
+    sites = list(study.all_sites)
+    meta = {
+        "name": study.name,
+        "resource_spec": {},
+        "deploy_map": {"app_server": ["server"], "app_site": sites},
+    }
+    # FLARE ends a job that loses a mandatory client, or falls below `min_clients`.
+    if fewest := study.federation.min_sites:
+        return meta | {"min_clients": fewest}
+    return meta | {"min_clients": len(sites), "mandatory_clients": sites}
+
+
+def _component(name: str, path: str, **args: Any) -> dict[str, Any]:
+    return {"id": name, "path": path, "args": args}
+
+
+def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict[str, Any]:
+    arms = [
+        _component(
+            f"arm-{name}",
+            f"{_SERVER}arm.ArmScatterAndGather{'Scaffold' * (arm.strategy == 'scaffold')}",
+            arm=name,
+        )
+        for name, arm in study.arms.items()
+    ]
+    components = [
+        _component(LEDGER_ID, _SERVER + "ledger.Ledger", **ledger),
+        _component("aggregator", _SERVER + "aggregator.SizeWeightedAggregator"),
+        _component(PERSISTOR_ID, _SERVER + "persistor.PhasePersistor"),
+        _component("shareable_generator", _GENERATOR),
+    ]
+    if tracking:
+        components.append(_component("tensorboard", _TENSORBOARD, events=["analytix_log_stats"]))
+    return {
+        "format_version": 2,
+        "server": {"task_request_interval": _POLL_SECONDS},
+        "components": components,
+        "workflows": [
+            _component("enrolment", _SERVER + "enrolment.Enrolment"),
+            *arms,
+            _component("conclusion", _SERVER + "conclusion.Conclusion"),
+        ],
+    }
+
+
+def _site_config() -> dict[str, Any]:
+    return {
+        "format_version": 2,
+        "components": [_component(LEARNER_ID, _SITE + "learner.SiteLearner")],
+        "executors": [{"tasks": TASKS, "executor": _component("executor", _SITE + "executor.SiteExecutor")}],
+        "task_result_filters": [{"tasks": TASKS, "filters": [_component("gate", GATE)]}],
+    }
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,1 @@
+"""What runs at the FLARE server."""

@@ -1,0 +1,137 @@
+"""The server's memory of a run. It is on disk after every round, so that a resume finds it there."""
+
+import errno
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from nvflare.apis.event_type import EventType
+from nvflare.apis.fl_component import FLComponent
+from nvflare.apis.fl_constant import FLContextKey
+from nvflare.apis.fl_context import FLContext
+
+from ocufed.errors import OcufedError
+from ocufed.federation.job import INIT_FILE, JOB_ID, SIMULATION_FILE
+from ocufed.federation.messages import SIMULATION, Order
+from ocufed.federation.resuming import describe_init, refuse_if_changed
+from ocufed.federation.workspace import job_config, kit_config, study_of_job
+from ocufed.study.plan import Phase, plan_study
+from ocufed.study.records import RUN_FILE, STATE_FOLDER, PhaseRecord, RunRecord, read_run
+from ocufed.training.checkpoints import Checkpoints, write_durably
+from ocufed.training.device import versions
+
+_RUNS = "ocufed"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Ledger(FLComponent):
+    def __init__(self, resume: str | None = None, left_out: list[str] | None = None) -> None:
+        super().__init__()
+        self._resume, self._left_out = resume, left_out or []
+        self._is_open = False
+
+    def open(self, fl_ctx: FLContext) -> None:
+        file = study_of_job(fl_ctx)
+        self.study, self.plan = file.study, plan_study(file.study)
+        init = job_config(fl_ctx) / INIT_FILE
+        self.init = init if init.exists() else None
+        simulation = kit_config(fl_ctx) / SIMULATION_FILE
+        simulated = simulation.exists()
+        fresh = RunRecord(
+            study=self.study,
+            study_file=file.text,
+            simulated=simulated,
+            init=describe_init(self.init),
+            left_out=self._left_out,
+            versions=versions(),
+            started=now(),
+        )
+        # Until it is known to be this job's, no earlier run is written to. A refusal goes into the download.
+        self.record, self._download = fresh, None
+        if simulated:
+            self.run, self.folder = SIMULATION, Path(simulation.read_text(encoding="utf-8"))
+        else:
+            self.folder = self._download = (
+                Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())) / _RUNS
+            )
+        self._is_open = True
+        folder = self.folder if simulated else self._lasting_folder(fl_ctx)
+        if (folder / RUN_FILE).exists():
+            earlier = read_run(folder)
+            refuse_if_changed(earlier, self.study, self.init)
+            self.record = earlier.model_copy(update={"failure": None})
+        self.folder, self.checkpoints = folder, Checkpoints(folder / STATE_FOLDER)
+        self.save()
+
+    def _lasting_folder(self, fl_ctx: FLContext) -> Path:
+        """FLARE deletes a job's folder when the job ends, so runs live beside them, under their first job's id."""
+        runs = Path(fl_ctx.get_workspace().get_root_dir()) / _RUNS
+        self.run = fl_ctx.get_job_id()
+        if self._resume:
+            link = runs / f"{self._resume}.run"
+            if not (re.fullmatch(JOB_ID, self._resume) and link.exists()):
+                raise OcufedError(
+                    f"This server has no run of job {self._resume}. Take the id from `list_jobs`."
+                )
+            self.run = link.read_text(encoding="ascii")
+        write_durably(runs / f"{fl_ctx.get_job_id()}.run", self.run.encode())
+        return runs / self.run
+
+    def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
+        if not self._is_open:
+            return
+        if event_type == EventType.FATAL_SYSTEM_ERROR:
+            self.fail(str(fl_ctx.get_prop(FLContextKey.EVENT_DATA)), vague=True)
+        elif event_type == EventType.ABOUT_TO_END_RUN and self._download not in (None, self.folder):
+            for part in ("summaries", "models"):
+                if self._download and (self.folder / part).exists():
+                    shutil.copytree(self.folder / part, self._download / part, dirs_exist_ok=True)
+
+    def save(self) -> None:
+        write_durably(self.folder / RUN_FILE, self.record.model_dump_json().encode())
+
+    def order(self, number: int = 0, **instructions: object) -> Order:
+        receipt = {"run": self.run, "step": self.record.steps_done, "round": number}
+        return Order.model_validate(receipt | instructions)
+
+    def progress(self, phase: Phase) -> PhaseRecord:
+        return self.record.phases.setdefault(phase.key, PhaseRecord())
+
+    def finish_step(self) -> None:
+        self.record.steps_done += 1
+        self.save()
+        self.checkpoints.prune(None, self.plan.needed_from(self.record.steps_done))
+
+    def fail(self, cause: str, vague: bool = False) -> None:
+        """Record why the run ends, on top of the last state that was saved whole.
+
+        FLARE's own reasons are `vague`: they name no site, so they never replace one of ours.
+        """
+        if not self._is_open or (vague and self.record.failure):
+            return
+        self.record.failure = cause
+        with suppress(OSError, OcufedError):
+            saved = read_run(self.folder) if (self.folder / RUN_FILE).exists() else self.record
+            write_durably(
+                self.folder / RUN_FILE, saved.model_copy(update={"failure": cause}).model_dump_json().encode()
+            )
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OcufedError as error:
+            self.fail(str(error))
+            raise
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            self.fail(
+                "The server's disk is full. Free some space, and resume." if full else f"Server: {error}"
+            )
+            raise

@@ -1,0 +1,139 @@
+"""Running a study in FLARE's simulator, watching it, and leaving no process behind."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ocufed.errors import OcufedError
+from ocufed.federation.job import ALLOWED_CLASSES, SIMULATION_FILE, write_job
+from ocufed.study.loading import StudyFile
+from ocufed.study.policy import Policy, Simulation, SiteSettings, settings_name
+from ocufed.study.records import RUN_FILE, RunRecord, read_run
+
+LOG_FILE = "flare.log"
+_WATCH_SECONDS = 0.25
+
+
+def run_simulator(
+    file: StudyFile,
+    folders: Mapping[str, Path],
+    public: Mapping[str, Path],
+    policy: Policy,
+    run: Path,
+    init: Path | None,
+    on_progress: Callable[[RunRecord], None],
+) -> None:
+    """Returns when the run has finished, and raises with the cause when it has not."""
+    study = file.study
+    # FLARE splits its workspace's path at spaces, so the workspace cannot lie under the run.
+    with tempfile.TemporaryDirectory(prefix="ocufed-", ignore_cleanup_errors=True) as temporary:
+        job, workspace = Path(temporary, "job"), Path(temporary, "workspace")
+        write_job(file, job, init=init, tracking=False)
+        local = workspace / "local"
+        local.mkdir(parents=True)
+        (workspace / "startup").mkdir()
+        (local / "resources.json").write_text(
+            json.dumps({"format_version": 2, "class_allow_list": ALLOWED_CLASSES})
+        )
+        (local / SIMULATION_FILE).write_text(str(run.resolve()), encoding="utf-8")
+        simulation = Simulation(
+            pool={site: folders[site].resolve() for site in study.sites}, turn=Path(temporary, "turn.lock")
+        )
+        for site in study.all_sites:
+            settings = SiteSettings(
+                folder=folders[site].resolve(),
+                output=run.resolve() / "sites" / site,
+                public={name: folder.resolve() for name, folder in public.items()},
+                policy=policy,
+                simulation=simulation,
+            )
+            (local / settings_name(site)).write_text(settings.model_dump_json(), encoding="utf-8")
+
+        command = [sys.executable, "-P", "-m", "ocufed.federation.simulator_process", job, workspace]
+        environment = os.environ | {"TMPDIR": temporary, "NO_COLOR": "1"}
+        if weights := environment.get("OCUFED_WEIGHTS"):
+            environment["OCUFED_WEIGHTS"] = str(Path(weights).resolve())
+        with (
+            (run / LOG_FILE).open("ab") as log,
+            subprocess.Popen(
+                [*command, *study.all_sites],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                start_new_session=True,
+            ) as process,
+        ):
+            _Watch(process, run).until_the_end(on_progress)
+
+
+class _Watch:
+    def __init__(self, process: "subprocess.Popen[bytes]", run: Path) -> None:
+        self._process, self._run = process, run
+        self._root = psutil.Process(process.pid)
+        self._sites: dict[str, psutil.Process] = {}
+        # A resumed run starts with the record, and perhaps the failure, of the attempt before.
+        self._seen = self._version()
+
+    def until_the_end(self, on_progress: Callable[[RunRecord], None]) -> None:
+        try:
+            while True:
+                # Looked for first: a process that ends in good order has written the record before.
+                loss = self._lost_process()
+                if (version := self._version()) != self._seen:
+                    self._seen, record = version, read_run(self._run)
+                    if record.failure:
+                        raise OcufedError(record.failure)
+                    on_progress(record)
+                    if record.finished:
+                        return
+                if loss:
+                    raise OcufedError(f"{loss} FLARE's log is {self._run / LOG_FILE}.")
+                time.sleep(_WATCH_SECONDS)
+        finally:
+            self._end_processes()
+
+    def _version(self) -> tuple[int, int] | None:
+        with suppress(FileNotFoundError):
+            status = (self._run / RUN_FILE).stat()
+            return status.st_ino, status.st_mtime_ns
+        return None
+
+    def _lost_process(self) -> str | None:
+        """FLARE's simulator would wait for a dead site until the task's timeout."""
+        if self._process.poll() is not None:
+            return "FLARE's simulator ended before the study did."
+        with suppress(psutil.Error):
+            for child in self._root.children():
+                if "--client" in (words := child.cmdline()):
+                    self._sites.setdefault(words[words.index("--client") + 1], child)
+        for site, child in self._sites.items():
+            if not _is_alive(child):
+                return f"The process of site {site} ended unexpectedly. It was killed, or ran out of memory."
+        return None
+
+    def _end_processes(self) -> None:
+        """All is on disk by now, so FLARE's slow, orderly shutdown has nothing left to save."""
+        processes = [self._root, *self._sites.values()]
+        with suppress(psutil.NoSuchProcess):
+            processes += self._root.children(recursive=True)
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        while any(map(_is_alive, processes)):
+            time.sleep(0.02)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

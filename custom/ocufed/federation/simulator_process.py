@@ -1,0 +1,32 @@
+"""FLARE's simulator in a process of its own: `python -m ... JOB WORKSPACE SITE...`."""
+
+import os
+import shutil
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+from nvflare.private.fed.app.simulator.simulator_runner import SimulatorRunner
+
+
+def _end_with_parent(workspace: str) -> None:
+    """Standard input closes when `ocufed simulate` ends, even by SIGKILL."""
+    while os.read(0, 1):
+        pass
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    shutil.rmtree(os.path.dirname(workspace), ignore_errors=True)  # noqa: PTH120
+    os._exit(1)
+
+
+def main(job: str, workspace: str, *sites: str) -> None:
+    threading.Thread(target=_end_with_parent, args=(workspace,), daemon=True).start()
+    # With fewer threads than sites, FLARE would start a new process for every task.
+    runner = SimulatorRunner(job, workspace, ",".join(sites), threads=len(sites), max_clients=len(sites))
+    runner.run_process({})
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,95 @@
+"""The tasks that train: a round of a federation, and a round of a model that stays at the site."""
+
+import numpy as np
+
+from ocufed.evaluation.inspection.site_page import draw_reconstructions
+from ocufed.federation.messages import SERVER_VARIATE, WEIGHTS, Curves, Message, Order
+from ocufed.federation.site.context import Site
+from ocufed.study.plan import Phase
+from ocufed.study.records import Validation
+from ocufed.study.schema import PretrainSettings
+from ocufed.training.averaging import Arrays
+from ocufed.training.selection import kept_round, out_of_patience
+from ocufed.training.start import continued
+
+RECONSTRUCTIONS = "reconstructions"
+_IMAGES_REBUILT = 4
+
+
+def train(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
+    """Validates the model that ended the round before, since it is here anyway, and trains on from it."""
+    phase, weights = site.phase(order), tensors[WEIGHTS]
+    validation = _validation(site, phase, weights) if order.round > 1 else None
+    accepted = order.accepted.get(site.name, 0)
+    result = site.trainer(phase).train_round(
+        order.round,
+        weights,
+        site.checkpoints.load_round(phase.key, accepted) if accepted else {},
+        mu=order.mu,
+        server_variate=tensors.get(SERVER_VARIATE),
+        checkpoint=site.stop_if_aborted,
+    )
+    site.checkpoints.save_round(phase.key, order.round, result.state, keep=[accepted])
+    curves = Curves(training=result.training, validation=_if_enough_patients(site, phase, validation))
+    update = {"weights": result.weights} | (
+        {"variates": result.variate_change} if result.variate_change else {}
+    )
+    return Message({"curves": curves}, update)
+
+
+def validate(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
+    """The model that ended a phase's last round."""
+    phase = site.phase(order)
+    validation = _validation(site, phase, tensors[WEIGHTS])
+    _illustrate(site, phase)
+    return Message({"curves": Curves(validation=_if_enough_patients(site, phase, validation))})
+
+
+def train_alone(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
+    """A round of a local or personalized model. The site chooses the round to keep, and when to stop."""
+    phase, checkpoints = site.phase(order), site.checkpoints
+    if order.round > 1:
+        state = checkpoints.load_round(phase.key, order.round - 1)
+    elif phase.start and phase.start.at_sites:
+        state = {"weights": continued(phase, tensors[WEIGHTS], checkpoints.load_result(phase.start.key))}
+    else:
+        state = {"weights": tensors[WEIGHTS]}
+    result = site.trainer(phase).train_round(
+        order.round, state["weights"], state, checkpoint=site.stop_if_aborted
+    )
+    validation = _validation(site, phase, result.weights)
+
+    history = np.append(state.get("history", {}).get("loss", []), validation.loss if validation else np.nan)
+    losses = [None if np.isnan(loss) else float(loss) for loss in history]
+    # The round before stays, with its own best, in case the server never hears of this one.
+    keep = [order.round - 1, kept_round(phase.fit, losses[:-1])]
+    state = result.state | {"weights": result.weights, "history": {"loss": history}}
+    checkpoints.save_round(phase.key, order.round, state, keep)
+
+    kept = None
+    if order.round == phase.fit.rounds or out_of_patience(phase.fit, losses):
+        kept = kept_round(phase.fit, losses)
+        checkpoints.save_result(phase.key, checkpoints.load_round(phase.key, kept)["weights"])
+        _illustrate(site, phase)
+    told = _if_enough_patients(site, phase, validation)
+    return Message({"curves": Curves(training=result.training, validation=told, kept=kept)})
+
+
+def _validation(site: Site, phase: Phase, weights: Arrays) -> Validation | None:
+    return site.trainer(phase).validate(weights, site.rows(phase, "validation"))
+
+
+def _if_enough_patients(site: Site, phase: Phase, validation: Validation | None) -> Validation | None:
+    """The loss of a few patients is nearly one patient's score."""
+    patients = site.rows(phase, "validation")["patient"].nunique()
+    return validation if patients >= site.settings.policy.min_cell else None
+
+
+def _illustrate(site: Site, phase: Phase) -> None:
+    """What the MAE that was last validated makes of a few validation images, for the site's own page."""
+    rows = site.rows(phase, "validation").head(_IMAGES_REBUILT)
+    if isinstance(phase.fit, PretrainSettings) and phase.method == "mae" and phase.fold == 0 and len(rows):
+        out = site.folder / RECONSTRUCTIONS / f"{site.plan.arm_of(phase)}.png"
+        out.parent.mkdir(parents=True, exist_ok=True)
+        images = np.stack(site.images.load(rows["path"], phase.model.size))
+        draw_reconstructions(site.trainer(phase).network, images, phase.fit.mask_ratio, out)

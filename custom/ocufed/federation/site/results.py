@@ -1,0 +1,99 @@
+"""The tasks that evaluate. Each image's scores stay in the site's folder, and summaries leave."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ocufed.data.site import NO_CLASS
+from ocufed.evaluation.at_site import answer
+from ocufed.evaluation.inspection.site_page import Entry, write_site_page
+from ocufed.evaluation.scores import SiteScores
+from ocufed.federation.failures import Refusal
+from ocufed.federation.gate import traffic
+from ocufed.federation.messages import GateLog, Message, Order
+from ocufed.federation.model_files import write_model
+from ocufed.federation.site.context import Site
+from ocufed.federation.site.fitting import RECONSTRUCTIONS
+from ocufed.study.plan import Outcome
+from ocufed.training.averaging import Arrays
+from site_data_prep.tables import read_csv, write_csv
+
+SCORES = "scores"
+PAGE = "errors.html"
+
+
+def score(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
+    """Score a global model, a model of the site's own, or the one that `order.holder` released."""
+    outcome = site.outcome(order)
+    keys = [phase.key for phase in outcome.members]
+    members = [tensors[key] if tensors else site.checkpoints.load_result(key) for key in keys]
+    if outcome.kind == "global" and outcome.is_kept_at(site.study, site.name):
+        for key, weights in zip(keys, members, strict=True):
+            site.checkpoints.save_result(key, weights)
+
+    splits = ["test"] if order.holder else ["validation", "test"]
+    rows = pd.concat([site.data.split(outcome.fold, split).assign(split=split) for split in splits])
+    trainer = site.trainer(outcome.members[0])
+    probabilities = np.mean([trainer.probabilities(weights, rows) for weights in members], axis=0)
+
+    model = outcome.model_name(order.holder or site.name)
+    table = rows[["split", "patient", "target"]].assign(
+        arm=outcome.arm, model=model, fold=outcome.fold, case=rows.index, source=site.data.manifest["source"]
+    )
+    table[[f"p_{target}" for target in range(probabilities.shape[1])]] = probabilities
+    path = _scores_file(site, outcome, model)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(path, table)
+    return Message()
+
+
+def release(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
+    if not site.releases_models:
+        raise Refusal("policy", "The job asked for a local model, which the study or the policy keeps here.")
+    phase = site.outcome(order).members[order.member]
+    return Message(tensors={"local_model": site.checkpoints.load_result(phase.key)})
+
+
+def summarise(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
+    data, policy = site.data, site.settings.policy
+    cases = data.manifest.assign(target=data.rows["target"])[data.rows["target"] != NO_CLASS]
+    predictions = pd.concat(
+        map(_read_scores, sorted((site.folder / SCORES).glob("*/*.csv"))), ignore_index=True
+    )
+    scores = SiteScores(cases, predictions.drop(columns=["source", "patient", "target"]))
+    request = order.requests[site.name]
+    reply = answer(request, site.study, site.name, scores, min_cell=policy.min_cell, columns=policy.columns)
+    return Message({"statistics": reply})
+
+
+def finish(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
+    """Write the models that stay here and the site's page, and drop the checkpoints. It can be repeated."""
+    entries = []
+    for step, threshold in order.thresholds[site.name].items():
+        outcome = site.plan.steps[step]
+        assert isinstance(outcome, Outcome)
+        path = site.folder / "models" / outcome.arm / f"{outcome.kind}-fold-{outcome.fold}.safetensors"
+        if not path.exists():
+            members = [site.checkpoints.load_result(phase.key) for phase in outcome.members]
+            write_model(
+                path, site.study, outcome, site.name, members, site.data.info.preprocessing, threshold
+            )
+        if outcome.fold == 0:
+            table = _read_scores(_scores_file(site, outcome, outcome.model_name(site.name)))
+            table = table[table["split"] == "test"]
+            entries.append(Entry(path, table.assign(image=table["case"].map(site.data.rows["path"]))))
+    write_site_page(site.folder / PAGE, entries, sorted((site.folder / RECONSTRUCTIONS).glob("*.png")))
+    shutil.rmtree(site.state, ignore_errors=True)
+    return Message({"gate_log": GateLog(totals=traffic(site.settings.output, order.run))})
+
+
+def _scores_file(site: Site, outcome: Outcome, model: str) -> Path:
+    return site.folder / SCORES / outcome.arm / f"{model.replace(':', '-')}-fold-{outcome.fold}.csv"
+
+
+def _read_scores(path: Path) -> pd.DataFrame:
+    table = read_csv(path)
+    types = dict.fromkeys(["fold", "case", "target"], int) | {c: float for c in table if c.startswith("p_")}
+    return table.astype(types)

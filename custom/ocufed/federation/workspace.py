@@ -1,0 +1,30 @@
+"""Where a job and a kit keep what is ours."""
+
+from pathlib import Path
+
+from nvflare.apis.fl_context import FLContext
+
+from ocufed.errors import OcufedError
+from ocufed.federation.failures import Refusal
+from ocufed.federation.job import STUDY_FILE
+from ocufed.study.loading import StudyFile, read_study_file
+from ocufed.study.policy import SiteSettings, read_site_settings, settings_name
+
+
+def job_config(fl_ctx: FLContext) -> Path:
+    return Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id()))
+
+
+def kit_config(fl_ctx: FLContext) -> Path:
+    return Path(fl_ctx.get_workspace().get_site_config_dir())
+
+
+def study_of_job(fl_ctx: FLContext) -> StudyFile:
+    return read_study_file(job_config(fl_ctx) / STUDY_FILE)
+
+
+def settings_of_site(fl_ctx: FLContext) -> SiteSettings:
+    try:
+        return read_site_settings(kit_config(fl_ctx) / settings_name(fl_ctx.get_identity_name()))
+    except (OcufedError, OSError) as error:
+        raise Refusal("settings", str(error)) from None

@@ -1,0 +1,88 @@
+"""A running study as lines for the terminal."""
+
+from collections.abc import Iterator
+
+from ocufed.study.plan import Outcome, Phase, plan_study, trainers
+from ocufed.study.records import RoundRecord, RunRecord
+from ocufed.study.schema import Study, TrainSettings
+from ocufed.training.selection import mean_loss
+
+# Scoring is the forward pass alone, about a third of a training step.
+_SCORING_COST = 1 / 3
+
+
+class Progress:
+    """Turns each new state of a run's record into lines for what is new in it."""
+
+    def __init__(self, study: Study, earlier: RunRecord | None) -> None:
+        self._plan = plan_study(study)
+        self._told = {key: len(phase.rounds) for key, phase in earlier.phases.items()} if earlier else {}
+        self._concluding = False
+
+    def lines(self, record: RunRecord) -> Iterator[str]:
+        for key, phase in self._plan.phases.items():
+            rounds = record.phases[key].rounds if key in record.phases else []
+            for each in rounds[self._told.get(key, 0) :]:
+                yield self._line(phase, each, self._seconds_left(record))
+            self._told[key] = len(rounds)
+        if record.steps_done == len(self._plan.steps) and not self._concluding:
+            self._concluding = True
+            yield "Computing the statistics at the sites"
+
+    def _line(self, phase: Phase, each: RoundRecord, seconds: float) -> str:
+        absent = f", without {', '.join(each.absent)}" if each.absent else ""
+        return (
+            f"{self._plan.arm_of(phase)}: {phase.title}, round {each.number}/{phase.fit.rounds}{absent}, "
+            f"loss {mean_loss(each.training.values()):.3f}, about {_duration(seconds)} left"
+        )
+
+    def _seconds_left(self, record: RunRecord) -> float:
+        """The work that is left, at the pace of the same network so far, or else at the run's pace."""
+        paces: dict[str, list[tuple[float, float]]] = {}
+        for key, progress in record.phases.items():
+            phase = self._plan.phases[key]
+            for each in progress.rounds:
+                paces.setdefault(phase.model.name, []).append((each.seconds, _round_work(record, phase)))
+        overall = [pair for pairs in paces.values() for pair in pairs]
+
+        left = 0.0
+        for step in self._plan.steps[record.steps_done :]:
+            if isinstance(step, Outcome):
+                phase, work = step.members[0], _scoring_work(record, step)
+            else:
+                done = len(record.phases[step.key].rounds) if step.key in record.phases else 0
+                phase, work = step, (step.fit.rounds - done) * _round_work(record, step)
+            seconds, works = zip(*paces.get(phase.model.name, overall), strict=True)
+            left += work * sum(seconds) / sum(works)
+        return left
+
+
+def _round_work(record: RunRecord, phase: Phase) -> float:
+    """Pixels trained on in one round."""
+    rounds = record.phases[phase.key].rounds if phase.key in record.phases else []
+    if rounds:
+        images = float(sum(training.images for training in rounds[0].training.values()))
+    else:
+        sites = record.study.sites if phase.strategy == "pooled" else trainers(record.study, phase)
+        images = sum(record.sites[site].folds[phase.fold or 0].train for site in sites)
+        if isinstance(phase.fit, TrainSettings) and phase.fit.arriving:
+            images /= phase.fit.rounds
+    return images * phase.fit.local_epochs * phase.model.size**2
+
+
+def _scoring_work(record: RunRecord, outcome: Outcome) -> float:
+    study, sites = record.study, record.sites
+    tests = {site: description.folds[outcome.fold].test for site, description in sites.items()}
+    images = sum(tests[site] for site in (study.all_sites if outcome.kind == "global" else study.sites))
+    if outcome.kind == "local":
+        images += sum(
+            sum(tests.values()) - tests[site] for site in study.sites if sites[site].releases_models
+        )
+    return _SCORING_COST * images * len(outcome.members) * outcome.members[0].model.size ** 2
+
+
+def _duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"

@@ -1,0 +1,91 @@
+"""A study on one machine, from its checks to its report."""
+
+import fcntl
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from ocufed.errors import OcufedError
+from ocufed.federation.checks import simulation_problems
+from ocufed.federation.resuming import refuse_if_changed
+from ocufed.federation.simulator import LOG_FILE, run_simulator
+from ocufed.federation.site.fingerprint import what_changed
+from ocufed.folders import require_empty
+from ocufed.progress import Progress
+from ocufed.report.build import build_report
+from ocufed.study.loading import read_study_file
+from ocufed.study.policy import Policy
+from ocufed.study.problems import refuse
+from ocufed.study.records import RUN_FILE, STATE_FOLDER, RunRecord, read_run
+from ocufed.study.schema import Study
+
+_LOCK_FILE = ".lock"
+
+
+def simulate(
+    study: str | Path,
+    sites: Mapping[str, str | Path],
+    out: str | Path,
+    *,
+    changes: Sequence[str] = (),
+    public: Mapping[str, str | Path] | None = None,
+    init: str | Path | None = None,
+    resume: bool = False,
+    min_cell: int | None = None,
+    say: Callable[[str], object] = print,
+) -> Path:
+    """Run a study file or a preset in FLARE's simulator, and return the path of its report.
+
+    `sites` and `public` map names to site folders. `changes` are `KEY=VALUE`, as for `--set`.
+    `say` is called with each line of progress.
+    """
+    run, start = Path(out), Path(init) if init else None
+    folders = {name: Path(folder) for name, folder in sites.items()}
+    public_sets = {name: Path(folder) for name, folder in (public or {}).items()}
+    if not ((run / RUN_FILE).exists() or (run / _LOCK_FILE).exists()):
+        require_empty(run)
+    elif not resume:
+        require_empty(run, "Add --resume to continue its run, or choose another --out.")
+
+    file = read_study_file(study, changes)
+    problems = simulation_problems(file, folders, public_sets, start)
+    refuse(problems)
+    for warning in problems:
+        say(f"Warning: {warning}")
+
+    run.mkdir(parents=True, exist_ok=True)
+    with (run / _LOCK_FILE).open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OcufedError(f"Another simulation is running in {run}. Wait for it, or stop it.") from None
+        earlier = read_run(run) if (run / RUN_FILE).exists() else None
+        if earlier:
+            refuse_if_changed(earlier, file.study, start)
+            _refuse_changed_data(file.study, folders, public_sets, run)
+        if not (earlier and earlier.finished):
+            say(f"{'Resuming' if earlier else 'Starting'} FLARE's simulator. Its log is {run / LOG_FILE}")
+            # In a simulation the user owns every site, so the study alone decides whether models leave.
+            policy = Policy(min_cell=min_cell or Policy().min_cell, share_local_models=True)
+            policy = policy.model_copy(
+                update={"columns": (*policy.columns, *file.study.evaluation.subgroups)}
+            )
+            progress = Progress(file.study, earlier)
+
+            def on_progress(record: RunRecord) -> None:
+                for line in progress.lines(record):
+                    say(line)
+
+            run_simulator(file, folders, public_sets, policy, run, start, on_progress)
+        shutil.rmtree(run / STATE_FOLDER, ignore_errors=True)
+        return build_report(run)
+
+
+def _refuse_changed_data(
+    study: Study, folders: Mapping[str, Path], public: Mapping[str, Path], run: Path
+) -> None:
+    for site in study.all_sites:
+        if changed := what_changed(study, site, folders[site], public, run / "sites" / site):
+            raise OcufedError(
+                f"The {changed} of site {site} changed after the run began. Restore them to resume, or start afresh."
+            )

@@ -1,0 +1,61 @@
+"""Problems between settings that are each valid alone."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from ocufed.study.problems import Problem
+from ocufed.study.schema import Arm, Study
+
+_CROPS = {"fundus": (None, "field_of_view", "otsu", "none"), "face": (None, "periocular", "none")}
+# FLARE's simulator keeps these folders beside those of the sites.
+_RESERVED_NAMES = {"server", "local", "startup", "all", "global"}
+
+
+def consistency_problems(study: Study) -> list[Problem]:
+    problems = list(_study_problems(study))
+    for name, arm in study.arms.items():
+        problems += [Problem(f"arms.{name}", text) for text in _arm_problems(study, arm)]
+    return problems
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(name.casefold() for name in names).items() if count > 1]
+
+
+def _study_problems(study: Study) -> Iterator[Problem]:
+    for name in _repeated(study.all_sites):
+        yield Problem("sites", f"'{name}' stands twice in sites and external. List each site once.")
+    for name in study.all_sites:
+        if name.casefold() in _RESERVED_NAMES:
+            yield Problem("sites", f"the name '{name}' is reserved. Give the site another.")
+    for name in _repeated(study.arms):
+        yield Problem("arms", f"two arms are named '{name}' but for letter case. Rename one.")
+    task = study.task
+    if isinstance(task.labels, tuple):
+        for label in _repeated(task.labels):
+            yield Problem("task.labels", f"'{label}' stands twice. List each label once.")
+    elif task.images == "face":
+        yield Problem(
+            "task.labels",
+            f"'{task.labels}' is a scheme for retinopathy grades. "
+            "List the labels of the sheets, the positive one last: [control, ted].",
+        )
+    if study.preprocessing.method not in _CROPS[task.images]:
+        yield Problem(
+            "preprocessing.method",
+            f"'{study.preprocessing.method}' does not crop {task.images} photographs. Remove the setting.",
+        )
+    if (study.federation.min_sites or 0) > len(study.sites):
+        yield Problem("federation.min_sites", f"only {len(study.sites)} sites train. Lower it.")
+
+
+def _arm_problems(study: Study, arm: Arm) -> Iterator[str]:
+    if arm.strategy != "fedprox" and "mu" in arm.model_fields_set:
+        yield f"mu has no effect under {arm.strategy}. Remove it, or use strategy fedprox."
+    if arm.strategy == "local" and arm.personalize:
+        yield "a local model is the site's own already. Remove personalize."
+    for section, fit in (("train", arm.train), ("pretrain", arm.pretrain)):
+        if fit and fit.schedule == "cosine" and fit.min_lr > fit.lr:
+            yield f"{section}.min_lr is above {section}.lr, so the rate would rise. Lower min_lr."
+    if arm.pretrain and arm.pretrain.public and arm.pretrain.public.site not in study.sites:
+        yield f"pretrain.public.site '{arm.pretrain.public.site}' is not one of sites. Name a site that trains."

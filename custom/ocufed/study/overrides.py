@@ -1,0 +1,66 @@
+"""How settings combine: `--set` over an arm's own, and an arm's own over the study's."""
+
+from typing import Any
+
+from ocufed.errors import OcufedError
+from ocufed.study.documents import parse_yaml
+
+SHARED_SECTIONS = ("model", "pretrain", "train")
+# Blocks that switch something on by being there. A change meant for many arms never adds one.
+_OPTIONAL_BLOCKS = ("pretrain", "public", "personalize")
+
+
+def hand_down(document: dict[str, Any]) -> dict[str, Any]:
+    """The study with each arm's `model`, `pretrain` and `train` written out in full."""
+    if not isinstance(document.get("arms"), dict):
+        return document
+    shared = {section: document[section] for section in SHARED_SECTIONS if section in document}
+    return document | {"arms": {name: _merged(shared, arm) for name, arm in document["arms"].items()}}
+
+
+def _merged(base: Any, own: Any) -> Any:
+    if isinstance(base, dict) and isinstance(own, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in own.items()}
+    return own
+
+
+def apply_change(document: dict[str, Any], change: str) -> None:
+    """Apply one `KEY=VALUE` of the command line."""
+    key, equals, text = change.partition("=")
+    path = key.strip().split(".")
+    if not equals or not all(path):
+        raise OcufedError(f"--set {change}: write KEY=VALUE, for example --set train.rounds=2.")
+    parse_yaml(text, f"--set {key}")
+    arms = document["arms"] if isinstance(document.get("arms"), dict) else {}
+
+    if path[:2] == ["arms", "*"] and len(path) > 2:
+        targets = [(arm, path[2:]) for arm in arms.values() if _has_blocks(arm, path[2:])]
+        if not targets:
+            raise OcufedError(f"--set {key}: no arm has '{'.'.join(path[2:-1])}'.")
+    elif path[0] in SHARED_SECTIONS:
+        targets = [(arm, path) for arm in arms.values() if _has_blocks(arm, path) and path[0] in arm]
+        if not targets or _has_blocks(document, path):
+            targets.append((document, path))
+    else:
+        targets = [(document, path)]
+    for root, rest in targets:
+        _set(root, rest, parse_yaml(text, key))
+    if path[0] == "arms" and len(path) == 2 and arms.get(path[1], {}) is None:
+        del arms[path[1]]
+
+
+def _has_blocks(root: Any, path: list[str]) -> bool:
+    for part in path[:-1]:
+        if not isinstance(root, dict) or (part in _OPTIONAL_BLOCKS and root.get(part) is None):
+            return False
+        root = root.get(part, {})
+    return isinstance(root, dict)
+
+
+def _set(root: dict[str, Any], path: list[str], value: Any) -> None:
+    for part in path[:-1]:
+        if not isinstance(root.get(part), dict):
+            root[part] = {}
+        root = root[part]
+    # A block of the shared sections is merged, as an arm's is: train={rounds: 1} keeps the other settings.
+    root[path[-1]] = _merged(root.get(path[-1]), value) if path[-1] in SHARED_SECTIONS else value

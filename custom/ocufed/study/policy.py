@@ -1,0 +1,72 @@
+"""A site's own settings: where its data lie, and what it allows. No job can change them."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from ocufed.study.documents import explain, read_mapping
+from ocufed.study.problems import Problem, refuse
+from ocufed.study.schema import Count, Name, Settings, Study, Text
+
+Duty = Literal["pretrain", "train", "personalize", "evaluate"]
+
+
+class Policy(Settings):
+    studies: Literal["any"] | tuple[Name, ...] = "any"
+    tasks: tuple[Duty, ...] = ("pretrain", "train", "personalize", "evaluate")
+    min_cell: Count = 5
+    """The fewest patients in any group that is described or scored."""
+    share_local_models: bool = False
+    columns: tuple[Text, ...] = ("sex", "age", "camera", "eye", "ethnicity", "race", "label")
+    """The manifest columns by which patients may be counted and scored."""
+
+    def problems(self, study: Study, site: str) -> list[Problem]:
+        """What the study asks of this site beyond what the policy allows."""
+        problems = []
+        if self.studies != "any" and study.name not in self.studies:
+            problems.append(Problem("studies", f"'{study.name}' is not listed. Add it to take part."))
+        asked = {"evaluate"}
+        if site in study.sites:
+            asked |= {"train"}
+            asked |= {"pretrain" for arm in study.arms.values() if arm.pretrain}
+            asked |= {"personalize" for arm in study.arms.values() if arm.personalize}
+        for task in sorted(asked - set(self.tasks)):
+            problems.append(Problem("tasks", f"the study asks for '{task}'. Add it to take part."))
+        return problems
+
+
+class SiteSettings(Settings):
+    format_version: Literal[1] = 1
+    folder: Path
+    """The site folder, from `ocufed prepare`."""
+    output: Path
+    """Where the site keeps what stays with it, in a folder for each run."""
+    public: dict[Name, Path] = {}
+    """Public pretraining sets, by the name that studies use."""
+    policy: Policy = Policy()
+    simulation: "Simulation | None" = None
+
+
+class Simulation(Settings):
+    """What a site has only when all sites run on one machine."""
+
+    pool: dict[Name, Path]
+    """Every training site's folder, for pooled arms."""
+    turn: Path
+    """A lock file. Sites that take turns with all the cores are faster than sites that fight for them."""
+
+
+def settings_name(site: str) -> str:
+    """The name of the settings file in the `local` folder of the site's kit."""
+    return f"ocufed-{site}.yaml"
+
+
+def read_site_settings(path: Path) -> SiteSettings:
+    document = read_mapping(path)
+    try:
+        return SiteSettings.model_validate(document)
+    except ValidationError as error:
+        faults = explain(error, SiteSettings, document).values()
+        refuse(Problem(f"{path}, {fault.where}", fault.text) for fault in faults)
+        raise

@@ -1,0 +1,105 @@
+"""State on disk, at a site or at the server. A file is whole or absent, and damage is noticed."""
+
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from ocufed.errors import OcufedError
+from ocufed.training.averaging import Arrays
+
+
+class LostState(OcufedError):
+    """A checkpoint is missing or damaged."""
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """Replace `path`, so that a full disk, a kill or a power cut leaves the old file or the new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _checksum(arrays: Arrays) -> str:
+    return json.dumps(
+        {name: zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data) for name in sorted(arrays)}
+    )
+
+
+def write_arrays(path: Path, groups: Mapping[str, Arrays]) -> None:
+    arrays = {
+        f"{group}/{name}": np.asarray(array, order="C")
+        for group in groups
+        for name, array in groups[group].items()
+    }
+    write_durably(path, save(arrays, {"crc32": _checksum(arrays)}))
+
+
+def read_arrays(path: Path) -> dict[str, Arrays]:
+    try:
+        with safe_open(path, "numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no mapping)
+            whole = (file.metadata() or {}).get("crc32") == _checksum(arrays)
+    except (FileNotFoundError, SafetensorError):
+        whole = False
+    if not whole:
+        raise LostState(
+            f"The checkpoint {path.parent.name}/{path.name} is missing, cut short or damaged. "
+            "Restore it from a backup, or start the study afresh."
+        )
+    groups: dict[str, Arrays] = {}
+    for key, array in arrays.items():
+        group, name = key.split("/", 1)
+        groups.setdefault(group, {})[name] = array
+    return groups
+
+
+class Checkpoints:
+    """Rounds of the phase in progress, and the results of finished phases, by `Phase.key`.
+
+    A result that came from elsewhere is named `KEY.SITE`.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._rounds = folder / "rounds"
+        self._results = folder / "results"
+
+    def save_round(
+        self, phase: str, number: int, groups: Mapping[str, Arrays], keep: Collection[int]
+    ) -> None:
+        """Save a round, then drop the phase's other rounds but for those in `keep`."""
+        path = self._rounds / phase / f"{number}.safetensors"
+        write_arrays(path, groups)
+        for other in path.parent.glob("*.safetensors"):
+            if int(other.stem) not in (number, *keep):
+                other.unlink()
+
+    def load_round(self, phase: str, number: int) -> dict[str, Arrays]:
+        return read_arrays(self._rounds / phase / f"{number}.safetensors")
+
+    def save_result(self, phase: str, weights: Arrays) -> None:
+        write_arrays(self._results / f"{phase}.safetensors", {"weights": weights})
+
+    def load_result(self, phase: str) -> Arrays:
+        return read_arrays(self._results / f"{phase}.safetensors")["weights"]
+
+    def prune(self, in_progress: str | None, needed: Collection[str]) -> None:
+        for folder in self._rounds.glob("*"):
+            if folder.name != in_progress:
+                shutil.rmtree(folder)
+        for path in self._results.glob("*.safetensors"):
+            if path.name.split(".")[0] not in needed:
+                path.unlink()

@@ -1,0 +1,58 @@
+"""Where, and in which precision, a site computes."""
+
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import torch
+
+from ocufed import __version__
+from ocufed.errors import OcufedError
+from ocufed.study.records import Machine
+from ocufed.study.schema import Compute
+
+
+class NoDevice(OcufedError):
+    """The study asks for a device that this machine lacks."""
+
+
+@dataclass(frozen=True)
+class Device:
+    device: torch.device
+    bfloat16: bool
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    def describe(self) -> Machine:
+        cuda = self.device.type == "cuda"
+        return Machine(
+            device="cuda" if cuda else "cpu",
+            processor=torch.cuda.get_device_name() if cuda else _processor(),
+            threads=torch.get_num_threads(),
+            precision="bfloat16" if self.bfloat16 else "float32",
+            versions=versions(),
+        )
+
+
+def _processor() -> str:
+    return f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}"
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("nvflare", "torch", "timm", "monai", "numpy")}
+    return {"ocufed": __version__, "python": platform.python_version()} | libraries
+
+
+def choose_device(compute: Compute) -> Device:
+    cuda = compute.device != "cpu" and torch.cuda.is_available()
+    if compute.device == "cuda" and not cuda:
+        raise NoDevice("this machine has no usable CUDA device. Set it to auto.")
+    if compute.precision != "auto":
+        bfloat16 = compute.precision == "bfloat16"
+    elif cuda:
+        bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        # Without these instructions bfloat16 is emulated, and far slower than float32.
+        bfloat16 = torch.cpu._is_avx512_bf16_supported()
+    return Device(torch.device("cuda" if cuda else "cpu"), bfloat16)

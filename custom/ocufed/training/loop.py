@@ -1,0 +1,46 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor, optim
+
+
+class NotFinite(Exception):
+    """Training diverged."""
+
+
+@dataclass(frozen=True)
+class Step:
+    loss: Callable[[], Tensor]
+    """Computes the batch's mean loss."""
+    images: int
+    rate: float
+
+
+class Correction(Protocol):
+    """A remedy for the drift of a site away from the federation."""
+
+    def correct(self, rate: float) -> None:
+        """Change the gradients, just before the optimizer's step."""
+
+
+def descend(steps: Iterable[Step], optimizer: optim.Optimizer, correction: Correction | None = None) -> float:
+    """Take the steps, and return the mean loss of an image."""
+    total, images = 0.0, 0
+    for step in steps:
+        for group in optimizer.param_groups:
+            group["lr"] = step.rate
+        loss = step.loss()
+        loss.backward()
+        if correction:
+            correction.correct(step.rate)
+        optimizer.step()
+        optimizer.zero_grad()
+        total += loss.item() * step.images
+        images += step.images
+        if not math.isfinite(total):
+            raise NotFinite
+    return total / images

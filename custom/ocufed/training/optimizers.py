@@ -1,0 +1,40 @@
+"""Optimizers, and their state as plain tensors."""
+
+from collections.abc import Callable, Mapping
+
+from torch import Tensor, nn, optim
+
+from ocufed.study.schema import FitSettings
+
+_OPTIMIZERS: dict[str, Callable[[list[nn.Parameter], FitSettings], optim.Optimizer]] = {
+    "adamw": lambda parameters, fit: optim.AdamW(parameters, weight_decay=fit.weight_decay, fused=True),
+    "adam": lambda parameters, fit: optim.Adam(parameters, weight_decay=fit.weight_decay, fused=True),
+    "sgd": lambda parameters, fit: optim.SGD(
+        parameters, momentum=fit.momentum, weight_decay=fit.weight_decay
+    ),
+}
+
+
+def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
+
+
+def build_optimizer(network: nn.Module, fit: FitSettings, state: Mapping[str, Tensor]) -> optim.Optimizer:
+    """An optimizer that goes on from `state`. The loop sets its rate at each step."""
+    parameters = list(trainable(network).values())
+    optimizer = _OPTIMIZERS[fit.optimizer](parameters, fit)
+    saved = optimizer.state_dict()
+    for key, tensor in state.items():
+        index, name = key.split(".")
+        parameter = parameters[int(index)]
+        # Fused kernels walk a parameter and its state in step, so both need the same memory layout.
+        if tensor.shape == parameter.shape:
+            tensor = parameter.detach().clone().copy_(tensor)
+        saved["state"].setdefault(int(index), {})[name] = tensor
+    optimizer.load_state_dict(saved)
+    return optimizer
+
+
+def optimizer_state(optimizer: optim.Optimizer) -> dict[str, Tensor]:
+    state = optimizer.state_dict()["state"]
+    return {f"{index}.{name}": value for index in state for name, value in state[index].items()}

@@ -1,0 +1,164 @@
+"""One phase on one site's images: train a round, validate, score. It knows nothing of FLARE."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ocufed.data.images import ImageCache
+from ocufed.data.sampling import arrival, cut_into_batches, epoch_order
+from ocufed.data.transforms import augmentation, to_tensor
+from ocufed.models.networks import build_network
+from ocufed.study.classes import classes_of
+from ocufed.study.plan import Phase
+from ocufed.study.records import Training, Validation
+from ocufed.study.schema import Study, TrainSettings
+from ocufed.study.seeds import seed_for
+from ocufed.training.averaging import Arrays
+from ocufed.training.device import Device
+from ocufed.training.fedprox import Proximal
+from ocufed.training.loop import Correction, NotFinite, Step, descend
+from ocufed.training.objectives import build_objective
+from ocufed.training.optimizers import build_optimizer, optimizer_state, trainable
+from ocufed.training.scaffold import ControlVariates
+from ocufed.training.schedule import learning_rate
+
+
+def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    return {name: np.array(tensor.detach().cpu().numpy(), order="C") for name, tensor in tensors.items()}
+
+
+def to_tensors(arrays: Arrays) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class RoundResult:
+    weights: Arrays
+    state: dict[str, Arrays]
+    """What the site's next round goes on from: the optimizer's state, and SCAFFOLD's variate."""
+    variate_change: Arrays
+    training: Training
+
+
+class Trainer:
+    def __init__(
+        self, study: Study, phase: Phase, rows: pd.DataFrame, images: ImageCache, device: Device
+    ) -> None:
+        """`rows` are the training images, with `path` and `target`."""
+        self.phase, self._rows, self._images, self._device = phase, rows, images, device
+        # No seed depends on the arm or the strategy, so arms that are compared see the same batches.
+        self._seed = partial(seed_for, study.seed, phase.kind, phase.fold, phase.member)
+        classes = len(classes_of(study.task).names)
+        self.network = build_network(phase.model, phase.method, classes)
+        self.network.to(device.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        counts = [int((rows["target"] == target).sum()) for target in range(classes)]
+        self._objective = build_objective(phase.fit, counts)
+        self._augment = augmentation(phase.fit.augment)
+
+    def train_round(
+        self,
+        number: int,
+        weights: Arrays,
+        state: Mapping[str, Arrays],
+        *,
+        mu: float = 0.0,
+        server_variate: Arrays | None = None,
+        checkpoint: Callable[[], None] = lambda: None,
+    ) -> RoundResult:
+        """Round `number`, from 1. `checkpoint` is called before each step, and may raise to stop the round."""
+        self._load(weights, training=True)
+        parameters = trainable(self.network)
+        optimizer = build_optimizer(self.network, self.phase.fit, to_tensors(state.get("optimizer", {})))
+        variates = None
+        if server_variate is not None:
+            variates = ControlVariates(
+                parameters, to_tensors(server_variate), to_tensors(state.get("variate", {}))
+            )
+        correction: Correction | None = variates or (Proximal(parameters, mu) if mu else None)
+
+        rows, fit = self._rows, self.phase.fit
+        if isinstance(fit, TrainSettings) and fit.arriving:
+            rows = arrival(rows, fit.rounds, number - 1, self._seed("arrival"))
+        loss = descend(self._steps(rows, number, checkpoint), optimizer, correction)
+
+        new_weights = to_arrays(self.network.state_dict())
+        if not all(np.isfinite(array).all() for array in new_weights.values()):
+            raise NotFinite
+        new_state = {"optimizer": to_arrays(optimizer_state(optimizer))}
+        if variates:
+            new_state["variate"] = to_arrays(variates.variate())
+        change = to_arrays(variates.change()) if variates else {}
+        return RoundResult(new_weights, new_state, change, Training(loss=loss, images=len(rows)))
+
+    def _steps(self, rows: pd.DataFrame, number: int, checkpoint: Callable[[], None]) -> Iterator[Step]:
+        fit = self.phase.fit
+        oversample = isinstance(fit, TrainSettings) and fit.balance == "oversample"
+        for epoch in range((number - 1) * fit.local_epochs, number * fit.local_epochs):
+            self._reseed(epoch)
+            order = epoch_order(rows["target"].to_numpy(), oversample, self._seed("order", epoch))
+            batches = cut_into_batches(order, fit.batch_size)
+            for position, batch in enumerate(batches):
+                checkpoint()
+                rate = learning_rate(fit, epoch + position / len(batches))
+                yield Step(partial(self._training_loss, rows.iloc[batch]), len(batch), rate)
+
+    def _training_loss(self, rows: pd.DataFrame) -> Tensor:
+        return self._loss(rows, augment=True)[0]
+
+    @torch.no_grad()
+    def validate(self, weights: Arrays, rows: pd.DataFrame) -> Validation | None:
+        """Pretraining's masks and views are the same at every round, so that its losses compare."""
+        if rows.empty:
+            return None
+        self._load(weights, training=False)
+        self._reseed("validation")
+        total, correct = 0.0, 0
+        for batch in self._in_order(rows):
+            loss, logits = self._loss(batch, augment=self._objective.views > 1)
+            total += loss.item() * len(batch)
+            if logits is not None:
+                correct += int((logits.argmax(1).cpu().numpy() == batch["target"]).sum())
+        if not np.isfinite(total):
+            raise NotFinite
+        classifies = self.phase.method == "classify"
+        return Validation(loss=total / len(rows), images=len(rows), correct=correct if classifies else None)
+
+    @torch.no_grad()
+    def probabilities(self, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:
+        """(images, classes). Always in float32, as `ocufed predict` computes them."""
+        self._load(weights, training=False)
+        logits = torch.cat(
+            [self.network(self._batch(batch, augment=False)) for batch in self._in_order(rows)]
+        )
+        if not logits.isfinite().all():
+            raise NotFinite
+        return logits.double().softmax(1).cpu().numpy()
+
+    def _in_order(self, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        return (
+            rows.iloc[batch] for batch in cut_into_batches(np.arange(len(rows)), self.phase.fit.batch_size)
+        )
+
+    def _loss(self, rows: pd.DataFrame, augment: bool) -> tuple[Tensor, Tensor | None]:
+        targets = torch.tensor(rows["target"].to_numpy(), device=self._device.device)
+        with self._device.autocast():
+            return self._objective.loss(self.network, self._batch(rows, augment), targets)
+
+    def _batch(self, rows: pd.DataFrame, augment: bool) -> Tensor:
+        images = self._images.load(rows["path"], self.phase.model.size)
+        if augment:
+            images = [self._augment(image) for image in images * self._objective.views]
+        return to_tensor(np.stack(images)).to(self._device.device)
+
+    def _load(self, weights: Arrays, training: bool) -> None:
+        self.network.load_state_dict(to_tensors(weights))
+        self.network.train(training)
+
+    def _reseed(self, purpose: int | str) -> None:
+        torch.manual_seed(self._seed("torch", purpose))
+        self._augment.set_random_state(seed=self._seed("augment", purpose))
