@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from ocufed.errors import OcufedError
 from ocufed.models import hub
-from ocufed.models.backbones import find_backbone
+from ocufed.models.backbones import BACKBONES, find_backbone
 from ocufed.models.encoder import Encoder
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.networks import build_network
 from ocufed.models.porting import is_from_transformers, port
+from ocufed.study.loading import load_study, preset_files
 from ocufed.study.schema import Method, ModelSettings
 from site_data_prep.files import PARTIAL_SUFFIX
 
@@ -42,6 +43,23 @@ def fetch_weights(model: ModelSettings) -> Path | None:
     """The file of pretrained weights, downloaded if need be. None where the settings ask for none."""
     name = hub.weights_name(model)
     return _checked(hub.locate(name, model.name)) if name else None
+
+
+def weights_names(source: str) -> list[str]:
+    """The hub names of the weights that a study file, a preset or a backbone needs."""
+    if Path(source).is_file() or source in preset_files() or Path(source).suffix in (".yaml", ".yml"):
+        models = [arm.model for arm in load_study(source).arms.values()]
+    else:
+        models = [ModelSettings().model_copy(update={"name": source})]
+        try:
+            find_backbone(models[0])
+        except OcufedError:
+            known = [*preset_files(), *BACKBONES]
+            raise OcufedError(
+                f"'{source}' is no study file, preset or backbone. Give a study file, the name of a timm "
+                f"model, or one of {', '.join(known)}."
+            ) from None
+    return [name for model in models if (name := hub.weights_name(model))]
 
 
 def store_weights(name: str, folder: Path) -> Path:

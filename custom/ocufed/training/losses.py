@@ -54,7 +54,7 @@ def classification_loss(
 
 
 def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:
-    """SimCLR's loss (Chen et al. 2020). Row i of `first` and of `second`, both (N, D), are one image's views."""
+    """SimCLR's loss (Chen et al. 2020). `first` and `second`, both (N, D), are two views of N images."""
     # Similarities lie close together, and bfloat16 would round their differences away.
     with torch.autocast(first.device.type, enabled=False):
         views = functional.normalize(torch.cat([first, second]).float(), dim=1)

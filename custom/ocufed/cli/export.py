@@ -1,0 +1,21 @@
+"""`ocufed export`."""
+
+from pathlib import Path
+
+import click
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("model", type=_PATH)
+@click.option("--out", type=_PATH, metavar="ONNX", required=True, help="The file to write. It must be new.")
+def export(model: Path, out: Path) -> None:
+    """Write a trained model as ONNX, with a model card.
+
+    The file is written only if ONNX Runtime gives PyTorch's probabilities to 1e-4.
+    """
+    from ocufed.evaluation.inspection import export as exporting
+
+    card = exporting.export(model, out)
+    click.echo(f"ONNX model: {out}\nModel card: {card}")

@@ -1,0 +1,1 @@
+"""What users do with a trained model: predict, see where it looks, export it."""

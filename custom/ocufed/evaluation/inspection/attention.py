@@ -1,0 +1,98 @@
+"""Where a model looks: Grad-CAM for convolutional networks, attention for ViTs."""
+
+import math
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocufed.models.classifier import Classifier
+from ocufed.models.ensemble import Ensemble
+
+PICTURE_SIDE = 384
+OPACITY = 0.65
+
+
+def attention_maps(ensemble: Ensemble, images: Tensor, classes: Tensor) -> np.ndarray:
+    """Images (N, 3, size, size) and the class to explain in each -> maps (N, h, w) from 0 to 1."""
+    maps = []
+    for member in ensemble.members:
+        assert isinstance(member, Classifier)
+        attention = last_attention(member)
+        found = (
+            _grad_cam(member, images, classes) if attention is None else _attend(member, attention, images)
+        )
+        maps.append(_stretched(found))
+    return _stretched(torch.stack(maps).mean(dim=0)).cpu().numpy()
+
+
+def last_attention(classifier: Classifier) -> Any:
+    """The last block's attention, where one sequence of tokens runs through the network. Else None."""
+    trunk = classifier.encoder.trunk
+    if not hasattr(trunk, "num_prefix_tokens") or not hasattr(trunk, "blocks"):
+        return None
+    attention = getattr(trunk.blocks[-1], "attn", None)
+    return attention if hasattr(attention, "fused_attn") and hasattr(attention, "attn_drop") else None
+
+
+def map_beside_photograph(photograph: np.ndarray, attention: np.ndarray) -> np.ndarray:
+    """An RGB picture: the photograph, and to its right the map in colour on a grey copy."""
+    size = (PICTURE_SIDE, PICTURE_SIDE)
+    shrinking = len(photograph) > PICTURE_SIDE
+    photograph = cv2.resize(photograph, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
+    heat = cv2.resize(attention, size, interpolation=cv2.INTER_CUBIC).clip(0, 1)
+    colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_PLASMA)[..., ::-1]
+    grey = cv2.cvtColor(photograph, cv2.COLOR_RGB2GRAY)[..., None]
+    opacity = OPACITY * np.sqrt(heat)[..., None]
+    return np.hstack([photograph, ((1 - opacity) * grey + opacity * colours).astype(np.uint8)])
+
+
+def _grad_cam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
+    """Selvaraju et al. 2017, on the last feature maps, for the log odds of each image's class."""
+    trunk = classifier.encoder.trunk
+    with torch.no_grad():
+        features = trunk.forward_features(classifier.encoder.normalise(images))
+    with torch.enable_grad():
+        logits = classifier.head(trunk.forward_head(features.requires_grad_()))
+        own = classes[:, None]
+        log_odds = logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).logsumexp(dim=1)
+        (gradient,) = torch.autograd.grad(log_odds.sum(), features)
+    maps, slopes = _channels_last(features.detach(), trunk), _channels_last(gradient, trunk)
+    return (maps * slopes.mean(dim=(1, 2), keepdim=True)).sum(dim=3).relu()
+
+
+@torch.no_grad()
+def _attend(classifier: Classifier, attention: Any, images: Tensor) -> Tensor:
+    """The attention that the tokens which the head reads pay to each patch, averaged over the heads."""
+    trunk = classifier.encoder.trunk
+    seen: list[Tensor] = []
+    # The fused kernel never forms the matrix.
+    fused, attention.fused_attn = attention.fused_attn, False
+    try:
+        with attention.attn_drop.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0])):
+            classifier.encoder(images)
+    finally:
+        attention.fused_attn = fused
+    weights = seen[0].mean(dim=1)
+    readers = weights[:, :1] if trunk.global_pool == "token" else weights[:, trunk.num_prefix_tokens :]
+    return _on_grid(readers.mean(dim=1), trunk)
+
+
+def _channels_last(features: Tensor, trunk: Any) -> Tensor:
+    """Features in any of timm's three layouts -> (N, h, w, channels)."""
+    if features.ndim == 3:
+        return _on_grid(features, trunk)
+    return features if getattr(trunk, "output_fmt", "NCHW") == "NHWC" else features.permute(0, 2, 3, 1)
+
+
+def _on_grid(tokens: Tensor, trunk: Any) -> Tensor:
+    """(N, tokens, ...) -> (N, side, side, ...), without the class and register tokens, which come first."""
+    side = math.isqrt(tokens.shape[1] - getattr(trunk, "num_prefix_tokens", 0))
+    return tokens[:, -side * side :].unflatten(1, (side, side))
+
+
+def _stretched(maps: Tensor) -> Tensor:
+    maps = maps - maps.amin(dim=(1, 2), keepdim=True)
+    return maps / maps.amax(dim=(1, 2), keepdim=True).clamp_min(1e-20)

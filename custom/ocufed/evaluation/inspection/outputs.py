@@ -1,0 +1,27 @@
+"""Checks on an output's place, made before the work that would be lost."""
+
+import os
+from pathlib import Path
+
+from ocufed.errors import OcufedError
+
+
+def require_new_file(path: Path) -> None:
+    if path.is_dir():
+        raise OcufedError(f"{path} is a folder. Give the name of the file to write.")
+    if path.exists():
+        raise OcufedError(f"{path} exists already. Delete it, or choose another name.")
+    _require_writable(path)
+
+
+def require_new_folder(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise OcufedError(f"{path} exists already, and is not an empty folder. Delete it, or choose another.")
+    _require_writable(path)
+
+
+def _require_writable(path: Path) -> None:
+    path = path.absolute()
+    nearest = next(place for place in (path, *path.parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise OcufedError(f"{path} cannot be written: {nearest} is not a folder that you may write to.")

@@ -1,0 +1,118 @@
+"""The page that stays at a site: each model's worst errors, where it looked, and MAE's reconstructions."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import nn
+
+from ocufed.data.images import read_image
+from ocufed.data.transforms import to_model_size, to_tensor
+from ocufed.evaluation.inspection.attention import attention_maps, last_attention, map_beside_photograph
+from ocufed.evaluation.inspection.decision import predicted_classes
+from ocufed.models.classifier import Classifier
+from ocufed.models.ensemble import load_ensemble
+from ocufed.models.mae import MaskedAutoencoder
+from ocufed.models.model_file import ModelInfo
+from site_data_prep.files import write_atomically
+
+ERRORS_A_MODEL = 4
+
+
+@dataclass(frozen=True)
+class Entry:
+    model_file: Path
+    table: pd.DataFrame
+    """A row for each test image: `image` (its path), `source`, `patient`, `target`, and `p_0`, `p_1`, ..."""
+
+
+@dataclass(frozen=True)
+class _Error:
+    source: str
+    patient: str
+    label: str
+    answer: str
+    probability: float
+    """Of the label."""
+    picture: str
+
+
+@dataclass(frozen=True)
+class _Section:
+    info: ModelInfo
+    images: int
+    wrong: int
+    by_attention: bool
+    errors: list[_Error]
+
+
+def write_site_page(out: Path, entries: Sequence[Entry], reconstructions: Sequence[Path]) -> None:
+    """One self-contained page. It shows patients, so it belongs among the files that never leave the site."""
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    page = environment.from_string((files(__package__) / "site_page.html").read_text("utf-8")).render(
+        sections=[_section(entry) for entry in entries],
+        reconstructions=[(path.stem, _address(path.read_bytes(), "png")) for path in reconstructions],
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, page.encode("utf-8", "backslashreplace"))
+
+
+@torch.no_grad()
+def draw_reconstructions(network: nn.Module, images: np.ndarray, mask_ratio: float, out: Path) -> None:
+    """A PNG with a column for each of `images`, uint8 (N, size, size, 3): whole, masked and rebuilt."""
+    assert isinstance(network, MaskedAutoencoder)
+    inputs = to_tensor(images).to(network.encoder.mean.device)
+    # The same masks for every model, and no effect on the training's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        hidden = network.mask(inputs, mask_ratio)
+    training = network.training
+    rows = torch.stack([inputs, *network.eval().rebuild(inputs, hidden)])
+    network.train(training)
+    framed = nn.functional.pad(rows, (2, 2, 2, 2), value=1)
+    sheet = framed.permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, _encoded((255 * sheet).round().byte().cpu().numpy(), "png"))
+
+
+def _section(entry: Entry) -> _Section:
+    ensemble, info = load_ensemble(entry.model_file)
+    probabilities = entry.table[[f"p_{i}" for i in range(len(info.classes))]].to_numpy(float)
+    targets = entry.table["target"].to_numpy(int)
+    table = entry.table.assign(
+        target=targets,
+        answer=predicted_classes(probabilities, info),
+        probability=probabilities[np.arange(len(targets)), targets],
+    )
+    wrong = table[table["answer"] != targets].sort_values("probability", kind="stable")
+    # The classes take turns, so that a site's many false alarms do not crowd out its few missed cases.
+    turn = wrong.groupby("target").cumcount().to_numpy()
+    errors = []
+    for row in wrong.iloc[turn.argsort(kind="stable")[:ERRORS_A_MODEL]].itertuples():
+        photograph = read_image(str(row.image))
+        inputs = to_tensor(to_model_size(photograph, info.model.size)[None])
+        (heat,) = attention_maps(ensemble, inputs, torch.tensor([row.answer]))
+        picture = _address(_encoded(map_beside_photograph(photograph, heat), "jpeg"), "jpeg")
+        label, answer = info.classes[row.target], info.classes[row.answer]
+        errors.append(_Error(row.source, row.patient, label, answer, row.probability, picture))
+    member = ensemble.members[0]
+    assert isinstance(member, Classifier)
+    return _Section(info, len(table), len(wrong), last_attention(member) is not None, errors)
+
+
+def _encoded(pixels: np.ndarray, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, kind, quality=85)
+    return buffer.getvalue()
+
+
+def _address(picture: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
