@@ -123,7 +123,7 @@ class Exchange(Controller):
             answered = dict(sorted(answers.items()))
         if errors:
             raise errors[0]
-        if task.exception:
+        if task.completion_status == TaskCompletionStatus.ERROR:
             raise task.exception
         silent = ", ".join(site for site in sites if site not in answered)
         if self._abort_signal.triggered:
