@@ -4,7 +4,7 @@ task: {images: fundus, labels: referable}
 sites: [north, south]
 external: [coast]
 model: {name: tiny_cnn, size: 64, pretrained: false}
-train: {rounds: 5, local_epochs: 2, lr: 0.003}
+train: {rounds: 5, local_epochs: 3, lr: 0.003}
 evaluation: {subgroups: [sex]}
 share_local_models: true
 arms:
