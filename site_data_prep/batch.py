@@ -1,20 +1,21 @@
 """Preparing many photographs: in parallel, and only those that have changed."""
 
 import os
+import sys
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from tqdm import tqdm
 
-from site_data_prep.crop import Crop
+from site_data_prep.crops.crop import Crop
 from site_data_prep.exclusions import Category
 from site_data_prep.journal import Journal
 from site_data_prep.outcome import Outcome, prepare_into
 from site_data_prep.site import Preprocessing
 
 # Raise it when a change to the code changes any outcome, so that sites are prepared afresh.
-_REVISION = 1
+_REVISION = 2
 _MOST_WORKERS = 8
 
 
@@ -32,7 +33,14 @@ def prepare_changed(
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores, _MOST_WORKERS)
     settings = f"{_REVISION} {preprocessing.model_dump_json()}"
-    bar = tqdm(total=len(drawn), desc="Preparing", unit=" photographs", disable=not progress)
+    # A log file gets a new line for every update of the bar.
+    bar = tqdm(
+        total=len(drawn),
+        desc="Preparing",
+        unit=" photographs",
+        disable=not progress,
+        mininterval=0.1 if sys.stderr.isatty() else 5,
+    )
 
     def collect() -> None:
         source, key, future = running.popleft()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from site_data_prep.crop import Box, ellipse_mask, resize
+from site_data_prep.crops.crop import Box, ellipse_mask, resize
 
 _SIDE = 64
 SKETCH_LENGTH = 192

@@ -31,6 +31,7 @@ class Journal:
                 BEGIN EXCLUSIVE;
                 CREATE TABLE IF NOT EXISTS done
                     (source BLOB PRIMARY KEY, key TEXT, outcome BLOB, fingerprint BLOB);
+                CREATE TABLE IF NOT EXISTS origin (folder BLOB);
                 COMMIT;
                 """
             )
@@ -59,6 +60,21 @@ class Journal:
             raise PrepError(
                 f"The site cannot be written: {error}. Mend that and run the command again."
             ) from None
+
+    def sizes(self) -> dict[str, int]:
+        """By source, the bytes that its file had."""
+        rows = self._database.execute("SELECT source, outcome FROM done")
+        return {os.fsdecode(source): _OUTCOME.validate_json(row).file_size for source, row in rows}
+
+    def origin(self) -> Path | None:
+        """The folder from which the photographs last came."""
+        row = self._database.execute("SELECT folder FROM origin").fetchone()
+        return Path(os.fsdecode(row[0])) if row else None
+
+    def set_origin(self, folder: Path) -> None:
+        self._database.execute(
+            "INSERT OR REPLACE INTO origin (rowid, folder) VALUES (1, ?)", (os.fsencode(folder),)
+        )
 
     def keep_only(self, sources: set[str]) -> None:
         """Forget photographs that are no longer part of the site."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from site_data_prep.corrections import BOX_COLUMNS
 from site_data_prep.exclusions import Exclusion
-from site_data_prep.labels import Entry
+from site_data_prep.labels.entries import Entry
 from site_data_prep.outcome import Outcome
 from site_data_prep.patients import Patients, conflicting
+from site_data_prep.review.corrections import BOX_COLUMNS
 from site_data_prep.site import MANIFEST_COLUMNS
 
 _CORNER_COLUMNS = [

@@ -5,10 +5,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from site_data_prep.crop import Crop, cut, shrink
+from site_data_prep.crops.crop import Crop, cut, shrink
+from site_data_prep.crops.field_of_view import find_field_of_view
 from site_data_prep.duplicates import fingerprint
 from site_data_prep.exclusions import Category, UnusablePhotograph
-from site_data_prep.field_of_view import find_field_of_view
 from site_data_prep.files import write_atomically
 from site_data_prep.photograph import crop_photograph, encode_jpeg, read_photograph
 from site_data_prep.quality import Quality, measure
@@ -37,6 +37,7 @@ class Outcome:
     laterality: str = ""
     category: Category | None = None
     reason: str = ""
+    file_size: int = 0
 
 
 def prepare_into(
@@ -72,6 +73,7 @@ def prepare_into(
         doubts=photograph.doubts + crop.doubts,
         patient=photograph.patient,
         laterality=photograph.laterality,
+        file_size=(images / source).stat().st_size,
     )
     # A fundus is compared by its field of view, however it was cropped; a face by its whole frame.
     compared = region if fundus else small

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from site_data_prep.duplicates import SKETCH_LENGTH, find_matches, sketch
+from site_data_prep.duplicates import SKETCH_LENGTH, Match, find_matches, sketch
 from site_data_prep.journal import Journal
-from site_data_prep.labels import Entry
+from site_data_prep.labels.entries import Entry
 
 
 @dataclass
@@ -40,7 +40,9 @@ def conflicting(copies: list[Entry]) -> bool:
     return len({entry.label for entry in copies} - {""}) > 1
 
 
-def group_patients(entries: list[Entry], journal: Journal, fundus: bool) -> Patients:
+def group_patients(
+    entries: list[Entry], known_copies: list[tuple[str, str]], journal: Journal, fundus: bool
+) -> Patients:
     """A photograph without a patient id is a patient of its own, named after its source."""
     sketches = np.empty((len(entries), SKETCH_LENGTH), np.float32)
     for position, entry in enumerate(entries):
@@ -48,6 +50,12 @@ def group_patients(entries: list[Entry], journal: Journal, fundus: bool) -> Pati
     matches = list(
         find_matches(sketches, lambda position: journal.fingerprint(entries[position].source), fundus)
     )
+    places = {entry.source: position for position, entry in enumerate(entries)} if known_copies else {}
+    matches += [
+        Match(min(places[one], places[other]), max(places[one], places[other]), identical=True)
+        for one, other in known_copies
+        if one in places and other in places
+    ]
 
     pictures, people = _Sets(len(entries)), _Sets(len(entries))
     first_with_id: dict[str, int] = {}

@@ -1,21 +1,22 @@
 """From one file to one prepared image. `prepare` and `predict` both come this way."""
 
 import math
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from site_data_prep.clahe import equalise_green
-from site_data_prep.crop import Box, Crop, cut, pad_to_square, whole
-from site_data_prep.decoding import Decoded, decode, is_photograph
-from site_data_prep.errors import PrepError
+from site_data_prep.crops.clahe import equalise_green
+from site_data_prep.crops.crop import Box, Crop, cut, pad_to_square, whole
+from site_data_prep.crops.field_of_view import find_field_of_view
+from site_data_prep.crops.otsu import find_otsu_box
+from site_data_prep.crops.periocular import find_periocular
 from site_data_prep.exclusions import Category, UnusablePhotograph
-from site_data_prep.field_of_view import find_field_of_view
-from site_data_prep.otsu import find_otsu_box
-from site_data_prep.periocular import find_periocular
+from site_data_prep.formats.decoding import decode
+from site_data_prep.formats.pixels import Decoded
+from site_data_prep.formats.recognition import is_photograph
+from site_data_prep.listing import list_files
 from site_data_prep.site import Preprocessing
 
 _FINDERS = {
@@ -36,27 +37,6 @@ class Prepared:
     region: np.ndarray
     # The file that a site stores.
     jpeg: bytes
-
-
-def list_files(folder: Path) -> list[Path]:
-    """Every file under the folder, in a fixed order. Links are followed, but never round in a circle."""
-    if not folder.is_dir():
-        problem = "is a file, not a folder" if folder.exists() else "does not exist"
-        raise PrepError(f"{folder} {problem}. Give the folder that holds the photographs.")
-
-    def refuse(error: OSError) -> None:
-        raise PrepError(f"The folder {error.filename} cannot be opened: {error.strerror}.")
-
-    files, seen = [], set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        real = Path(parent).resolve()
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders.sort()
-        files += [Path(parent, name) for name in sorted(names)]
-    return files
 
 
 def list_photographs(folder: Path) -> list[Path]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from site_data_prep.crop import Box, Crop, ellipse_mask, resize
+from site_data_prep.crops.crop import Box, Crop, ellipse_mask, resize
 
 _SIDE = 256
 # The rim of a fundus would count as sharp detail, and its surround as darkness.

@@ -10,11 +10,11 @@ from monai.config import NdarrayOrTensor
 from monai.transforms import Transform
 from monai.utils import TransformBackends, convert_to_dst_type, convert_to_numpy
 
-from site_data_prep.clahe import equalise_green
-from site_data_prep.crop import Crop, cut, pad_to_square
-from site_data_prep.field_of_view import find_field_of_view
-from site_data_prep.otsu import find_otsu_box
-from site_data_prep.periocular import find_periocular
+from site_data_prep.crops.clahe import equalise_green
+from site_data_prep.crops.crop import Crop, cut, pad_to_square
+from site_data_prep.crops.field_of_view import find_field_of_view
+from site_data_prep.crops.otsu import find_otsu_box
+from site_data_prep.crops.periocular import find_periocular
 
 __all__ = ["FieldOfViewCrop", "GreenClahe", "OtsuCrop", "PeriocularCrop"]
 

@@ -68,14 +68,14 @@ def prepare(
     The folder IMAGES is only read. Run the command again to continue after an interruption, to take in new
     photographs, or to apply corrections.
     """
-    from site_data_prep.columns import Columns
-    from site_data_prep.prepare import logger, prepare_site
+    from site_data_prep.sheets.columns import Columns
+    from site_data_prep.prepare import prepare_site
     from site_data_prep.site import DEFAULT_METHOD, Preprocessing
 
     if method and method not in _METHODS[kind]:
         raise click.UsageError(f"For {kind} photographs, --method is one of: {', '.join(_METHODS[kind])}.")
     preprocessing = Preprocessing(images=kind, method=method or DEFAULT_METHOD[kind], clahe=clahe)
-    notes = logging.StreamHandler()
+    logger, notes = logging.getLogger("site_data_prep"), logging.StreamHandler()
     logger.addHandler(notes)
     logger.setLevel(logging.INFO)
     try:

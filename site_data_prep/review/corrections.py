@@ -1,14 +1,17 @@
 """The decisions that a person made in review.html."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from site_data_prep.crop import Box, Crop
+from site_data_prep.crops.crop import Box, Crop
 from site_data_prep.errors import PrepError
-from site_data_prep.sheets import read_sheets
+from site_data_prep.sheets.reading import read_sheets
 from site_data_prep.tables import unescape, write_csv
+
+logger = logging.getLogger(__name__)
 
 CORRECTIONS_FILE = "corrections.csv"
 BOX_COLUMNS = ("crop_x", "crop_y", "crop_w", "crop_h")
@@ -77,3 +80,28 @@ def write_corrections(path: Path, corrections: dict[str, Correction]) -> None:
         for source, each in sorted(corrections.items())
     ]
     write_csv(path, pd.DataFrame(rows, columns=list(COLUMNS)))
+
+
+def gather_corrections(out: Path, given: Path | None, sources: set[str]) -> dict[str, Correction]:
+    """Those that the site has kept, overridden by those given now."""
+    # Reading a sheet drops the spaces at the ends of a cell, which a folder's name may have.
+    spaced = {source.strip(): source for source in sources if source.strip() not in sources}
+
+    def read(path: Path) -> dict[str, Correction]:
+        return {spaced.get(source, source): each for source, each in read_corrections(path).items()}
+
+    decisions = read(out / CORRECTIONS_FILE) if (out / CORRECTIONS_FILE).exists() else {}
+    if given:
+        new = read(given)
+        if new and sources.isdisjoint(new):
+            raise PrepError(
+                f"{given} names none of these photographs. Is it from another site's review.html?"
+            )
+        decisions |= new
+    for stray in out.glob("corrections?*.csv"):
+        # A browser numbers a file that is saved twice.
+        if not (given and stray.samefile(given)):
+            logger.info("%s was not read. To apply it, give it with --corrections.", stray)
+    if unknown := sorted(set(decisions) - sources):
+        logger.info("%d corrections name no photograph in the folder, such as %s.", len(unknown), unknown[0])
+    return {source: each for source, each in decisions.items() if each.action != "reset"}

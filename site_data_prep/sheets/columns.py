@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from site_data_prep.errors import PrepError
-from site_data_prep.file_names import FileNames
-from site_data_prep.sheets import Sheet
+from site_data_prep.sheets.file_names import FileNames
+from site_data_prep.sheets.sheet import Sheet
 
 # Matched against a heading in lower case, with all but letters and digits taken out.
 _USUAL = {
@@ -122,7 +122,8 @@ def _layout(sheet: Sheet, header: int, names: FileNames, named: Columns) -> Layo
     def missing(role: str, wanted: str | None, candidates: list[str]) -> PrepError:
         problem = f"has no column '{wanted}'" if wanted else f"has no column with a usual name for the {role}"
         return PrepError(
-            f"{sheet.path} {problem}. The candidates are: {_listed(candidates)}. Name one with --{role}-column."
+            f"{sheet.path} {problem}. The candidates are: {_listed(candidates)}. "
+            f"Name one with --{role}-column."
         )
 
     image = only("image", _image_columns(headings, body, names, named))

@@ -1,4 +1,4 @@
-"""The level region that holds both eyes and brows, as in FedTED (Lau et al.).
+"""Finding the one face in a photograph, whichever way up and however small it is.
 
 The mesh is confident even when it is upside down, and misses small faces. So the detectors first look at the
 photograph turned four ways, and the mesh sees only an upright, centred view of the face that they found.
@@ -11,17 +11,13 @@ from itertools import product
 import cv2
 import numpy as np
 
-from site_data_prep import face_models
-from site_data_prep.crop import Box, Crop, shrink
+from site_data_prep.crops import face_models
+from site_data_prep.crops.crop import Box, shrink
+from site_data_prep.crops.face_models import Detection
 from site_data_prep.exclusions import Category, UnusablePhotograph
-from site_data_prep.face_models import Detection
 
 # Landmarks of the mesh. The corners run from the left of an upright picture to its right.
-_CORNERS = [33, 133, 362, 263]
-_BROWS = [70, 63, 105, 66, 107, 336, 296, 334, 293, 300]
-_UPPER_LIP = [37, 0, 267, 61, 291]
-# The crop's reach from the midpoint of the outer corners, in units of the distance between them.
-_SIDEWAYS, _UP, _DOWN = 0.75, 0.42, 0.28
+CORNERS = [33, 133, 362, 263]
 
 _DETECTOR_SIDE = 256
 _VIEW_SIDE = 384
@@ -29,14 +25,13 @@ _ROTATIONS = {1: cv2.ROTATE_90_CLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CO
 _MOST_DETECTIONS = 12
 # The least score of a face that is seen upright and centred.
 _CERTAIN = 0.65
-_FEWEST_PIXELS = 60
 
 
-def find_periocular(pixels: np.ndarray) -> Crop:
-    """Raises UnusablePhotograph unless the RGB photograph shows exactly one face."""
+def find_face(pixels: np.ndarray) -> np.ndarray:
+    """Its 478 x 2 landmarks. Raises UnusablePhotograph unless the RGB photograph shows exactly one face."""
     faces = _confirmed(pixels, _detections(pixels, range(4)), [])
     # A very small face is seen only in a tile. A bystander is the same way up as the patient.
-    turns = [round(_tilt(faces[0]) / -90) % 4] if faces else range(4)
+    turns = [round(tilt(faces[0]) / -90) % 4] if faces else range(4)
     tiles = _tiles(pixels, share=0.58 if faces else 0.4)
     faces = _confirmed(pixels, [each for tile in tiles for each in _detections(pixels, turns, tile)], faces)
     if not faces:
@@ -49,7 +44,7 @@ def find_periocular(pixels: np.ndarray) -> Crop:
             Category.SEVERAL_FACES,
             "It shows more than one face. Draw a box round the patient's eyes in review.html.",
         )
-    return _crop(faces[0], pixels.shape[1], pixels.shape[0])
+    return faces[0]
 
 
 def _tiles(pixels: np.ndarray, share: float) -> list[Box]:
@@ -85,7 +80,7 @@ def _confirmed(pixels: np.ndarray, detections: list[Detection], known: list[np.n
         if any(_lies_on(detection.eyes.mean(axis=0), face) for face in faces):
             continue
         found = _look_closely(pixels, detection.eyes)
-        if found is not None and not any(_lies_on(found[_CORNERS].mean(axis=0), face) for face in faces):
+        if found is not None and not any(_lies_on(found[CORNERS].mean(axis=0), face) for face in faces):
             faces.append(found)
     return faces
 
@@ -102,14 +97,14 @@ def _look_closely(pixels: np.ndarray, eyes: np.ndarray) -> np.ndarray | None:
             return None
         in_view = found
         landmarks = in_view @ to_photograph[:, :2].T + to_photograph[:, 2]
-        eyes = landmarks[_CORNERS].reshape(2, 2, 2).mean(axis=1)
+        eyes = landmarks[CORNERS].reshape(2, 2, 2).mean(axis=1)
     if _score(view) < max(_CERTAIN, _score(cv2.rotate(view, cv2.ROTATE_180))):
         return None
     # Averaging with the mirror image cancels the mesh's lean to one side.
     if (mirrored := face_models.mesh(cv2.flip(view, 1))) is not None:
-        corners = (in_view[_CORNERS] + (_VIEW_SIDE, 0) + mirrored[_CORNERS[::-1]] * (-1, 1)) / 2
-        landmarks[_CORNERS] = corners @ to_photograph[:, :2].T + to_photograph[:, 2]
-    in_frame = np.all((landmarks[_CORNERS] >= 0) & (landmarks[_CORNERS] <= pixels.shape[1::-1]))
+        corners = (in_view[CORNERS] + (_VIEW_SIDE, 0) + mirrored[CORNERS[::-1]] * (-1, 1)) / 2
+        landmarks[CORNERS] = corners @ to_photograph[:, :2].T + to_photograph[:, 2]
+    in_frame = np.all((landmarks[CORNERS] >= 0) & (landmarks[CORNERS] <= pixels.shape[1::-1]))
     return landmarks if in_frame else None
 
 
@@ -121,9 +116,9 @@ def _score(view: np.ndarray) -> float:
     )
 
 
-def _tilt(landmarks: np.ndarray) -> float:
+def tilt(landmarks: np.ndarray) -> float:
     """Degrees clockwise of the line through the outer corners."""
-    x, y = landmarks[_CORNERS[3]] - landmarks[_CORNERS[0]]
+    x, y = landmarks[CORNERS[3]] - landmarks[CORNERS[0]]
     return float(np.degrees(np.arctan2(y, x)))
 
 
@@ -137,30 +132,3 @@ def _upright_view(pixels: np.ndarray, eyes: np.ndarray) -> tuple[np.ndarray, np.
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     view = cv2.warpAffine(pixels, sampling, (2 * _VIEW_SIDE,) * 2, flags=flags, borderValue=(128, 128, 128))
     return shrink(view, _VIEW_SIDE), to_photograph
-
-
-def _crop(landmarks: np.ndarray, width: int, height: int) -> Crop:
-    corners = landmarks[_CORNERS]
-    middle, span = corners[[0, 3]].mean(axis=0), float(np.linalg.norm(corners[3] - corners[0]))
-    across = (corners[3] - corners[0]) / span
-    down = np.array([-across[1], across[0]])
-    depths = (landmarks - middle) @ down / span
-    # Raised brows and a tilted head move the limits; otherwise every crop has the same proportions.
-    top = min(-_UP, depths[_BROWS].min() - 0.08)
-    bottom = min(_DOWN, depths[_UPPER_LIP].min() - 0.15)
-    centre = middle + down * span * (top + bottom) / 2
-    w, h = 2 * _SIDEWAYS * span, max(bottom - top, 0.3) * span
-
-    in_frame = np.all((landmarks >= 0) & (landmarks <= (width, height)), axis=1)
-    eye_widths = np.linalg.norm(corners[[0, 2]] - corners[[1, 3]], axis=1)
-    doubts = {
-        "Only part of the face is in the picture: check the crop": not in_frame[_BROWS + _UPPER_LIP].all(),
-        "The head is turned to one side": eye_widths.min() < 0.7 * eye_widths.max(),
-        "The face is very small": span < _FEWEST_PIXELS,
-    }
-    return Crop(
-        Box(float(centre[0] - w / 2), float(centre[1] - h / 2), w, float(h)),
-        angle=_tilt(landmarks),
-        eye_corners=tuple((float(x), float(y)) for x, y in corners),
-        doubts=tuple(doubt for doubt, present in doubts.items() if present),
-    )

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
 
-from site_data_prep.corrections import CORRECTIONS_FILE, Correction
 from site_data_prep.exclusions import Exclusion
 from site_data_prep.files import write_atomically
 from site_data_prep.manifest import Kept
 from site_data_prep.outcome import Outcome
+from site_data_prep.review.corrections import CORRECTIONS_FILE, Correction
 from site_data_prep.site import REVIEW_FILE, SiteInfo
 
 # A sheet for a whole archive, beside a folder of a few photographs, would otherwise swamp the page.
@@ -46,7 +46,7 @@ def write_review(
     ]
     # The browser keeps changes under this key until `prepare` has taken them in.
     draft_key = hashlib.sha256(bytes(site.resolve())).hexdigest()[:16]
-    template = Environment(loader=PackageLoader("site_data_prep", "page"), autoescape=True).get_template(
+    template = Environment(loader=PackageLoader("site_data_prep", "review"), autoescape=True).get_template(
         REVIEW_FILE
     )
     page = template.render(

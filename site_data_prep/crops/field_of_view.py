@@ -10,7 +10,8 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from site_data_prep.crop import Box, Crop, ellipse_mask, shrink, whole
+from site_data_prep.crops.crop import Box, Crop, ellipse_mask, shrink, whole
+from site_data_prep.crops.ellipse import fit_ellipse
 
 NO_RIM = "No round field of view was found"
 
@@ -18,10 +19,6 @@ _WORKING_SIZE = 320
 _RAYS = 180
 # Grey levels by which a pixel may differ from the surround and still belong to it.
 _NOISE = 3
-# Working pixels by which a point may miss the rim.
-_RIM_TOLERANCE = 1.25
-# Fixed draws, so that a photograph always gets the same crop.
-_DRAWS = np.random.default_rng(0).random((64, 4))
 
 
 def find_field_of_view(pixels: np.ndarray) -> Crop:
@@ -46,7 +43,8 @@ def _search(pixels: np.ndarray, canvases: int) -> tuple[int, Crop]:
         rectangular = cv2.contourArea(outline) > 0.96 * (w - 1) * (h - 1)
         if canvases and rectangular and 256 < w * h < 0.95 * contrast.size:
             # A photograph pasted on a canvas has a surround of its own.
-            x, y, w, h = Box(x, y, w, h).moved(scale_x, scale_y).within(pixels.shape[1], pixels.shape[0])
+            pasted = _without_ringing(contrast, Box(x, y, w, h))
+            x, y, w, h = pasted.moved(scale_x, scale_y).within(pixels.shape[1], pixels.shape[0])
             support, crop = _search(pixels[y : y + h, x : x + w], canvases - 1)
             if support > best[0] or (best[0] == 0 and pixels[y : y + h : 4, x : x + w : 4].std() > _NOISE):
                 best = (support, crop.moved(1, 1, x, y))
@@ -56,6 +54,19 @@ def _search(pixels: np.ndarray, canvases: int) -> tuple[int, Crop]:
         if support > best[0]:
             best = (support, crop.moved(scale_x, scale_y))
     return best
+
+
+def _without_ringing(contrast: np.ndarray, box: Box) -> Box:
+    """JPEG ripples beyond a sharp edge. A strip of canvas left in the box would hide the inner surround."""
+    x, y, w, h = map(int, box)
+    spans = []
+    for axis, start in ((0, x), (1, y)):
+        level = contrast[y : y + h, x : x + w].mean(axis=axis)
+        reach = min(8, len(level) // 2)
+        first, last = (int(np.argmax(end >= 0.6 * end.max())) for end in (level[:reach], level[::-1][:reach]))
+        spans.append((start + first, len(level) - first - last))
+    (x, w), (y, h) = spans
+    return Box(x, y, w, h)
 
 
 def _surround_colours(small: np.ndarray) -> list[np.ndarray]:
@@ -84,7 +95,7 @@ def _fit_aperture(contrast: np.ndarray, outline: np.ndarray) -> tuple[int, Crop]
     contrast = cv2.bitwise_and(contrast, cv2.dilate(hull, np.ones((7, 7), np.uint8)))
     x, y, w, h = cv2.boundingRect(outline)
     points, levels = _rim_points(contrast, (x + w / 2, y + h / 2), np.hypot(w, h) / 2 + 6)
-    fit = _fit_ellipse(points, smallest=0.2 * max(w, h), largest=max(height, width))
+    fit = fit_ellipse(points, smallest=0.2 * max(w, h), largest=max(height, width))
     if fit is None:
         return 0, whole(contrast)
     aperture, on_rim = fit
@@ -94,7 +105,9 @@ def _fit_aperture(contrast: np.ndarray, outline: np.ndarray) -> tuple[int, Crop]
     if spilled > 0.05 and on_rim.sum() < 0.6 * _RAYS:
         # Blanking outside a doubtful ellipse could cost retina.
         return 1, Crop(Box(x, y, w, h), doubts=(NO_RIM,))
-    return int(on_rim.sum()), Crop(_visible_part(aperture, retina & inside, inside), aperture=aperture)
+    return int(on_rim.sum()), Crop(
+        _visible_part(aperture, contrast, retina & inside, inside), aperture=aperture
+    )
 
 
 def _rim_points(
@@ -125,66 +138,21 @@ def _rim_points(
     return points[sharp], values[sharp, 0]
 
 
-def _fit_ellipse(points: np.ndarray, smallest: float, largest: float) -> tuple[Box, np.ndarray] | None:
-    """The upright ellipse through most of the points (RANSAC), and which points lie on it.
-
-    Solves x^2 + y^2 = a x + b y + c + d y^2. With d = 0 that is a circle, which is preferred because
-    half a rim determines it.
-    """
-    if len(points) < 10:
-        return None
-    x, y = points.T
-    terms, target = np.stack([x, y, np.ones_like(x), y * y], axis=1), x * x + y * y
-
-    def judge(solutions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        a, b, c = solutions[:, :3].T
-        squeeze = np.clip(1 - solutions[:, 3] if solutions.shape[1] == 4 else np.ones_like(a), 0.3, 3.3)
-        cx, cy = a / 2, b / (2 * squeeze)
-        rx = np.sqrt(np.maximum(c + cx**2 + squeeze * cy**2, 1e-6))
-        ry = rx / np.sqrt(squeeze)
-        distance = np.hypot((x - cx[:, None]) / rx[:, None], (y - cy[:, None]) / ry[:, None])
-        on_rim = np.abs(distance - 1) * np.minimum(rx, ry)[:, None] < _RIM_TOLERANCE
-        on_rim &= ((np.minimum(rx, ry) > smallest) & (np.maximum(rx, ry) < largest))[:, None]
-        return np.stack([cx - rx, cy - ry, 2 * rx, 2 * ry], axis=1), on_rim
-
-    fits = []
-    for unknowns in (3, 4):
-        # One point from each stretch of the rim: neighbours say little about its shape.
-        spread = _DRAWS[:, :1] + (np.arange(unknowns) + 0.7 * _DRAWS[:, ::-1][:, :unknowns]) / unknowns
-        drawn = (spread % 1 * len(points)).astype(int)
-        matrices = terms[drawn][:, :, :unknowns]
-        solvable = np.abs(np.linalg.det(matrices)) > 1e-3
-        if not solvable.any():
-            continue
-        _, on_rims = judge(np.linalg.solve(matrices[solvable], target[drawn][solvable, :, None])[..., 0])
-        on_rim = on_rims[on_rims.sum(axis=1).argmax()]
-        for _ in range(3):
-            boxes, on_rims = judge(
-                np.linalg.lstsq(terms[on_rim, :unknowns], target[on_rim], rcond=None)[0][None]
-            )
-            on_rim = on_rims[0]
-        fits.append((on_rim.sum() * (1.1 if unknowns == 3 else 1), Box(*boxes[0].tolist()), on_rim))
-        if on_rim.mean() > 0.92:
-            break
-    if not fits:
-        return None
-    _, box, on_rim = max(fits, key=lambda fit: fit[0])
-    return (box, on_rim) if on_rim.sum() >= max(10, 0.2 * len(points)) else None
-
-
-def _visible_part(aperture: Box, retina: np.ndarray, inside: np.ndarray) -> Box:
+def _visible_part(aperture: Box, contrast: np.ndarray, retina: np.ndarray, inside: np.ndarray) -> Box:
     """The aperture's box, cut by the frame and by any straight band that the camera masked off."""
     spans = []
     for axis, start, length in ((0, aperture.x, aperture.w), (1, aperture.y, aperture.h)):
         lit, chord = retina.sum(axis=axis), inside.sum(axis=axis)
+        level = (contrast * inside).sum(axis=axis) / np.maximum(chord, 1)
         low, high = max(start, 0), min(start + length, len(lit))
         seen = np.flatnonzero(lit > 2)
         if len(seen) > 4:
-            # A shadow also ends the lit part early, but not along most of a chord at once.
+            # A shadow also ends the lit part early, but not along most of a chord, nor in one step.
             first, last = seen[0], seen[-1]
-            if first > low + 2 and lit[first + 2] > 0.6 * chord[first + 2]:
+            wide = lit > 0.6 * chord
+            if first > low + 2 and wide[first + 2] and level[first + 2] > 2 * level[first - 2] + _NOISE:
                 low = first
-            if last + 1 < high - 2 and lit[last - 2] > 0.6 * chord[last - 2]:
+            if last + 1 < high - 2 and wide[last - 2] and level[last - 2] > 2 * level[last + 2] + _NOISE:
                 high = last + 1
         spans.append((float(low), float(high - low)))
     (x, w), (y, h) = spans

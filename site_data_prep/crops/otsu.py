@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from site_data_prep.crop import Box, Crop, whole
+from site_data_prep.crops.crop import Box, Crop, whole
 
 
 def find_otsu_box(pixels: np.ndarray) -> Crop:

@@ -1,0 +1,1 @@
+"""Finding what to keep of a photograph, and cutting it out."""

@@ -1,0 +1,64 @@
+"""What `prepare` may overwrite or delete in the folder that it writes."""
+
+import logging
+import re
+from pathlib import Path
+
+from site_data_prep.errors import PrepError
+from site_data_prep.files import PARTIAL_SUFFIX
+from site_data_prep.journal import JOURNAL_FILE, Journal
+from site_data_prep.outcome import IMAGES_FOLDER, PREVIEWS_FOLDER
+from site_data_prep.review.corrections import CORRECTIONS_FILE
+from site_data_prep.site import INFO_FILE, MANIFEST_FILE, Preprocessing, read_info, read_manifest
+
+logger = logging.getLogger(__name__)
+
+_STORED_NAME = re.compile(r"[0-9a-f]{20}\.jpg")
+
+
+def check_destination(out: Path, sources: set[str], preprocessing: Preprocessing) -> None:
+    """Only a new folder, an empty one, or the site of these same photographs may be written."""
+    if not out.exists() or (out.is_dir() and all(path.name == CORRECTIONS_FILE for path in out.iterdir())):
+        return
+    if not (
+        (out / JOURNAL_FILE).is_file() or ((out / PREVIEWS_FOLDER).is_dir() and (out / INFO_FILE).is_file())
+    ):
+        raise PrepError(
+            f"{out} exists and was not written by `ocufed prepare`. Choose a new folder for --out."
+        )
+    if not ((out / INFO_FILE).exists() and (out / MANIFEST_FILE).exists()):
+        return
+    earlier = read_info(out)
+    if earlier.kept and (
+        earlier.preprocessing.images != preprocessing.images
+        or sources.isdisjoint(read_manifest(out)["source"])
+    ):
+        raise PrepError(
+            f"{out} is the site of other photographs. Choose a new folder for --out, or delete it."
+        )
+    if earlier.preprocessing != preprocessing:
+        logger.info("%s had other settings (%s). It is being prepared afresh.", out, earlier.preprocessing)
+
+
+def check_origin(out: Path, images: Path, journal: Journal) -> None:
+    """Cameras reuse names, so a site follows its photographs to another folder only if a file is the same."""
+    earlier = journal.origin()
+    if earlier and earlier != images.resolve():
+        sizes = {images / source: size for source, size in journal.sizes().items() if size}
+        if sizes and not any(path.is_file() and path.stat().st_size == size for path, size in sizes.items()):
+            raise PrepError(
+                f"{out} is the site of other photographs, those in {earlier}. "
+                "Choose a new folder for --out, or delete it."
+            )
+    journal.set_origin(images.resolve())
+
+
+def remove_leftovers(out: Path, in_use: set[str]) -> None:
+    """Earlier crops, excluded images and half-written files. What a person put here stays."""
+    for folder in (".", IMAGES_FOLDER, PREVIEWS_FOLDER):
+        for path in (out / folder).iterdir():
+            unused = (
+                folder != "." and _STORED_NAME.fullmatch(path.name) and f"{folder}/{path.name}" not in in_use
+            )
+            if unused or (path.name.startswith(".") and path.suffix == PARTIAL_SUFFIX):
+                path.unlink()

@@ -1,0 +1,66 @@
+"""Telling photographs, sheets and other files apart, and labelling the photographs."""
+
+from pathlib import Path
+
+from site_data_prep.errors import PrepError
+from site_data_prep.exclusions import Category, Exclusion
+from site_data_prep.formats.recognition import is_photograph
+from site_data_prep.labels import messidor
+from site_data_prep.labels.entries import Labelling
+from site_data_prep.labels.folders import Folders
+from site_data_prep.labels.labelling import label_photographs
+from site_data_prep.listing import list_files
+from site_data_prep.sheets.columns import Columns
+from site_data_prep.sheets.reading import SHEET_SUFFIXES
+
+
+def read_inputs(
+    images: Path, out: Path, labels: Path | None, columns: Columns, folders: Folders | None
+) -> Labelling:
+    if out.resolve().is_relative_to(images.resolve()) or images.resolve().is_relative_to(out.resolve()):
+        raise PrepError(
+            f"The site {out} and the photographs {images} must lie apart, neither inside the other, so that "
+            "the originals are never touched. Choose another --out."
+        )
+    photographs: list[str] = []
+    others: list[Path] = []
+    for path in list_files(images):
+        if is_photograph(path):
+            photographs.append(path.relative_to(images).as_posix())
+        else:
+            others.append(path)
+    if not photographs:
+        raise PrepError(
+            f"{images} holds no photograph (JPEG, PNG, TIFF, BMP, HEIC or DICOM). Unpack any zip files first."
+        )
+
+    sheets = _sheets_in(labels) if labels else [path for path in others if messidor.is_workbook(path)]
+    if not sheets and columns != Columns():
+        raise PrepError("A column or a worksheet was named, but no sheet. Give it with --labels.")
+    labelling = label_photographs(photographs, images.resolve().name, sheets, columns, folders)
+    used = {sheet.resolve() for sheet in sheets}
+    for path in others:
+        if path.resolve() not in used:
+            reason = (
+                "This is not a photograph in a format that can be read (JPEG, PNG, TIFF, BMP, HEIC, DICOM)."
+            )
+            labelling.exclusions.append(
+                Exclusion(path.relative_to(images).as_posix(), Category.NOT_A_PHOTOGRAPH, reason)
+            )
+    if not sheets and (unused := next(filter(_is_sheet, others), None)):
+        labelling.notes.append(f"{unused} was not read. If it holds the labels, give it with --labels.")
+    return labelling
+
+
+def _is_sheet(path: Path) -> bool:
+    # Excel keeps a "~$name" lock file beside a workbook that is open.
+    return path.suffix.lower() in SHEET_SUFFIXES and not path.name.startswith(("~$", "."))
+
+
+def _sheets_in(labels: Path) -> list[Path]:
+    if not labels.is_dir():
+        return [labels]
+    sheets = list(filter(_is_sheet, list_files(labels)))
+    if not sheets:
+        raise PrepError(f"The folder {labels} holds no sheet (CSV, xlsx or xls).")
+    return list(filter(messidor.is_workbook, sheets)) or sheets

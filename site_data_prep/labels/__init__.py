@@ -1,0 +1,1 @@
+"""Giving each photograph its label and its patient."""

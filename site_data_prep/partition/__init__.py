@@ -1,0 +1,3 @@
+"""Splitting one site into several, to simulate a federation. A patient is never divided."""
+
+MAX_SITES = 200

@@ -1,0 +1,1 @@
+"""The page on which a person checks the crops, and the corrections saved from it."""
