@@ -1,5 +1,6 @@
 """A finished run, as the report sees it: its two summary files and what follows from them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,8 @@ from ocufed.evaluation.comparisons import Comparison, compare
 from ocufed.evaluation.messages import ModelFigures
 from ocufed.evaluation.models import Model, is_guest, models_of
 from ocufed.evaluation.record import Evaluation, read_evaluation
+from ocufed.report.table import Entry, Row
+from ocufed.report.wording import site_title, title_at
 from ocufed.study.classes import Classes, classes_of
 from ocufed.study.plan import Plan, plan_study
 from ocufed.study.records import RunRecord, find_run, read_run
@@ -52,6 +55,17 @@ class FinishedRun:
             for model in self.models
             if model.key in figures and (guests or not is_guest(self.study, model, site))
         }
+
+    def titled_at(self, site: str) -> list[tuple[str, Model, ModelFigures]]:
+        return [(title_at(model, site), model, found) for model, found in self.tested_at(site).items()]
+
+    def rows_by_site(self, entries: Callable[[ModelFigures], list[Entry]]) -> list[Row]:
+        """A row for each model, in a group for each site."""
+        return [
+            Row(title, entries(found), site_title(self.study, site))
+            for site in self.study.all_sites
+            for title, _, found in self.titled_at(site)
+        ]
 
 
 def open_run(folder: Path) -> FinishedRun:

@@ -1,13 +1,18 @@
 """How the report writes numbers, models, sites and reasons."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import groupby
 
+from ocufed.evaluation.columns import SEVERITY, value_order
 from ocufed.evaluation.delong import RELIABLE_PATIENTS
 from ocufed.evaluation.estimates import Note
+from ocufed.evaluation.messages import Cell
 from ocufed.evaluation.models import Model
+from ocufed.study.classes import Classes
 from ocufed.study.schema import Study
 
 DISCLAIMER = "Ocufed is research software, not a medical device."
+EMPTY = "\N{EN DASH}"
 
 NOTES = {
     Note.SMALL_GROUP: "withheld: under the site's minimum cell size, or a total would reveal such a group",
@@ -23,19 +28,30 @@ NOTES = {
     Note.SEPARATED: "unreliable interval: the scores separate the classes completely",
 }
 
-STRATEGIES = {
-    "local": "each site alone",
-    "pooled": "all data in one place",
-    "fedavg": "FedAvg",
-    "fedprox": "FedProx",
-    "scaffold": "SCAFFOLD",
-}
-
 
 def model_title(model: Model) -> str:
     if model.kind == "global":
         return model.arm
     return f"{model.arm}, personalized" if model.kind == "personalized" else f"{model.arm} ({model.owner})"
+
+
+def series_title(model: Model) -> str:
+    """The same for every site's local model of one arm."""
+    return model.arm if model.kind == "local" else model_title(model)
+
+
+def title_at(model: Model, site: str) -> str:
+    return series_title(model) if model.owner == site else model_title(model)
+
+
+def class_title(name: str) -> str:
+    return name.replace("non_referable", "non-referable").replace("_", " ")
+
+
+def outcome_titles(classes: Classes) -> list[str]:
+    """Negative then positive, or every class where none is positive."""
+    graded = classes.positive and len(classes.names) > 2
+    return ["non-referable", "referable"] if graded else [class_title(name) for name in classes.names]
 
 
 def site_title(study: Study, site: str) -> str:
@@ -44,19 +60,36 @@ def site_title(study: Study, site: str) -> str:
 
 def number(value: float) -> str:
     """Three decimals. Adding 0.0 turns a negative zero into zero."""
-    return f"{round(value, 3) + 0.0:.3f}"
+    return f"{round(value, 3) + 0.0:.3f}".replace("-", "\N{MINUS SIGN}")
 
 
 def signed(value: float) -> str:
-    return f"{round(value, 3) + 0.0:+.3f}"
+    return ("+" if round(value, 3) > 0 else "") + number(value)
 
 
-def p_value(p: float) -> str:
-    return "< 0.001" if p < 0.001 else f"{p:.3f}"
+def interval(low: float, high: float, write: Callable[[float], str] = number) -> str:
+    dash = "\N{EN DASH}" if write(low)[0].isdigit() and write(high)[0].isdigit() else " to "
+    return f"{write(low)}{dash}{write(high)}"
+
+
+def p_value(p: float, equals: str = "") -> str:
+    return "< 0.001" if p < 0.001 else f"{equals}{p:.3f}"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def named(noun: str, names: Iterable[str]) -> str:
+    """As in "arms a and b"."""
+    names = list(names)
+    return f"{noun}{'' if len(names) == 1 else 's'} {listed(names)}"
+
+
+def spans(numbers: Iterable[int]) -> list[str]:
+    """Runs of whole numbers, as in "1", "4 to 6"."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda x: x[1] - x[0])]
+    return [text for r in runs for text in ([f"{r[0]} to {r[-1]}"] if len(r) > 2 else map(str, r))]
 
 
 def listed(items: Iterable[str], last: str = "and") -> str:
@@ -66,3 +99,28 @@ def listed(items: Iterable[str], last: str = "and") -> str:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def column_title(study: Study, column: str) -> str:
+    graded = isinstance(study.task.labels, str)
+    return "Grade" if column == SEVERITY and graded else capital(column)
+
+
+def cell_title(cell: Cell, classes: Classes) -> str:
+    values = [value or "not recorded" for value in sorted(cell.values, key=value_order)]
+    if cell.unnamed:
+        within = [class_title(classes.names[k]) for k in cell.classes if not values]
+        values.append(f"other ({listed(within, 'or')})" if within else "other")
+    return listed(values, "or")
+
+
+def task_title(study: Study) -> str:
+    labels = study.task.labels
+    aims = {
+        "referable": "detecting referable diabetic retinopathy (grade 2 and above)",
+        "grades": "grading diabetic retinopathy",
+        "grades_01_merged": "grading diabetic retinopathy, with grades 0 and 1 merged,",
+        "grade_0_against_3": "telling diabetic retinopathy of grade 3 from grade 0",
+    }
+    aim = aims[labels] if isinstance(labels, str) else f"telling {labels[-1]} from {listed(labels[:-1])}"
+    return f"{aim} in {study.task.images} photographs"

@@ -1,0 +1,232 @@
+"""The methods' sentences about an arm's settings.
+
+To describe a new setting, add a function under `@about`, with the settings that it covers. It returns a
+sentence without its capital and full stop, or None. A setting that none covers is listed by its name.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ocufed.report.wording import capital, counted, listed, named
+from ocufed.study.plan import PERSONALIZE_LR_SHARE
+from ocufed.study.schema import Arm, Augmentation, FitSettings, Study
+
+Sentence = Callable[[Arm], str | None]
+SENTENCES: list[Sentence] = []
+COVERED: set[str] = set()
+
+_NETWORKS = {
+    "resnet18": "ResNet-18",
+    "resnet50": "ResNet-50",
+    "vit_base_mae": "ViT-B/16",
+    "dinov2_small": "DINOv2 ViT-S/14",
+}
+_OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
+_OPTIMIZER_SETTINGS = ("optimizer", "momentum", "lr", "weight_decay", "batch_size")
+_SCHEDULE_SETTINGS = ("schedule", "min_lr", "warmup_epochs", "warmup_start")
+_AUGMENT_SETTINGS = ("horizontal_flip", "vertical_flip", "rotation", "crop", "colour_jitter", "rand_augment")
+
+
+def about(*settings: str) -> Callable[[Sentence], Sentence]:
+    def register(sentence: Sentence) -> Sentence:
+        SENTENCES.append(sentence)
+        COVERED.update(settings)
+        return sentence
+
+    return register
+
+
+def describe_arms(study: Study) -> Iterator[str]:
+    """Each sentence once, with the arms for which it holds unless that is all of them."""
+    for sentence in SENTENCES:
+        groups: dict[str | None, list[str]] = {}
+        for name, arm in study.arms.items():
+            groups.setdefault(sentence(arm), []).append(name)
+        most = max(groups, key=lambda text: len(groups[text]))
+        rest = most if None not in groups and len(groups[most]) > 2 else None
+        for text, arms in groups.items():
+            if text and len(groups) == 1:
+                yield f"{capital(text)}."
+            elif text and text != rest:
+                yield f"In {named('arm', arms)}, {text}."
+        if rest and len(groups) > 1:
+            yield f"In the other arms, {rest}."
+
+
+@about("strategy", "mu")
+def _strategy(arm: Arm) -> str:
+    mu = "adapted from 0.1 by the rule of Li et al." if arm.mu == "adaptive" else f"of {arm.mu:g}"
+    return {
+        "local": "each site trained alone",
+        "pooled": "one model was trained on all sites' images in one place, as a ceiling",
+        "fedavg": "the sites' models were averaged after each round, weighted by training images (FedAvg)",
+        "fedprox": f"averaging was joined by a proximal term (FedProx), with a mu {mu.removesuffix('.')}",
+        "scaffold": "averaging was joined by control variates that corrected each gradient (SCAFFOLD, option II)",
+    }.get(arm.strategy, f"the strategy was {arm.strategy}")
+
+
+@about("model.name", "model.size", "model.pretrained")
+def _network(arm: Arm) -> str:
+    model = arm.model
+    weights = {True: "its published pretrained weights", False: "random weights"}.get(
+        model.pretrained,  # type: ignore[arg-type]
+        f"the weights {model.pretrained}",
+    )
+    name = _NETWORKS.get(model.name, model.name)
+    return f"the network was {name} at {model.size} pixels, initialised with {weights}"
+
+
+@about("model.dropout")
+def _dropout(arm: Arm) -> str | None:
+    return f"dropout of {arm.model.dropout:g} stood before the head" if arm.model.dropout else None
+
+
+@about("model.trainable")
+def _trainable(arm: Arm) -> str | None:
+    parts = {"last_stage": "the last stage and the head were", "head": "the head was"}.get(
+        arm.model.trainable
+    )
+    return parts and f"only {parts} trained"
+
+
+@about("model.ensemble")
+def _ensemble(arm: Arm) -> str | None:
+    count = arm.model.ensemble
+    return f"the probabilities of {count} networks with different seeds were averaged" if count > 1 else None
+
+
+@about(
+    "pretrain.method",
+    "pretrain.mask_ratio",
+    "pretrain.temperature",
+    "pretrain.rounds",
+    "pretrain.local_epochs",
+)
+def _pretraining(arm: Arm) -> str | None:
+    if not (fit := arm.pretrain):
+        return None
+    method = {
+        "mae": f"as a masked autoencoder ({fit.mask_ratio:.0%} of patches hidden)",
+        "simclr": f"by SimCLR (temperature {fit.temperature:g})",
+    }[fit.method]
+    return f"the encoder was first pretrained {method}, under the arm's strategy, for {_length(fit)}"
+
+
+@about("pretrain.public.name", "pretrain.public.site", "pretrain.public.epochs")
+def _public_set(arm: Arm) -> str | None:
+    if not (arm.pretrain and (public := arm.pretrain.public)):
+        return None
+    return f"pretraining began with {counted(public.epochs, 'epoch')} on the public set {public.name} at {public.site}"
+
+
+@about(*(f"pretrain.{name}" for name in (*_OPTIMIZER_SETTINGS, *_SCHEDULE_SETTINGS, "keep", "patience")))
+def _pretraining_recipe(arm: Arm) -> str | None:
+    fit = arm.pretrain
+    return fit and f"pretraining used {_optimizer(fit)}, with {_schedule(fit)}, and {_selection(fit)}"
+
+
+@about(*(f"pretrain.augment.{name}" for name in _AUGMENT_SETTINGS))
+def _pretraining_augmentation(arm: Arm) -> str | None:
+    return arm.pretrain and f"images for pretraining were {_augmented(arm.pretrain.augment)}"
+
+
+@about("train.rounds", "train.local_epochs")
+def _rounds(arm: Arm) -> str:
+    return f"training was set to {_length(arm.train)}"
+
+
+@about("train.arriving")
+def _arriving(arm: Arm) -> str | None:
+    return "each round saw a new part of each site's images, and only that" if arm.train.arriving else None
+
+
+@about(*(f"train.{name}" for name in (*_OPTIMIZER_SETTINGS, *_SCHEDULE_SETTINGS)))
+def _training_recipe(arm: Arm) -> str:
+    return f"the optimizer was {_optimizer(arm.train)}, with {_schedule(arm.train)}"
+
+
+@about("train.loss", "train.focal_gamma", "train.balance")
+def _loss(arm: Arm) -> str:
+    train = arm.train
+    loss = {
+        "cross_entropy": "cross-entropy",
+        "focal": f"the focal loss (gamma {train.focal_gamma:g})",
+        "ordinal": "the absolute plus the squared error of the expected grade",
+    }.get(train.loss, train.loss)
+    remedies = ["class weights"] * (train.balance == "class_weights" or train.loss == "focal")
+    remedies += ["oversampling of the rarer classes"] * (train.balance == "oversample")
+    return f"the loss was {loss}, with {listed(remedies) or 'no correction for class imbalance'}"
+
+
+@about(*(f"train.augment.{name}" for name in _AUGMENT_SETTINGS))
+def _augmentation(arm: Arm) -> str:
+    return f"training images were {_augmented(arm.train.augment)}"
+
+
+@about("train.keep", "train.patience")
+def _kept(arm: Arm) -> str:
+    return _selection(arm.train)
+
+
+@about("personalize.epochs", "personalize.lr")
+def _personalization(arm: Arm) -> str | None:
+    if not arm.personalize:
+        return None
+    rate = arm.personalize.lr or arm.train.lr * PERSONALIZE_LR_SHARE
+    return (
+        f"each site then fine-tuned the model on its own training images for up to "
+        f"{counted(arm.personalize.epochs, 'epoch')} at a rate of {rate:g} (personalization)"
+    )
+
+
+@about()
+def _further_settings(arm: Arm) -> str | None:
+    changed = dict(_leaves(arm.model_dump(mode="json", exclude_defaults=True)))
+    further = [f"{name} was {value}" for name, value in changed.items() if name not in COVERED]
+    return f"the setting {listed(further)}" if further else None
+
+
+def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        yield from _leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+def _length(fit: FitSettings) -> str:
+    return f"{counted(fit.rounds, 'round')} of {counted(fit.local_epochs, 'epoch')}"
+
+
+def _optimizer(fit: FitSettings) -> str:
+    momentum = f", momentum {fit.momentum:g}" if fit.optimizer == "sgd" else ""
+    return (
+        f"{_OPTIMIZERS.get(fit.optimizer, fit.optimizer)} (rate {fit.lr:g}{momentum}, "
+        f"weight decay {fit.weight_decay:g}, batches of {fit.batch_size})"
+    )
+
+
+def _schedule(fit: FitSettings) -> str:
+    course = f"cosine decay to {fit.min_lr:g}" if fit.schedule == "cosine" else "a constant rate"
+    warmup = f" after a {fit.warmup_epochs:g}-epoch warm-up from {fit.warmup_start:g} of the rate"
+    return course + warmup * bool(fit.warmup_epochs)
+
+
+def _selection(fit: FitSettings) -> str:
+    kept = (
+        "the round of the lowest validation loss was kept"
+        if fit.keep == "best"
+        else "the last round was kept"
+    )
+    stop = f", stopping after {counted(fit.patience, 'round')} without a lower loss" if fit.patience else ""
+    return kept + stop
+
+
+def _augmented(augment: Augmentation) -> str:
+    steps = {
+        f"horizontal flips (probability {augment.horizontal_flip:g})": augment.horizontal_flip,
+        f"vertical flips (probability {augment.vertical_flip:g})": augment.vertical_flip,
+        f"rotation of up to {augment.rotation:g} degrees": augment.rotation,
+        f"random crops of at least {augment.crop:.0%} of the area": augment.crop < 1,
+        f"colour jitter ({augment.colour_jitter:g})": augment.colour_jitter,
+        "RandAugment": augment.rand_augment,
+    }
+    used = [name for name, amount in steps.items() if amount]
+    return f"augmented by {listed(used)}" if used else "not augmented"

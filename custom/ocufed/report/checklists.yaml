@@ -1,0 +1,105 @@
+# where: the section that answers the item. if: what the run needs for that. supply: what is still left.
+tripod-ai:
+  title: TRIPOD+AI
+  source: TRIPOD+AI (Collins et al., BMJ 2024)
+  items:
+    "1": {topic: title}
+    "2": {topic: abstract}
+    "3a": {topic: clinical context}
+    "3b": {topic: intended patients and users}
+    "3c": {topic: known inequalities in health}
+    "4": {topic: aims}
+    "5a": {topic: origin of the data}
+    "5b": {topic: dates of collection}
+    "6a": {topic: centres and setting, where: methods, supply: each centre's place and kind of care}
+    "6b": {topic: who was eligible}
+    "6c": {topic: treatments}
+    "7": {topic: preparation of the data, where: methods, supply: "the review of quality, and whether it differed between groups"}
+    "8a": {topic: the outcome, where: methods, supply: "how and when it was assessed, and why it was chosen"}
+    "8b": {topic: who graded}
+    "8c": {topic: masking of graders}
+    "9a": {topic: choice of inputs, where: methods, supply: why photographs alone}
+    "9b": {topic: how the inputs were taken}
+    "9c": {topic: who took the inputs}
+    "10": {topic: reasons for the study's size}
+    "11": {topic: missing and omitted data, where: flow}
+    "12a": {topic: use and division of the data, where: methods}
+    "12b": {topic: handling of the inputs, where: methods}
+    "12c": {topic: the model and how it was built, where: methods, supply: "why this model, and any tuning outside this run"}
+    "12d": {topic: how differences between centres were measured, where: methods, if: several_sites}
+    "12e": {topic: measures of performance, where: methods, supply: why these measures}
+    "12f": {topic: updating of the model, where: methods, if: personalized, supply: any updating after this evaluation}
+    "12g": {topic: how predictions were computed, where: methods}
+    "13": {topic: class imbalance, where: methods, supply: the reason for the choice}
+    "14": {topic: fairness, where: subgroups, if: subgroups, supply: "what was done about it, and why"}
+    "15": {topic: output and thresholds, where: methods, supply: the clinical reason for the threshold}
+    "16": {topic: how training and test data differ, where: cohort, supply: differences in setting and eligibility}
+    "17": {topic: ethics approval and consent}
+    "18a": {topic: funding}
+    "18b": {topic: competing interests}
+    "18c": {topic: protocol}
+    "18d": {topic: registration}
+    "18e": {topic: access to the data}
+    "18f": {topic: access to the code, where: methods, supply: where the software can be had}
+    "19": {topic: involvement of patients and the public}
+    "20a": {topic: flow through the study, where: flow, supply: patients screened before any file was offered}
+    "20b": {topic: the participants, where: cohort, supply: "dates, treatments, and whatever the sheets lack"}
+    "20c": {topic: test data beside training data, where: cohort, if: external}
+    "21": {topic: numbers in each analysis, where: flow, supply: patients and cases in the training and validation splits}
+    "22": {topic: the full model, where: methods, supply: "where the model files can be had, and on what terms"}
+    "23a": {topic: performance with intervals, where: performance}
+    "23b": {topic: differences between centres, where: performance, if: several_sites}
+    "24": {topic: results of updating, where: performance, if: personalized}
+    "25": {topic: interpretation}
+    "26": {topic: limitations}
+    "27a": {topic: poor inputs in practice}
+    "27b": {topic: what users must do and know}
+    "27c": {topic: next steps}
+claim:
+  title: CLAIM
+  source: CLAIM's 2024 update
+  items:
+    "1": {topic: title}
+    "2": {topic: abstract}
+    "3": {topic: background and intended use}
+    "4": {topic: aims}
+    "5": {topic: prospective or retrospective}
+    "6": {topic: purpose of the study}
+    "7": {topic: origin of the data}
+    "8": {topic: who was eligible}
+    "9": {topic: preparation of the images, where: methods}
+    "10": {topic: parts of the data that were used, where: methods}
+    "11": {topic: removal of identifiers, where: traffic, supply: how each site de-identified its own copies}
+    "12": {topic: missing data, where: flow}
+    "13": {topic: how the images were taken}
+    "14": {topic: the reference standard, where: methods, supply: how the labels were obtained}
+    "15": {topic: why that standard}
+    "16": {topic: who labelled}
+    "17": {topic: labelling of the test set}
+    "18": {topic: agreement between graders}
+    "19": {topic: assignment to splits, where: methods}
+    "20": {topic: splits disjoint by patient, where: methods, if: patient_ids}
+    "21": {topic: planned size}
+    "22": {topic: the model, where: methods}
+    "23": {topic: software, where: methods}
+    "24": {topic: starting weights, where: methods}
+    "25": {topic: training, where: methods, supply: any tuning outside this run}
+    "26": {topic: choice of the final model, where: methods, supply: "which arm is put forward, and why"}
+    "27": {topic: ensembles, where: methods, if: ensemble}
+    "28": {topic: measures of performance, where: methods}
+    "29": {topic: tests and intervals, where: methods}
+    "30": {topic: robustness, where: subgroups, if: subgroups, supply: "other analyses, such as further seeds"}
+    "31": {topic: explanation (each site's own page has attention maps)}
+    "32": {topic: internal testing, where: performance}
+    "33": {topic: external testing, where: performance, if: external}
+    "34": {topic: registration}
+    "35": {topic: numbers included and excluded, where: flow}
+    "36": {topic: the cases in each split, where: cohort, if: characteristics, supply: the same by split}
+    "37": {topic: performance with its uncertainty, where: performance}
+    "38": {topic: diagnostic accuracy with its precision, where: performance}
+    "39": {topic: analysis of errors, where: confusion, supply: a reading of the errors on each site's own page}
+    "40": {topic: limitations}
+    "41": {topic: meaning for practice}
+    "42": {topic: protocol and technical detail, where: methods, supply: the clinical protocol}
+    "43": {topic: "access to software, model and data"}
+    "44": {topic: funding}

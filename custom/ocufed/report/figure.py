@@ -1,0 +1,139 @@
+"""A figure of the report: small panels, which the page lays out to suit its width and a file sets in a grid."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from xml.etree import ElementTree
+
+import matplotlib.figure
+import matplotlib.style
+from matplotlib.axes import Axes
+
+from ocufed.report.styles import INK, MUTED, RULE, Style
+
+POINTS_AN_INCH = 72
+# The mean width of a character of the figures' text, in points.
+CHARACTER = 4.5
+_SVG = "http://www.w3.org/2000/svg"
+_LOOK = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
+    "font.size": 8.5,
+    "text.color": INK,
+    "axes.labelcolor": MUTED,
+    "axes.labelpad": 3,
+    "axes.edgecolor": RULE,
+    "axes.linewidth": 0.7,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#eceef1",
+    "grid.linewidth": 0.6,
+    "xtick.color": RULE,
+    "ytick.color": RULE,
+    "xtick.labelcolor": MUTED,
+    "ytick.labelcolor": MUTED,
+    "xtick.major.size": 2.5,
+    "ytick.major.size": 2.5,
+    "xtick.major.pad": 2.5,
+    "ytick.major.pad": 2.5,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4.5,
+    "lines.scale_dashes": False,
+}
+ElementTree.register_namespace("", _SVG)
+ElementTree.register_namespace("xlink", "http://www.w3.org/1999/xlink")
+
+
+@dataclass(frozen=True)
+class Panel:
+    svg: str
+    width: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Panels that share one key."""
+
+    panels: Sequence[Panel]
+    key: Sequence[tuple[str, Style]] = ()
+
+    @property
+    def width(self) -> float:
+        return max(panel.width for panel in self.panels)
+
+    @property
+    def wide(self) -> bool:
+        """Whether a phone has room for only one panel."""
+        return self.width > 200
+
+    @property
+    def columns(self) -> int:
+        if self.wide:
+            return 3 if self.width <= 250 and len(self.panels) not in (2, 4) else 2
+        return 3 if len(self.panels) in (1, 2, 3, 5, 6, 9) else 4
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    """The stem of its file."""
+    title: str
+    strips: Sequence[Strip]
+    legend: str = ""
+    kind: str = field(default="figure", init=False)
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Panels are made inside this, so that a user's own Matplotlib settings neither change them nor change."""
+    with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
+        # Text stays text, so it is the reader's fonts that must hold the letters.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def new_axes(
+    title: str,
+    size: tuple[float, float] = (126, 126),
+    *,
+    left: float = 35,
+    bottom: float = 31,
+    subtitle: str = "",
+) -> Axes:
+    """`size` is that of the plot, and `left` and `bottom` the margins for its labels, all in points."""
+    top = 30 if subtitle else 19
+    width, height = left + size[0] + 9, bottom + size[1] + top
+    canvas = matplotlib.figure.Figure(figsize=(width / POINTS_AN_INCH, height / POINTS_AN_INCH))
+    for text, below, weight in ((title, 12, "bold"), (subtitle, 23, "normal")):
+        if text:
+            needed = 1.15 * CHARACTER * len(text)
+            start = max(2, min(left, width - needed))
+            points = 9 * min(1, (width - 4) / needed)
+            canvas.text(start / width, 1 - below / height, text, weight=weight, size=points)
+    return canvas.add_axes((left / width, bottom / height, size[0] / width, size[1] / height))
+
+
+def to_panel(axes: Axes, description: str) -> Panel:
+    """`description` is read out in place of the picture. No two panels of a page may share one."""
+    canvas, drawn = axes.get_figure(), io.BytesIO()
+    assert isinstance(canvas, matplotlib.figure.Figure)
+    with matplotlib.rc_context({"svg.hashsalt": description}):
+        canvas.savefig(drawn, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    width, height = (round(float(inches) * POINTS_AN_INCH, 1) for inches in canvas.get_size_inches())
+    root = ElementTree.fromstring(drawn.getvalue())
+    # Matplotlib's style sheet would reach the whole page, and its groups have the same ids in every panel.
+    root.remove(root[0])
+    for element in root.iter():
+        element.tail = None
+        if element.tag == f"{{{_SVG}}}g":
+            element.attrib.pop("id", None)
+            element.text = None
+    root.attrib |= {"width": f"{width:g}", "height": f"{height:g}", "stroke-linejoin": "round"}
+    root.attrib |= {"role": "img", "aria-label": description}
+    return Panel(ElementTree.tostring(root, encoding="unicode"), width, height)

@@ -1,0 +1,69 @@
+"""Whether scores can be read as probabilities, and whether acting on them does good."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from ocufed.evaluation.metrics import metrics_for
+from ocufed.report.figure import Figure
+from ocufed.report.run import FinishedRun
+from ocufed.report.score_curves import calibration_points, net_benefit
+from ocufed.report.section import Block, Section
+from ocufed.report.site_curves import Curve, about_panels, site_strips, unit_square
+from ocufed.report.styles import REFERENCE, RULE
+from ocufed.report.table import Table, estimated
+
+_THRESHOLDS = np.linspace(0.01, 0.8, 80)
+
+
+def section(run: FinishedRun) -> Section:
+    metrics = {name: m.title for name, m in metrics_for(run.classes).items() if m.section == "calibration"}
+    blocks: list[Block] = [
+        Figure(
+            "calibration",
+            "Calibration",
+            site_strips(run, "Calibration", _draw_calibration, "perfect calibration"),
+            "Each point is a group of images of about equal size. Above the diagonal, scores are too low."
+            + about_panels(run),
+        ),
+        Table(
+            "calibration",
+            "Brier score, calibration intercept and slope",
+            ("Site", "Model"),
+            list(metrics.values()),
+            run.rows_by_site(lambda found: [estimated(found.pooled.metrics[name]) for name in metrics]),
+            "With 95% intervals. A lower Brier score is better. The ideal intercept is 0: above it, scores are "
+            "too low. The ideal slope is 1: below it, scores are too extreme.",
+            "folded",
+        ),
+        Figure(
+            "decision-curve",
+            "Decision curves",
+            site_strips(run, "Decision curves", _draw_decisions, "refer everyone"),
+            "The net benefit of referring every image that scores at least the threshold, at the site's own "
+            "prevalence. Referring nobody gives 0. Between the edges of score bins the curves are interpolated."
+            + about_panels(run),
+        ),
+    ]
+    return Section("calibration", "Calibration and net benefit", blocks if metrics else [])
+
+
+def _draw_calibration(axes: Axes, curves: Sequence[Curve]) -> None:
+    unit_square(axes, "Mean score", "Share positive")
+    for curve in curves:
+        look = curve.line | ({} if curve.faint else curve.style.marker | {"markersize": 3, "linewidth": 0.9})
+        axes.plot(*calibration_points(curve.bins), **look)  # type: ignore[arg-type]
+
+
+def _draw_decisions(axes: Axes, curves: Sequence[Curve]) -> None:
+    bins = curves[0].bins
+    prevalence = sum(bins.positives) / (sum(bins.positives) + sum(bins.negatives))
+    axes.axhline(0, color=RULE, linewidth=0.6)
+    axes.plot(_THRESHOLDS, prevalence - (1 - prevalence) * _THRESHOLDS / (1 - _THRESHOLDS), **REFERENCE.line)
+    for curve in curves:
+        axes.plot(_THRESHOLDS, net_benefit(curve.bins, _THRESHOLDS), **curve.line)
+    axes.set(xlim=(0, _THRESHOLDS[-1]), ylim=(-0.15 * prevalence, 1.05 * prevalence))
+    axes.set(xlabel="Threshold probability", ylabel="Net benefit", xticks=[0, 0.2, 0.4, 0.6, 0.8])
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -1,0 +1,118 @@
+"""Confusion matrices, and the thresholds that made them."""
+
+import textwrap
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.patches import Rectangle
+
+from ocufed.evaluation.estimates import Note
+from ocufed.evaluation.messages import ModelFigures
+from ocufed.evaluation.models import Model
+from ocufed.report.answers import answer_for
+from ocufed.report.figure import CHARACTER, Figure, Panel, Strip, new_axes, to_panel
+from ocufed.report.run import FinishedRun
+from ocufed.report.section import Block, Section
+from ocufed.report.styles import INK
+from ocufed.report.table import Entry, Row, Table, missing, whole
+from ocufed.report.wording import NOTES, capital, class_title, listed, outcome_titles, site_title, title_at
+
+_SHADES = LinearSegmentedColormap.from_list("shades", ["#f5f7f9", "#0b5c8f"])
+_COUNTS = ["True negative", "False positive", "False negative", "True positive"]
+
+
+def section(run: FinishedRun) -> Section:
+    study, graded = run.study, len(run.classes.names) > 2
+    repeated = " At an external site, each image counts once for every fold's model."
+    repeated *= study.evaluation.folds > 1 and bool(study.external)
+    legend = "For the model that each site's answer names. Shading is the share of the row." + repeated
+    panels = list(_panels(run))
+    blocks: list[Block] = [Figure("confusion", "Confusion matrices", [Strip(panels)] * bool(panels), legend)]
+    if run.classes.positive:
+        rows = [
+            Row(label, [_threshold(run, model, site), *_counts(found)], site_title(study, site))
+            for site in study.all_sites
+            for label, model, found in run.titled_at(site)
+        ]
+        legend = "An image is called positive where its score is at least the threshold." + repeated
+        title, columns = "Thresholds and counts for every model", ["Threshold", *_COUNTS]
+        blocks.append(Table("confusion", title, ("Site", "Model"), columns, rows, legend, "folded"))
+    if graded:
+        rows = [
+            Row(true, [whole(count) for count in counts], f"{site_title(study, site)}: {label}")
+            for site in study.all_sites
+            for label, _, found in run.titled_at(site)
+            for true, counts in _matrix(run, found).items()
+        ]
+        columns = [f"Called {class_title(name)}" for name in run.classes.names]
+        title, headings = "Confusion matrices of every model", ("Site and model", "True class")
+        blocks.append(Table("class-confusion", title, headings, columns, rows, repeated.strip(), "file"))
+    return Section("confusion", "Confusion matrices", blocks)
+
+
+def _threshold(run: FinishedRun, model: Model, site: str) -> Entry:
+    folds = range(run.study.evaluation.folds)
+    values = sorted(run.evaluation.threshold(model.arm, model.name, fold, site) or 0.0 for fold in folds)
+    ends = dict.fromkeys(f"{value:.3g}" for value in (values[0], values[-1]))
+    return Entry(
+        " to ".join(ends), data={"": values[0]} | ({"highest": values[-1]} if len(values) > 1 else {})
+    )
+
+
+def _counts(found: ModelFigures) -> list[Entry]:
+    if found.confusion is None:
+        return [missing(NOTES[Note.SMALL_CLASS if found.pooled.size else Note.SMALL_GROUP])] * len(_COUNTS)
+    return [whole(count) for count in found.confusion]
+
+
+def _matrix(run: FinishedRun, found: ModelFigures) -> dict[str, list[int]]:
+    """By the title of the true class."""
+    if len(run.classes.names) == 2:
+        counts = found.confusion
+        return dict(zip(outcome_titles(run.classes), (counts[:2], counts[2:]), strict=True)) if counts else {}
+    return {
+        listed((class_title(run.classes.names[k]) for k in row.classes), "or"): row.predicted
+        for row in found.class_confusion
+    }
+
+
+def _panels(run: FinishedRun) -> Iterator[Panel]:
+    for site in run.study.all_sites:
+        model = answer_for(run, site).model
+        if model and (matrix := _matrix(run, run.tested_at(site)[model])):
+            yield _panel(run, site, model, matrix)
+
+
+def _panel(run: FinishedRun, site: str, model: Model, matrix: dict[str, list[int]]) -> Panel:
+    graded = isinstance(run.study.task.labels, str) and run.study.task.labels != "referable"
+    true = [_short(name, graded) for name in matrix]
+    called = [_short(class_title(name), graded) for name in run.classes.names]
+    longest = max(len(line) for name in (*true, *called) for line in name.splitlines())
+    cell = max(
+        100 / len(called), 26, CHARACTER * max(len(x) for name in called for x in name.splitlines()) + 4
+    )
+    axes = new_axes(
+        site_title(run.study, site),
+        (cell * len(called), min(cell, 36) * len(true)),
+        left=20 + CHARACTER * max(longest, 7),
+        bottom=20 + 10 * max(len(name.splitlines()) for name in called),
+        subtitle=title_at(model, site),
+    )
+    for y, counts in enumerate(matrix.values()):
+        for x, (count, share) in enumerate(zip(counts, np.divide(counts, max(sum(counts), 1)), strict=True)):
+            axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=_SHADES(share), edgecolor="white"))
+            axes.text(x, y, f"{count:,}", ha="center", va="center", color="white" if share > 0.62 else INK)
+    noun = "grade" if graded else "class"
+    axes.set(xlim=(-0.5, len(called) - 0.5), ylim=(len(true) - 0.5, -0.5))
+    axes.set(xlabel=f"Model's {noun}", ylabel=capital(f"true {noun}"))
+    axes.set_xticks(range(len(called)), called)
+    axes.set_yticks(range(len(true)), true)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return to_panel(axes, f"Confusion matrix at {site}")
+
+
+def _short(title: str, graded: bool) -> str:
+    title = title.replace("grade ", "") if graded else title
+    return textwrap.fill(title, 10, max_lines=3, placeholder="\N{HORIZONTAL ELLIPSIS}") or "?"

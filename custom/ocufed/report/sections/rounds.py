@@ -1,0 +1,125 @@
+"""The curves by round."""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+
+from matplotlib.ticker import MaxNLocator
+
+from ocufed.evaluation.models import Model
+from ocufed.report.figure import Figure, Strip, new_axes, to_panel
+from ocufed.report.run import FinishedRun
+from ocufed.report.section import Block, Section
+from ocufed.report.styles import arm_groups, style_of
+from ocufed.report.table import Entry, Row, Table, plain, whole
+from ocufed.report.wording import listed, series_title
+from ocufed.study.plan import Phase
+from ocufed.study.records import GLOBAL, RoundRecord
+
+# For one round: each site's figure, and its number of images.
+Measure = Callable[[RoundRecord], list[tuple[float, int]]]
+MEASURES: dict[str, Measure] = {
+    "Training loss": lambda r: [(part.loss, part.images) for part in r.training.values()],
+    "Validation loss": lambda r: [(part.loss, part.images) for part in r.validation.values()],
+    "Validation accuracy": lambda r: [
+        (part.correct / part.images, part.images)
+        for part in r.validation.values()
+        if part.correct is not None
+    ],
+}
+_STAGES = {
+    "public": ("rounds-public", "Pretraining on the public set, by epoch", "Epoch"),
+    "pretrain": ("rounds-pretraining", "Pretraining by round", "Round"),
+    "train": ("rounds", "Training by round", "Round"),
+    "personalize": ("rounds-personalization", "Personalization by epoch", "Epoch"),
+}
+
+
+def section(run: FinishedRun) -> Section:
+    legend = "Means over the sites, weighted by their numbers of images."
+    if run.study.evaluation.folds > 1 or any(arm.model.ensemble > 1 for arm in run.study.arms.values()):
+        legend += " Folds and members of an ensemble are averaged for as long as they trained."
+    of_training = (
+        " Accuracy is that of the most probable class. A local arm validates each site's own model, and a site "
+        "with too few validation patients reports nothing."
+    )
+    blocks: list[Block] = [
+        Figure(name, title, list(_strips(run, kind, axis)), legend + of_training * (kind == "train"))
+        for kind, (name, title, axis) in _STAGES.items()
+    ]
+    return Section("rounds", "Curves by round", [*blocks, _table(run)])
+
+
+def mean_curve(histories: Sequence[Sequence[RoundRecord]], measure: Measure) -> dict[int, float]:
+    """By round: the mean over the histories that reached it, of the size-weighted mean over sites."""
+    values: dict[int, list[float]] = {}
+    for each in (each for history in histories for each in history):
+        if parts := [part for part in measure(each) if part[1]]:
+            values.setdefault(each.number, []).append(fmean(*zip(*parts, strict=True)))
+    return {number: fmean(values[number]) for number in sorted(values)}
+
+
+def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
+    for arms in arm_groups(run.study):
+        # The losses of two methods have different scales.
+        by_method: dict[str, dict[Model, list[list[RoundRecord]]]] = {}
+        for arm in arms:
+            model = Model(arm, "personalized" if kind == "personalize" else "global")
+            for key, phase in run.plan.phases.items():
+                if phase.kind == kind and arm in run.plan.arms[key]:
+                    histories = by_method.setdefault(phase.method, {}).setdefault(model, [])
+                    histories.append(run.record.phases[key].rounds)
+        for of_models in by_method.values():
+            if (strip := _strip(run, of_models, kind, axis)).panels:
+                yield strip
+
+
+def _strip(run: FinishedRun, histories: dict[Model, list[list[RoundRecord]]], kind: str, axis: str) -> Strip:
+    styles = {model: style_of(run.study, model) for model in histories}
+    panels = []
+    for title, measure in MEASURES.items():
+        curves = {model: curve for model in histories if (curve := mean_curve(histories[model], measure))}
+        if not curves:
+            continue
+        axes = new_axes(title, (150, 105))
+        last = max(max(curve) for curve in curves.values())
+        for model, curve in curves.items():
+            look = styles[model].line | styles[model].marker | {"markersize": 3, "markevery": last // 12 + 1}
+            axes.plot(list(curve), list(curve.values()), **look)
+        axes.set(xlabel=axis, xlim=(0.97 - last * 0.03, last * 1.03 + 0.03))
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.grid(axis="y")
+        panels.append(to_panel(axes, f"{title} ({kind}) of {listed(model.arm for model in curves)}"))
+    return Strip(panels, [(series_title(model), style) for model, style in styles.items()])
+
+
+def _table(run: FinishedRun) -> Table:
+    columns = ["Round", "Training loss", "Training images", "Validation loss", "Validation accuracy"]
+    columns += ["Validation images", "mu", "Remark"]
+    rows = [row for key, phase in run.plan.phases.items() for row in _rows(run, key, phase)]
+    return Table("rounds", "Every round at every site", ("Phase", "Site"), columns, rows, prominence="file")
+
+
+def _rows(run: FinishedRun, key: str, phase: Phase) -> Iterator[Row]:
+    record = run.record.phases[key]
+    for each in record.rounds:
+        for site in sorted({*each.training, *each.validation, *each.absent}):
+            training, validation = each.training.get(site), each.validation.get(site)
+            right = (
+                validation.correct / validation.images
+                if validation and validation.correct is not None
+                else None
+            )
+            kept = each.number == record.kept.get(site if phase.at_sites else GLOBAL)
+            entries = [
+                whole(each.number),
+                plain(training.loss if training else None),
+                whole(training.images) if training else Entry(),
+                plain(validation.loss if validation else None),
+                plain(right),
+                whole(validation.images) if validation else Entry(),
+                plain(each.mu) if phase.strategy == "fedprox" else Entry(),
+                Entry(", ".join(["absent"] * (site in each.absent) + ["kept"] * kept)),
+            ]
+            label = "all sites" if phase.strategy == "pooled" else site
+            yield Row(label, entries, f"{listed(run.plan.arms[key])}: {phase.title}")

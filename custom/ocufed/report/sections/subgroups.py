@@ -1,0 +1,64 @@
+"""Performance within subgroups of each site's test images."""
+
+from collections.abc import Iterator
+
+from ocufed.evaluation.columns import column_name
+from ocufed.evaluation.metrics import metrics_for
+from ocufed.evaluation.models import Model
+from ocufed.report.answers import answer_for
+from ocufed.report.run import FinishedRun
+from ocufed.report.section import Block, Paragraph, Section
+from ocufed.report.table import Row, Table, estimated, whole
+from ocufed.report.wording import cell_title, column_title, listed, site_title, title_at
+
+_LEGEND = (
+    "Test images, with 95% intervals that are not corrected for the number of subgroups: read them as "
+    "exploratory. Subgroups under a site's minimum cell size are merged."
+)
+
+
+def section(run: FinishedRun) -> Section:
+    sites = run.study.all_sites
+    titles = [metric.title for metric in metrics_for(run.classes).values() if metric.in_subgroups]
+    columns, headings = ["Patients", "Images", *titles], ("Site and model", "Subgroup")
+    named = [row for site in sites if (m := answer_for(run, site).model) for row in _rows(run, site, m)]
+    every = [row for site in sites for model in run.tested_at(site) for row in _rows(run, site, model)]
+    title = "Subgroups, for the model that each site's answer names"
+    blocks: list[Block] = [Paragraph(text) for text in _gaps(run)]
+    blocks.append(Table("subgroups", title, headings, columns, named, _LEGEND))
+    blocks.append(
+        Table("subgroups-all", "Subgroups for every model", headings, columns, every, _LEGEND, "file")
+    )
+    return Section("subgroups", "Subgroups", blocks)
+
+
+def _rows(run: FinishedRun, site: str, model: Model) -> Iterator[Row]:
+    metrics = [name for name, metric in metrics_for(run.classes).items() if metric.in_subgroups]
+    found = run.evaluation.sites[site]
+    for cell, figures in zip(found.subgroups, found.models[model.key].subgroups, strict=False):
+        yield Row(
+            f"{column_title(run.study, cell.column)}: {cell_title(cell, run.classes)}",
+            [
+                whole(cell.size.patients),
+                whole(cell.size.images),
+                *(estimated(figures.metrics[m]) for m in metrics),
+            ],
+            f"{site_title(run.study, site)}: {title_at(model, site)}",
+        )
+
+
+def _gaps(run: FinishedRun) -> Iterator[str]:
+    sent = {
+        site: {cell.column for cell in run.evaluation.sites[site].subgroups} for site in run.study.all_sites
+    }
+    lacking = []
+    for column in dict.fromkeys(map(column_name, run.study.evaluation.subgroups)):
+        if sites := [site for site, columns in sent.items() if column not in columns]:
+            lacking.append(f"by {column} at {listed(sites)}")
+    if not run.study.evaluation.subgroups and (sites := [site for site in sent if not sent[site]]):
+        lacking.append(f"at {listed(sites)}")
+    if lacking:
+        yield (
+            f"There are no subgroups {'; '.join(lacking)}. A site sends none for a column that it lacks, that its "
+            "policy does not allow, or that would reveal a group under its minimum cell size."
+        )

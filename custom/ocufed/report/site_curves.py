@@ -1,0 +1,75 @@
+"""Figures with a panel for each site, and in it a curve for each model, drawn from score bins."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+
+from ocufed.evaluation.bins import Bins
+from ocufed.evaluation.messages import ModelFigures
+from ocufed.report.figure import Strip, new_axes, to_panel
+from ocufed.report.run import FinishedRun
+from ocufed.report.styles import REFERENCE, Style, arm_groups, style_of
+from ocufed.report.wording import series_title, site_title
+
+UNIT_TICKS = (0, 0.25, 0.5, 0.75, 1)
+
+
+@dataclass(frozen=True)
+class Curve:
+    bins: Bins
+    figures: ModelFigures
+    style: Style
+    faint: bool
+    """Whether it is one of several sites' local models, which share a style."""
+
+    @property
+    def line(self) -> dict[str, object]:
+        return self.style.line | ({"linewidth": 0.7, "alpha": 0.55} if self.faint else {})
+
+
+def site_strips(
+    run: FinishedRun, what: str, draw: Callable[[Axes, Sequence[Curve]], None], reference: str
+) -> list[Strip]:
+    """Sites that withheld their bins, or lack a class, get no panel. `reference` names the dotted line."""
+    strips = []
+    for arms in arm_groups(run.study):
+        panels, key = [], {}
+        for site in run.study.all_sites:
+            curves = []
+            for model, figures in run.tested_at(site).items():
+                bins = run.evaluation.bins[site].get(model.key)
+                if model.arm in arms and bins and any(bins.positives) and any(bins.negatives):
+                    style = key[series_title(model)] = style_of(run.study, model)
+                    curves.append(Curve(bins, figures, style, model.owner not in (None, site)))
+            if curves:
+                axes = new_axes(site_title(run.study, site))
+                draw(axes, curves)
+                panels.append(to_panel(axes, f"{what} at {site} of {', '.join(arms)}"))
+        if panels:
+            strips.append(Strip(panels, [*key.items(), (reference, REFERENCE)]))
+    return strips
+
+
+def unit_square(axes: Axes, x: str, y: str) -> None:
+    axes.plot([0, 1], [0, 1], **REFERENCE.line, linewidth=0.8)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel=x, ylabel=y)
+    labels = [f"{tick:g}" for tick in UNIT_TICKS]
+    axes.set_xticks(UNIT_TICKS, labels)
+    axes.set_yticks(UNIT_TICKS, labels)
+
+
+def about_panels(run: FinishedRun) -> str:
+    """The sentences that every such figure's legend ends with."""
+    study = run.study
+    text = ""
+    if any(model.owner for site in study.external for model in run.tested_at(site)):
+        text += " At an external site, each training site's local model has a thin line."
+    drawn = [
+        site
+        for site in study.all_sites
+        if any(any(bins.positives) and any(bins.negatives) for bins in run.evaluation.bins[site].values())
+    ]
+    if len(drawn) < len(study.all_sites):
+        text += " A site has no panel if it tested no model, lacks a class, or has too few patients."
+    return text

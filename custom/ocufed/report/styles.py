@@ -1,0 +1,63 @@
+"""How each model looks in every figure. Colours are Okabe and Ito's, and shapes repeat what they say."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import cos, pi, sin
+from typing import Any
+
+from ocufed.evaluation.models import Model
+from ocufed.report.table import even_parts
+from ocufed.study.schema import Study
+
+INK, MUTED, RULE = "#1c2430", "#525c6b", "#9aa3af"
+Shape = tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True)
+class Style:
+    colour: str
+    shape: Shape = ()
+    """The corners of its marker."""
+    dashes: tuple[float, ...] = ()
+    hollow: bool = False
+
+    @property
+    def fill(self) -> str:
+        return "white" if self.hollow else self.colour
+
+    @property
+    def line(self) -> dict[str, Any]:
+        """As arguments of Matplotlib's `plot`."""
+        return {"color": self.colour, "linestyle": (0, self.dashes) if self.dashes else "-"}
+
+    @property
+    def marker(self) -> dict[str, Any]:
+        corners = [*self.shape, self.shape[0]]
+        return {"marker": corners, "mec": self.colour, "mfc": self.fill, "mew": 0.9}
+
+
+def _polygon(corners: int, turn: float = 0.0) -> Shape:
+    angles = (2 * pi * (k / corners + turn) for k in range(corners))
+    return tuple((round(sin(angle), 2), round(cos(angle), 2)) for angle in angles)
+
+
+_OF_ARMS = (
+    Style("#000000", _polygon(4, 1 / 8)),
+    Style("#E69F00", _polygon(4)),
+    Style("#0072B2", _polygon(12)),
+    Style("#009E73", _polygon(3)),
+    Style("#CC79A7", _polygon(3, 1 / 2)),
+    Style("#56B4E9", _polygon(5)),
+)
+REFERENCE = Style(RULE, dashes=(1.2, 1.8))
+
+
+def arm_groups(study: Study) -> list[Sequence[str]]:
+    """The arms that share a panel: no more than there are colours."""
+    return even_parts(list(study.arms), len(_OF_ARMS))
+
+
+def style_of(study: Study, model: Model) -> Style:
+    group = next(arms for arms in arm_groups(study) if model.arm in arms)
+    style = _OF_ARMS[group.index(model.arm)]
+    return replace(style, dashes=(3.5, 2), hollow=True) if model.kind == "personalized" else style
