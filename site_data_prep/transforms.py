@@ -20,7 +20,7 @@ __all__ = ["FieldOfViewCrop", "GreenClahe", "OtsuCrop", "PeriocularCrop"]
 
 
 class _RgbTransform(Transform):
-    backend = [TransformBackends.NUMPY]  # noqa: RUF012
+    backend = [TransformBackends.NUMPY]
 
     @abstractmethod
     def _apply(self, pixels: np.ndarray) -> np.ndarray: ...

@@ -1,6 +1,7 @@
 """The grading scale of fundus labels."""
 
 import re
+import unicodedata
 
 from site_data_prep.errors import PrepError
 from site_data_prep.exclusions import Category, Exclusion
@@ -43,4 +44,4 @@ def apply_grading_scale(result: Labelling, stated: str | None, fundus: bool) -> 
 
 
 def _grade(label: str) -> str:
-    return (label.lstrip("0") or "0") if label.isdecimal() else label
+    return (unicodedata.normalize("NFKC", label).lstrip("0") or "0") if label.isdecimal() else label

@@ -11,6 +11,7 @@ from site_data_prep.labels.entries import Entry, Labelling
 from site_data_prep.sheets.columns import Layout, plain
 from site_data_prep.sheets.file_names import FileNames, Found
 
+_NO_ID = {"unknown", "n/a", "#n/a", "-", "?"}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 
 
@@ -127,5 +128,7 @@ def _whole(cell: str) -> str:
 
 
 def _patient_id(cell: str) -> str:
-    """1,000 is not patient 1."""
+    """Everybody whose id is "unknown" is not one patient, and 1,000 is not patient 1."""
+    if cell.casefold() in _NO_ID:
+        return ""
     return cell if cell.endswith((",000", ".000")) else _whole(cell)

@@ -68,8 +68,8 @@ def prepare(
     The folder IMAGES is only read. Run the command again to continue after an interruption, to take in new
     photographs, or to apply corrections.
     """
-    from site_data_prep.sheets.columns import Columns
     from site_data_prep.prepare import prepare_site
+    from site_data_prep.sheets.columns import Columns
     from site_data_prep.site import DEFAULT_METHOD, Preprocessing
 
     if method and method not in _METHODS[kind]:
