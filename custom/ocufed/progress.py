@@ -9,6 +9,7 @@ from ocufed.training.selection import mean_loss
 
 # Scoring is the forward pass alone, about a third of a training step.
 _SCORING_COST = 1 / 3
+_CONVEX_ROUNDS_A_LINE = 10
 
 
 class Progress:
@@ -17,31 +18,46 @@ class Progress:
     def __init__(self, study: Study, earlier: RunRecord | None) -> None:
         self._plan = plan_study(study)
         self._told = {key: len(phase.rounds) for key, phase in earlier.phases.items()} if earlier else {}
-        self._concluding = False
+        self._said: set[str] = set()
 
     def lines(self, record: RunRecord) -> Iterator[str]:
+        steps = self._plan.steps
         for key, phase in self._plan.phases.items():
             rounds = record.phases[key].rounds if key in record.phases else []
             for each in rounds[self._told.get(key, 0) :]:
-                yield self._line(phase, each, self._seconds_left(record))
+                if not phase.is_convex or each.number % _CONVEX_ROUNDS_A_LINE == 1:
+                    yield self._line(phase, each, record)
             self._told[key] = len(rounds)
-        if record.steps_done == len(self._plan.steps) and not self._concluding:
-            self._concluding = True
-            yield "Computing the statistics at the sites"
+        step = steps[record.steps_done] if record.steps_done < len(steps) else None
+        if step is None:
+            yield from self._once("Computing the statistics at the sites")
+        elif isinstance(step, Phase) and step.is_convex:
+            model = step.model
+            yield from self._once(
+                f"Computing the features of {model.name} at {model.size} px, once for each image. "
+                "That takes most of the time."
+            )
 
-    def _line(self, phase: Phase, each: RoundRecord, seconds: float) -> str:
+    def _once(self, line: str) -> Iterator[str]:
+        if line not in self._said:
+            self._said.add(line)
+            yield line
+
+    def _line(self, phase: Phase, each: RoundRecord, record: RunRecord) -> str:
+        start, loss = f"{self._plan.arm_of(phase)}: {phase.title}", mean_loss(each.training.values())
+        if phase.is_convex:
+            # Neither the number of rounds is known, nor how many features are cached.
+            return f"{start}, {'solved' if phase.at_sites else f'round {each.number}'}, loss {loss:.3f}"
         absent = f", without {', '.join(each.absent)}" if each.absent else ""
-        return (
-            f"{self._plan.arm_of(phase)}: {phase.title}, round {each.number}/{phase.fit.rounds}{absent}, "
-            f"loss {mean_loss(each.training.values()):.3f}, about {_duration(seconds)} left"
-        )
+        left = _duration(self._seconds_left(record))
+        return f"{start}, round {each.number}/{phase.fit.rounds}{absent}, loss {loss:.3f}, about {left} left"
 
     def _seconds_left(self, record: RunRecord) -> float:
         """The work that is left, at the pace of the same network so far, or else at the run's pace."""
         paces: dict[str, list[tuple[float, float]]] = {}
         for key, progress in record.phases.items():
             phase = self._plan.phases[key]
-            for each in progress.rounds:
+            for each in [] if phase.is_convex else progress.rounds:
                 paces.setdefault(phase.model.name, []).append((each.seconds, _round_work(record, phase)))
         overall = [pair for pairs in paces.values() for pair in pairs]
 
@@ -53,7 +69,7 @@ class Progress:
                 done = len(record.phases[step.key].rounds) if step.key in record.phases else 0
                 phase, work = step, (step.fit.rounds - done) * _round_work(record, step)
             seconds, works = zip(*paces.get(phase.model.name, overall), strict=True)
-            left += work * sum(seconds) / sum(works)
+            left += 0 if phase.is_convex else work * sum(seconds) / sum(works)
         return left
 
 

@@ -32,12 +32,13 @@ def simulate(
     init: str | Path | None = None,
     resume: bool = False,
     min_cell: int | None = None,
+    features: str | Path | None = None,
     say: Callable[[str], object] = print,
 ) -> Path:
     """Run a study file or a preset in FLARE's simulator, and return the path of its report.
 
     `sites` and `public` map names to site folders. `changes` are `KEY=VALUE`, as for `--set`.
-    `say` is called with each line of progress.
+    `features` keeps a frozen backbone's features from run to run. `say` is called with each line of progress.
     """
     run, start = Path(out), Path(init) if init else None
     folders = {name: Path(folder) for name, folder in sites.items()}
@@ -76,7 +77,16 @@ def simulate(
                 for line in progress.lines(record):
                     say(line)
 
-            run_simulator(file, folders, public_sets, policy, run, start, on_progress)
+            run_simulator(
+                file,
+                folders,
+                public_sets,
+                policy,
+                run,
+                start,
+                Path(features) if features else None,
+                on_progress,
+            )
         shutil.rmtree(run / STATE_FOLDER, ignore_errors=True)
         return build_report(run)
 
@@ -87,5 +97,6 @@ def _refuse_changed_data(
     for site in study.all_sites:
         if changed := what_changed(study, site, folders[site], public, run / "sites" / site):
             raise OcufedError(
-                f"The {changed} of site {site} changed after the run began. Restore them to resume, or start afresh."
+                f"The {changed} of site {site} changed after the run began. "
+                "Restore them to resume, or start afresh."
             )

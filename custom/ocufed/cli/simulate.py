@@ -14,6 +14,12 @@ from ocufed.cli import options
 @options.init
 @click.option("--resume", is_flag=True, help="Continue the run in RUN from its last finished round.")
 @click.option("--min-cell", type=click.IntRange(min=1), help="The sites' minimum cell size, in patients.")
+@click.option(
+    "--features",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Keep a frozen backbone's features here, for later runs.",
+)
 def simulate(
     study: str,
     sites: dict[str, Path],
@@ -23,6 +29,7 @@ def simulate(
     init: Path | None,
     resume: bool,
     min_cell: int | None,
+    features: Path | None,
 ) -> None:
     """Run a study on this machine, in FLARE's simulator. STUDY is a YAML file or a preset's name."""
     from ocufed import simulation
@@ -38,6 +45,7 @@ def simulate(
             init=init,
             resume=resume,
             min_cell=min_cell,
+            features=features,
             say=click.echo,
         )
     except KeyboardInterrupt:

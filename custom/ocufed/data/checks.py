@@ -25,8 +25,8 @@ def preparation_problems(site: str, data: SiteData) -> Iterator[Problem]:
     elif (prepared.method, prepared.clahe) != (method, study.preprocessing.clahe):
         yield Problem(
             site,
-            f"was prepared with method {prepared.method} and clahe {str(prepared.clahe).lower()}; the study's "
-            f"preprocessing is {method} and clahe {str(study.preprocessing.clahe).lower()}. "
+            f"was prepared with method {prepared.method} and clahe {str(prepared.clahe).lower()}; "
+            f"the study's preprocessing is {method} and clahe {str(study.preprocessing.clahe).lower()}. "
             "Prepare the site again, or change the study's preprocessing.",
         )
     largest = max(arm.model.size for arm in study.arms.values())
@@ -77,7 +77,7 @@ def label_problems(site: str, data: SiteData) -> Iterator[Problem]:
             f"{', '.join(data.classes.of_label)}. Correct the sheet, or list the labels in task.labels.",
         )
     if not data.info.has_patient_ids:
-        text = "has no patient ids, so two eyes of one patient may fall in different splits. Add them if you can."
+        text = "has no patient ids, so two eyes of a patient may fall in different splits. Add them."
         yield Problem(site, text, warning=True)
 
 

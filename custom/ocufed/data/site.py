@@ -19,6 +19,7 @@ class SiteData:
     def __init__(self, folder: Path, study: Study, external: bool = False) -> None:
         self.study = study
         self.external = external
+        self._splits: tuple[int, pd.Series | None] = -1, None
         self.classes = classes_of(study.task)
         self.info, self.manifest = read_site(folder)
         self.labels = self.manifest["label"].str.strip().str.casefold()
@@ -39,10 +40,13 @@ class SiteData:
 
     def split(self, fold: int, name: str, *, unlabelled: bool = False) -> pd.DataFrame:
         """The rows of one split. Images without a class follow their patient, and come only if asked for."""
-        if self.external:
-            splits = dict.fromkeys(self._classes_of_patient, "test")
-        else:
-            study = self.study
-            splits = split_patients(self._classes_of_patient, study.evaluation.folds, fold, study.seed)
-        rows = self.rows[self.rows["patient"].map(splits) == name]
+        if self._splits[0] != fold:
+            patients, folds, seed = self._classes_of_patient, self.study.evaluation.folds, self.study.seed
+            splits = (
+                dict.fromkeys(patients, "test")
+                if self.external
+                else split_patients(patients, folds, fold, seed)
+            )
+            self._splits = fold, self.rows["patient"].map(splits)
+        rows = self.rows[self._splits[1] == name]
         return rows if unlabelled else rows[rows["target"] != NO_CLASS]

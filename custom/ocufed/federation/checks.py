@@ -105,5 +105,5 @@ def _shared_folders(folders: Mapping[str, Path]) -> Iterator[Problem]:
     first: dict[Path, str] = {}
     for site, folder in folders.items():
         if (other := first.setdefault(folder.resolve(), site)) != site:
-            text = f"has the same folder as site {other}, so they hold the same patients. Use `ocufed partition`."
+            text = f"has the same folder as site {other}, and so the same patients. Use `ocufed partition`."
             yield Problem(f"site {site}", text, warning=True)

@@ -81,7 +81,8 @@ def fault_of(message: Message, study: Study, plan: Plan, site: str, settings: Si
             )
         else:
             phase = step
-            kinds = ("weights", "variates") if step.strategy == "scaffold" else ("weights",)
+            kinds = ["moments", "gradient"] if step.is_convex else ["weights"]
+            kinds += ["variates"] * (step.strategy == "scaffold")
             allowed = kind in kinds and not step.at_sites and site in trainers(study, step)
         if not allowed:
             return f"{kind} that this step may not send"

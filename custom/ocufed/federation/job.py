@@ -20,7 +20,10 @@ JOB_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 LEDGER_ID, LEARNER_ID, PERSISTOR_ID = "ledger", "learner", "persistor"
 TASKS = (
     "describe",
+    "receive",
     "train",
+    "moments",
+    "gradient",
     "validate",
     "train_alone",
     "personalize",
@@ -39,8 +42,6 @@ _GENERATOR = (
 _TENSORBOARD = "nvflare.app_opt.tracking.tb.tb_receiver.TBAnalyticsReceiver"
 # What `class_allow_list` must hold, at the server and at each site.
 ALLOWED_CLASSES = (PACKAGE, _GENERATOR, _TENSORBOARD)
-# FLARE's default of 2 s would be added to every task.
-_POLL_SECONDS = 0.1
 
 
 def write_job(
@@ -98,15 +99,15 @@ def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict
     ]
     components = [
         _component(LEDGER_ID, _SERVER + "ledger.Ledger", **ledger),
-        _component("aggregator", _SERVER + "aggregator.SizeWeightedAggregator"),
+        _component("aggregator", _SERVER + "aggregator.CheckedAggregator"),
         _component(PERSISTOR_ID, _SERVER + "persistor.PhasePersistor"),
+        _component("pacing", _SERVER + "pacing.Pacing"),
         _component("shareable_generator", _GENERATOR),
     ]
     if tracking:
         components.append(_component("tensorboard", _TENSORBOARD, events=["analytix_log_stats"]))
     return {
         "format_version": 2,
-        "server": {"task_request_interval": _POLL_SECONDS},
         "components": components,
         "workflows": [
             _component("enrolment", _SERVER + "enrolment.Enrolment"),

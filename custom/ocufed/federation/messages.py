@@ -67,7 +67,7 @@ DOCUMENTS: dict[str, type[BaseModel]] = {
     "gate_log": GateLog,
     "error": Failure,
 }
-TENSORS = ("weights", "variates", "local_model")
+TENSORS = ("weights", "variates", "moments", "gradient", "local_model")
 
 
 @dataclass
@@ -115,7 +115,7 @@ def read_order(task: Shareable) -> Order:
 
 
 def read_tensors(task: Shareable) -> dict[str, Arrays]:
-    """A task's groups of tensors. `ScatterAndGather` sends the weights bare, and SCAFFOLD's in a collection."""
+    """By group. `ScatterAndGather` sends the weights bare, and SCAFFOLD's in a collection."""
     dxo = from_shareable(task)
     parts = dxo.data if dxo.data_kind == DataKind.COLLECTION else {WEIGHTS: dxo}
     return {group: {name: np.asarray(a) for name, a in part.data.items()} for group, part in parts.items()}

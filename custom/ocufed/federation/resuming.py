@@ -32,5 +32,6 @@ def refuse_if_changed(earlier: RunRecord, study: Study, init: Path | None) -> No
         changes.append("the starting weights (--init) differ")
     if changes:
         raise OcufedError(
-            f"The study changed after the run began: {'; '.join(changes)}. Undo that to resume, or start afresh."
+            f"The study changed after the run began: {'; '.join(changes)}. "
+            "Undo that to resume, or start afresh."
         )

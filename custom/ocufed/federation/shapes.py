@@ -1,40 +1,71 @@
 """Which tensors a phase's network has, for checking a message against."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import torch
 
+from ocufed.models.classifier import Classifier
 from ocufed.models.networks import build_network
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import Phase
 from ocufed.study.schema import Method, ModelSettings, Study
 from ocufed.training.averaging import Arrays
+from ocufed.training.convex import WEIGHT
 
 Layout = dict[str, tuple[tuple[int, ...], str]]
 
 
+@dataclass(frozen=True)
+class Shapes:
+    whole: Layout
+    parameters: Layout
+    """Those that are trained."""
+    frozen: set[str]
+
+
 @lru_cache(maxsize=8)
-def _layouts(model: ModelSettings, method: Method, classes: int) -> tuple[Layout, Layout]:
+def _shapes(model: ModelSettings, method: Method, classes: int) -> Shapes:
     with torch.device("meta"):
         network = build_network(model, method, classes)
     whole = {
         name: (tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."))
         for name, tensor in network.state_dict().items()
     }
-    return whole, {name: whole[name] for name, p in network.named_parameters() if p.requires_grad}
+    parameters = {name: whole[name] for name, p in network.named_parameters() if p.requires_grad}
+    return Shapes(whole, parameters, network.frozen_names() if isinstance(network, Classifier) else set())
+
+
+def shapes_of(study: Study, phase: Phase) -> Shapes:
+    return _shapes(phase.model, phase.method, len(classes_of(study.task).names))
 
 
 def encoder_shapes(model: ModelSettings) -> dict[str, tuple[int, ...]]:
-    whole, _ = _layouts(model, "classify", 2)
+    whole = _shapes(model, "classify", 2).whole
     return {name: shape for name, (shape, _) in whole.items() if name.startswith("encoder.")}
+
+
+def frozen_names(study: Study, phase: Phase) -> set[str]:
+    """The tensors that are stored under `phase.frozen_key`, and so in no round and no result."""
+    return shapes_of(study, phase).frozen if phase.frozen_key else set()
+
+
+def _layout(study: Study, phase: Phase, kind: str) -> Layout:
+    shapes = shapes_of(study, phase)
+    if kind in ("variates", "gradient"):
+        return shapes.parameters
+    if kind == "moments":
+        return dict.fromkeys(("mean", "square"), (shapes.whole[WEIGHT][0][1:], "float64"))
+    frozen = frozen_names(study, phase)
+    return {name: form for name, form in shapes.whole.items() if name not in frozen}
 
 
 def tensor_fault(study: Study, phase: Phase, kind: str, arrays: Arrays) -> str | None:
     """What is wrong with a message's tensors of this kind, if anything."""
-    whole, trained = _layouts(phase.model, phase.method, len(classes_of(study.task).names))
-    found = {name: (array.shape, array.dtype.name) for name, array in arrays.items()}
-    if found != (trained if kind == "variates" else whole):
+    if {name: (array.shape, array.dtype.name) for name, array in arrays.items()} != _layout(
+        study, phase, kind
+    ):
         return f"{kind} of the wrong names, shapes or types"
     if not all(np.isfinite(array).all() for array in arrays.values()):
         return f"{kind} that are not finite (NaN or infinity)"

@@ -15,7 +15,7 @@ import psutil
 from ocufed.errors import OcufedError
 from ocufed.federation.job import ALLOWED_CLASSES, SIMULATION_FILE, write_job
 from ocufed.study.loading import StudyFile
-from ocufed.study.policy import Policy, Simulation, SiteSettings, settings_name
+from ocufed.study.policy import FEATURES, Policy, Simulation, SiteSettings, settings_name
 from ocufed.study.records import RUN_FILE, RunRecord, read_run
 
 LOG_FILE = "flare.log"
@@ -29,6 +29,7 @@ def run_simulator(
     policy: Policy,
     run: Path,
     init: Path | None,
+    features: Path | None,
     on_progress: Callable[[RunRecord], None],
 ) -> None:
     """Returns when the run has finished, and raises with the cause when it has not."""
@@ -45,7 +46,11 @@ def run_simulator(
         )
         (local / SIMULATION_FILE).write_text(str(run.resolve()), encoding="utf-8")
         simulation = Simulation(
-            pool={site: folders[site].resolve() for site in study.sites}, turn=Path(temporary, "turn.lock")
+            pool={site: folders[site].resolve() for site in study.sites},
+            features={
+                site: (features or run / "sites").resolve() / site / FEATURES for site in study.all_sites
+            },
+            turn=Path(temporary, "turn.lock"),
         )
         for site in study.all_sites:
             settings = SiteSettings(

@@ -6,6 +6,7 @@ import torch
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
+from ocufed.errors import OcufedError
 from ocufed.models.backbones import find_backbone
 from ocufed.study.schema import ModelSettings
 
@@ -18,7 +19,11 @@ class Encoder(nn.Module):
         super().__init__()
         backbone = find_backbone(model)
         self.trunk: Any = backbone.create(model.size)
+        self._layers = [layer - 1 for layer in model.layers]
         self.width: int = self.trunk.head_hidden_size
+        if model.layers:
+            _check_layers(self, model)
+            self.width = 3 * self.trunk.embed_dim * len(model.layers)
         # Stored with the weights, so that a model's meaning does not hang on timm's defaults.
         self.register_buffer("mean", torch.tensor(backbone.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(backbone.std).view(-1, 1, 1))
@@ -33,4 +38,32 @@ class Encoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """(N, 3, size, size) in [0, 1] -> (N, width)."""
+        if self._layers:
+            return self.summaries(images)[:, self._layers].flatten(1)
         return self.trunk(self.normalise(images))
+
+    def summaries(self, images: Tensor) -> Tensor:
+        """(N, blocks, 3 x tokens' width): each block's class token, and its patches' mean and maximum.
+
+        The maximum keeps a lesion of one patch, which the mean would drown.
+        """
+        blocks = self.trunk.forward_intermediates(
+            self.normalise(images),
+            norm=True,
+            return_prefix_tokens=True,
+            output_fmt="NLC",
+            intermediates_only=True,
+        )
+        parts = [torch.cat([first[:, 0], patches.mean(1), patches.amax(1)], 1) for patches, first in blocks]
+        return torch.stack(parts, dim=1)
+
+
+def _check_layers(encoder: Encoder, model: ModelSettings) -> None:
+    if not (encoder.is_vit and encoder.trunk.num_prefix_tokens):
+        raise OcufedError(
+            f"model.layers needs a ViT with a class token, and {model.name} is none. Remove it."
+        )
+    if max(model.layers) > (blocks := len(encoder.trunk.blocks)):
+        raise OcufedError(
+            f"{model.name} has {blocks} blocks. Set model.layers to numbers from 1 to {blocks}."
+        )

@@ -81,7 +81,9 @@ def _location(entry: Any, document: Any) -> Location:
     """The error's place in the document, without the names that pydantic gives to a union's branches."""
     location = []
     for part in entry["loc"]:
-        if (isinstance(document, dict) and part in document) or (isinstance(document, list) and isinstance(part, int)):
+        if (isinstance(document, dict) and part in document) or (
+            isinstance(document, list) and isinstance(part, int)
+        ):
             document = document[part]
         elif entry["type"] != "missing":
             break

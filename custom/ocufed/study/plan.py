@@ -1,11 +1,21 @@
 """A study as the list of phases that the server and the sites work through."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-from ocufed.study.schema import Arm, Method, ModelSettings, PretrainSettings, Strategy, Study, TrainSettings
+from ocufed.study.schema import (
+    Arm,
+    Method,
+    ModelSettings,
+    Personalize,
+    PretrainSettings,
+    Strategy,
+    Study,
+    TrainSettings,
+)
 
 PERSONALIZE_LR_SHARE = 0.1
 
@@ -31,7 +41,25 @@ class Phase:
         recipe = [self.kind, self.strategy, self.mu, self.fold, self.member, self.start and self.start.key]
         # Defaults are left out, so that a new setting does not rename the phases of stored runs.
         recipe += [settings.model_dump_json(exclude_defaults=True) for settings in (self.model, self.fit)]
-        return f"{self.kind}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
+        return _key(self.kind, recipe)
+
+    @cached_property
+    def frozen_key(self) -> str | None:
+        """Names the weights that this phase never changes. They travel and are stored once, under this key.
+
+        None where nothing is frozen, and where each site freezes an encoder of its own.
+        """
+        if self.kind == "personalize" and self.start:
+            return self.start.frozen_key
+        if self.model.trainable == "all" or (self.start and self.start.at_sites):
+            return None
+        model = self.model.model_dump_json(include={"name", "size", "pretrained", "trainable"})
+        return _key("frozen", [self.member, self.start and self.start.key, model])
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether it solves a head on cached features."""
+        return self.fit.optimizer == "lbfgs"
 
     @property
     def method(self) -> Method:
@@ -46,6 +74,10 @@ class Phase:
     def at_sites(self) -> bool:
         """Whether each site keeps a model of its own, and the server none."""
         return self.strategy == "local"
+
+
+def _key(kind: str, recipe: Sequence[object]) -> str:
+    return f"{kind}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
 
 
 @dataclass(frozen=True)
@@ -87,7 +119,8 @@ class Plan:
 
     def needed_from(self, position: int) -> set[str]:
         """The keys of the phases whose weights are results, or start a step from `position` on."""
-        results = {phase.key for outcome in self.outcomes for phase in outcome.members}
+        members = [phase for outcome in self.outcomes for phase in outcome.members]
+        results = {key for phase in members for key in (phase.key, phase.frozen_key) if key}
         ahead = [step for step in self.steps[position:] if isinstance(step, Phase)]
         return results | {phase.key for step in ahead for phase in (step, step.start) if phase}
 
@@ -107,8 +140,7 @@ def plan_study(study: Study) -> Plan:
             trained = tuple(_training(arm, fold, member) for member in range(arm.model.ensemble))
             outcomes = [Outcome(name, "local" if arm.strategy == "local" else "global", fold, trained)]
             if arm.personalize:
-                epochs, lr = arm.personalize.epochs, arm.personalize.lr
-                tuned = tuple(_personalization(phase, epochs, lr) for phase in trained)
+                tuned = tuple(_personalization(phase, arm.personalize) for phase in trained)
                 outcomes.append(Outcome(name, "personalized", fold, tuned))
             for outcome in outcomes:
                 for phase in outcome.members:
@@ -140,8 +172,20 @@ def _training(arm: Arm, fold: int, member: int) -> Phase:
     return Phase("train", arm.strategy, mu, fold, member, model, arm.train, start)
 
 
-def _personalization(trained: Phase, epochs: int, lr: float | None) -> Phase:
-    lr = lr or trained.fit.lr * PERSONALIZE_LR_SHARE
-    changes = {"rounds": epochs, "local_epochs": 1, "warmup_epochs": 0.0, "arriving": False}
-    fit = trained.fit.model_copy(update=changes | {"lr": lr, "min_lr": min(lr, trained.fit.min_lr)})
+def _personalization(trained: Phase, settings: Personalize) -> Phase:
+    fit = trained.fit
+    changes: dict[str, object] = {"penalty": settings.penalty}
+    if not trained.is_convex:
+        lr = settings.lr or fit.lr * PERSONALIZE_LR_SHARE
+        frozen_norms = fit.freeze_batch_norm_after is not None and fit.freeze_batch_norm_after < fit.rounds
+        changes = {
+            "rounds": settings.epochs,
+            "local_epochs": 1,
+            "warmup_epochs": 0.0,
+            "arriving": False,
+            "lr": lr,
+            "min_lr": min(lr, fit.min_lr),
+            "freeze_batch_norm_after": 0 if frozen_norms else None,
+        }
+    fit = fit.model_copy(update=changes)
     return replace(trained, kind="personalize", strategy="local", mu=0.0, fit=fit, start=trained)

@@ -9,6 +9,8 @@ from ocufed.study.documents import explain, read_mapping
 from ocufed.study.problems import Problem, refuse
 from ocufed.study.schema import Count, Name, Settings, Study, Text
 
+FEATURES = "features"
+
 Duty = Literal["pretrain", "train", "personalize", "evaluate"]
 
 
@@ -53,8 +55,10 @@ class Simulation(Settings):
 
     pool: dict[Name, Path]
     """Every training site's folder, for pooled arms."""
+    features: dict[Name, Path]
+    """Every site's folder of features, which pooled arms read too."""
     turn: Path
-    """A lock file. Sites that take turns with all the cores are faster than sites that fight for them."""
+    """A lock file, by which the sites take turns."""
 
 
 def settings_name(site: str) -> str:

@@ -37,6 +37,8 @@ class SplitSizes(Record):
     train: int
     validation: int
     test: int
+    pretrain: int = 0
+    """The images of the training patients, with or without a label."""
 
 
 class SiteDescription(Record):

@@ -63,6 +63,8 @@ class ModelSettings(Settings):
     """True for the backbone's usual weights, or a name on the model hub."""
     dropout: BelowOne = 0.0
     trainable: Literal["all", "last_stage", "head"] = "all"
+    layers: tuple[Count, ...] = ()
+    """The blocks of a frozen ViT that the head reads, from 1. Empty is the backbone's own pooled output."""
     ensemble: Annotated[Count, Field(le=20)] = 1
 
 
@@ -98,12 +100,20 @@ class FitSettings(Settings):
     """`best` is the round of the lowest validation loss."""
     patience: Count | None = None
     """Stop after this many rounds without a lower validation loss."""
+    server_momentum: BelowOne = 0.0
+    """The share of its last step that the server adds to a round's mean (FedAvgM)."""
+    freeze_batch_norm_after: Annotated[Whole, Field(ge=0)] | None = None
+    """After this many rounds, BatchNorm trains with its stored statistics and leaves them be (FixBN)."""
 
 
 class TrainSettings(FitSettings):
     loss: Literal["cross_entropy", "focal", "ordinal"] = "cross_entropy"
     focal_gamma: NotNegative = 1.5
     balance: Literal["none", "class_weights", "oversample"] = "none"
+    optimizer: Literal["adamw", "adam", "sgd", "lbfgs"] = FitSettings().optimizer  # type: ignore[assignment]
+    """`lbfgs` solves a head on cached features exactly, in at most `rounds` rounds."""
+    penalty: Positive = 300.0
+    """For `lbfgs` alone: the L2 penalty on standardised features, against the summed loss. It is 1 / C."""
     arriving: bool = False
     """Each site's images fall in `rounds` subsets, and round r sees subset r alone."""
 
@@ -116,11 +126,18 @@ class PublicSet(Settings):
     epochs: Count = 30
 
 
+class PretrainAugmentation(Augmentation):
+    """SimCLR learns nothing from two views that differ in neither framing nor colour."""
+
+    crop: Annotated[Positive, Field(le=1)] = 0.5
+    colour_jitter: Probability = 0.4
+
+
 class PretrainSettings(FitSettings):
     method: Literal["mae", "simclr"]
     mask_ratio: Fraction = 0.75
     temperature: Positive = 0.5
-    augment: Augmentation = Augmentation(crop=0.5, colour_jitter=0.4)
+    augment: PretrainAugmentation = PretrainAugmentation()
     public: PublicSet | None = None
 
 
@@ -128,6 +145,8 @@ class Personalize(Settings):
     epochs: Count = 10
     lr: Positive | None = None
     """None is a tenth of `train.lr`."""
+    penalty: Positive = 1000.0
+    """For `lbfgs` alone: the L2 penalty on the distance from the global head."""
 
 
 class EvaluationSettings(Settings):

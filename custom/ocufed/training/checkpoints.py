@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from ocufed.errors import OcufedError
+from ocufed.study.plan import Phase
 from ocufed.training.averaging import Arrays
 
 
@@ -95,6 +96,13 @@ class Checkpoints:
 
     def load_result(self, phase: str) -> Arrays:
         return read_arrays(self._results / f"{phase}.safetensors")["weights"]
+
+    def has_result(self, phase: str) -> bool:
+        return (self._results / f"{phase}.safetensors").exists()
+
+    def frozen_part(self, phase: Phase) -> Arrays:
+        """What the phase's rounds and result leave out of a whole model."""
+        return self.load_result(phase.frozen_key) if phase.frozen_key else {}
 
     def prune(self, in_progress: str | None, needed: Collection[str]) -> None:
         for folder in self._rounds.glob("*"):

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ocufed.data.images import ImageCache
 from ocufed.data.sampling import arrival, cut_into_batches, epoch_order
@@ -47,15 +47,28 @@ class RoundResult:
 
 class Trainer:
     def __init__(
-        self, study: Study, phase: Phase, rows: pd.DataFrame, images: ImageCache, device: Device
+        self,
+        study: Study,
+        phase: Phase,
+        rows: pd.DataFrame,
+        images: ImageCache,
+        device: Device,
+        frozen: Arrays | None = None,
     ) -> None:
-        """`rows` are the training images, with `path` and `target`."""
+        """`rows` are the training images, with `path` and `target`.
+
+        Every method takes and gives the weights that are not in `frozen`.
+        """
         self.phase, self._rows, self._images, self._device = phase, rows, images, device
         # No seed depends on the arm or the strategy, so arms that are compared see the same batches.
         self._seed = partial(seed_for, study.seed, phase.kind, phase.fold, phase.member)
         classes = len(classes_of(study.task).names)
         self.network = build_network(phase.model, phase.method, classes)
         self.network.to(device.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.load_state_dict(to_tensors(frozen or {}), strict=False)
+        self._moving = {
+            k: tensor for k, tensor in self.network.state_dict().items() if k not in (frozen or {})
+        }
         counts = [int((rows["target"] == target).sum()) for target in range(classes)]
         self._objective = build_objective(phase.fit, counts)
         self._augment = augmentation(phase.fit.augment)
@@ -70,8 +83,13 @@ class Trainer:
         server_variate: Arrays | None = None,
         checkpoint: Callable[[], None] = lambda: None,
     ) -> RoundResult:
-        """Round `number`, from 1. `checkpoint` is called before each step, and may raise to stop the round."""
+        """Round `number`, from 1. `checkpoint` is called before each step, and may raise to stop."""
         self._load(weights, training=True)
+        after = self.phase.fit.freeze_batch_norm_after
+        if after is not None and number > after:
+            for module in self.network.modules():
+                if isinstance(module, nn.BatchNorm2d):
+                    module.training = False
         parameters = trainable(self.network)
         optimizer = build_optimizer(self.network, self.phase.fit, to_tensors(state.get("optimizer", {})))
         variates = None
@@ -86,7 +104,7 @@ class Trainer:
             rows = arrival(rows, fit.rounds, number - 1, self._seed("arrival"))
         loss = descend(self._steps(rows, number, checkpoint), optimizer, correction)
 
-        new_weights = to_arrays(self.network.state_dict())
+        new_weights = to_arrays(self._moving)
         if not all(np.isfinite(array).all() for array in new_weights.values()):
             raise NotFinite
         new_state = {"optimizer": to_arrays(optimizer_state(optimizer))}
@@ -156,7 +174,8 @@ class Trainer:
         return to_tensor(np.stack(images)).to(self._device.device)
 
     def _load(self, weights: Arrays, training: bool) -> None:
-        self.network.load_state_dict(to_tensors(weights))
+        for name, tensor in self._moving.items():
+            tensor.copy_(torch.tensor(weights[name]))
         self.network.train(training)
 
     def _reseed(self, purpose: int | str) -> None:

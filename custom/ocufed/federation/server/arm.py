@@ -10,15 +10,20 @@ from nvflare.app_common.workflows.scatter_and_gather import ScatterAndGather
 from nvflare.app_common.workflows.scatter_and_gather_scaffold import ScatterAndGatherScaffold
 
 from ocufed.federation.job import PERSISTOR_ID
-from ocufed.federation.messages import WEIGHTS
+from ocufed.federation.messages import WEIGHTS, Message
+from ocufed.federation.server.aggregator import mean_of
 from ocufed.federation.server.at_sites import fit_at_sites, score_outcome
 from ocufed.federation.server.exchange import CHECK_PERIOD, Exchange
+from ocufed.federation.server.head import solve_together
 from ocufed.federation.server.persistor import validation_losses
 from ocufed.federation.server.rounds import record_round, record_validation
+from ocufed.federation.server.starting import share_frozen_part
+from ocufed.federation.shapes import shapes_of
 from ocufed.study.plan import Outcome, Phase, trainers
 from ocufed.study.records import GLOBAL
 from ocufed.training.fedprox import adaptive_mu
 from ocufed.training.selection import kept_round, mean_loss, out_of_patience
+from ocufed.training.server_momentum import with_momentum
 
 
 class ArmScatterAndGather(Exchange, ScatterAndGather):
@@ -34,13 +39,20 @@ class ArmScatterAndGather(Exchange, ScatterAndGather):
             step = plan.steps[record.steps_done]
             if isinstance(step, Outcome):
                 score_outcome(self, step)
-            elif step.at_sites:
-                fit_at_sites(self, step)
             else:
-                self._federate(step)
+                self._fit(step)
             if self._abort_signal.triggered:
                 return
             self.ledger.finish_step()
+
+    def _fit(self, phase: Phase) -> None:
+        share_frozen_part(self, phase)
+        if phase.at_sites:
+            fit_at_sites(self, phase)
+        elif phase.is_convex:
+            solve_together(self, phase)
+        else:
+            self._federate(phase)
 
     def _federate(self, phase: Phase) -> None:
         ledger, progress = self.ledger, self.ledger.progress(phase)
@@ -62,6 +74,7 @@ class ArmScatterAndGather(Exchange, ScatterAndGather):
         progress.kept, progress.finished = {GLOBAL: kept}, True
         # Each arm has a workflow of its own, which would hold its last model until the job ends.
         self._global_weights.clear()
+        self.persistor.begin(ledger, phase)
 
     def _run_rounds(self, phase: Phase) -> None:
         ScatterAndGather.start_controller(self, self.fl_ctx)
@@ -85,19 +98,31 @@ class ArmScatterAndGather(Exchange, ScatterAndGather):
         if rounds:
             record_validation(self, phase, answers)
         record_round(self, phase, answers, time.monotonic() - started, mu, absent=set(sites) - set(answers))
-        self.aggregator.take(answers, self._enrolled(phase))
+        self._aggregate(phase, answers)
         if self._should_stop():
             self._num_rounds = len(rounds) - self._start_round
 
+    def _aggregate(self, phase: Phase, answers: dict[str, Message]) -> None:
+        weights, momentum = mean_of(answers, "weights"), phase.fit.server_momentum
+        # A pooled or public phase has one trainer, and stands for training in one place.
+        if momentum and phase.strategy != "pooled" and phase.kind != "public":
+            old = self._global_weights[ModelLearnableKey.WEIGHTS]
+            names = shapes_of(self.ledger.study, phase).parameters
+            weights, self.persistor.velocity = with_momentum(
+                old, weights, self.persistor.velocity, momentum, names
+            )
+        self.aggregator.weights = weights
+        if phase.strategy == "scaffold":
+            self.aggregator.variate_change = mean_of(answers, "variates", self._enrolled(phase))
+
     def _enrolled(self, phase: Phase) -> dict[str, int]:
         """The weights of SCAFFOLD's mean variate. They must stay the same from round to round."""
-        if phase.strategy != "scaffold" or phase.fold is None:
-            return {}
+        assert phase.fold is not None
         record = self.ledger.record
-        first = self.ledger.progress(phase).rounds[0].training
-        if phase.kind == "pretrain" and len(first) == len(record.study.sites):
-            return {site: training.images for site, training in first.items()}
-        return {site: record.sites[site].folds[phase.fold].train for site in record.study.sites}
+        sizes = {site: record.sites[site].folds[phase.fold] for site in record.study.sites}
+        return {
+            site: each.pretrain if phase.kind == "pretrain" else each.train for site, each in sizes.items()
+        }
 
 
 class ArmScatterAndGatherScaffold(ArmScatterAndGather, ScatterAndGatherScaffold):

@@ -4,8 +4,8 @@ import time
 
 from ocufed.federation.messages import WEIGHTS
 from ocufed.federation.server.exchange import Exchange
-from ocufed.federation.server.persistor import first_weights
 from ocufed.federation.server.rounds import record_round, record_validation
+from ocufed.federation.server.starting import first_weights
 from ocufed.study.plan import Outcome, Phase, trainers
 
 

@@ -55,7 +55,10 @@ class Conclusion(Exchange):
         folder = ledger.folder / "models" / outcome.arm
         path = (folder if is_global else folder / site) / f"fold-{outcome.fold}.safetensors"
         names = [phase.key if is_global else f"{phase.key}.{site}" for phase in outcome.members]
-        members = [ledger.checkpoints.load_result(name) for name in names]
+        members = [
+            ledger.checkpoints.frozen_part(phase) | ledger.checkpoints.load_result(name)
+            for phase, name in zip(outcome.members, names, strict=True)
+        ]
         write_model(
             path, ledger.study, outcome, site, members, ledger.record.sites[site].preprocessing, threshold
         )

@@ -24,6 +24,8 @@ CHECK_PERIOD = 0.02
 _REQUIRED = {
     "describe": {"description"},
     "train": {"curves", "weights"},
+    "moments": {"curves", "moments"},
+    "gradient": {"curves", "gradient"},
     "validate": {"curves"},
     "train_alone": {"curves"},
     "personalize": {"curves"},

@@ -70,7 +70,7 @@ class Ledger(FLComponent):
         self.save()
 
     def _lasting_folder(self, fl_ctx: FLContext) -> Path:
-        """FLARE deletes a job's folder when the job ends, so runs live beside them, under their first job's id."""
+        """FLARE deletes a job's folder at its end, so a run lives beside them, under its first job's id."""
         runs = Path(fl_ctx.get_workspace().get_root_dir()) / _RUNS
         self.run = fl_ctx.get_job_id()
         if self._resume:

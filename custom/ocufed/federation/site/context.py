@@ -12,10 +12,12 @@ from ocufed.data.site import SiteData
 from ocufed.federation.failures import Refusal
 from ocufed.federation.messages import Order
 from ocufed.study.plan import Outcome, Phase, plan_study
-from ocufed.study.policy import SiteSettings
-from ocufed.study.schema import PretrainSettings, Study
+from ocufed.study.policy import FEATURES, SiteSettings
+from ocufed.study.schema import PretrainSettings, Study, TrainSettings
 from ocufed.training.checkpoints import Checkpoints
 from ocufed.training.device import choose_device
+from ocufed.training.features import FeatureCache
+from ocufed.training.head import HeadFitter
 from ocufed.training.trainer import Trainer
 
 
@@ -35,6 +37,8 @@ class Site:
         self.device = choose_device(study.compute)
         self.images = ImageCache(study.compute.cache_mb)
         self._trainer: Trainer | None = None
+        self._fitter: tuple[Phase, HeadFitter] | None = None
+        self._cache: tuple[object, FeatureCache] | None = None
         self._step = -1
         self._aborted: Callable[[], bool] = lambda: False
 
@@ -74,8 +78,29 @@ class Site:
     def trainer(self, phase: Phase) -> Trainer:
         if self._trainer is None or self._trainer.phase != phase:
             self._trainer = None  # frees the old network before the new one is built
-            self._trainer = Trainer(self.study, phase, self.rows(phase, "train"), self.images, self.device)
+            rows, frozen = self.rows(phase, "train"), self.checkpoints.frozen_part(phase)
+            self._trainer = Trainer(self.study, phase, rows, self.images, self.device, frozen)
         return self._trainer
+
+    def head_fitter(self, phase: Phase) -> HeadFitter:
+        if self._fitter is None or self._fitter[0] != phase:
+            assert isinstance(phase.fit, TrainSettings)
+            classes, rows = len(self.data.classes.names), self.rows(phase, "train")
+            self._fitter = phase, HeadFitter(phase.fit, classes, rows, self._features(phase))
+        return self._fitter[1]
+
+    def scorer(self, phase: Phase) -> Trainer | HeadFitter:
+        return self.head_fitter(phase) if phase.is_convex else self.trainer(phase)
+
+    def _features(self, phase: Phase) -> FeatureCache:
+        """Folds and arms with the same frozen encoder share one cache."""
+        if self._cache is None or self._cache[0] != (phase.frozen_key, phase.model):
+            simulation = self.settings.simulation
+            folders = simulation.features if simulation else {self.name: self.settings.output / FEATURES}
+            weights = self.checkpoints.frozen_part(phase)
+            cache = FeatureCache(phase.model, weights, folders, self.device, self.stop_if_aborted)
+            self._cache = (phase.frozen_key, phase.model), cache
+        return self._cache[1]
 
     def rows(self, phase: Phase, split: str) -> pd.DataFrame:
         """The only way in which a phase gets its images."""
@@ -89,7 +114,7 @@ class Site:
         ]
         return pd.concat(
             [
-                rows.assign(patient=name + "/" + rows["patient"])
+                rows.assign(site=name, patient=name + "/" + rows["patient"])
                 for name, rows in zip(sources, parts, strict=True)
             ]
         )

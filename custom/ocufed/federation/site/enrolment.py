@@ -6,7 +6,7 @@ from ocufed.federation.messages import Message, Order
 from ocufed.federation.site.context import Site
 from ocufed.federation.site.fingerprint import what_changed
 from ocufed.federation.site.readiness import site_problems
-from ocufed.study.records import SiteDescription, SplitSizes
+from ocufed.study.records import SiteDescription
 from ocufed.training.averaging import Arrays
 
 
@@ -32,7 +32,8 @@ def describe(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
             "unlabelled": unlabelled,
             "outside_scheme": int((data.rows["target"] == NO_CLASS).sum()) - unlabelled,
             "folds": [
-                {split: len(data.split(fold, split)) for split in SplitSizes.model_fields}
+                {split: len(data.split(fold, split)) for split in ("train", "validation", "test")}
+                | {"pretrain": len(data.split(fold, "train", unlabelled=True))}
                 for fold in range(study.evaluation.folds)
             ],
             "min_cell": settings.policy.min_cell,

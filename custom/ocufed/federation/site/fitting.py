@@ -6,7 +6,7 @@ from ocufed.evaluation.inspection.site_page import draw_reconstructions
 from ocufed.federation.messages import SERVER_VARIATE, WEIGHTS, Curves, Message, Order
 from ocufed.federation.site.context import Site
 from ocufed.study.plan import Phase
-from ocufed.study.records import Validation
+from ocufed.study.records import Training, Validation
 from ocufed.study.schema import PretrainSettings
 from ocufed.training.averaging import Arrays
 from ocufed.training.selection import kept_round, out_of_patience
@@ -14,6 +14,31 @@ from ocufed.training.start import continued
 
 RECONSTRUCTIONS = "reconstructions"
 _IMAGES_REBUILT = 4
+
+
+def receive(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
+    """Keep the part of a model that is frozen, so that it need not travel again."""
+    key = site.phase(order).frozen_key
+    assert key
+    site.checkpoints.save_result(key, tensors[WEIGHTS])
+    return Message()
+
+
+def moments(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
+    """The mean and mean square of each feature over the training images."""
+    fitter = site.head_fitter(site.phase(order))
+    curves = Curves(training=Training(loss=0.0, images=fitter.images))
+    return Message({"curves": curves}, {"moments": fitter.moments()})
+
+
+def gradient(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
+    """A round of a convex phase."""
+    phase, head = site.phase(order), tensors[WEIGHTS]
+    fitter = site.head_fitter(phase)
+    loss, slope = fitter.slope(head)
+    validation = _if_enough_patients(site, phase, _validation(site, phase, head))
+    curves = Curves(training=Training(loss=loss, images=fitter.images), validation=validation)
+    return Message({"curves": curves}, {"gradient": slope})
 
 
 def train(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
@@ -48,6 +73,8 @@ def validate(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
 def train_alone(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
     """A round of a local or personalized model. The site chooses the round to keep, and when to stop."""
     phase, checkpoints = site.phase(order), site.checkpoints
+    if phase.is_convex:
+        return _solve_alone(site, phase, tensors[WEIGHTS])
     if order.round > 1:
         state = checkpoints.load_round(phase.key, order.round - 1)
     elif phase.start and phase.start.at_sites:
@@ -75,8 +102,15 @@ def train_alone(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message
     return Message({"curves": Curves(training=result.training, validation=told, kept=kept)})
 
 
+def _solve_alone(site: Site, phase: Phase, origin: Arrays) -> Message:
+    head, training = site.head_fitter(phase).solve_alone(origin)
+    site.checkpoints.save_result(phase.key, head)
+    validation = _if_enough_patients(site, phase, _validation(site, phase, head))
+    return Message({"curves": Curves(training=training, validation=validation, kept=1)})
+
+
 def _validation(site: Site, phase: Phase, weights: Arrays) -> Validation | None:
-    return site.trainer(phase).validate(weights, site.rows(phase, "validation"))
+    return site.scorer(phase).validate(weights, site.rows(phase, "validation"))
 
 
 def _if_enough_patients(site: Site, phase: Phase, validation: Validation | None) -> Validation | None:

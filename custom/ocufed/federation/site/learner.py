@@ -1,9 +1,7 @@
 """The site's `Learner`: one method a task."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 
-from filelock import FileLock
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
@@ -13,6 +11,7 @@ from ocufed.federation.messages import Message, Order, read_order, read_tensors
 from ocufed.federation.site import enrolment, fitting, results
 from ocufed.federation.site.context import Site
 from ocufed.federation.site.memory import reusing_memory
+from ocufed.federation.site.turns import taking_turns
 from ocufed.federation.workspace import settings_of_site, study_of_job
 from ocufed.training.averaging import Arrays
 
@@ -27,9 +26,7 @@ def _task(work: Work) -> Handler:
             study = study_of_job(fl_ctx).study
             learner.site = Site(fl_ctx.get_identity_name(), study, settings_of_site(fl_ctx), order.run)
         site = learner.site
-        simulation = site.settings.simulation
-        shares_cores = simulation and site.device.device.type == "cpu"
-        with FileLock(simulation.turn) if simulation and shares_cores else nullcontext(), reusing_memory():
+        with taking_turns(site), reusing_memory():
             site.begin(order, lambda: bool(abort_signal.triggered))
             message = work(site, order, read_tensors(task))
         message.documents["receipt"] = order.receipt()
@@ -44,6 +41,9 @@ class SiteLearner(Learner):
         self.site: Site | None = None
 
     describe = _task(enrolment.describe)
+    receive = _task(fitting.receive)
+    moments = _task(fitting.moments)
+    gradient = _task(fitting.gradient)
     train = _task(fitting.train)
     validate = _task(fitting.validate)
     train_alone = _task(fitting.train_alone)

@@ -34,9 +34,11 @@ def score(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
             site.checkpoints.save_result(key, weights)
 
     splits = ["test"] if order.holder else ["validation", "test"]
-    rows = pd.concat([site.data.split(outcome.fold, split).assign(split=split) for split in splits])
-    trainer = site.trainer(outcome.members[0])
-    probabilities = np.mean([trainer.probabilities(weights, rows) for weights in members], axis=0)
+    rows = pd.concat(
+        [site.data.split(outcome.fold, split).assign(split=split, site=site.name) for split in splits]
+    )
+    pairs = zip(outcome.members, members, strict=True)
+    probabilities = np.mean([site.scorer(phase).probabilities(weights, rows) for phase, weights in pairs], 0)
 
     model = outcome.model_name(order.holder or site.name)
     table = rows[["split", "patient", "target"]].assign(
@@ -76,7 +78,8 @@ def finish(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
         assert isinstance(outcome, Outcome)
         path = site.folder / "models" / outcome.arm / f"{outcome.kind}-fold-{outcome.fold}.safetensors"
         if not path.exists():
-            members = [site.checkpoints.load_result(phase.key) for phase in outcome.members]
+            stored = site.checkpoints
+            members = [stored.frozen_part(phase) | stored.load_result(phase.key) for phase in outcome.members]
             write_model(
                 path, site.study, outcome, site.name, members, site.data.info.preprocessing, threshold
             )

@@ -1,0 +1,24 @@
+"""Sites that share one machine, in a simulation."""
+
+import fcntl
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ocufed.federation.site.context import Site
+
+
+@contextmanager
+def taking_turns(site: Site) -> Iterator[None]:
+    """One site at a time with all the cores is faster than sites that fight for them."""
+    simulation = site.settings.simulation
+    # FLARE's simulator sleeps a fixed half second between a site's tries to get a task. With one try
+    # it waits as long as the server says, as a real site does.
+    if simulation and hasattr(worker := sys.modules["__main__"], "FETCH_TASK_RUN_RETRY"):
+        vars(worker)["FETCH_TASK_RUN_RETRY"] = 1
+    if not simulation or site.device.device.type != "cpu":
+        yield
+        return
+    with simulation.turn.open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,73 @@
+"""One site's part in solving a head on cached features. Like `Trainer`, it knows nothing of FLARE."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ocufed.study.records import Training, Validation
+from ocufed.study.schema import TrainSettings
+from ocufed.training.averaging import Arrays
+from ocufed.training.convex import BIAS, WEIGHT, moments, solve_head
+from ocufed.training.features import FeatureCache
+from ocufed.training.loop import NotFinite
+from ocufed.training.losses import classification_loss
+
+
+class HeadFitter:
+    def __init__(self, fit: TrainSettings, classes: int, rows: pd.DataFrame, cache: FeatureCache) -> None:
+        """`rows` are the training images, with `site`, `path` and `target`."""
+        self._fit, self._rows, self._cache = fit, rows, cache
+        self._criterion = classification_loss(fit, np.bincount(rows["target"], minlength=classes).tolist())
+
+    @property
+    def images(self) -> int:
+        return len(self._rows)
+
+    def moments(self) -> Arrays:
+        return moments(self._features.numpy())
+
+    def slope(self, head: Arrays) -> tuple[float, Arrays]:
+        """The mean loss of a training image, and its gradient."""
+        logits = _logits(head, self._features).requires_grad_()
+        loss = self._criterion(logits, _targets(self._rows))
+        (slopes,) = torch.autograd.grad(loss, logits)
+        gradient = {WEIGHT: slopes.T @ self._features, BIAS: slopes.sum(dim=0)}
+        return loss.item(), {name: each.float().numpy() for name, each in gradient.items()}
+
+    def solve_alone(self, origin: Arrays) -> tuple[Arrays, Training]:
+        """The optimum for this site's images, with the penalty on its distance from `origin`."""
+        fit = self._fit
+        head, _ = solve_head(self.slope, origin, self.moments(), fit.penalty, self.images, fit.rounds)
+        return head, Training(loss=self.slope(head)[0], images=self.images)
+
+    def validate(self, head: Arrays, rows: pd.DataFrame) -> Validation | None:
+        if rows.empty:
+            return None
+        logits, targets = _logits(head, self._features_of(rows)), _targets(rows)
+        correct = int((logits.argmax(1) == targets).sum())
+        return Validation(loss=self._criterion(logits, targets).item(), images=len(rows), correct=correct)
+
+    def probabilities(self, head: Arrays, rows: pd.DataFrame) -> np.ndarray:
+        return _logits(head, self._features_of(rows)).softmax(1).numpy()
+
+    @cached_property
+    def _features(self) -> Tensor:
+        return self._features_of(self._rows)
+
+    def _features_of(self, rows: pd.DataFrame) -> Tensor:
+        return torch.from_numpy(self._cache.of(rows)).double()
+
+
+def _targets(rows: pd.DataFrame) -> Tensor:
+    return torch.tensor(rows["target"].to_numpy())
+
+
+def _logits(head: Arrays, features: Tensor) -> Tensor:
+    logits = functional.linear(features, *(torch.tensor(head[name]).double() for name in (WEIGHT, BIAS)))
+    if not logits.isfinite().all():
+        raise NotFinite
+    return logits
