@@ -1,10 +1,19 @@
-"""The server's side of the evaluation: two exchanges with every site."""
+"""The server's side of the evaluation: its exchanges with the sites."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 from ocufed.errors import OcufedError
-from ocufed.evaluation.messages import AskBins, AskFigures, Reply, Request, SiteBins, SiteFigures
+from ocufed.evaluation.messages import (
+    AskBins,
+    AskFigures,
+    AskValidation,
+    Reply,
+    Request,
+    SiteBins,
+    SiteFigures,
+    SiteValidation,
+)
 from ocufed.evaluation.models import Model, models_of
 from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point
 from ocufed.evaluation.overall import OverallAuc, SitePart, overall_auc
@@ -16,30 +25,39 @@ from ocufed.study.schema import Study
 __all__ = ["Evaluation", "evaluate"]
 
 Ask = Callable[[dict[str, Request]], dict[str, Reply]]
-Body = TypeVar("Body", SiteBins, SiteFigures)
+Body = TypeVar("Body", SiteValidation, SiteBins, SiteFigures)
 
 
 def evaluate(study: Study, ask: Ask) -> Evaluation:
     """`ask` sends each named site its request, and returns every reply."""
-    bins = _exchange(ask, {site: Request(body=AskBins()) for site in study.all_sites}, SiteBins)
     scored = models_of(study) if classes_of(study.task).positive else []
-    points = {model.key: _operating_points(study, model, bins) for model in scored}
+    validation = {}
+    if scored and study.evaluation.operating_point != "default":
+        # External sites are not asked: they must not shape a threshold.
+        validation = _exchange(ask, dict.fromkeys(study.sites, Request(body=AskValidation())), SiteValidation)
+    points = {model.key: _operating_points(study, model, validation) for model in scored}
+    thresholds = {
+        site: {
+            model.key: [point.threshold for point in points[model.key][chooser(model.name, site)]]
+            for model in scored
+            if chooser(model.name, site) in points[model.key]
+        }
+        for site in study.all_sites
+    }
+
+    requests = {site: Request(body=AskBins(thresholds=thresholds[site])) for site in study.all_sites}
+    bins = _exchange(ask, requests, SiteBins)
     together = {model.key: [site for site in study.sites if model.key in bins[site].test] for model in scored}
     together = {key: sites for key, sites in together.items() if len(sites) > 1}
 
     requests = {}
     for site in study.all_sites:
-        thresholds = {
-            model.key: [point.threshold for point in points[model.key][chooser(model.name, site)]]
-            for model in scored
-            if chooser(model.name, site) in points[model.key]
-        }
         others = {
             key: [bins[other].test[key] for other in sites if other != site]
             for key, sites in together.items()
             if site in sites
         }
-        requests[site] = Request(body=AskFigures(thresholds=thresholds, other_sites=others))
+        requests[site] = Request(body=AskFigures(thresholds=thresholds[site], other_sites=others))
     figures = _exchange(ask, requests, SiteFigures)
 
     return Evaluation(
@@ -62,20 +80,16 @@ def _exchange(ask: Ask, requests: dict[str, Request], kind: type[Body]) -> dict[
 
 
 def _operating_points(
-    study: Study, model: Model, bins: dict[str, SiteBins]
+    study: Study, model: Model, validation: dict[str, SiteValidation]
 ) -> dict[str, list[OperatingPoint]]:
     folds, settings = study.evaluation.folds, study.evaluation
     if model.kind == "global":
-        # External sites are left out whatever they send: they must not shape a threshold.
-        sent = [bins[site].validation.get(model.key, [None] * folds) for site in study.sites]
-        by_fold = [[found for found in fold if found] for fold in zip(*sent, strict=True)]
+        sent = [reply.bins[model.key] for reply in validation.values() if model.key in reply.bins]
+        by_fold = [[bins for of_site in sent if (bins := of_site[fold])] for fold in range(folds)]
         return {GLOBAL: [choose_operating_point(fold, settings) for fold in by_fold]}
     without_data = [choose_operating_point([], settings)] * folds
-    return {
-        site: bins[site].operating_points.get(model.key, without_data)
-        for site in study.sites
-        if model.belongs_to(site)
-    }
+    chosen = {site: reply.operating_points.get(model.key) for site, reply in validation.items()}
+    return {site: chosen.get(site) or without_data for site in study.sites if model.belongs_to(site)}
 
 
 def _overall(

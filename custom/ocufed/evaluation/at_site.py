@@ -6,14 +6,24 @@ from dataclasses import replace
 import numpy as np
 
 from ocufed.errors import OcufedError
-from ocufed.evaluation.bins import MOST_BINS, Bins, bin_scores
+from ocufed.evaluation.bins import MOST_BINS, Bins, bin_scores, step_of
 from ocufed.evaluation.disclosure import Disclosure
-from ocufed.evaluation.estimates import count_patients
-from ocufed.evaluation.messages import AskBins, AskFigures, Reply, Request, SiteBins, SiteFigures
+from ocufed.evaluation.estimates import Floats, count_patients
+from ocufed.evaluation.messages import (
+    AskBins,
+    AskFigures,
+    AskValidation,
+    Reply,
+    Request,
+    SiteBins,
+    SiteFigures,
+    SiteValidation,
+    Thresholds,
+)
 from ocufed.evaluation.models import Model, is_guest, models_of
 from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point
 from ocufed.evaluation.overall import rank_among
-from ocufed.evaluation.sample import Sample
+from ocufed.evaluation.sample import DEFAULT_THRESHOLD, Sample
 from ocufed.evaluation.scores import SiteScores
 from ocufed.evaluation.scoring import Scorer
 from ocufed.study.classes import classes_of
@@ -25,8 +35,10 @@ def answer(
 ) -> Reply:
     """`min_cell` and `columns` are the site's policy, which no request can loosen."""
     answers = _Answers(study, site, scores, max(min_cell, 1))
+    if isinstance(request.body, AskValidation):
+        return Reply(body=answers.validation())
     if isinstance(request.body, AskBins):
-        return Reply(body=answers.bins())
+        return Reply(body=answers.bins(request.body))
     return Reply(body=answers.figures(request.body, columns))
 
 
@@ -36,27 +48,26 @@ class _Answers:
         self.classes = classes_of(study.task)
         self.disclosure = Disclosure(study, scores, min_cell)
 
-    def bins(self) -> SiteBins:
-        test = {model.key: self._bin(sample) for model, sample in self._samples("test").items()}
-        validation, points = {}, {}
+    def validation(self) -> SiteValidation:
+        bins, points = {}, {}
         if self.classes.positive and self.study.evaluation.operating_point != "default":
             for model, sample in self._samples("validation").items():
                 folds = [sample.where(sample.fold == fold) for fold in range(self.study.evaluation.folds)]
                 if model.kind == "global":
-                    validation[model.key] = [self._bin(fold) for fold in folds]
+                    bins[model.key] = [self._bin(fold) for fold in folds]
                 elif model.belongs_to(self.site):
                     points[model.key] = [self._own_operating_point(fold) for fold in folds]
-        return SiteBins(
-            test={key: bins for key, bins in test.items() if bins},
-            validation=validation,
-            operating_points=points,
-        )
+        return SiteValidation(bins=bins, operating_points=points)
+
+    def bins(self, asked: AskBins) -> SiteBins:
+        found = {
+            model.key: self._test_bins(sample) for model, sample in self._tested(asked.thresholds).items()
+        }
+        return SiteBins(test={key: bins for key, bins in found.items() if bins})
 
     def figures(self, asked: AskFigures, columns: Collection[str]) -> SiteFigures:
         cohort = self.disclosure.cohort(columns)
-        samples = {
-            model: self._at_threshold(model, sample, asked) for model, sample in self._samples("test").items()
-        }
+        samples = self._tested(asked.thresholds)
         if not samples:
             return SiteFigures(cohort=cohort, subgroups=[], models={})
         first = next(iter(samples.values()))
@@ -79,7 +90,7 @@ class _Answers:
         }
         for model, sample in samples.items():
             key, ranking = model.key, None
-            if key in asked.other_sites and (own := self._bin(sample)):
+            if key in asked.other_sites and (own := self._test_bins(sample)):
                 ranking = rank_among(sample, own, asked.other_sites[key], self.min_cell)
             covariance = {
                 other: float(areas[key].influence @ areas[other].influence) for other in areas if key in areas
@@ -95,10 +106,15 @@ class _Answers:
         shows_positives = bool(self.classes.positive) and not self.disclosure.hides_positives
         return shows_positives and count_patients(sample.patient) >= self.min_cell
 
-    def _bin(self, sample: Sample) -> Bins | None:
+    def _bin(self, sample: Sample, cut: int | None = None) -> Bins | None:
         if not self._may_bin(sample):
             return None
-        return bin_scores(sample.truth, sample.score, sample.patient, self.min_cell, MOST_BINS)
+        return bin_scores(sample.truth, sample.score, sample.patient, self.min_cell, MOST_BINS, cut)
+
+    def _test_bins(self, sample: Sample) -> Bins | None:
+        # Where the folds' thresholds differ, their summed counts mark no one point among the scores.
+        thresholds = np.unique(sample.threshold)
+        return self._bin(sample, step_of(thresholds[0]) if len(thresholds) == 1 else None)
 
     def _own_operating_point(self, sample: Sample) -> OperatingPoint:
         # These bins stay here, so they can be as fine as the grid. Only the threshold leaves.
@@ -107,10 +123,22 @@ class _Answers:
         )
         return choose_operating_point([fine] if fine else [], self.study.evaluation)
 
-    def _at_threshold(self, model: Model, sample: Sample, asked: AskFigures) -> Sample:
+    def _tested(self, thresholds: Thresholds) -> dict[Model, Sample]:
+        samples = self._samples("test")
         if not self.classes.positive:
-            return sample
-        thresholds = asked.thresholds.get(model.key, [])
-        if len(thresholds) != self.study.evaluation.folds:
+            return samples
+        return {
+            model: replace(sample, threshold=self._checked(model, thresholds)[sample.fold])
+            for model, sample in samples.items()
+        }
+
+    def _checked(self, model: Model, thresholds: Thresholds) -> Floats:
+        """Counts at thresholds of the server's free choice would let it close in on a patient's score."""
+        asked, settings = thresholds.get(model.key, []), self.study.evaluation
+        if len(asked) != settings.folds:
             raise OcufedError(f"The request lacks a threshold for each fold of the model {model.key}.")
-        return replace(sample, threshold=np.array(thresholds)[sample.fold])
+        for threshold in asked:
+            on_grid = threshold in (0, 1) or step_of(threshold) is not None
+            if not (threshold == DEFAULT_THRESHOLD if settings.operating_point == "default" else on_grid):
+                raise OcufedError(f"The request has a threshold for {model.key} that the study cannot give.")
+        return np.array(asked)

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, Strict, model_validator
 from scipy.special import expit
 
-from ocufed.evaluation.estimates import Bools, Floats, Ints
+from ocufed.evaluation.estimates import Bools, Floats, Ints, count_patients
 from ocufed.evaluation.summary import Count, Share, Summary
 
 # Edges are steps of a fixed grid of log-odds, so an edge is never a patient's score.
@@ -62,27 +62,27 @@ def count_below(all_bins: Sequence[Bins], positive: bool, points: Floats) -> Flo
 
 
 def bin_scores(
-    truth: Bools, score: Floats, patient: Ints, min_cell: int, most: int | None = MOST_BINS
+    truth: Bools,
+    score: Floats,
+    patient: Ints,
+    min_cell: int,
+    most: int | None = MOST_BINS,
+    cut: int | None = None,
 ) -> Bins | None:
-    """The narrowest bins of at least `min_cell` patients each. None where there are fewer in all."""
+    """The narrowest bins of at least `min_cell` patients each. None where there are fewer in all.
+
+    `cut` is the step of a threshold at which counts are also told. Each side of it is binned alone, so that
+    those counts less the bins' describe no sliver between the threshold and an edge.
+    """
     if len(np.unique(patient)) < min_cell:
         return None
     cell = np.searchsorted(GRID, score, "right") - LAST_STEP - 1
-    order = np.argsort(cell, kind="stable")
-    cells, starts = np.unique(cell[order], return_index=True)
     fewest_images = len(score) / most if most else 0
-
-    steps: list[int] = []
-    inside: set[int] = set()
-    images = 0
-    for position, members in enumerate(np.split(patient[order], starts[1:])):
-        if len(inside) >= min_cell and images >= fewest_images:
-            steps.append(_roundest(int(cells[position - 1]) + 1, int(cells[position])))
-            inside, images = set(), 0
-        inside.update(members.tolist())
-        images += len(members)
-    if len(inside) < min_cell:
-        steps.pop()
+    sides = [np.ones(len(cell), dtype=bool)] if cut is None else [cell < cut, cell >= cut]
+    sides = [side for side in sides if count_patients(patient[side]) >= min_cell]
+    steps = [step for side in sides for step in _edges(cell[side], patient[side], min_cell, fewest_images)]
+    if cut is not None and len(sides) == 2:
+        steps = sorted([*steps, cut])
 
     index = np.searchsorted(steps, cell, "right")
     sizes = np.bincount(index)
@@ -95,6 +95,28 @@ def bin_scores(
         negatives=(sizes - positives).tolist(),
         means=np.round(np.bincount(index, score) / sizes, MEAN_DECIMALS).tolist(),
     )
+
+
+def step_of(threshold: float) -> int | None:
+    """The step of the grid at which a threshold lies. None if it lies on none."""
+    step = int(np.abs(GRID - threshold).argmin())
+    # Processors can differ in the last digit of the grid.
+    return step - LAST_STEP if abs(GRID[step] - threshold) <= 1e-15 else None
+
+
+def _edges(cell: Ints, patient: Ints, min_cell: int, fewest_images: float) -> list[int]:
+    order = np.argsort(cell, kind="stable")
+    cells, starts = np.unique(cell[order], return_index=True)
+    steps: list[int] = []
+    inside: set[int] = set()
+    images = 0
+    for position, members in enumerate(np.split(patient[order], starts[1:])):
+        if len(inside) >= min_cell and images >= fewest_images:
+            steps.append(_roundest(int(cells[position - 1]) + 1, int(cells[position])))
+            inside, images = set(), 0
+        inside.update(members.tolist())
+        images += len(members)
+    return steps if len(inside) >= min_cell else steps[:-1]
 
 
 def _roundest(first: int, last: int) -> int:

@@ -1,10 +1,11 @@
 """Which groups of a site's patients may be described or scored. The data alone decide, never a request.
 
 Each level is made by merging groups of the level before it, so no difference of two tables is a small group:
-outcomes (positive or not), classes, the cohort's cells, the subgroups of the test set.
+outcomes (positive or not), classes, the cohort's cells, the subgroups of the test set. A column that
+would leave a small remainder against an earlier column is withheld whole.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from ocufed.evaluation.columns import (
 )
 from ocufed.evaluation.estimates import Bools, Ints, count_patients
 from ocufed.evaluation.messages import MOST_CELLS, Cell, Cohort, Size
+from ocufed.evaluation.nesting import leave_small_remainder
 from ocufed.evaluation.scores import SiteScores
 from ocufed.study.classes import classes_of
 from ocufed.study.schema import Study
@@ -55,11 +57,7 @@ class Disclosure:
     def cohort(self, allowed: Collection[str]) -> Cohort | None:
         if not self._everyone.any() or not self.rule.passes(self._everyone):
             return None
-        rows = [
-            row
-            for column in _permitted(cohort_columns(self._study), allowed)
-            for row in self._rows(column, self._cohort_groups(column), self.rule)
-        ]
+        rows = [row for table in self._cohort_tables(allowed).values() for row in table]
         return Cohort(
             size=self._size(self._everyone),
             by_outcome=self._by_outcome(self._everyone) if self._shows_outcomes else None,
@@ -78,9 +76,9 @@ class Disclosure:
     def subgroups(self, allowed: Collection[str], tested: Bools) -> list[Row]:
         # The cohort less a subgroup is a group too: its patients outside the test set.
         rule = self.rule.divided_by(tested)
-        rows = []
-        for column in _permitted(subgroup_columns(self._study), allowed):
-            groups = self._cohort_groups(column)
+        cohort, tables = self._cohort_tables(allowed), {}
+        for column in _permitted(subgroup_columns(self._study), cohort):
+            groups = [row.group for row in cohort[column]]
             if column == SEVERITY:
                 groups = [
                     merged
@@ -89,7 +87,10 @@ class Disclosure:
                 ]
             else:
                 groups = rule.merge(groups)
-            found = [row for row in self._rows(column, groups, rule) if (row.group.members & tested).any()]
+            tables[column] = self._rows(column, groups, rule)
+        rows = []
+        for table in self._compatible(tables, self.classes(tested), [tested, ~tested]).values():
+            found = [row for row in table if (row.group.members & tested).any()]
             rows += found if len(found) > 1 else []
         return rows
 
@@ -103,6 +104,38 @@ class Disclosure:
             size=self._size(members),
             by_outcome=self._by_outcome(members) if row.by_outcome else None,
         )
+
+    def _cohort_tables(self, allowed: Collection[str]) -> dict[str, list[Row]]:
+        tables = {
+            column: self._rows(column, self._cohort_groups(column), self.rule)
+            for column in _permitted(cohort_columns(self._study), allowed)
+        }
+        return self._compatible(tables, self._classes, [self._everyone])
+
+    def _compatible(
+        self, tables: dict[str, list[Row]], classes: list[Group], strata: Sequence[Bools]
+    ) -> dict[str, list[Row]]:
+        """The tables that leave no small remainder, in any stratum, against the classes or an earlier table."""
+        patient, min_cell = self.rule.patient, self.rule.min_cell
+        told, kept = [self._cell_of([Row("", group, False) for group in classes])], {}
+        for column, rows in tables.items():
+            cell = self._cell_of(rows)
+            if rows and not any(
+                leave_small_remainder(cell[inside], earlier[inside], patient[inside], min_cell)
+                for earlier in told
+                for inside in strata
+            ):
+                told.append(cell)
+                kept[column] = rows
+        return kept
+
+    def _cell_of(self, rows: list[Row]) -> Ints:
+        """For each image, a number for the finest cell of the table that it is in."""
+        cell = np.full(len(self._outcome), -1)
+        for position, row in enumerate(rows):
+            members = row.group.members
+            cell[members] = position * self._outcomes + self._outcome[members] * row.by_outcome
+        return cell
 
     def _merge_classes(self, groups: list[Group], rule: CellRule) -> list[Group]:
         """Never across the positive line, whose totals would undo the merge."""

@@ -27,6 +27,7 @@ class Note(StrEnum):
 
     SMALL_GROUP = "small_group"
     SMALL_CLASS = "small_class"
+    TOO_TELLING = "too_telling"
     MISSING_CLASS = "missing_class"
     NO_POSITIVES = "no_positives"
     NO_NEGATIVES = "no_negatives"

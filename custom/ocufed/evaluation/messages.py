@@ -1,7 +1,7 @@
 """What the server asks a site, and all that a site may answer.
 
-There are two exchanges. In the first, a site sends score bins, from which the server chooses the global
-models' thresholds. In the second, it sends its figures at those thresholds.
+A site first sends the bins of its test scores, and then its figures and its ranks among the other sites' bins.
+Where the study chooses its thresholds, an exchange about the validation data comes before those two.
 """
 
 from typing import Annotated, Literal
@@ -29,6 +29,8 @@ def _known_metric(name: str) -> str:
 
 MetricName = Annotated[str, AfterValidator(_known_metric)]
 Text = Annotated[str, StringConstraints(max_length=LONGEST_TEXT)]
+# By fold.
+Thresholds = dict[ModelKey, list[Share]]
 
 
 class Size(Summary):
@@ -92,24 +94,32 @@ class ModelFigures(Summary):
     ranking: Ranking | None = None
 
 
+class AskValidation(Summary):
+    kind: Literal["validation"] = "validation"
+
+
+class SiteValidation(Summary):
+    kind: Literal["validation"] = "validation"
+    bins: dict[ModelKey, list[Bins | None]]
+    """By fold, for the global models."""
+    operating_points: dict[ModelKey, list[OperatingPoint]]
+    """By fold, for the site's own models."""
+
+
 class AskBins(Summary):
     kind: Literal["bins"] = "bins"
+    thresholds: Thresholds
 
 
 class SiteBins(Summary):
     kind: Literal["bins"] = "bins"
     test: dict[ModelKey, Bins]
     """Over every fold."""
-    validation: dict[ModelKey, list[Bins | None]]
-    """By fold, for the global models. Nothing is sent where the study keeps the default threshold."""
-    operating_points: dict[ModelKey, list[OperatingPoint]]
-    """By fold, for the site's own models."""
 
 
 class AskFigures(Summary):
     kind: Literal["figures"] = "figures"
-    thresholds: dict[ModelKey, list[Share]]
-    """By fold."""
+    thresholds: Thresholds
     other_sites: dict[ModelKey, list[Bins]]
     """The test bins of the other sites that count in the AUC over all sites."""
 
@@ -123,8 +133,8 @@ class SiteFigures(Summary):
 
 
 class Request(Summary):
-    body: Annotated[AskBins | AskFigures, Field(discriminator="kind")]
+    body: Annotated[AskValidation | AskBins | AskFigures, Field(discriminator="kind")]
 
 
 class Reply(Summary):
-    body: Annotated[SiteBins | SiteFigures, Field(discriminator="kind")]
+    body: Annotated[SiteValidation | SiteBins | SiteFigures, Field(discriminator="kind")]

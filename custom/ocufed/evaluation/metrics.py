@@ -32,6 +32,8 @@ class Metric:
     by_outcome: bool = True
     """Whether it tells how many patients are positive, and so is withheld where those are few."""
     in_subgroups: bool = False
+    cells: int = 1
+    """How many times the minimum cell size a group must be."""
     section: str = "performance"
     """The report's table that shows it: `performance` or `calibration`."""
 
@@ -84,11 +86,15 @@ METRICS: dict[str, Metric] = {
         "Quadratic weighted kappa", lambda s: quadratic_kappa(s.target, s.predicted, s.patient), _has_grades
     ),
     "brier": Metric("Brier score", lambda s: brier(s.truth, s.score, s.patient), section="calibration"),
+    # With their intervals and the Brier score's, these are six exact equations: enough to solve for 5 scores.
     "calibration_intercept": Metric(
-        "Intercept", lambda s: calibration_intercept(s.truth, s.score, s.patient), section="calibration"
+        "Intercept",
+        lambda s: calibration_intercept(s.truth, s.score, s.patient),
+        cells=2,
+        section="calibration",
     ),
     "calibration_slope": Metric(
-        "Slope", lambda s: calibration_slope(s.truth, s.score, s.patient), section="calibration"
+        "Slope", lambda s: calibration_slope(s.truth, s.score, s.patient), cells=2, section="calibration"
     ),
 }
 

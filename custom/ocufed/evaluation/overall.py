@@ -103,7 +103,7 @@ def _total(all_bins: Sequence[Bins], positive: bool) -> int:
 
 
 def _ordered(counts: Floats, opponents: int, patient: Ints, min_cell: int) -> Ordered | None:
-    if not opponents or not len(patient):
+    if not opponents or count_patients(patient) < min_cell:
         return None
     # The gap between the bounds describes the patients inside the others' bins, so they must be enough.
     gaps = np.bincount(patient, counts[2] - counts[0])

@@ -68,13 +68,13 @@ class Scorer:
             confusion=confusion,
             class_confusion=self._class_confusion(sample) if self._class_count > 2 else [],
             subgroups=[
-                _measure(sample.where(row.group.members[sample.case]), in_subgroups, row.by_outcome)
+                self._measure(sample.where(row.group.members[sample.case]), in_subgroups, row.by_outcome)
                 for row in (self._subgroups if with_subgroups else [])
             ],
         )
 
     def _figures(self, sample: Sample, class_groups: list[Group]) -> Figures:
-        figures = _measure(sample, self._metrics, not self._disclosure.hides_positives)
+        figures = self._measure(sample, self._metrics, not self._disclosure.hides_positives)
         if self._class_count == 2:
             return figures
         alone = {group.classes for group in class_groups}
@@ -105,12 +105,12 @@ class Scorer:
             for group in sorted(self._classes, key=lambda group: group.classes)
         ]
 
+    def _measure(self, sample: Sample, metrics: dict[str, Metric], by_outcome: bool) -> Figures:
+        size = Size(images=len(np.unique(sample.case)), patients=count_patients(sample.patient))
 
-def _measure(sample: Sample, metrics: dict[str, Metric], by_outcome: bool) -> Figures:
-    return Figures(
-        size=Size(images=len(np.unique(sample.case)), patients=count_patients(sample.patient)),
-        metrics={
-            name: metric.compute(sample) if by_outcome or not metric.by_outcome else _SMALL_CLASS
-            for name, metric in metrics.items()
-        },
-    )
+        def estimate(metric: Metric) -> Estimate:
+            if size.patients < metric.cells * self._disclosure.rule.min_cell:
+                return Estimate(note=Note.TOO_TELLING)
+            return metric.compute(sample) if by_outcome or not metric.by_outcome else _SMALL_CLASS
+
+        return Figures(size=size, metrics={name: estimate(metric) for name, metric in metrics.items()})

@@ -17,6 +17,7 @@ EMPTY = "\N{EN DASH}"
 NOTES = {
     Note.SMALL_GROUP: "withheld: under the site's minimum cell size, or a total would reveal such a group",
     Note.SMALL_CLASS: "withheld: a class is under the site's minimum cell size, or a total would reveal one",
+    Note.TOO_TELLING: "withheld: under twice the site's minimum cell size, it would tell too much of the scores",
     Note.MISSING_CLASS: "undefined: a class has no images",
     Note.NO_POSITIVES: "undefined: no positive images",
     Note.NO_NEGATIVES: "undefined: no negative images",
