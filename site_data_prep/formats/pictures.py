@@ -16,6 +16,8 @@ from site_data_prep.formats.recognition import HEIC_SUFFIXES
 # Pillow's own limit would refuse a 200-megapixel phone photograph.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# A damaged file gets its reason in excluded.csv; Pillow's warning would not even name it.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 
 
 @cache
@@ -44,8 +46,9 @@ def decode_picture(path: Path, at_least: int) -> Decoded:
         with admit(width * height):
             if deep_colour and image.format != "BMP" and width * height <= LARGE_PIXELS:
                 # Pillow keeps only the high byte, which is all but empty when a 12-bit camera wrote the file.
-                deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR_RGB)
-                return from_array(to_8_bits(deep), at_least, doubts=doubts)
+                # OpenCV's IMREAD_COLOR_RGB scrambles a 16-bit TIFF, so the channels are swapped here.
+                deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+                return from_array(to_8_bits(deep)[..., ::-1], at_least, doubts=doubts)
             # JPEG decodes several times faster at a half, a quarter or an eighth of its size.
             image.draft(None, (at_least, at_least))
             # A TIFF's size is already the upright one, and it turns itself as it loads.

@@ -6,8 +6,6 @@ from collections import Counter
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
-
 from site_data_prep.errors import PrepError
 from site_data_prep.sheets.sheet import MAX_CELLS, MAX_ROWS, Sheet, sheet_too_large
 
@@ -17,13 +15,14 @@ def read_csv_file(path: Path) -> Sheet:
     lines = max(data.count(b"\n"), data.count(b"\r"))
     if lines > MAX_ROWS + 1 or lines + max(map(data.count, (b",", b";", b"\t", b"|"))) > MAX_CELLS:
         raise sheet_too_large(path)
-    # The three encodings in which Excel saves text in western Europe and the Americas.
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    if match is None:
-        raise PrepError(f"{path} cannot be read as text. In Excel, save it as xlsx or as 'CSV UTF-8'.")
-    text = str(match)
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise PrepError(
+            f"{path} is not UTF-8 text (line {line}), so its accented letters could be misread. "
+            "Open it in Excel and save it as 'CSV UTF-8' or as xlsx."
+        ) from None
     rows: list[list[str]] = []
     try:
         delimiter = max(",;\t|", key=lambda candidate: _regularity(text[:50_000], candidate))

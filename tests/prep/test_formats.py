@@ -1,0 +1,186 @@
+import io
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pillow_heif
+import pydicom
+import pytest
+from PIL import ExifTags, Image
+from pydicom import uid
+from pydicom.encaps import encapsulate
+
+from prep.commands import prepare
+from prep.drawings import difference, fundus, save
+from site_data_prep.formats import pictures
+from site_data_prep.formats.decoding import decode
+
+RGB = fundus()
+GREY = cv2.cvtColor(RGB, cv2.COLOR_RGB2GRAY)
+
+
+def write_dicom(path, pixels, colour="RGB", bits=8, jpeg=False, **tags):
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = uid.OphthalmicPhotography8BitImageStorage
+    dataset.update({"Modality": "OP", "PatientName": "Doe^Jane", **tags})
+    dataset.set_pixel_data(pixels, colour, bits)
+    if jpeg:
+        stream = io.BytesIO()
+        Image.fromarray(pixels).save(stream, "JPEG", quality=95, subsampling="4:2:2")
+        dataset.PixelData, dataset.PhotometricInterpretation = (
+            encapsulate([stream.getvalue()]),
+            "YBR_FULL_422",
+        )
+        dataset.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
+    dataset.save_as(path, enforce_file_format=True)
+
+
+def write_deep(path, samples, white):
+    deep = (samples / 255 * white).round().astype(np.uint16)
+    cv2.imwrite(str(path), deep[..., ::-1] if deep.ndim == 3 else deep)
+
+
+def write_transparent(path):
+    save(path, np.dstack([fundus(surround=(0, 255, 0)), np.uint8(RGB[..., 0] > 0) * 255]))
+
+
+FILES = {
+    "a.jpg": (lambda path: save(path, RGB), RGB),
+    "progressive.JPEG": (lambda path: save(path, RGB, quality=92, progressive=True), RGB),
+    "cmyk.jpg": (lambda path: Image.fromarray(RGB).convert("CMYK").save(path, quality=95), RGB),
+    "png named.jpg": (lambda path: Image.fromarray(RGB).save(path, "PNG"), RGB),
+    "a.png": (lambda path: save(path, RGB), RGB),
+    "palette.png": (lambda path: Image.fromarray(RGB).quantize().save(path), RGB),
+    "rgba.png": (write_transparent, RGB),
+    "grey.png": (lambda path: save(path, GREY), GREY),
+    "grey16.png": (lambda path: write_deep(path, GREY, 65535), GREY),
+    "colour16.png": (lambda path: write_deep(path, RGB, 65535), RGB),
+    "lzw.tif": (lambda path: save(path, RGB, compression="tiff_lzw"), RGB),
+    "grey16.tif": (lambda path: write_deep(path, GREY, 65535), GREY),
+    "colour12.tiff": (lambda path: write_deep(path, RGB, 4095), RGB),
+    "colour16.tif": (lambda path: write_deep(path, RGB, 65535), RGB),
+    "a.bmp": (lambda path: save(path, RGB), RGB),
+    "a.heic": (lambda path: pillow_heif.from_pillow(Image.fromarray(RGB)).save(path, quality=90), RGB),
+    "a.dcm": (lambda path: write_dicom(path, RGB), RGB),
+    "IM000001": (lambda path: write_dicom(path, RGB, jpeg=True), RGB),
+    "inverted.dcm": (lambda path: write_dicom(path, 255 - GREY, "MONOCHROME1"), GREY),
+    "grey12.dcm": (lambda path: write_dicom(path, GREY.astype(np.uint16) * 16, "MONOCHROME2", 12), GREY),
+}
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("formats") / "photographs"
+    folder.mkdir()
+    for name, (write, _) in FILES.items():
+        write(folder / name)
+    return prepare(folder, "--method", "none", "--size", 320)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_and_depth_mixes_in_one_site(mixed, name):
+    prepared = Image.open(mixed.image(name))
+    assert (prepared.mode, prepared.size) == ("RGB", (320, 320))
+    assert difference(np.asarray(prepared)[40:280], np.atleast_3d(FILES[name][1])) < 3
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+@pytest.mark.parametrize(("quarters", "tag"), [(0, 1), (1, 6), (2, 3), (3, 8)])
+def test_a_tall_image_with_a_corner_mark_stays_upright(images, suffix, quarters, tag):
+    pixels = np.full((1100, 700, 3), 60, np.uint8)
+    pixels[:200, 500:] = 255
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = tag
+    name = save(images / f"a{suffix}", np.rot90(pixels, quarters), exif=exif).name
+    site = prepare(images, "--method", "none", "--size", 110)
+    assert site.box(name) == [0, 0, 700, 1100]
+    mark = Image.open(site.image(name)).convert("L").point(lambda level: 255 * (level > 160))
+    assert mark.getbbox() == (70, 0, 90, 20)
+
+
+def test_dicom_gives_patient_and_laterality_unless_the_sheet_does(images):
+    write_dicom(images / "a.dcm", fundus(1), PatientID="007", ImageLaterality="L")
+    write_dicom(images / "b.dcm", fundus(2), PatientID="007", Laterality="R")
+    write_dicom(images / "oct.dcm", fundus(3), Modality="OPT")
+    site = prepare(images)
+    assert site.column("patient") == {"a.dcm": "007", "b.dcm": "007"}
+    assert site.column("laterality") == {"a.dcm": "L", "b.dcm": "R"}
+    assert "OPT" in site.excluded["oct.dcm"]["reason"]
+    (images / "labels.csv").write_text("image,grade,patient\na,0,P1\nb,1,\n")
+    assert prepare(images, "--labels", images / "labels.csv").column("patient") == {
+        "a.dcm": "P1",
+        "b.dcm": "007",
+    }
+
+
+def test_prepared_images_carry_no_metadata_and_no_name(images):
+    exif = Image.Exif()
+    exif[ExifTags.Base.ImageDescription] = "Doe Jane"
+    save(images / "Doe Jane.jpg", RGB, exif=exif, comment="Doe Jane", xmp=b"<x>Doe Jane</x>")
+    write_dicom(images / "Doe.dcm", fundus(1))
+    written = list(prepare(images).folder.glob("*/*"))
+    assert len(written) == 4
+    for path in written:
+        assert "Doe" not in path.name
+        assert b"Jane" not in path.read_bytes()
+        assert [segment for segment, _ in Image.open(path).applist] == ["APP0"]
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF data")
+def test_damaged_files_are_excluded_with_a_reason_and_the_rest_go_on(images):
+    save(images / "good.jpg", RGB)
+    damaged = ["a.jpg", "a.png", "lzw.tif", "a.bmp", "a.heic", "a.dcm", "colour16.png"]
+    for name in damaged:
+        FILES[name][0](images / name)
+        data = (images / name).read_bytes()
+        (images / name).write_bytes(data[: len(data) * 2 // 3])
+    (images / "empty.jpg").touch()
+    (images / "text.png").write_text("not a picture")
+    (images / "Thumbs.db").write_bytes(b"\0")
+    (images / "gone.jpg").symlink_to("nowhere.jpg")
+    save(images / "black.png", RGB * 0)
+    site = prepare(images)
+    assert list(site.kept) == ["good.jpg"]
+    expected = dict.fromkeys([*damaged, "text.png"], "damaged") | {
+        "empty.jpg": "empty",
+        "Thumbs.db": "not a photograph",
+        "gone.jpg": "cannot be opened",
+        "black.png": "blank",
+    }
+    assert site.excluded.keys() == expected.keys()
+    for name, words in expected.items():
+        assert words in site.excluded[name]["reason"], name
+
+
+def test_heic_without_the_extra_says_how_to_get_it(images, monkeypatch):
+    save(images / "good.jpg", RGB)
+    FILES["a.heic"][0](images / "a.heic")
+    with monkeypatch.context() as patch:
+        patch.setattr(pictures, "_reads_heic", lambda: False)
+        assert "ocufed[heic]" in prepare(images).excluded["a.heic"]["reason"]
+    assert "a.heic" in prepare(images).kept
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [16_000, 60_000])
+def test_an_image_past_the_limit_is_refused_by_its_header(images, side):
+    # Both hold far too few pixels for their headers, so decoding either would report damage instead.
+    data = bytearray(save(images / "good.png", RGB).read_bytes())
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    (images / "huge.png").write_bytes(data)
+    write_dicom(images / "huge.dcm", RGB)
+    dataset = pydicom.dcmread(images / "huge.dcm")
+    dataset.Rows = dataset.Columns = side
+    dataset.save_as(images / "huge.dcm")
+    site = prepare(images)
+    assert list(site.kept) == ["good.png"]
+    assert all("250 megapixels" in site.excluded[name]["reason"] for name in ("huge.png", "huge.dcm"))
+
+
+def test_an_image_of_120_megapixels_is_read(images):
+    Image.new("L", (12_000, 10_000), 90).save(images / "large.jpg")
+    photograph = decode(images / "large.jpg", 512)
+    assert (photograph.width, photograph.height) == (12_000, 10_000)
+    assert 512 <= len(photograph.pixels) < 1024
