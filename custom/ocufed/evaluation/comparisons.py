@@ -71,10 +71,20 @@ def start_differences(study: Study, arm: str, other: str) -> list[str]:
         "network": a.model.name != b.model.name,
         "pretrained weights": a.model.pretrained != b.model.pretrained,
         "input size": a.model.size != b.model.size,
+        "layers read": a.model.layers != b.model.layers,
         "ensemble size": a.model.ensemble != b.model.ensemble,
         "pretraining": a.pretrain != b.pretrain,
     }
     return [name for name, differs in starts.items() if differs]
+
+
+def start_groups(study: Study) -> list[list[str]]:
+    """The arms, grouped by the weights that they start from."""
+    groups: dict[str, list[str]] = {}
+    for arm in study.arms:
+        first = next((other for other in groups if not start_differences(study, arm, other)), arm)
+        groups.setdefault(first, []).append(arm)
+    return list(groups.values())
 
 
 def is_federated(study: Study, model: Model) -> bool:

@@ -115,7 +115,7 @@ class Disclosure:
     def _compatible(
         self, tables: dict[str, list[Row]], classes: list[Group], strata: Sequence[Bools]
     ) -> dict[str, list[Row]]:
-        """The tables that leave no small remainder, in any stratum, against the classes or an earlier table."""
+        """Those that leave no small remainder, in any stratum, against the classes or an earlier table."""
         patient, min_cell = self.rule.patient, self.rule.min_cell
         told, kept = [self._cell_of([Row("", group, False) for group in classes])], {}
         for column, rows in tables.items():

@@ -1,6 +1,6 @@
 """What the server asks a site, and all that a site may answer.
 
-A site first sends the bins of its test scores, and then its figures and its ranks among the other sites' bins.
+A site first sends the bins of its test scores, then its figures and its ranks among the other sites' bins.
 Where the study chooses its thresholds, an exchange about the validation data comes before those two.
 """
 

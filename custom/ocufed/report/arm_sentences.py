@@ -38,6 +38,7 @@ def about(*settings: str) -> Callable[[Sentence], Sentence]:
 
 def describe_arms(study: Study) -> Iterator[str]:
     """Each sentence once, with the arms for which it holds unless that is all of them."""
+    before: list[str] = []
     for sentence in SENTENCES:
         groups: dict[str | None, list[str]] = {}
         for name, arm in study.arms.items():
@@ -47,21 +48,29 @@ def describe_arms(study: Study) -> Iterator[str]:
         for text, arms in groups.items():
             if text and len(groups) == 1:
                 yield f"{capital(text)}."
+                before = []
             elif text and text != rest:
-                yield f"In {named('arm', arms)}, {text}."
+                which = "those arms" if arms == before and len(arms) > 1 else named("arm", arms)
+                yield f"In {which}, {text}."
+                before = arms
         if rest and len(groups) > 1:
             yield f"In the other arms, {rest}."
+            before = []
 
 
 @about("strategy", "mu")
 def _strategy(arm: Arm) -> str:
-    mu = "adapted from 0.1 by the rule of Li et al." if arm.mu == "adaptive" else f"of {arm.mu:g}"
+    if arm.strategy == "fedavg" and _is_convex(arm):
+        return (
+            "the sites' gradients were summed in each round, which gives the gradient of their pooled images"
+        )
+    mu = "that adapted to the training loss from 0.1" if arm.mu == "adaptive" else f"of {arm.mu:g}"
     return {
         "local": "each site trained alone",
-        "pooled": "one model was trained on all sites' images in one place, as a ceiling",
+        "pooled": "one model was trained on all sites' images in one place, for reference",
         "fedavg": "the sites' models were averaged after each round, weighted by training images (FedAvg)",
-        "fedprox": f"averaging was joined by a proximal term (FedProx), with a mu {mu.removesuffix('.')}",
-        "scaffold": "averaging was joined by control variates that corrected each gradient (SCAFFOLD, option II)",
+        "fedprox": f"the models were averaged, and training had a proximal term with a mu {mu} (FedProx)",
+        "scaffold": "the models were averaged, and control variates corrected each gradient (SCAFFOLD)",
     }.get(arm.strategy, f"the strategy was {arm.strategy}")
 
 
@@ -87,6 +96,12 @@ def _trainable(arm: Arm) -> str | None:
         arm.model.trainable
     )
     return parts and f"only {parts} trained"
+
+
+@about("model.layers")
+def _layers(arm: Arm) -> str | None:
+    layers = arm.model.layers
+    return f"the head read the network's {named('block', map(str, layers))}" if layers else None
 
 
 @about("model.ensemble")
@@ -116,7 +131,8 @@ def _pretraining(arm: Arm) -> str | None:
 def _public_set(arm: Arm) -> str | None:
     if not (arm.pretrain and (public := arm.pretrain.public)):
         return None
-    return f"pretraining began with {counted(public.epochs, 'epoch')} on the public set {public.name} at {public.site}"
+    epochs = counted(public.epochs, "epoch")
+    return f"pretraining began with {epochs} on the public set {public.name} at {public.site}"
 
 
 @about(*(f"pretrain.{name}" for name in (*_OPTIMIZER_SETTINGS, *_SCHEDULE_SETTINGS, "keep", "patience")))
@@ -130,9 +146,15 @@ def _pretraining_augmentation(arm: Arm) -> str | None:
     return arm.pretrain and f"images for pretraining were {_augmented(arm.pretrain.augment)}"
 
 
-@about("train.rounds", "train.local_epochs")
+@about("train.rounds", "train.local_epochs", "train.penalty")
 def _rounds(arm: Arm) -> str:
-    return f"training was set to {_length(arm.train)}"
+    train = arm.train
+    if _is_convex(arm):
+        return (
+            "a linear head on standardised features, without augmentation, was solved by L-BFGS in at most "
+            f"{counted(train.rounds, 'round')}, with an L2 penalty of {train.penalty:g} on the summed loss"
+        )
+    return f"training was set to {_length(train)}"
 
 
 @about("train.arriving")
@@ -141,8 +163,27 @@ def _arriving(arm: Arm) -> str | None:
 
 
 @about(*(f"train.{name}" for name in (*_OPTIMIZER_SETTINGS, *_SCHEDULE_SETTINGS)))
-def _training_recipe(arm: Arm) -> str:
-    return f"the optimizer was {_optimizer(arm.train)}, with {_schedule(arm.train)}"
+def _training_recipe(arm: Arm) -> str | None:
+    return (
+        None if _is_convex(arm) else f"the optimizer was {_optimizer(arm.train)}, with {_schedule(arm.train)}"
+    )
+
+
+@about("train.server_momentum", "pretrain.server_momentum")
+def _server_momentum(arm: Arm) -> str | None:
+    used = [f"{fit.server_momentum:g} in {stage}" for stage, fit in _by_steps(arm) if fit.server_momentum]
+    federated = arm.strategy not in ("local", "pooled")
+    return f"the server's momentum was {listed(used)} (FedAvgM)" if used and federated else None
+
+
+@about("train.freeze_batch_norm_after", "pretrain.freeze_batch_norm_after")
+def _frozen_batch_norm(arm: Arm) -> str | None:
+    when = [
+        f"from round {after + 1} of {stage}"
+        for stage, fit in _by_steps(arm)
+        if (after := fit.freeze_batch_norm_after) is not None and after < fit.rounds
+    ]
+    return f"the statistics of batch normalisation were frozen {listed(when)}" if when else None
 
 
 @about("train.loss", "train.focal_gamma", "train.balance")
@@ -155,23 +196,30 @@ def _loss(arm: Arm) -> str:
     }.get(train.loss, train.loss)
     remedies = ["class weights"] * (train.balance == "class_weights" or train.loss == "focal")
     remedies += ["oversampling of the rarer classes"] * (train.balance == "oversample")
+    if train.balance not in ("none", "class_weights", "oversample"):
+        remedies.append(f"balancing by {train.balance}")
     return f"the loss was {loss}, with {listed(remedies) or 'no correction for class imbalance'}"
 
 
 @about(*(f"train.augment.{name}" for name in _AUGMENT_SETTINGS))
-def _augmentation(arm: Arm) -> str:
-    return f"training images were {_augmented(arm.train.augment)}"
+def _augmentation(arm: Arm) -> str | None:
+    return None if _is_convex(arm) else f"training images were {_augmented(arm.train.augment)}"
 
 
 @about("train.keep", "train.patience")
-def _kept(arm: Arm) -> str:
-    return _selection(arm.train)
+def _kept(arm: Arm) -> str | None:
+    return None if _is_convex(arm) else _selection(arm.train)
 
 
-@about("personalize.epochs", "personalize.lr")
+@about("personalize.epochs", "personalize.lr", "personalize.penalty")
 def _personalization(arm: Arm) -> str | None:
     if not arm.personalize:
         return None
+    if _is_convex(arm):
+        return (
+            "each site then solved the head anew on its own training images, with a penalty of "
+            f"{arm.personalize.penalty:g} on the distance from the global head (personalization)"
+        )
     rate = arm.personalize.lr or arm.train.lr * PERSONALIZE_LR_SHARE
     return (
         f"each site then fine-tuned the model on its own training images for up to "
@@ -189,6 +237,16 @@ def _further_settings(arm: Arm) -> str | None:
 def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
         yield from _leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+def _is_convex(arm: Arm) -> bool:
+    return arm.train.optimizer == "lbfgs"
+
+
+def _by_steps(arm: Arm) -> list[tuple[str, FitSettings]]:
+    """The arm's stages that train by gradient steps."""
+    stages = {"pretraining": arm.pretrain, "training": None if _is_convex(arm) else arm.train}
+    return [(stage, fit) for stage, fit in stages.items() if fit]
 
 
 def _length(fit: FitSettings) -> str:

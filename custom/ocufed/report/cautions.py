@@ -1,8 +1,9 @@
 """What a reader must know of this run before trusting its figures."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
-from ocufed.evaluation.comparisons import start_differences
+from ocufed.evaluation.comparisons import start_differences, start_groups
 from ocufed.report.run import FinishedRun
 from ocufed.report.wording import capital, listed, model_title, named, spans
 
@@ -14,21 +15,28 @@ _THRESHOLD_PROBLEMS = {
 
 
 def cautions(run: FinishedRun) -> list[str]:
-    finders = (_starts, _patient_ids, _absences, _left_out, _no_validation, _thresholds, _incomplete_totals)
+    finders = (
+        _starts,
+        _patient_ids,
+        _absences,
+        _left_out,
+        _no_validation,
+        _unconverged,
+        _thresholds,
+        _incomplete_totals,
+    )
     return [text for find in finders for text in find(run)]
 
 
 def _starts(run: FinishedRun) -> Iterator[str]:
-    groups: dict[str, list[str]] = {}
-    for arm in run.study.arms:
-        first = next((other for other in groups if not start_differences(run.study, arm, other)), arm)
-        groups.setdefault(first, []).append(arm)
+    groups = start_groups(run.study)
     if len(groups) > 1:
-        ways = dict.fromkeys(w for a in groups for b in groups for w in start_differences(run.study, a, b))
+        pairs = combinations((arms[0] for arms in groups), 2)
+        ways = dict.fromkeys(way for pair in pairs for way in start_differences(run.study, *pair))
         yield (
             f"The arms did not all start from the same weights: they differ in {listed(ways)}. A difference "
             "shows the effect of federation only within one of these groups: "
-            + "; ".join(f"({', '.join(arms)})" for arms in groups.values())
+            + "; ".join(f"({', '.join(arms)})" for arms in groups)
             + "."
         )
     if run.record.init:
@@ -70,15 +78,26 @@ def _no_validation(run: FinishedRun) -> Iterator[str]:
     arms = [
         arm
         for key, phase in run.plan.phases.items()
-        if not phase.at_sites and phase.fit.keep == "best"
+        if not phase.at_sites and phase.fit.keep == "best" and not phase.is_convex
         if not any(each.validation for each in run.record.phases[key].rounds)
         for arm in run.plan.arms[key]
     ]
     if arms:
         yield (
-            f"No site had enough validation patients to report a loss for {named('arm', dict.fromkeys(arms))}, "
-            "so the last round was kept, and not the best."
+            "No site had enough validation patients to report a loss for "
+            f"{named('arm', dict.fromkeys(arms))}, so the last round was kept, and not the best."
         )
+
+
+def _unconverged(run: FinishedRun) -> Iterator[str]:
+    arms = [
+        arm
+        for key, phase in run.plan.phases.items()
+        if phase.is_convex and not phase.at_sites and len(run.record.phases[key].rounds) >= phase.fit.rounds
+        for arm in run.plan.arms[key]
+    ]
+    if arms:
+        yield f"L-BFGS ran out of rounds in {named('arm', dict.fromkeys(arms))}, and may not have converged."
 
 
 def _thresholds(run: FinishedRun) -> Iterator[str]:

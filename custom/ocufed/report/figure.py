@@ -1,6 +1,7 @@
-"""A figure of the report: small panels, which the page lays out to suit its width and a file sets in a grid."""
+"""A figure of the report: small panels, which the page lays out to suit its width."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ POINTS_AN_INCH = 72
 # The mean width of a character of the figures' text, in points.
 CHARACTER = 4.5
 _SVG = "http://www.w3.org/2000/svg"
+# A cell of a site's sheet can hold control characters.
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _LOOK = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -88,10 +91,15 @@ class Figure:
     legend: str = ""
     kind: str = field(default="figure", init=False)
 
+    @property
+    def paired(self) -> bool:
+        """Whether its strips are several, and short enough to stand two abreast."""
+        return len(self.strips) > 1 and all(len(s.panels) <= 2 and not s.wide for s in self.strips)
+
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """Panels are made inside this, so that a user's own Matplotlib settings neither change them nor change."""
+    """Panels are made inside this, which keeps the user's own Matplotlib settings and ours apart."""
     with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
         # Text stays text, so it is the reader's fonts that must hold the letters.
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -121,12 +129,12 @@ def new_axes(
 
 def to_panel(axes: Axes, description: str) -> Panel:
     """`description` is read out in place of the picture. No two panels of a page may share one."""
-    canvas, drawn = axes.get_figure(), io.BytesIO()
+    canvas, drawn = axes.get_figure(), io.StringIO()
     assert isinstance(canvas, matplotlib.figure.Figure)
     with matplotlib.rc_context({"svg.hashsalt": description}):
         canvas.savefig(drawn, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     width, height = (round(float(inches) * POINTS_AN_INCH, 1) for inches in canvas.get_size_inches())
-    root = ElementTree.fromstring(drawn.getvalue())
+    root = ElementTree.fromstring(_NOT_IN_XML.sub("", drawn.getvalue()))
     # Matplotlib's style sheet would reach the whole page, and its groups have the same ids in every panel.
     root.remove(root[0])
     for element in root.iter():

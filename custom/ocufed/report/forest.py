@@ -10,6 +10,7 @@ from ocufed.report.figure import CHARACTER, Panel, Strip, new_axes, to_panel
 from ocufed.report.styles import INK, MUTED, Style
 
 _ROW = 13
+_LONGEST_LABEL = 64
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,13 @@ def forest(by_title: Mapping[str, Sequence[Tree]], axis: str) -> Strip:
     trees = [tree for rows in by_title.values() for tree in rows]
     lowest = min((tree.estimate.low for tree in trees if tree.estimate.low is not None), default=0.5)
     start = min(lowest - 0.01, 0.95)
-    left = 12 + CHARACTER * max(12, *(len(tree.label) for tree in trees))
+    left = 12 + CHARACTER * max(12, *(len(_shown(tree)) for tree in trees))
     return Strip([_panel(title, rows, axis, start, left) for title, rows in by_title.items()])
+
+
+def _shown(tree: Tree) -> str:
+    label = tree.label
+    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 
 def _panel(title: str, trees: Sequence[Tree], axis: str, start: float, left: float) -> Panel:
@@ -33,7 +39,7 @@ def _panel(title: str, trees: Sequence[Tree], axis: str, start: float, left: flo
     beside = axes.get_yaxis_transform()
     for row, tree in enumerate(trees):
         found = tree.estimate
-        axes.text(-0.04, row, tree.label, transform=beside, ha="right", va="center_baseline", color=INK)
+        axes.text(-0.04, row, _shown(tree), transform=beside, ha="right", va="center_baseline", color=INK)
         if found.value is None:
             axes.text(0.04, row, "no figure", transform=beside, va="center_baseline", color=MUTED)
             continue

@@ -14,7 +14,7 @@ from ocufed.report.table import Entry, Row
 from ocufed.report.wording import site_title, title_at
 from ocufed.study.classes import Classes, classes_of
 from ocufed.study.plan import Plan, plan_study
-from ocufed.study.records import RunRecord, find_run, read_run
+from ocufed.study.records import RUN_FILE, RunRecord, find_run, read_run
 from ocufed.study.schema import Study
 
 # No site can bear this name, because it has a space.
@@ -68,7 +68,16 @@ class FinishedRun:
         ]
 
 
+def _is_whole(record: RunRecord) -> bool:
+    plan = plan_study(record.study)
+    trained = all(key in record.phases and record.phases[key].finished for key in plan.phases)
+    return (
+        trained and record.steps_done == len(plan.steps) and set(record.sites) == set(record.study.all_sites)
+    )
+
+
 def open_run(folder: Path) -> FinishedRun:
+    """Refuses a run that failed, is unfinished, or is damaged."""
     run = find_run(Path(folder))
     record = read_run(run)
     if record.failure:
@@ -79,6 +88,8 @@ def open_run(folder: Path) -> FinishedRun:
             f"The run in {run} is unfinished ({record.steps_done} of {len(plan_study(record.study).steps)} "
             f"steps done), so it has no results. Wait for it, or continue it with `{resume}`."
         )
+    if not _is_whole(record):
+        raise OcufedError(f"{run / RUN_FILE} lacks a site or a step of its study. Restore it from a copy.")
     evaluation = read_evaluation(run)
     known = {model.key for model in models_of(record.study)}
     if set(evaluation.sites) != set(record.study.all_sites) or any(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import cos, pi, sin
 from typing import Any
 
+from ocufed.evaluation.comparisons import start_groups
 from ocufed.evaluation.models import Model
 from ocufed.report.table import even_parts
 from ocufed.study.schema import Study
@@ -53,8 +54,14 @@ REFERENCE = Style(RULE, dashes=(1.2, 1.8))
 
 
 def arm_groups(study: Study) -> list[Sequence[str]]:
-    """The arms that share a panel: no more than there are colours."""
-    return even_parts(list(study.arms), len(_OF_ARMS))
+    """The arms that share a panel: no more than there are colours, and those of one start together."""
+    groups: list[Sequence[str]] = []
+    for same_start in start_groups(study):
+        for arms in even_parts(same_start, len(_OF_ARMS)):
+            if groups and len(groups[-1]) + len(arms) <= len(_OF_ARMS):
+                arms = [*groups.pop(), *arms]
+            groups.append(arms)
+    return groups
 
 
 def style_of(study: Study, model: Model) -> Style:

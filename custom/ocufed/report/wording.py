@@ -17,7 +17,7 @@ EMPTY = "\N{EN DASH}"
 NOTES = {
     Note.SMALL_GROUP: "withheld: under the site's minimum cell size, or a total would reveal such a group",
     Note.SMALL_CLASS: "withheld: a class is under the site's minimum cell size, or a total would reveal one",
-    Note.TOO_TELLING: "withheld: under twice the site's minimum cell size, it would tell too much of the scores",
+    Note.TOO_TELLING: "withheld: the fit needs twice the site's minimum cell size",
     Note.MISSING_CLASS: "undefined: a class has no images",
     Note.NO_POSITIVES: "undefined: no positive images",
     Note.NO_NEGATIVES: "undefined: no negative images",
@@ -125,3 +125,11 @@ def task_title(study: Study) -> str:
     }
     aim = aims[labels] if isinstance(labels, str) else f"telling {labels[-1]} from {listed(labels[:-1])}"
     return f"{aim} in {study.task.images} photographs"
+
+
+def out_of_fold(study: Study) -> str:
+    """For the end of a legend."""
+    if study.evaluation.folds == 1:
+        return ""
+    external = " At an external site, the predictions of every fold's model are taken together."
+    return " Out-of-fold predictions are pooled." + external * bool(study.external)

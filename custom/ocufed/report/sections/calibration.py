@@ -34,17 +34,17 @@ def section(run: FinishedRun) -> Section:
             ("Site", "Model"),
             list(metrics.values()),
             run.rows_by_site(lambda found: [estimated(found.pooled.metrics[name]) for name in metrics]),
-            "With 95% intervals. A lower Brier score is better. The ideal intercept is 0: above it, scores are "
-            "too low. The ideal slope is 1: below it, scores are too extreme.",
+            "With 95% intervals. A lower Brier score is better. The ideal intercept is 0: above it, scores "
+            "are too low. The ideal slope is 1: below it, scores are too extreme.",
             "folded",
         ),
         Figure(
             "decision-curve",
             "Decision curves",
             site_strips(run, "Decision curves", _draw_decisions, "refer everyone"),
-            "The net benefit of referring every image that scores at least the threshold, at the site's own "
-            "prevalence. Referring nobody gives 0. Between the edges of score bins the curves are interpolated."
-            + about_panels(run),
+            "The net benefit of referring every image that scores at least the threshold, at the site's "
+            "own prevalence. Referring nobody gives 0. Between the edges of score bins the curves are "
+            "interpolated." + about_panels(run),
         ),
     ]
     return Section("calibration", "Calibration and net benefit", blocks if metrics else [])

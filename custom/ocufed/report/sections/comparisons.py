@@ -3,13 +3,13 @@
 from ocufed.evaluation.comparisons import Comparison, start_differences
 from ocufed.report.run import FinishedRun
 from ocufed.report.section import Section
-from ocufed.report.table import Entry, Row, Table, plain
+from ocufed.report.table import Entry, Row, Table
 from ocufed.report.wording import EMPTY, NOTES, interval, listed, p_value, signed, site_title, title_at
 
-_COLUMNS = ["AUC difference", "95% interval", "p", "Corrected interval", "Corrected p", "Comparisons"]
+_COLUMNS = ["Difference", "95% interval", "p", "Corrected interval", "Corrected p"]
 _LEGEND = (
-    "The first model's AUC less the second's, by DeLong's paired test with patients as clusters. The corrected "
-    "columns allow, by Bonferroni's method, for the number of this table's comparisons at that site."
+    "The first model's AUC less the second's, by DeLong's paired test with patients as clusters. The "
+    "corrected columns allow, by Bonferroni's method, for the number of this table's rows at that site."
 )
 
 
@@ -40,8 +40,7 @@ def _row(run: FinishedRun, found: Comparison) -> Row:
             _interval(test.interval),
             Entry(p_value(test.p), data={"": test.p, "from z": test.z}),
             _interval(test.corrected_interval),
-            plain(test.corrected_p, p_value),
-            Entry(str(test.family), data={"": test.family}),
+            Entry(p_value(test.corrected_p), data={"": test.corrected_p, "for comparisons": test.family}),
         ]
     else:
         entries += [Entry(EMPTY, data={})] * (len(_COLUMNS) - 1)

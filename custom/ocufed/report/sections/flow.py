@@ -12,8 +12,9 @@ from ocufed.report.section import Section
 from ocufed.report.styles import MUTED, RULE
 from ocufed.report.table import Entry, Row, Table, whole
 from ocufed.report.wording import capital, counted, site_title
-from ocufed.study.records import SiteDescription, SplitSizes
+from ocufed.study.records import SiteDescription
 
+_SPLITS = ("train", "validation", "test")
 _LINE, _GAP, _WIDTH = 11, 12, 240
 
 
@@ -59,7 +60,7 @@ def _rows(run: FinishedRun) -> Iterator[Row]:
     for reason, _ in sum(map(_losses, sites), Counter[str]()).most_common():
         yield Row(reason, [whole(_losses(site)[reason]) for site in sites], "Excluded")
     yield Row("Labelled images analysed", each(_analysed), strong=True)
-    for split in SplitSizes.model_fields:
+    for split in _SPLITS:
         sizes = [[getattr(fold, split) for fold in site.folds] for site in sites]
         entries = [
             Entry(_span(of), data={"": min(of)} | ({"most": max(of)} if len(of) > 1 else {})) for of in sizes
@@ -73,7 +74,7 @@ def _diagram(run: FinishedRun, title: str, names: tuple[str, ...]) -> Axes:
     excluded = [f"Excluded: {losses.total():,}", *(f"{why}: {n:,}" for why, n in losses.most_common())]
     splits = {
         split: [sum(getattr(site.folds[k], split) for site in sites) for k in range(len(sites[0].folds))]
-        for split in SplitSizes.model_fields
+        for split in _SPLITS
     }
     splits = {split: sizes for split, sizes in splits.items() if any(sizes)}
     height = _LINE * (len(excluded) + 4) + 4 * 8 + 3 * _GAP + 4

@@ -53,30 +53,27 @@ def _data(run: FinishedRun) -> Iterator[str]:
     held_out = f"{folds} folds, and the same fold of every site was held out together"
     yield (
         "Each training site divided its patients, stratified by class, into "
-        f"{held_out if folds > 1 else 'a test fifth and the rest'}; an eighth of the remaining patients served "
-        "for validation."
+        f"{held_out if folds > 1 else 'a test fifth and the rest'}; an eighth of the remaining patients "
+        "served for validation."
     )
     yield "All images of a patient stayed in one split, in every phase, and all arms shared the splits."
     if lacking := [name for name, site in sites.items() if not site.has_patient_ids]:
-        yield f"For want of patient ids at {listed(lacking)}, each distinct photograph counted as a patient there."
+        yield f"Without patient ids at {listed(lacking)}, each distinct photograph counted as a patient."
 
 
 def _training(run: FinishedRun) -> Iterator[str]:
     yield from describe_arms(run.study)
     if run.record.init:
         yield f"The starting weights were replaced by those of {run.record.init}."
-    kept: dict[str, set[int]] = {}
-    stopped = 0
-    for key, phase in run.plan.phases.items():
-        record = run.record.phases[key]
-        stopped += len(record.rounds) < phase.fit.rounds
-        for arm in run.plan.arms[key] if phase.kind == "train" and phase.fit.keep == "best" else []:
-            kept.setdefault(arm, set()).update(record.kept.values())
-    if kept:
-        rounds = (f"{' to '.join(map(str, sorted({min(of), max(of)})))} in {arm}" for arm, of in kept.items())
-        yield f"The rounds kept were {listed(rounds)}."
-    if stopped:
-        yield f"Early stopping ended {stopped} of {counted(len(run.plan.phases), 'training phase')}."
+    stepped = {key: phase for key, phase in run.plan.phases.items() if not phase.is_convex}
+    chosen = [key for key, phase in stepped.items() if phase.kind == "train" and phase.fit.keep == "best"]
+    if kept := {number for key in chosen for number in run.record.phases[key].kept.values()}:
+        which = f"round {min(kept)}" if len(kept) == 1 else f"rounds {min(kept)} to {max(kept)}"
+        yield f"The models chosen by validation loss came from {which}."
+    if stopped := sum(
+        len(run.record.phases[key].rounds) < phase.fit.rounds for key, phase in stepped.items()
+    ):
+        yield f"Early stopping ended {stopped} of {counted(len(stepped), 'training phase')}."
     if missed := sum(bool(each.absent) for phase in run.record.phases.values() for each in phase.rounds):
         yield f"A site was absent in {counted(missed, 'round')}, which went on with the others."
 
@@ -89,9 +86,8 @@ def _operating_point(run: FinishedRun) -> str:
     if settings.operating_point == "youden":
         aim = "by Youden's index"
     return (
-        f"Thresholds were chosen on validation data {aim}, "
-        "from the sites' summed counts for a global model and from the site's own data for its own models, and "
-        "then applied unchanged to all test images."
+        f"Thresholds were chosen on validation data {aim}, from the sites' summed counts for a global model "
+        "and from the site's own data for its own models, and then applied unchanged to all test images."
     )
 
 
@@ -103,27 +99,27 @@ def _statistics(run: FinishedRun) -> Iterator[str]:
     if classes.positive:
         yield _operating_point(run)
     if study.evaluation.folds > 1:
-        yield "Each figure is given for the pooled out-of-fold predictions, and as mean and SD over the folds."
+        yield "Figures are given for the pooled out-of-fold predictions, and as mean and SD over folds."
     yield (
-        "AUCs have DeLong's variance, summed by patient after Obuchowski, and 95% intervals on the logit scale, "
-        f"marked unreliable under {RELIABLE_PATIENTS} patients in a class or at an AUC of 1. Proportions have "
-        "Wilson's intervals at the effective sample size."
+        "AUCs have DeLong's variance, summed by patient after Obuchowski, and 95% intervals on the logit "
+        f"scale, marked unreliable under {RELIABLE_PATIENTS} patients in a class or at an AUC of 1. "
+        "Proportions have Wilson's intervals at the effective sample size."
     )
     if classes.positive:
         yield (
-            "The other figures have cluster-robust intervals by the delta method. Calibration was assessed by "
-            "logistic regression on the scores' log-odds, and net benefit by decision curves."
+            "The other figures have cluster-robust intervals by the delta method. Calibration was assessed "
+            "by logistic regression on the scores' log-odds, and net benefit by decision curves."
         )
     if any(run.comparisons.values()):
         yield (
-            "Models were compared by DeLong's paired, two-sided test, with Bonferroni's correction at each site "
-            "within two families: federated models against training alone, and all other pairs."
+            "Models were compared by DeLong's paired, two-sided test, with Bonferroni's correction at each "
+            "site within two families: federated models against training alone, and all other pairs."
         )
-    yield "Intervals and tests reflect the sampling of test patients, and not the variation between training runs."
+    yield "Intervals and tests reflect the sampling of test patients, not variation between training runs."
     if run.evaluation.overall:
-        yield "The AUC over all sites was computed from the sites' exact AUCs and score bins, with an error bound."
+        yield "The AUC over all sites came from the sites' exact AUCs and score bins, with an error bound."
     if len(study.sites) > 1:
-        yield "Differences between sites were measured by Cochran's Q and I\N{SUPERSCRIPT TWO} on the logit scale."
+        yield "Differences between sites were measured by Q and I\N{SUPERSCRIPT TWO} of the AUCs' logits."
     cells = _by_site({name: counted(site.min_cell, "patient") for name, site in run.record.sites.items()})
     yield f"Groups were merged or withheld under a minimum of {cells}."
 
@@ -141,7 +137,11 @@ def _software(run: FinishedRun) -> Iterator[str]:
     record = run.record
     where = "in FLARE's simulator, with all sites on one machine" if record.simulated else "as a FLARE job"
     yield f"The study ran {where}, with seed {run.study.seed}, using {_versions(record.versions)}."
-    for name, site in record.sites.items():
-        if own := {k: v for k, v in site.machine.versions.items() if record.versions.get(k) != v}:
-            yield f"Site {name} used {_versions(own)}."
-    yield f"Sites computed on {_by_site({name: _machine(site.machine) for name, site in record.sites.items()})}."
+    own = {
+        name: _versions({k: v for k, v in site.machine.versions.items() if record.versions.get(k) != v})
+        for name, site in record.sites.items()
+    }
+    if any(own.values()):
+        yield f"The sites had {_by_site({name: text or 'the same' for name, text in own.items()})}."
+    machines = {name: _machine(site.machine) for name, site in record.sites.items()}
+    yield f"Sites computed on {_by_site(machines)}."

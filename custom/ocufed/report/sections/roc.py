@@ -12,7 +12,7 @@ from ocufed.report.site_curves import Curve, about_panels, site_strips, unit_squ
 
 
 def section(run: FinishedRun) -> Section:
-    legend = "Each curve joins exact points, one for each of the site's score bins. Markers are the operating points."
+    legend = "Curves join exact points, one for each score bin. Markers are the operating points."
     strips = site_strips(run, "ROC curves", _draw, "chance")
     return Section("roc", "ROC curves", [Figure("roc", "ROC curves", strips, legend + about_panels(run))])
 

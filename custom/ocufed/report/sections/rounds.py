@@ -39,9 +39,11 @@ def section(run: FinishedRun) -> Section:
     if run.study.evaluation.folds > 1 or any(arm.model.ensemble > 1 for arm in run.study.arms.values()):
         legend += " Folds and members of an ensemble are averaged for as long as they trained."
     of_training = (
-        " Accuracy is that of the most probable class. A local arm validates each site's own model, and a site "
-        "with too few validation patients reports nothing."
+        " Accuracy is that of the most probable class. A local arm validates each site's own model, and a "
+        "site with too few validation patients reports nothing."
     )
+    if any(phase.is_convex for phase in run.plan.phases.values()):
+        of_training += " Under L-BFGS a round is one trial of the search, and a local head is a single point."
     blocks: list[Block] = [
         Figure(name, title, list(_strips(run, kind, axis)), legend + of_training * (kind == "train"))
         for kind, (name, title, axis) in _STAGES.items()
@@ -65,7 +67,8 @@ def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
         for arm in arms:
             model = Model(arm, "personalized" if kind == "personalize" else "global")
             for key, phase in run.plan.phases.items():
-                if phase.kind == kind and arm in run.plan.arms[key]:
+                solved_at_once = phase.is_convex and kind == "personalize"
+                if phase.kind == kind and arm in run.plan.arms[key] and not solved_at_once:
                     histories = by_method.setdefault(phase.method, {}).setdefault(model, [])
                     histories.append(run.record.phases[key].rounds)
         for of_models in by_method.values():

@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 
 from ocufed.evaluation.columns import column_name
+from ocufed.evaluation.messages import Cell
 from ocufed.evaluation.metrics import metrics_for
 from ocufed.evaluation.models import Model
 from ocufed.report.answers import answer_for
+from ocufed.report.figure import Figure
+from ocufed.report.forest import Tree, forest
 from ocufed.report.run import FinishedRun
 from ocufed.report.section import Block, Paragraph, Section
+from ocufed.report.styles import style_of
 from ocufed.report.table import Row, Table, estimated, whole
 from ocufed.report.wording import cell_title, column_title, listed, site_title, title_at
 
@@ -21,15 +25,41 @@ def section(run: FinishedRun) -> Section:
     sites = run.study.all_sites
     titles = [metric.title for metric in metrics_for(run.classes).values() if metric.in_subgroups]
     columns, headings = ["Patients", "Images", *titles], ("Site and model", "Subgroup")
-    named = [row for site in sites if (m := answer_for(run, site).model) for row in _rows(run, site, m)]
+    models = {site: model for site in sites if (model := answer_for(run, site).model)}
+    named = [row for site, model in models.items() for row in _rows(run, site, model)]
     every = [row for site in sites for model in run.tested_at(site) for row in _rows(run, site, model)]
     title = "Subgroups, for the model that each site's answer names"
     blocks: list[Block] = [Paragraph(text) for text in _gaps(run)]
-    blocks.append(Table("subgroups", title, headings, columns, named, _LEGEND))
+    blocks.append(_forest(run, models))
+    blocks.append(Table("subgroups", title, headings, columns, named, _LEGEND, "folded"))
     blocks.append(
         Table("subgroups-all", "Subgroups for every model", headings, columns, every, _LEGEND, "file")
     )
     return Section("subgroups", "Subgroups", blocks)
+
+
+def _label(run: FinishedRun, cell: Cell) -> str:
+    return f"{column_title(run.study, cell.column)}: {cell_title(cell, run.classes)}"
+
+
+def _forest(run: FinishedRun, models: dict[str, Model]) -> Figure:
+    panels = {}
+    for site, model in models.items():
+        found, style = run.evaluation.sites[site], style_of(run.study, model)
+        figures = found.models[model.key]
+        trees = [
+            Tree(_label(run, cell), each.metrics["auc"], style)
+            for cell, each in zip(found.subgroups, figures.subgroups, strict=False)
+            if each.metrics["auc"].value is not None
+        ]
+        if trees:
+            everyone = Tree("Everyone", figures.pooled.metrics["auc"], style)
+            panels[f"{site_title(run.study, site)}: {title_at(model, site)}"] = [everyone, *trees]
+    legend = (
+        "For the model that each site's answer names. Lines are 95% intervals, dotted where unreliable. "
+        "Subgroups without an AUC, such as a single grade, are in the table alone."
+    )
+    return Figure("subgroups", "AUC by subgroup", [forest(panels, "AUC")] if panels else [], legend)
 
 
 def _rows(run: FinishedRun, site: str, model: Model) -> Iterator[Row]:
@@ -37,7 +67,7 @@ def _rows(run: FinishedRun, site: str, model: Model) -> Iterator[Row]:
     found = run.evaluation.sites[site]
     for cell, figures in zip(found.subgroups, found.models[model.key].subgroups, strict=False):
         yield Row(
-            f"{column_title(run.study, cell.column)}: {cell_title(cell, run.classes)}",
+            _label(run, cell),
             [
                 whole(cell.size.patients),
                 whole(cell.size.images),
@@ -59,6 +89,6 @@ def _gaps(run: FinishedRun) -> Iterator[str]:
         lacking.append(f"at {listed(sites)}")
     if lacking:
         yield (
-            f"There are no subgroups {'; '.join(lacking)}. A site sends none for a column that it lacks, that its "
-            "policy does not allow, or that would reveal a group under its minimum cell size."
+            f"There are no subgroups {'; '.join(lacking)}. A site sends none for a column that it lacks, "
+            "that its policy does not allow, or that would reveal a group under its minimum cell size."
         )

@@ -10,21 +10,30 @@ from ocufed.study.records import Traffic
 KINDS = {
     "weights": ("Weight updates", "The model's weights after a round of training at the site."),
     "variates": ("SCAFFOLD variates", "Changes in the site's mean gradient."),
+    "moments": (
+        "Feature moments",
+        "The mean and mean square of each feature over the site's training images.",
+    ),
+    "gradient": (
+        "Gradients",
+        "The gradient of the model's last layer, averaged over the site's training images.",
+    ),
     "local_model": (
         "Own models",
-        "Local or personalized models, which both the study and the site's policy released. Local models go on "
-        "to the other sites, to be tested there.",
+        "Local or personalized models, which both the study and the site's policy released. Local models "
+        "go on to the other sites, to be tested there.",
     ),
     "statistics": (
         "Statistics",
-        "The cohort's counts, the figures of this report, and score bins: for ranges of scores, the numbers of "
-        "patients and of positive and negative images, and their mean score. The other training sites receive "
-        "the test bins, to compute the AUC over all sites.",
+        "The cohort's counts, the figures of this report, and score bins: for ranges of scores, the "
+        "numbers of patients and of positive and negative images, and their mean score. The other training "
+        "sites receive the test bins, to compute the AUC over all sites.",
     ),
     "curves": ("Curves", "A round's mean losses, its numbers of images, and how many were classed rightly."),
     "description": (
         "Description",
-        "Numbers of images by split and by reason for exclusion, the preprocessing, the processor and versions.",
+        "Numbers of images by split and by reason for exclusion, the preprocessing, the processor and "
+        "versions.",
     ),
     "receipt": ("Receipts", "Which step of the run a message answers."),
     "error": ("Errors", "The kind of a failure, from a fixed list."),
@@ -45,9 +54,9 @@ def section(run: FinishedRun) -> Section:
 
     blocks: list[Block] = [
         Paragraph(
-            "Every answer of a site passes one gate at that site, which lets out only the listed kinds of content "
-            "and logs each with its size and checksum. None of the kinds holds an image, a file name, a patient "
-            "id or a row per patient. The site keeps the full log, gate.jsonl."
+            "Every answer of a site passes one gate at that site, which lets out only the listed kinds of "
+            "content and logs each with its size and checksum. None of the kinds holds an image, a file "
+            "name, a patient id or a row per patient. The site keeps the full log, gate.jsonl."
         ),
         Table(
             "traffic",
@@ -55,22 +64,23 @@ def section(run: FinishedRun) -> Section:
             ("", "Kind"),
             [site_title(study, site) for site in study.all_sites],
             rows,
-            "Sizes of the content, without FLARE's own framing and its messages for signing in and keeping the "
-            "connection. Each site's last message, which carried these totals, is not in them.",
+            "Sizes of the content, without FLARE's own framing and its messages for signing in and keeping "
+            "the connection. Each site's last message, which carried these totals, is not in them.",
             "open",
         ),
         *(Paragraph(KINDS[kind][1], f"{KINDS[kind][0]}.", "term") for kind in kinds if kind in KINDS),
         Paragraph(
-            "Weights are computed from patients' images, and can reveal something of them to a determined "
-            "attacker. This run used neither differential privacy nor secure aggregation."
+            "Weights and gradients are computed from patients' images, and can reveal something of them to "
+            "a determined attacker. This run used neither differential privacy nor secure aggregation."
         ),
     ]
     if run.record.simulated:
         text = "This run was a simulation: all sites ran on one machine, and nothing crossed a network."
         if pooled := [name for name, arm in study.arms.items() if arm.strategy == "pooled"]:
             text += (
-                f" The pooled {named('arm', pooled)} read every training site's images directly, past the gates, "
-                f"and what it sent is counted under {min(study.sites)}. Real hospitals cannot run such an arm."
+                f" The pooled {named('arm', pooled)} read every training site's images directly, past the "
+                f"gates, and what it sent is counted under {min(study.sites)}. Real hospitals cannot run "
+                "such an arm."
             )
         blocks.append(Paragraph(text))
     return Section("traffic", "What left each site", blocks)
