@@ -19,6 +19,8 @@ COMMANDS = (
     "check",
     "simulate",
     "job",
+    "poc",
+    "site",
     "report",
     "predict",
     "export",

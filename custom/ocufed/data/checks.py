@@ -40,9 +40,12 @@ def preparation_problems(site: str, data: SiteData) -> Iterator[Problem]:
 
 
 def image_problems(site: str, data: SiteData) -> Iterator[Problem]:
+    return unreadable_images(site, list(data.rows["path"]))
+
+
+def unreadable_images(site: str, paths: list[str]) -> Iterator[Problem]:
     with ThreadPoolExecutor(4) as pool:
-        readable = list(pool.map(_is_readable, data.rows["path"]))
-    broken = [path for path, fine in zip(data.rows["path"], readable, strict=True) if not fine]
+        broken = [path for path, fine in zip(paths, pool.map(_is_readable, paths), strict=True) if not fine]
     if broken:
         yield Problem(
             site,

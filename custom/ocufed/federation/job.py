@@ -35,13 +35,17 @@ TASKS = (
 
 PACKAGE = "ocufed.federation."
 GATE = PACKAGE + "gate.Gate"
-_SERVER, _SITE = PACKAGE + "server.", PACKAGE + "site."
+_LEARNER, _EXECUTOR = PACKAGE + "site.learner.SiteLearner", PACKAGE + "site.executor.SiteExecutor"
+_SERVER = PACKAGE + "server."
 _GENERATOR = (
     "nvflare.app_common.shareablegenerators.full_model_shareable_generator.FullModelShareableGenerator"
 )
 _TENSORBOARD = "nvflare.app_opt.tracking.tb.tb_receiver.TBAnalyticsReceiver"
-# What `class_allow_list` must hold, at the server and at each site.
-ALLOWED_CLASSES = (PACKAGE, _GENERATOR, _TENSORBOARD)
+# Each side's `class_allow_list`. FLARE's own list would let a job stream a site's logs.
+SERVER_CLASSES = (_SERVER, _GENERATOR, _TENSORBOARD)
+SITE_CLASSES = (_LEARNER, _EXECUTOR, GATE)
+# A site is reported dead when it was restarted or has been silent for ten minutes, so more waiting is futile.
+_DEAD_SITES = {"dead_client_grace_period": 2, "dead_client_check_lead_time": 2}
 
 
 def write_job(
@@ -108,6 +112,7 @@ def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict
         components.append(_component("tensorboard", _TENSORBOARD, events=["analytix_log_stats"]))
     return {
         "format_version": 2,
+        **_DEAD_SITES,
         "components": components,
         "workflows": [
             _component("enrolment", _SERVER + "enrolment.Enrolment"),
@@ -120,8 +125,8 @@ def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict
 def _site_config() -> dict[str, Any]:
     return {
         "format_version": 2,
-        "components": [_component(LEARNER_ID, _SITE + "learner.SiteLearner")],
-        "executors": [{"tasks": TASKS, "executor": _component("executor", _SITE + "executor.SiteExecutor")}],
+        "components": [_component(LEARNER_ID, _LEARNER)],
+        "executors": [{"tasks": TASKS, "executor": _component("executor", _EXECUTOR)}],
         "task_result_filters": [{"tasks": TASKS, "filters": [_component("gate", GATE)]}],
     }
 

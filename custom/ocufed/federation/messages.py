@@ -12,6 +12,7 @@ from pydantic import BaseModel, StringConstraints
 from ocufed.evaluation.messages import Reply, Request
 from ocufed.federation.failures import Failure
 from ocufed.study.records import Record, SiteDescription, Traffic, Training, Validation
+from ocufed.study.schema import Name
 from ocufed.training.averaging import Arrays
 
 _ORDER_HEADER = "ocufed"
@@ -37,7 +38,7 @@ class Order(Receipt):
     accepted: dict[str, int] = {}
     """The last round that the server took from each site. A site goes on from its state of that round."""
     member: int = 0
-    holder: str | None = None
+    holder: Name | None = None
     """The site whose released model is to be scored."""
     requests: dict[str, Request] = {}
     thresholds: dict[str, dict[int, float | None]] = {}

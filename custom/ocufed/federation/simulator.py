@@ -13,7 +13,8 @@ from pathlib import Path
 import psutil
 
 from ocufed.errors import OcufedError
-from ocufed.federation.job import ALLOWED_CLASSES, SIMULATION_FILE, write_job
+from ocufed.federation.job import SERVER_CLASSES, SIMULATION_FILE, SITE_CLASSES, write_job
+from ocufed.federation.processes import is_alive, kill_all
 from ocufed.study.loading import StudyFile
 from ocufed.study.policy import FEATURES, Policy, Simulation, SiteSettings, settings_name
 from ocufed.study.records import RUN_FILE, RunRecord, read_run
@@ -42,7 +43,7 @@ def run_simulator(
         local.mkdir(parents=True)
         (workspace / "startup").mkdir()
         (local / "resources.json").write_text(
-            json.dumps({"format_version": 2, "class_allow_list": ALLOWED_CLASSES})
+            json.dumps({"format_version": 2, "class_allow_list": SERVER_CLASSES + SITE_CLASSES})
         )
         (local / SIMULATION_FILE).write_text(str(run.resolve()), encoding="utf-8")
         simulation = Simulation(
@@ -104,7 +105,8 @@ class _Watch:
                     raise OcufedError(f"{loss} FLARE's log is {self._run / LOG_FILE}.")
                 time.sleep(_WATCH_SECONDS)
         finally:
-            self._end_processes()
+            # All is on disk by now, so FLARE's slow, orderly shutdown has nothing left to save.
+            kill_all([self._root, *self._sites.values()])
 
     def _version(self) -> tuple[int, int] | None:
         with suppress(FileNotFoundError):
@@ -121,24 +123,6 @@ class _Watch:
                 if "--client" in (words := child.cmdline()):
                     self._sites.setdefault(words[words.index("--client") + 1], child)
         for site, child in self._sites.items():
-            if not _is_alive(child):
+            if not is_alive(child):
                 return f"The process of site {site} ended unexpectedly. It was killed, or ran out of memory."
         return None
-
-    def _end_processes(self) -> None:
-        """All is on disk by now, so FLARE's slow, orderly shutdown has nothing left to save."""
-        processes = [self._root, *self._sites.values()]
-        with suppress(psutil.NoSuchProcess):
-            processes += self._root.children(recursive=True)
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        while any(map(_is_alive, processes)):
-            time.sleep(0.02)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -4,20 +4,20 @@ import os
 import shutil
 import sys
 import threading
-from contextlib import suppress
+from pathlib import Path
 
 import psutil
 from nvflare.private.fed.app.simulator.simulator_runner import SimulatorRunner
+
+from ocufed.federation.processes import kill_all
 
 
 def _end_with_parent(workspace: str) -> None:
     """Standard input closes when `ocufed simulate` ends, even by SIGKILL."""
     while os.read(0, 1):
         pass
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            child.kill()
-    shutil.rmtree(os.path.dirname(workspace), ignore_errors=True)  # noqa: PTH120
+    kill_all(psutil.Process().children())
+    shutil.rmtree(Path(workspace).parent, ignore_errors=True)
     os._exit(1)
 
 

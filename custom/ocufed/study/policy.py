@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from ocufed.errors import OcufedError
 from ocufed.study.documents import explain, read_mapping
 from ocufed.study.problems import Problem, refuse
 from ocufed.study.schema import Count, Name, Settings, Study, Text
@@ -42,7 +43,7 @@ class SiteSettings(Settings):
     format_version: Literal[1] = 1
     folder: Path
     """The site folder, from `ocufed prepare`."""
-    output: Path
+    output: Path = Path("../ocufed")
     """Where the site keeps what stays with it, in a folder for each run."""
     public: dict[Name, Path] = {}
     """Public pretraining sets, by the name that studies use."""
@@ -67,10 +68,20 @@ def settings_name(site: str) -> str:
 
 
 def read_site_settings(path: Path) -> SiteSettings:
-    document = read_mapping(path)
+    """Relative paths start at the file's folder."""
+    document = read_mapping(path) if path.exists() else {}
+    if document.get("folder") is None:
+        raise OcufedError(f"{path} names no site folder. Run `ocufed site setup KIT SITE`.")
     try:
-        return SiteSettings.model_validate(document)
+        settings = SiteSettings.model_validate(document)
     except ValidationError as error:
         faults = explain(error, SiteSettings, document).values()
         refuse(Problem(f"{path}, {fault.where}", fault.text) for fault in faults)
         raise
+
+    def placed(folder: Path) -> Path:
+        return (path.parent / folder.expanduser()).resolve()
+
+    public = {name: placed(folder) for name, folder in settings.public.items()}
+    places = {"folder": placed(settings.folder), "output": placed(settings.output), "public": public}
+    return settings.model_copy(update=places)

@@ -13,7 +13,7 @@ from ocufed.federation.job import PERSISTOR_ID
 from ocufed.federation.messages import WEIGHTS, Message
 from ocufed.federation.server.aggregator import mean_of
 from ocufed.federation.server.at_sites import fit_at_sites, score_outcome
-from ocufed.federation.server.exchange import CHECK_PERIOD, Exchange
+from ocufed.federation.server.exchange import Exchange
 from ocufed.federation.server.head import solve_together
 from ocufed.federation.server.persistor import validation_losses
 from ocufed.federation.server.rounds import record_round, record_validation
@@ -30,7 +30,7 @@ class ArmScatterAndGather(Exchange, ScatterAndGather):
     """Works through the steps of the plan that are this arm's, fold after fold."""
 
     def __init__(self, arm: str) -> None:
-        super().__init__(persistor_id=PERSISTOR_ID, task_check_period=CHECK_PERIOD, snapshot_every_n_rounds=0)
+        super().__init__(persistor_id=PERSISTOR_ID, snapshot_every_n_rounds=0)
         self._arm = arm
 
     def work(self) -> None:

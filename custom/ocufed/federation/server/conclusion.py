@@ -5,7 +5,7 @@ import shutil
 from ocufed.evaluation.at_server import evaluate
 from ocufed.evaluation.messages import Reply, Request
 from ocufed.federation.model_files import write_model
-from ocufed.federation.server.exchange import CHECK_PERIOD, Exchange
+from ocufed.federation.server.exchange import Exchange
 from ocufed.federation.server.ledger import now
 from ocufed.study.plan import Outcome
 from ocufed.study.records import EVALUATION_FILE, STATE_FOLDER
@@ -13,9 +13,6 @@ from ocufed.training.checkpoints import write_durably
 
 
 class Conclusion(Exchange):
-    def __init__(self) -> None:
-        super().__init__(task_check_period=CHECK_PERIOD)
-
     def work(self) -> None:
         ledger, study = self.ledger, self.ledger.study
         if ledger.record.finished:

@@ -2,13 +2,10 @@
 
 from ocufed import __version__
 from ocufed.errors import OcufedError
-from ocufed.federation.server.exchange import CHECK_PERIOD, Exchange
+from ocufed.federation.server.exchange import Exchange
 
 
 class Enrolment(Exchange):
-    def __init__(self) -> None:
-        super().__init__(task_check_period=CHECK_PERIOD)
-
     def work(self) -> None:
         ledger = self.ledger
         ledger.open(self.fl_ctx)

@@ -19,7 +19,7 @@ from ocufed.study.plan import Outcome, Plan
 from ocufed.study.schema import Study
 from ocufed.training.averaging import Arrays
 
-CHECK_PERIOD = 0.02
+_CHECK_PERIOD = 0.01
 # The parts that each task's answer must have, beside its receipt.
 _REQUIRED = {
     "describe": {"description"},
@@ -71,6 +71,8 @@ class Exchange(Controller):
 
     def start_controller(self, fl_ctx: FLContext) -> None:
         self.ledger = self._engine.get_component(LEDGER_ID)
+        # FLARE hands its `task_check_period` to an attribute that nothing reads, and so polls every 0.2 s.
+        self.communicator._task_check_period = _CHECK_PERIOD
 
     def stop_controller(self, fl_ctx: FLContext) -> None:
         pass

@@ -39,7 +39,10 @@ def site_problems(
     for name in public_sets(study, site):
         where = f"public set {name}"
         if name not in public:
-            yield "public", Problem(where, f"has no folder. Prepare it, and add --public {name}=FOLDER.")
+            remedy = (
+                f"Add --public {name}=FOLDER, or at a hospital `public: {{{name}: FOLDER}}` to its settings."
+            )
+            yield "public", Problem(where, f"has no folder. {remedy}")
             continue
         try:
             data = SiteData(public[name], study)

@@ -1,0 +1,1 @@
+"""Start-up kits for real hospitals: building, setting up and checking them."""

@@ -1,0 +1,150 @@
+"""Whether a kit is ready for a study: data, weights, versions, device, safeguards and connection."""
+
+import json
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from importlib import metadata
+
+from packaging.requirements import Requirement
+
+from ocufed.data.checks import unreadable_images
+from ocufed.data.site import SiteData
+from ocufed.errors import OcufedError
+from ocufed.federation.checks import machine_problems, weights_problems
+from ocufed.federation.job import GATE
+from ocufed.federation.kit.builder import AUTHORIZATION, PRIVACY, RESOURCES
+from ocufed.federation.kit.identity import Kit
+from ocufed.federation.site.readiness import site_problems
+from ocufed.study.policy import read_site_settings, settings_name
+from ocufed.study.problems import Problem
+from ocufed.study.schema import Compute, Study
+from ocufed.training.device import choose_device, versions
+from site_data_prep.errors import PrepError
+from site_data_prep.site import read_site
+
+_RENEW_WITHIN = timedelta(days=60)
+_CONNECT_SECONDS = 10
+
+Findings = Iterator[str | Problem]
+"""What is as it should be, and what is not."""
+
+
+def check_kit(kit: Kit, study: Study | None) -> Iterator[tuple[str, str | Problem]]:
+    """Each finding, after its topic."""
+    checks: dict[str, Callable[[Kit, Study | None], Findings]] = {
+        "data": _data,
+        "weights": _weights,
+        "versions": _versions,
+        "device": _device,
+        "safeguards": _safeguards,
+        "certificates": _certificates,
+        "connection": _connection,
+    }
+    for topic in checks if kit.role == "client" else ("weights", "versions", "certificates"):
+        try:
+            yield from ((topic, finding) for finding in checks[topic](kit, study))
+        except (OcufedError, PrepError, OSError, json.JSONDecodeError) as error:
+            yield topic, Problem(topic, str(error))
+
+
+def _data(kit: Kit, study: Study | None) -> Findings:
+    settings = read_site_settings(kit.local / settings_name(kit.name))
+    if study is None:
+        _, manifest = read_site(settings.folder)
+        yield from unreadable_images("data", [str(settings.folder / image) for image in manifest["image"]])
+    elif kit.name not in study.all_sites:
+        raise OcufedError(
+            f"this kit is {kit.name}'s, and the study's sites are {', '.join(study.all_sites)}."
+        )
+    else:
+        yield from (Problem(f"policy.{p.where}", p.text) for p in settings.policy.problems(study, kit.name))
+        yield from (
+            problem for _, problem in site_problems(study, kit.name, settings.folder, settings.public)
+        )
+        manifest = SiteData(settings.folder, study).manifest
+    yield f"{len(manifest):,} images of {manifest['patient'].nunique():,} patients in {settings.folder}"
+
+
+def _weights(kit: Kit, study: Study | None) -> Findings:
+    if kit.role == "client":
+        yield "none are needed here: the server sends them"
+    elif study is None:
+        yield Problem("weights", "not checked. Name the study to check them.", warning=True)
+    else:
+        yield from weights_problems(study) or ["all that the study needs are on this machine"]
+
+
+def _versions(kit: Kit, study: Study | None) -> Findings:
+    for wanted in map(Requirement, metadata.requires("ocufed") or ()):
+        if not wanted.marker or wanted.marker.evaluate({"extra": ""}):
+            found = next((each.version for each in metadata.distributions(name=wanted.name)), None)
+            if found is None or not wanted.specifier.contains(found, prereleases=True):
+                text = (
+                    f"Ocufed needs {wanted.name}{wanted.specifier}, and finds {found}. Install Ocufed again."
+                )
+                yield Problem("versions", text)
+    yield ", ".join(f"{name} {version}" for name, version in versions().items())
+
+
+def _device(kit: Kit, study: Study | None) -> Findings:
+    if problems := machine_problems(study) if study else []:
+        yield from problems
+    else:
+        machine = choose_device(study.compute if study else Compute()).describe()
+        yield f"{machine.processor}, {machine.threads} threads, {machine.precision}"
+
+
+def _safeguards(kit: Kit, study: Study | None) -> Findings:
+    if not all((kit.local / name).exists() for name in (PRIVACY, RESOURCES, AUTHORIZATION)):
+        raise OcufedError("this kit was not made with Ocufed's builder. Ask the study lead for one that was.")
+    privacy, resources, authorization = (
+        json.loads((kit.local / name).read_bytes()) for name in (PRIVACY, RESOURCES, AUTHORIZATION)
+    )
+    filters = [scope.get("task_result_filters", []) for scope in privacy.get("scopes", [])]
+    gated = privacy.get("default_scope") and all({"path": GATE} in each for each in filters)
+    roles = authorization.get("permissions", {}).values()
+
+    def granted(right: str) -> bool:
+        return any((role if isinstance(role, str) else role.get(right, "none")) != "none" for role in roles)
+
+    faults = {
+        f"{PRIVACY} does not put the gate before every job.": not (filters and gated),
+        f"{RESOURCES} lets logs stream to the server.": resources.get("allow_log_streaming") is not False,
+        f"{AUTHORIZATION} lets the console read files here.": granted("shell_commands"),
+    }
+    problems = [Problem("safeguards", f"{text} Restore the file.") for text, found in faults.items() if found]
+    yield from problems or ["the gate is in place; no log streaming and no console shell"]
+    if granted("byoc"):
+        yield Problem("safeguards", "this site accepts jobs that carry code, which can do anything.", True)
+
+
+def _certificates(kit: Kit, study: Study | None) -> Findings:
+    end = min(kit.certificate(name).not_valid_after_utc for name in (f"{kit.role}.crt", "rootCA.pem"))
+    left = end - datetime.now(UTC)
+    if left < _RENEW_WITHIN:
+        text = f"they end on {end:%Y-%m-%d}. The study lead must provision new kits."
+        yield Problem("certificates", text, warning=left > timedelta(0))
+    else:
+        yield f"valid until {end:%Y-%m-%d}"
+
+
+def _connection(kit: Kit, study: Study | None) -> Findings:
+    host, port = kit.server
+    context = ssl.create_default_context(cafile=kit.startup("rootCA.pem"))
+    context.load_cert_chain(kit.startup("client.crt"), kit.startup("client.key"))
+    try:
+        with socket.create_connection((host, port), _CONNECT_SECONDS) as plain:
+            context.wrap_socket(plain, server_hostname=host).close()
+    except ssl.SSLCertVerificationError as error:
+        raise OcufedError(
+            f"the server at {host}:{port} is not this kit's ({error.verify_message}). "
+            "The kit is of another project or an older provisioning, or a proxy opens the traffic."
+        ) from None
+    except OSError as error:
+        raise OcufedError(
+            f"{host}:{port} cannot be reached ({error}). "
+            "Check that the server runs, and that the firewall lets this machine connect to it."
+        ) from None
+    yield f"TLS to {host}:{port} works, and the server is this project's"

@@ -1,0 +1,93 @@
+"""FLARE's proof-of-concept mode: a real server and real sites, all on this machine's loopback."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+from nvflare.lighter.constants import CtxKey, ProvisionMode
+from nvflare.lighter.prov_utils import prepare_builders
+from nvflare.lighter.provision import prepare_project
+from nvflare.lighter.provisioner import Provisioner
+
+from ocufed.errors import OcufedError
+from ocufed.federation.job import PACKAGE
+from ocufed.federation.kit.identity import Kit
+from ocufed.federation.kit.settings import set_up
+from ocufed.federation.processes import kill_all
+from ocufed.folders import require_empty
+from site_data_prep.site import read_site
+
+ADMIN = "lead@example.org"
+# With this name, and with no other, FLARE's server listens on loopback alone.
+_SERVER = "localhost"
+_PROJECT = "poc"
+_BUILDERS = (
+    "nvflare.lighter.impl.workspace.WorkspaceBuilder",
+    "nvflare.lighter.impl.static_file.StaticFileBuilder",
+    PACKAGE + "kit.builder.KitBuilder",
+    "nvflare.lighter.impl.cert.CertBuilder",
+)
+
+
+def run_poc(sites: Mapping[str, Path], out: Path, port: int, say: Callable[[str], object]) -> None:
+    """Runs until it is interrupted. Kits that are in `out` already are used again, with their jobs."""
+    for folder in sites.values():
+        read_site(folder)
+    if any(character.isspace() for character in str(out.resolve())):
+        raise OcufedError(f"FLARE cannot run jobs in {out.resolve()}. Choose an --out without spaces.")
+    kits = out.resolve() / _PROJECT / "prod_00"
+    if not all((kits / name).is_dir() for name in (_SERVER, *sites)):
+        require_empty(out)
+        _provision(list(sites), out.resolve(), port)
+    for name, folder in sites.items():
+        set_up(Kit.at(kits / name), folder)
+
+    with ExitStack() as stack:
+        processes = {name: _start(kits / name, stack) for name in (_SERVER, *sites)}
+        say(f"The server and {len(sites)} sites are starting. Their kits and logs are in {kits}")
+        say(f"In another terminal: {kits / ADMIN}/startup/fl_admin.sh -U {ADMIN}")
+        say("Ctrl-C stops them.")
+        while not (ended := [name for name, process in processes.items() if process.poll() is not None]):
+            time.sleep(0.2)
+        raise OcufedError(
+            f"{ended[0]} has stopped, so the others were too. See {kits / ended[0]}/console.log."
+        )
+
+
+def _provision(sites: list[str], out: Path, port: int) -> None:
+    participants = [
+        {"name": _SERVER, "type": "server", "org": _PROJECT, "fed_learn_port": port},
+        {"name": ADMIN, "type": "admin", "org": _PROJECT, "role": "project_admin"},
+        *({"name": site, "type": "client", "org": _PROJECT} for site in sites),
+    ]
+    builders = [
+        {"path": path, "args": {"config_folder": "config"} if "static" in path else {}} for path in _BUILDERS
+    ]
+    project = {"api_version": 3, "name": _PROJECT, "participants": participants, "builders": builders}
+    try:
+        ctx = Provisioner(str(out), prepare_builders(project)).provision(
+            prepare_project(project), ProvisionMode.POC
+        )
+    except ValueError as error:
+        raise OcufedError(f"FLARE cannot provision these sites: {error}") from None
+    if ctx.get(CtxKey.BUILD_ERROR):
+        raise OcufedError("FLARE could not provision the kits. Its reason is above.")
+
+
+def _start(kit: Path, stack: ExitStack) -> "subprocess.Popen[bytes]":
+    # The kit's script runs whichever python3 comes first.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    log = stack.enter_context((kit / "console.log").open("ab"))
+    command = [str(kit / "startup" / "sub_start.sh"), "--once"]
+    process = subprocess.Popen(
+        command, stdout=log, stderr=log, env=os.environ | {"PATH": path}, start_new_session=True
+    )
+    stack.enter_context(process)
+    # Every finished round is on disk, so an orderly shutdown has nothing to save.
+    stack.callback(kill_all, [psutil.Process(process.pid)])
+    return process

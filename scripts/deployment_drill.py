@@ -1,0 +1,95 @@
+"""A bad night, rehearsed: a study on provisioned kits loses a site and then its server, and is resumed each time.
+
+Its weights and metrics must equal those of an undisturbed simulation. Linux only; needs iproute2.
+
+    scripts/offline.sh python scripts/deployment_drill.py STUDY --site NAME=SITE ... --out DIR [--set KEY=VALUE ...]
+"""
+
+import sys
+from pathlib import Path
+
+import click
+import numpy as np
+from hospitals import SERVER, Hospitals, run, wait_for
+from safetensors.numpy import load_file
+
+from ocufed.cli import options
+from ocufed.study.loading import load_study
+from ocufed.study.plan import plan_study
+from ocufed.study.records import find_run
+
+PATIENCE = 3600
+
+
+def bad_night(hospitals, study, changes, out, say=print):
+    """Returns the folder from `download_job`, with its report."""
+    console, settings = hospitals.console, load_study(study, changes)
+    rounds = sum(phase.fit.rounds for phase in plan_study(settings).phases.values())
+    victim = settings.sites[-1]
+
+    def submit(name, *flags):
+        run("ocufed", "job", study, "--out", out / name, *(f"--set={change}" for change in changes), *flags)
+        job_id = console.submit(out / name)
+        say(f"Submitted {job_id}")
+        return job_id
+
+    def kill_after(job_id, done, name):
+        wait_for(lambda: hospitals.rounds_done(job_id) >= done, f"round {done}", PATIENCE, pause=0.02)
+        hospitals.kill(name)
+        say(f"Killed {name} after {hospitals.rounds_done(job_id)} of {rounds} rounds")
+        hospitals.start(name)
+
+    first = submit("job-1")
+    kill_after(first, rounds // 4, victim)
+    status = console.wait_for_end(first, PATIENCE)
+    failure = hospitals.record(first)["failure"]
+    say(f"{status}: {failure}")
+    if victim not in (failure or ""):
+        raise RuntimeError("The job did not name the site that it lost.")
+
+    second = submit("job-2", "--resume", first)
+    kill_after(second, max(rounds * 3 // 4, hospitals.rounds_done(first) + 1), SERVER)
+    if hospitals.record(second)["finished"]:
+        raise RuntimeError("The study ended before the server was killed. Give it more rounds.")
+    console.wait_for_sites(len(hospitals.sites))
+    say(console.wait_for_end(second, 60))
+
+    third = submit("job-3", "--resume", second)
+    say(status := console.wait_for_end(third, PATIENCE))
+    download = console.download(third)
+    say(run("ocufed", "report", download))
+    return download
+
+
+def differences(one, other):
+    """The model files and tables in which two runs differ at all."""
+    names = sorted(
+        {path.relative_to(run) for run in (one, other) for path in run.glob("models/**/*.safetensors")}
+    )
+    found = (
+        [] if (one / "metrics.csv").read_bytes() == (other / "metrics.csv").read_bytes() else ["metrics.csv"]
+    )
+    for name in names:
+        ours, theirs = load_file(one / name), load_file(other / name)
+        if not all(np.array_equal(ours[key], theirs[key]) for key in ours | theirs):
+            found.append(str(name))
+    return found if names else ["no models"]
+
+
+@click.command(help=__doc__)
+@click.argument("study")
+@options.sites
+@options.changes
+@click.option("--out", required=True, type=click.Path(path_type=Path, resolve_path=True))
+def main(study, sites, changes, out):
+    with Hospitals(out / "project", sites) as hospitals:
+        download = bad_night(hospitals, study, changes, out)
+    flags = [*(f"--site={name}={folder}" for name, folder in sites.items()), *(f"--set={c}" for c in changes)]
+    run("ocufed", "simulate", study, "--out", out / "simulation", *flags)
+    if found := differences(find_run(download), out / "simulation"):
+        sys.exit(f"The hospitals' run and the simulation differ in: {', '.join(found)}")
+    print("The hospitals' weights and metrics equal the simulation's, bit for bit.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,173 @@
+"""A provisioned project on one Linux machine, with the server and each site in a network namespace of its own.
+
+The caller must be in a network namespace of its own too: it holds the bridge, and the admin console.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+from ocufed.federation.processes import kill_all
+
+PROJECT_FILE = Path(__file__).parents[1] / "provisioning" / "project.yml"
+ADMIN = "lead@example.org"
+SERVER = "server.example.org"
+SUBNET = "192.0.2"  # reserved for documentation, and here without a route to anywhere else
+ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=ENVIRONMENT, **options)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def wait_for(condition, what, seconds, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {seconds} s for {what}.")
+        time.sleep(pause)
+    return found
+
+
+def provision(folder, sites, name="ocufed"):
+    """The repository's project file, with these sites and with an address for the server. Returns the kits."""
+    project = yaml.safe_load(PROJECT_FILE.read_text()) | {"name": name}
+    server, *_, admin = project["participants"]
+    clients = [{"name": site, "type": "client", "org": "hospital"} for site in sites]
+    project["participants"] = [server | {"default_host": f"{SUBNET}.2"}, *clients, admin]
+    folder.mkdir(parents=True)
+    (folder / "project.yml").write_text(yaml.safe_dump(project))
+    run("nvflare", "provision", "-p", "project.yml", cwd=folder)
+    return folder / "workspace" / name / "prod_00"
+
+
+class Console:
+    """FLARE's admin console, as the study lead would type into it."""
+
+    def __init__(self, kit):
+        self.kit = kit
+
+    def type(self, *lines):
+        script = self.kit / "startup" / "fl_admin.sh"
+        return run(script, "-U", ADMIN, input="\n".join([*lines, "bye", ""]), timeout=300)
+
+    def wait_for_sites(self, count):
+        said = f"Registered clients: {count}"
+        wait_for(lambda: said in self._try("check_status server"), f"{count} sites", 180, pause=2)
+
+    def _try(self, line):
+        try:
+            return self.type(line)
+        except RuntimeError:
+            return ""
+
+    def submit(self, job):
+        said = self.type(f"submit_job {job}")
+        if not (found := re.search(r"Submitted job: (\S+)", said)):
+            raise RuntimeError(said)
+        return found[1]
+
+    def status(self, job_id):
+        return re.search(rf"{job_id}.*?\| *([A-Z][A-Z_:]+) *\|", self.type("list_jobs"))[1]
+
+    def wait_for_end(self, job_id, seconds):
+        def ended():
+            return status if (status := self.status(job_id)).startswith("FINISHED") else None
+
+        return wait_for(ended, f"the end of job {job_id}", seconds, pause=5)
+
+    def download(self, job_id):
+        self.type(f"download_job {job_id}")
+        return self.kit / "transfer" / job_id
+
+
+class Hospitals:
+    def __init__(self, folder, sites):
+        """`sites` maps names to site folders."""
+        self.sites = sites
+        self.kits = provision(folder, sites)
+        self.console = Console(self.kits / ADMIN)
+        self._hosts, self._running = {}, {}
+
+    def __enter__(self):
+        if set(psutil.net_if_addrs()) != {"lo"}:
+            raise RuntimeError("Run this in a network namespace that has loopback alone.")
+        try:
+            run("ip", "link", "add", "switch", "up", "type", "bridge")
+            run("ip", "address", "add", f"{SUBNET}.1/24", "dev", "switch")
+            for name in (SERVER, *self.sites):
+                self._add_host(name)
+            for name, folder in self.sites.items():
+                run("ocufed", "site", "setup", self.kits / name, folder)
+            for name in self._hosts:
+                self.start(name)
+            self.console.wait_for_sites(len(self.sites))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error):
+        for name in list(self._running):
+            self.kill(name)
+        for holder in self._hosts.values():
+            holder.kill()
+            holder.wait()
+        run("ip", "link", "delete", "switch")
+
+    def _add_host(self, name):
+        holder = subprocess.Popen(["unshare", "-n", "sh", "-c", "echo; exec cat"], stdin=-1, stdout=-1)
+        holder.stdout.readline()
+        self._hosts[name] = holder
+        cable = f"cable{holder.pid}"
+        run("ip", "link", "add", cable, "type", "veth", "peer", "eth0", "netns", holder.pid)
+        run("ip", "link", "set", cable, "master", "switch", "up")
+        address = f"{SUBNET}.{len(self._hosts) + 1}/24"
+        run(
+            *self.on(name),
+            "ip",
+            "-batch",
+            "-",
+            input=f"link set lo up\nlink set eth0 up\naddress add {address} dev eth0\n",
+        )
+
+    def on(self, name):
+        """The start of a command that runs on that host."""
+        return ["nsenter", "--target", str(self._hosts[name].pid), "--net"]
+
+    def start(self, name, kit=None):
+        kit = kit or self.kits / name
+        with (kit / "console.log").open("ab") as log:
+            command = [*self.on(name), kit / "startup" / "sub_start.sh", "--once"]
+            self._running[name] = subprocess.Popen(command, stdout=log, stderr=log, env=ENVIRONMENT)
+
+    def kill(self, name):
+        """As a power cut would."""
+        process = self._running.pop(name)
+        if process.poll() is None:
+            kill_all([psutil.Process(process.pid)])
+        process.wait()
+
+    def set_link(self, name, state):
+        run("ip", "link", "set", f"cable{self._hosts[name].pid}", state)
+
+    def record(self, job_id):
+        """The server's record of the run that this job works on; empty before it begins."""
+        try:
+            run_id = (self.kits / SERVER / "ocufed" / f"{job_id}.run").read_text()
+            return json.loads((self.kits / SERVER / "ocufed" / run_id / "summaries" / "run.json").read_text())
+        except FileNotFoundError:
+            return {}
+
+    def rounds_done(self, job_id):
+        return sum(len(phase["rounds"]) for phase in self.record(job_id).get("phases", {}).values())
