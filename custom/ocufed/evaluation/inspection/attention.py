@@ -1,6 +1,7 @@
 """Where a model looks: Grad-CAM for convolutional networks, attention for ViTs."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import cv2
@@ -17,18 +18,28 @@ OPACITY = 0.65
 
 def attention_maps(ensemble: Ensemble, images: Tensor, classes: Tensor) -> np.ndarray:
     """Images (N, 3, size, size) and the class to explain in each -> maps (N, h, w) from 0 to 1."""
-    maps = []
-    for member in ensemble.members:
-        assert isinstance(member, Classifier)
-        attention = last_attention(member)
-        found = (
-            _grad_cam(member, images, classes) if attention is None else _attend(member, attention, images)
-        )
-        maps.append(_stretched(found))
+    draw = _method(ensemble)
+    maps = [_stretched(draw(member, images, classes)) for member in ensemble.members]
     return _stretched(torch.stack(maps).mean(dim=0)).cpu().numpy()
 
 
-def last_attention(classifier: Classifier) -> Any:
+def map_description(ensemble: Ensemble) -> str:
+    return {
+        _grad_cam: "Grad-CAM for the class that the model chose",
+        _attend: "attention in the last block",
+        _evidence: "each patch's evidence for the class that the model chose",
+    }[_method(ensemble)]
+
+
+def _method(ensemble: Ensemble) -> Callable[[Any, Tensor, Tensor], Tensor]:
+    member = ensemble.members[0]
+    assert isinstance(member, Classifier)
+    if member.encoder._layers:
+        return _evidence
+    return _grad_cam if _last_attention(member) is None else _attend
+
+
+def _last_attention(classifier: Classifier) -> Any:
     """The last block's attention, where one sequence of tokens runs through the network. Else None."""
     trunk = classifier.encoder.trunk
     if not hasattr(trunk, "num_prefix_tokens") or not hasattr(trunk, "blocks"):
@@ -56,17 +67,38 @@ def _grad_cam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor
         features = trunk.forward_features(classifier.encoder.normalise(images))
     with torch.enable_grad():
         logits = classifier.head(trunk.forward_head(features.requires_grad_()))
-        own = classes[:, None]
-        log_odds = logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).logsumexp(dim=1)
-        (gradient,) = torch.autograd.grad(log_odds.sum(), features)
+        (gradient,) = torch.autograd.grad(_log_odds(logits, classes).sum(), features)
     maps, slopes = _channels_last(features.detach(), trunk), _channels_last(gradient, trunk)
     return (maps * slopes.mean(dim=(1, 2), keepdim=True)).sum(dim=3).relu()
 
 
-@torch.no_grad()
-def _attend(classifier: Classifier, attention: Any, images: Tensor) -> Tensor:
-    """The attention that the tokens which the head reads pay to each patch, averaged over the heads."""
+def _evidence(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
+    """For a head on `model.layers`: what each patch adds to the log odds, over the image's mean patch.
+
+    The frozen backbone's attention is the same whatever the head has learnt, so it would explain nothing.
+    """
     trunk = classifier.encoder.trunk
+    blocks: list[Tensor] = []
+
+    def watch(module: object, inputs: object, tokens: Tensor) -> Tensor:
+        blocks.append(tokens.detach().requires_grad_())
+        return blocks[-1]
+
+    with torch.enable_grad(), trunk.norm.register_forward_hook(watch):
+        gradients = torch.autograd.grad(_log_odds(classifier(images), classes).sum(), blocks)
+    patches, slopes = (_on_grid(torch.cat(list(each), dim=2).detach(), trunk) for each in (blocks, gradients))
+    return ((patches - patches.mean(dim=(1, 2), keepdim=True)) * slopes).sum(dim=3).relu()
+
+
+def _log_odds(logits: Tensor, classes: Tensor) -> Tensor:
+    own = classes[:, None]
+    return logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).logsumexp(dim=1)
+
+
+@torch.no_grad()
+def _attend(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
+    """The attention that the tokens which the head reads pay to each patch, averaged over the heads."""
+    trunk, attention = classifier.encoder.trunk, _last_attention(classifier)
     seen: list[Tensor] = []
     # The fused kernel never forms the matrix.
     fused, attention.fused_attn = attention.fused_attn, False

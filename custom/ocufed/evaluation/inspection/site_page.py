@@ -16,9 +16,8 @@ from torch import nn
 
 from ocufed.data.images import read_image
 from ocufed.data.transforms import to_model_size, to_tensor
-from ocufed.evaluation.inspection.attention import attention_maps, last_attention, map_beside_photograph
+from ocufed.evaluation.inspection.attention import attention_maps, map_beside_photograph, map_description
 from ocufed.evaluation.inspection.decision import predicted_classes
-from ocufed.models.classifier import Classifier
 from ocufed.models.ensemble import load_ensemble
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.model_file import ModelInfo
@@ -50,7 +49,7 @@ class _Section:
     info: ModelInfo
     images: int
     wrong: int
-    by_attention: bool
+    maps: str
     errors: list[_Error]
 
 
@@ -103,9 +102,7 @@ def _section(entry: Entry) -> _Section:
         picture = _address(_encoded(map_beside_photograph(photograph, heat), "jpeg"), "jpeg")
         label, answer = info.classes[row.target], info.classes[row.answer]
         errors.append(_Error(row.source, row.patient, label, answer, row.probability, picture))
-    member = ensemble.members[0]
-    assert isinstance(member, Classifier)
-    return _Section(info, len(table), len(wrong), last_attention(member) is not None, errors)
+    return _Section(info, len(table), len(wrong), map_description(ensemble), errors)
 
 
 def _encoded(pixels: np.ndarray, kind: str) -> bytes:
