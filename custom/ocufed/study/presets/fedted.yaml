@@ -8,7 +8,7 @@ train:
   rounds: 50                       # at a site alone, a round is an epoch
   local_epochs: 1
   optimizer: adamw
-  lr: 0.0001                       # ours
+  lr: 0.001                        # ours; the ViT arms take a tenth of it
   batch_size: 16                   # ours
   weight_decay: 0.00001
   schedule: cosine
@@ -54,22 +54,24 @@ arms:                              # an arm changes the settings above; `pretrai
     strategy: local
     model: {name: vit_base_mae, size: 224}
     pretrain: null
+    train: {lr: 0.0001}
   vit-federated:
     strategy: fedavg
     model: {name: vit_base_mae, size: 224}
     pretrain: null
-    train: {rounds: 10, local_epochs: 10}
+    train: {lr: 0.0001, rounds: 10, local_epochs: 10}
     personalize: {epochs: 10}
 
   vit-mae-local:
     strategy: local
     model: {name: vit_base_mae, size: 224}
     pretrain: {method: mae}
+    train: {lr: 0.0001}
   vit-mae-federated:
     strategy: fedavg
     model: {name: vit_base_mae, size: 224}
     pretrain: {method: mae, rounds: 10, local_epochs: 10}
-    train: {rounds: 10, local_epochs: 10}
+    train: {lr: 0.0001, rounds: 10, local_epochs: 10}
     personalize: {epochs: 10}
   vit-mae-ffhq-local:
     strategy: local
@@ -77,6 +79,7 @@ arms:                              # an arm changes the settings above; `pretrai
     pretrain:
       method: mae
       public: {name: ffhq, site: site-1, epochs: 30}
+    train: {lr: 0.0001}
 
   simclr-local:
     strategy: local
