@@ -1,0 +1,96 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from ocufed.errors import OcufedError
+from ocufed.evaluation.inspection import export as exporting
+from ocufed.evaluation.inspection.model_card import model_card
+from ocufed.evaluation.inspection.prediction import predict
+from ocufed.models.model_file import load_model
+from site_data_prep.photograph import prepare_photograph
+from site_data_prep.site import Preprocessing
+
+METRICS = """arm,model,site,fold,metric,value,ci_low,ci_high,n
+fedavg,global,north,0,auc,0.91234,0.85,0.95,120
+fedavg,global,north,0,sensitivity,,,,0
+fedavg,global,north,1,auc,0.5,,,99
+local,local:north,south,0,auc,0.6,,,80
+fedavg,personalized,north,0,auc,0.7,,,120
+fedavg,personalized,south,0,auc,0.8,,,80
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "seeds", "layers"),
+    [("tiny_cnn", (0, 1), ()), ("tiny_vit", (0,), ()), ("tiny_vit", (0,), (2, 4))],
+)
+def test_onnx_gives_the_probabilities_of_predict(
+    name, seeds, layers, model_file, photographs, tmp_path, invoke
+):
+    preprocessing = Preprocessing(images="fundus", method="field_of_view", size=32)
+    path = model_file(name, seeds, layers=layers, preprocessing=preprocessing, threshold=0.3125)
+    out = tmp_path / "new" / "model.onnx"
+    assert invoke("export", path, "--out", out).exit_code == 0
+    assert sorted(p.name for p in out.parent.iterdir()) == ["model-card.md", "model.onnx"]
+
+    table = predict(path, photographs)
+    prepared = np.stack([prepare_photograph(photographs / name, preprocessing) for name in table["image"]])
+    images = prepared.transpose(0, 3, 1, 2).astype(np.float32) / 255
+    session = onnxruntime.InferenceSession(out, providers=["CPUExecutionProvider"])
+    for count in (1, 5):
+        (found,) = session.run(["probabilities"], {"images": images[:count]})
+        assert np.abs(found - table[["p_healthy", "p_ill"]].to_numpy()[:count]).max() < 1e-4
+    assert json.loads(session.get_modelmeta().custom_metadata_map["ocufed"])["threshold"] == 0.3125
+    assert str(Path(torch.__file__).parent).encode() not in out.read_bytes()
+    card = (out.parent / "model-card.md").read_text()
+    assert all(words in card for words in ("0.3125 or more", "north, south", "not a medical device"))
+
+
+def test_a_graph_that_disagrees_is_not_written(model_file, tmp_path, monkeypatch):
+    convert, (other, _) = exporting._convert, exporting.load_ensemble(model_file(seeds=(1,)))
+    monkeypatch.setattr(exporting, "_convert", lambda ensemble, info, out: convert(other, info, out))
+    with pytest.raises(OcufedError, match="Nothing was written"):
+        exporting.export(model_file(), tmp_path / "new" / "model.onnx")
+    assert list((tmp_path / "new").iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model-card.md"])
+def test_neither_output_is_overwritten(name, model_file, tmp_path, invoke):
+    (tmp_path / name).write_text("mine")
+    result = invoke("export", model_file(), "--out", tmp_path / "model.onnx")
+    assert result.exit_code == 1 and f"{name} exists already" in result.output
+    assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("place", "changes", "rows"),
+    [
+        ("models/fedavg", {}, ["| north | 120 | 0.912 (0.850 to 0.950) | undefined |  |  |"]),
+        (
+            "sites/south/models",
+            {"kind": "personalized", "site": "south"},
+            ["| south | 80 | 0.800 |  |  |  |"],
+        ),
+        (
+            "sites/north",
+            {"kind": "local", "site": "north", "arm": "local"},
+            ["| south | 80 | 0.600 |  |  |  |"],
+        ),
+        ("elsewhere", {}, []),
+    ],
+)
+def test_the_card_quotes_this_models_results_alone(place, changes, rows, model_file, tmp_path):
+    (tmp_path / "metrics.csv").write_text(METRICS)
+    path = model_file(path=tmp_path / place / "fold-0.safetensors", **changes)
+    card = model_card(path, load_model(path)[1], 1, path, 0.0)
+    assert [line for line in card.splitlines() if line.startswith(("| north", "| south"))] == rows
+
+
+def test_a_users_text_stays_text_in_the_card(model_file):
+    path = model_file(classes=("non_referable", "a|b"), data_note="<img src=x>\n# _Title_")
+    card = model_card(path, load_model(path)[1], 1, path, 0.0)
+    assert r"\<img src=x\> \# \_Title\_" in card and r"non_referable or a\|b" in card

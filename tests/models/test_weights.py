@@ -1,0 +1,129 @@
+import huggingface_hub
+import pytest
+import timm
+import torch
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from safetensors.torch import save_file
+
+from ocufed.errors import OcufedError
+from ocufed.models.weights import fetch_weights, starting_weights
+from ocufed.study.schema import ModelSettings
+
+NAME = "timm/test_vit.r160_in1k"
+MODEL = ModelSettings(name="test_vit", size=160)
+
+
+@pytest.fixture
+def checkpoint():
+    return timm.create_model("test_vit").state_dict()
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch, tmp_path):
+    """An empty cache, and a hub that holds the files of `hub["files"]`. No request is made."""
+    state = {"files": {}, "requests": [], "error": LocalEntryNotFoundError("no route")}
+
+    def download(name, file):
+        state["requests"].append((name, file, huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY))
+        if name not in state["files"]:
+            raise state["error"]
+        return state["files"][name]
+
+    monkeypatch.delenv("OCUFED_WEIGHTS", raising=False)
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "0")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    return state
+
+
+def write(path, tensors):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, path)
+    return path
+
+
+def test_the_seed_decides_a_random_start_and_the_global_generator_stays():
+    model = ModelSettings(name="tiny_cnn", pretrained=False)
+    state = torch.get_rng_state()
+    first, again, other = (starting_weights(model, "classify", 2, seed) for seed in (5, 5, 6))
+    assert torch.equal(torch.get_rng_state(), state)
+    assert all(torch.equal(first[key], again[key]) for key in first)
+    assert not torch.equal(first["head.weight"], other["head.weight"])
+    assert fetch_weights(model) is None
+
+
+def test_the_command_fills_a_folder_that_works_offline(hub, checkpoint, tmp_path, monkeypatch, invoke):
+    hub["files"][NAME] = write(tmp_path / "download", checkpoint)
+    study = tmp_path / "study.yaml"
+    study.write_text(
+        "{name: s, task: {images: fundus}, sites: [a, b], model: {name: tiny_cnn, pretrained: false},"
+        " arms: {x: {strategy: fedavg},"
+        " y: {strategy: fedavg, model: {name: test_vit, size: 160, pretrained: true}}}}"
+    )
+    for source in (study, "test_vit"):
+        assert invoke("weights", source, "--out", tmp_path / "folder").exit_code == 0
+    monkeypatch.setenv("OCUFED_WEIGHTS", str(tmp_path / "folder"))
+    weights = starting_weights(MODEL, "mae", 2, seed=0)
+    assert torch.equal(weights["encoder.trunk.pos_embed"], checkpoint["pos_embed"])
+    assert weights["encoder.mean"].flatten().tolist() == list(timm.get_pretrained_cfg("test_vit").mean)
+    assert hub["requests"] == [(NAME, "model.safetensors", True)]
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("resnet81", "no study file, preset or backbone"),
+        ("tiny_cnn", "has no pretrained"),
+        ("a.yaml", "a.yaml"),
+    ],
+)
+def test_the_command_names_a_bad_source(source, words, tmp_path, invoke):
+    result = invoke("weights", source, "--out", tmp_path / "folder")
+    assert result.exit_code == 1 and words in result.output
+
+
+def test_cached_weights_need_no_request_and_fit_another_size(hub, checkpoint, tmp_path):
+    repository = tmp_path / "cache" / "models--timm--test_vit.r160_in1k"
+    write(repository / "snapshots" / "abc" / "model.safetensors", checkpoint)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("abc")
+    weights = starting_weights(ModelSettings(name="test_vit", size=64), "classify", 2, seed=0)
+    assert weights["encoder.trunk.pos_embed"].shape[1] == 1 + 4 * 4
+    assert torch.equal(
+        weights["encoder.trunk.blocks.0.attn.qkv.weight"], checkpoint["blocks.0.attn.qkv.weight"]
+    )
+    assert hub["requests"] == []
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [(LocalEntryNotFoundError("no route"), "ocufed weights"), (EntryNotFoundError("404"), "no other format")],
+)
+def test_a_failed_download_is_an_error(hub, error, words):
+    hub["error"] = error
+    with pytest.raises(OcufedError, match=words):
+        starting_weights(MODEL, "classify", 2, seed=0)
+
+
+def test_a_folder_without_the_weights_is_an_error_and_nothing_goes_online(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("OCUFED_WEIGHTS", str(tmp_path))
+    with pytest.raises(OcufedError, match="are missing"):
+        starting_weights(MODEL, "classify", 2, seed=0)
+    assert hub["requests"] == []
+
+
+@pytest.mark.parametrize("fault", ["a tensor short", "only a head", "another network", "cut off"])
+def test_faulty_weights_never_become_a_random_start(fault, checkpoint, tmp_path, monkeypatch):
+    tensors = {
+        "a tensor short": {key: value for key, value in checkpoint.items() if key != "blocks.2.mlp.fc1.bias"},
+        "only a head": {"head.bias": checkpoint["head.bias"]},
+        "another network": timm.create_model("test_resnet").state_dict(),
+        "cut off": checkpoint,
+    }[fault]
+    path = write(tmp_path / NAME / "model.safetensors", tensors)
+    if fault == "cut off":
+        path.write_bytes(path.read_bytes()[:-10])
+    monkeypatch.setenv("OCUFED_WEIGHTS", str(tmp_path))
+    with pytest.raises(OcufedError, match="damaged" if fault == "cut off" else "do not fit test_vit"):
+        starting_weights(MODEL, "classify", 2, seed=0)
