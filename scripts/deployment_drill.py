@@ -1,8 +1,8 @@
-"""A bad night, rehearsed: a study on provisioned kits loses a site and then its server, and is resumed each time.
+"""A bad night: a study on provisioned kits loses a site and then its server, and is resumed each time.
 
 Its weights and metrics must equal those of an undisturbed simulation. Linux only; needs iproute2.
 
-    scripts/offline.sh python scripts/deployment_drill.py STUDY --site NAME=SITE ... --out DIR [--set KEY=VALUE ...]
+    scripts/offline.sh python scripts/deployment_drill.py STUDY --site NAME=SITE ... --out DIR
 """
 
 import sys
@@ -10,9 +10,9 @@ from pathlib import Path
 
 import click
 import numpy as np
-from hospitals import SERVER, Hospitals, run, wait_for
 from safetensors.numpy import load_file
 
+from hospitals import SERVER, Hospitals, run, wait_for
 from ocufed.cli import options
 from ocufed.study.loading import load_study
 from ocufed.study.plan import plan_study

@@ -1,4 +1,4 @@
-"""A provisioned project on one Linux machine, with the server and each site in a network namespace of its own.
+"""A provisioned project on one Linux machine, the server and each site in a network namespace of its own.
 
 The caller must be in a network namespace of its own too: it holds the bridge, and the admin console.
 """
@@ -40,7 +40,7 @@ def wait_for(condition, what, seconds, pause=0.05):
 
 
 def provision(folder, sites, name="ocufed"):
-    """The repository's project file, with these sites and with an address for the server. Returns the kits."""
+    """The repository's project file, with these sites and an address for the server. Returns the kits."""
     project = yaml.safe_load(PROJECT_FILE.read_text()) | {"name": name}
     server, *_, admin = project["participants"]
     clients = [{"name": site, "type": "client", "org": "hospital"} for site in sites]
@@ -59,7 +59,7 @@ class Console:
 
     def type(self, *lines):
         script = self.kit / "startup" / "fl_admin.sh"
-        return run(script, "-U", ADMIN, input="\n".join([*lines, "bye", ""]), timeout=300)
+        return run(script, input="\n".join([ADMIN, *lines, "bye", ""]), timeout=300)
 
     def wait_for_sites(self, count):
         said = f"Registered clients: {count}"

@@ -1,3 +1,36 @@
-"""Federated training and validation of eye-disease models."""
+"""Federated training and validation of eye-disease models.
+
+The names in `__all__` are the public interface. Everything in the submodules may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ocufed.errors import OcufedError
+
+if TYPE_CHECKING:
+    from ocufed.evaluation.inspection.prediction import predict
+    from ocufed.report.results import read_results
+    from ocufed.simulation import simulate
+    from ocufed.study.loading import load_study
 
 __version__ = "0.1.0"
+__all__ = ["OcufedError", "load_study", "predict", "read_results", "simulate"]
+
+# Imported on first use, so that `ocufed --help` does not wait for torch.
+_HOMES = {
+    "load_study": "study.loading",
+    "simulate": "simulation",
+    "read_results": "report.results",
+    "predict": "evaluation.inspection.prediction",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ocufed' has no attribute '{name}'")
+    return getattr(import_module(f"ocufed.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

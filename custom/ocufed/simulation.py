@@ -23,7 +23,7 @@ _LOCK_FILE = ".lock"
 
 
 def simulate(
-    study: str | Path,
+    study: str | Path | Study,
     sites: Mapping[str, str | Path],
     out: str | Path,
     *,
@@ -35,7 +35,7 @@ def simulate(
     features: str | Path | None = None,
     say: Callable[[str], object] = print,
 ) -> Path:
-    """Run a study file or a preset in FLARE's simulator, and return the path of its report.
+    """Run a study, a study file or a preset in FLARE's simulator, and return the path of its report.
 
     `sites` and `public` map names to site folders. `changes` are `KEY=VALUE`, as for `--set`.
     `features` keeps a frozen backbone's features from run to run. `say` is called with each line of progress.

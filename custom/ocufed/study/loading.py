@@ -47,16 +47,22 @@ def load_study(source: str | Path, changes: Sequence[str] = ()) -> Study:
     return read_study_file(source, changes).study
 
 
-def read_study_file(source: str | Path, changes: Sequence[str] = ()) -> StudyFile:
+def read_study_file(source: str | Path | Study, changes: Sequence[str] = ()) -> StudyFile:
+    document = (
+        source.model_dump(mode="json", exclude_unset=True) if isinstance(source, Study) else _read(source)
+    )
+    for change in changes:
+        apply_change(document, change)
+    return interpret(document)
+
+
+def _read(source: str | Path) -> dict[str, Any]:
     path = Path(source) if Path(source).is_file() else preset_files().get(str(source))
     if path is None:
         raise OcufedError(
             f"{source} is no study file and no preset. The presets: {', '.join(preset_files())}."
         )
-    document = read_mapping(path)
-    for change in changes:
-        apply_change(document, change)
-    return interpret(document)
+    return read_mapping(path)
 
 
 def interpret(document: dict[str, Any]) -> StudyFile:

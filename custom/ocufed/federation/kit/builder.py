@@ -18,7 +18,7 @@ _OUTCOME_SECONDS = 60
 
 
 class KitBuilder(Builder):
-    """List it after `StaticFileBuilder`. A participant with `accept_code: true` takes jobs that carry code."""
+    """List it after `StaticFileBuilder`. A participant with `accept_code: true` takes jobs with code."""
 
     def build(self, project: Project, ctx: ProvisionContext) -> None:
         server = project.get_server()

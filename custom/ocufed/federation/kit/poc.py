@@ -50,7 +50,7 @@ def run_poc(sites: Mapping[str, Path], out: Path, port: int, say: Callable[[str]
     with ExitStack() as stack:
         processes = {name: _start(kits / name, stack) for name in (_SERVER, *sites)}
         say(f"The server and {len(sites)} sites are starting. Their kits and logs are in {kits}")
-        say(f"In another terminal: {kits / ADMIN}/startup/fl_admin.sh -U {ADMIN}")
+        say(f"In another terminal: {kits / ADMIN}/startup/fl_admin.sh")
         say("Ctrl-C stops them.")
         while not (ended := [name for name, process in processes.items() if process.poll() is not None]):
             time.sleep(0.2)

@@ -10,7 +10,7 @@ from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 
 
 class KitStorage(FilesystemStorage):
-    """A store in the server's kit, wherever that is unpacked. FLARE's lies in /tmp, which a reboot empties."""
+    """A store in the server's kit, wherever that lies. FLARE's is in /tmp, which a reboot empties."""
 
     def __init__(self, folder: str = ".") -> None:
         # The server runs in its kit.

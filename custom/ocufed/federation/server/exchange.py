@@ -1,5 +1,6 @@
 """Asking sites, and accepting only answers that are whole, current and sound."""
 
+import threading
 from collections.abc import Sequence
 
 from nvflare.apis.client import Client
@@ -19,7 +20,7 @@ from ocufed.study.plan import Outcome, Plan
 from ocufed.study.schema import Study
 from ocufed.training.averaging import Arrays
 
-_CHECK_PERIOD = 0.01
+_CHECK_PERIOD = 0.2
 # The parts that each task's answer must have, beside its receipt.
 _REQUIRED = {
     "describe": {"description"},
@@ -71,8 +72,6 @@ class Exchange(Controller):
 
     def start_controller(self, fl_ctx: FLContext) -> None:
         self.ledger = self._engine.get_component(LEDGER_ID)
-        # FLARE hands its `task_check_period` to an attribute that nothing reads, and so polls every 0.2 s.
-        self.communicator._task_check_period = _CHECK_PERIOD
 
     def stop_controller(self, fl_ctx: FLContext) -> None:
         pass
@@ -110,6 +109,8 @@ class Exchange(Controller):
     ) -> dict[str, Message]:
         """Every site's answer, by name. With `fewest`, sites may stay silent while that many answer."""
         study, answers, errors = self.ledger.study, {}, []
+        # FLARE's own wait polls, which would add a fifth of a second to every round.
+        settled = threading.Event()
 
         def receive(client_task: ClientTask, fl_ctx: FLContext) -> None:
             site, result = client_task.client.name, client_task.result
@@ -118,11 +119,15 @@ class Exchange(Controller):
                 answers[site] = read_answer(study, self.ledger.plan, name, order, site, result)
             except OcufedError as error:
                 errors.append(error)
-                client_task.task.completion_status = TaskCompletionStatus.ERROR
+            if errors or len(answers) == len(sites):
+                task.completion_status = TaskCompletionStatus.ERROR if errors else TaskCompletionStatus.OK
+                settled.set()
 
         attach_order(data, order)
         task = Task(name=name, data=data, timeout=study.federation.timeout, result_received_cb=receive)
-        self.communicator.broadcast_and_wait(task, self.fl_ctx, list(sites), 0, 0, self._abort_signal)
+        self.communicator.broadcast(task, self.fl_ctx, list(sites), 0, 0)
+        while task.completion_status is None and not self._abort_signal.triggered:
+            settled.wait(_CHECK_PERIOD)
         with task.cb_lock:
             answered = dict(sorted(answers.items()))
         if errors:

@@ -1,0 +1,31 @@
+# Retinopathy at MESSIDOR's three departments, whole data (Santana 2023)
+# "Ours" marks a value that the thesis does not give. docs/presets/dr-messidor.md has the commands.
+# Give the model of dr-kaggle-reference with --init. Without it, every arm starts from ImageNet.
+name: dr-messidor
+task: {images: fundus, labels: referable, scale: messidor}
+sites: [chu-de-st-etienne, latim-chu-de-brest, service-ophtalmologie-lariboisiere]
+external: [aptos]
+preprocessing:
+  method: otsu
+  clahe: false                     # ours
+model: {name: resnet50, size: 900, pretrained: true, dropout: 0.4, trainable: all}
+train:
+  rounds: 50
+  local_epochs: 5
+  batch_size: 4
+  optimizer: sgd
+  lr: 0.001
+  momentum: 0.9
+  weight_decay: 0                  # ours
+  schedule: constant               # ours
+  loss: focal                      # its alpha is the class weight
+  focal_gamma: 1.5
+  keep: last
+  augment: {horizontal_flip: 0.5, vertical_flip: 0.3, rotation: 40}
+evaluation: {folds: 1}
+seed: 0
+arms:
+  pooled: {strategy: pooled}       # one place, from the same start as the federations; simulation only
+  fedavg: {strategy: fedavg}
+  fedprox: {strategy: fedprox, mu: adaptive}
+  scaffold: {strategy: scaffold}

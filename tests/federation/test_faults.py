@@ -1,0 +1,210 @@
+"""Bad answers, lost sites, full disks, and resuming after each."""
+
+import errno
+import itertools
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from in_process import PowerCut
+from ocufed.errors import OcufedError
+from ocufed.federation.messages import Message
+from ocufed.report.build import build_report
+from ocufed.study.records import EVALUATION_FILE
+from ocufed.training import checkpoints
+from small_sites import write_study
+
+
+def not_a_number(message):
+    message.tensors["weights"]["head.bias"] = np.array([np.nan, 0], np.float32)
+
+
+def wrong_shape(message):
+    message.tensors["weights"]["head.bias"] = np.zeros(3, np.float32)
+
+
+def old_round(message):
+    message.documents["receipt"].round -= 1
+
+
+def no_update(message):
+    del message.tensors["weights"]
+
+
+def assert_claims_nothing(hospitals, record):
+    assert not record.finished and not hospitals.weights()
+    with pytest.raises(OcufedError, match=r"did not finish|not finished"):
+        build_report(hospitals.download)
+    assert not (hospitals.download / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (not_a_number, "not finite"),
+        (wrong_shape, "wrong names, shapes"),
+        (old_round, "for round 1"),
+        (no_update, "sent no weights"),
+    ],
+)
+def test_a_bad_update_ends_the_run_and_names_site_and_cause(federation, tmp_path, spoil, cause):
+    def spoiled(site, task, order, answer):
+        if (site, task, order.round) == ("south", "train", 2):
+            spoil(message := Message.from_shareable(answer))
+            return message.to_shareable()
+
+    hospitals = federation()
+    hospitals.outside = spoiled
+    # Even a study that tolerates silence does not tolerate nonsense.
+    record = hospitals.run(write_study(tmp_path, federation={"min_sites": 1}))
+    assert "Site south" in record.failure and cause in record.failure
+    assert_claims_nothing(hospitals, record)
+
+
+def test_divergence_is_named(federation, tmp_path):
+    hospitals = federation()
+    record = hospitals.run(write_study(tmp_path), "train.optimizer=sgd", "train.lr=1e30")
+    assert "Site south failed" in record.failure and "not finite" in record.failure
+    assert_claims_nothing(hospitals, record)
+
+
+def test_a_silent_site_is_named_and_the_run_resumes(federation, tmp_path):
+    study, calm, hospitals = write_study(tmp_path), federation(), federation()
+    calm.run(study)
+    hospitals.before = lambda site, task, order, data: (site, order.round) != ("north", 2)
+    record = hospitals.run(study)
+    assert record.failure.startswith("Site north did not answer the task 'train' within")
+    assert_claims_nothing(hospitals, record)
+    hospitals.before = calm.before
+    assert hospitals.run(study, "federation.timeout=99", resume=True).failure is None
+    np.testing.assert_equal(hospitals.weights(), calm.weights())
+
+
+SIMCLR = {"method": "simclr", "rounds": 2}
+PERSONALIZE = {"epochs": 2}
+EVERY_PHASE = {
+    "local": {"strategy": "local", "pretrain": SIMCLR},
+    "pooled": {"strategy": "pooled"},
+    "fedavg": {"strategy": "fedavg", "train": {"server_momentum": 0.5, "patience": 1, "rounds": 4}},
+    "fedprox": {
+        "strategy": "fedprox",
+        "mu": "adaptive",
+        "model": {"trainable": "last_stage"},
+        "personalize": PERSONALIZE,
+    },
+    "scaffold": {
+        "strategy": "scaffold",
+        "pretrain": SIMCLR | {"public": {"name": "open", "site": "north", "epochs": 2}},
+    },
+    "head": {
+        "strategy": "fedavg",
+        "model": {"trainable": "head"},
+        "train": {"optimizer": "lbfgs"},
+        "personalize": {},
+    },
+}
+
+
+@pytest.mark.parametrize("arm", EVERY_PHASE)
+def test_a_power_cut_at_every_task_changes_no_weight_and_costs_one_round(
+    federation, all_sites, tmp_path, arm
+):
+    study = write_study(tmp_path, arms={arm: EVERY_PHASE[arm]}, share_local_models=True)
+    options = {"public": {"open": all_sites["coast"]}, "policy": {"share_local_models": True}}
+    calm, stormy = federation(**options), federation(**options)
+    assert calm.run(study).finished
+
+    cut = set()
+
+    def once_after_the_last_site_has_worked(site, task, order, answer):
+        moment = task, order.step, order.round
+        if site == "north" and moment not in cut:
+            cut.add(moment)
+            raise PowerCut
+
+    stormy.outside = once_after_the_last_site_has_worked
+    for attempt in itertools.count():
+        try:
+            record = stormy.run(study, resume=attempt > 0)
+            break
+        except PowerCut:
+            continue
+    assert record.finished and attempt > 6
+    np.testing.assert_equal(stormy.weights(), calm.weights())
+    assert (stormy.download / EVALUATION_FILE).read_bytes() == (calm.download / EVALUATION_FILE).read_bytes()
+
+    def rounds(hospitals):
+        return [(t, o.step, o.round) for s, t, o, _ in hospitals.answers if s == "north" and o.round]
+
+    # The answers that a cut swallowed are not listed, so no round on this list was done again.
+    assert rounds(stormy) == rounds(calm)
+
+
+@pytest.mark.parametrize("where", ["south", "server"])
+def test_a_full_disk_is_named_and_the_last_good_state_resumes(federation, tmp_path, monkeypatch, where):
+    study, calm, hospitals = write_study(tmp_path), federation(), federation()
+    calm.run(study)
+    write = checkpoints.write_durably
+
+    def full(path, data):
+        if path.is_relative_to(hospitals.folder / where) and path.name == "2.safetensors":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(path, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "write_durably", full)
+        failure = hospitals.run(study).failure
+    assert where in failure and "disk is full" in failure
+    assert hospitals.run(study, resume=True).finished
+    np.testing.assert_equal(hospitals.weights(), calm.weights())
+
+
+def interrupted(hospitals, study, number=3):
+    def cut(site, task, order, data):
+        if order.round == number:
+            raise PowerCut
+
+    usual, hospitals.before = hospitals.before, cut
+    with pytest.raises(PowerCut):
+        hospitals.run(study)
+    hospitals.before = usual
+
+
+@pytest.mark.parametrize("where", ["south", "server"])
+def test_a_checkpoint_that_was_cut_short_gets_a_clear_error(federation, tmp_path, where):
+    study, hospitals = write_study(tmp_path), federation()
+    interrupted(hospitals, study)
+    (newest,) = (hospitals.folder / where).rglob("2.safetensors")
+    newest.write_bytes(newest.read_bytes()[:1000])
+    assert "cut short" in hospitals.run(study, resume=True).failure
+
+
+def test_a_changed_study_is_refused_and_the_run_is_kept(federation, tmp_path):
+    study, hospitals = write_study(tmp_path), federation()
+    interrupted(hospitals, study)
+    assert "train.lr was 0.01 and is now 0.5" in hospitals.run(study, "train.lr=0.5", resume=True).failure
+    assert hospitals.run(study, resume=True).finished
+
+
+@pytest.mark.parametrize("part", ["images", "labels"])
+def test_changed_data_are_refused_saying_what_changed(federation, two_sites, tmp_path, part):
+    south = shutil.copytree(two_sites["south"], tmp_path / "south")
+    study, hospitals = write_study(tmp_path), federation(two_sites | {"south": south})
+    interrupted(hospitals, study)
+    manifest = (south / "manifest.csv").read_text()
+    if part == "labels":
+        (south / "manifest.csv").write_text(manifest.replace("-id-1,4,", "-id-1,3,"))
+    else:
+        shutil.copyfile(*(south / line.split(",")[0] for line in manifest.splitlines()[1:3]))
+    assert f"Site south failed: its {part} changed" in hospitals.run(study, resume=True).failure
+
+
+def test_the_disk_keeps_only_what_results_and_a_resume_need(federation, tmp_path):
+    hospitals, most = federation(), []
+    hospitals.before = lambda *task: most.append(len(list(hospitals.folder.glob("north/**/rounds/*/*"))))
+    arms = {"a": {"strategy": "scaffold", "personalize": {"epochs": 4}}}
+    hospitals.run(write_study(tmp_path, arms=arms), "train.rounds=6", "evaluation.folds=2")
+    assert 1 <= max(most) <= 3
+    assert not list(hospitals.folder.rglob("state"))

@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from ocufed.data.images import read_image
+from ocufed.data.site import SiteData
+from ocufed.data.transforms import to_tensor
+from ocufed.models.encoder import Encoder
+from ocufed.models.ensemble import load_ensemble
+from ocufed.study.schema import ModelSettings
+from ocufed.training.features import FeatureCache
+from small_sites import write_study
+
+VIT = {"name": "tiny_vit", "size": 32, "pretrained": False, "trainable": "head", "layers": [2, 4]}
+CNN = {"name": "tiny_cnn", "size": 32, "pretrained": False, "trainable": "head"}
+TRAIN = {"optimizer": "lbfgs", "rounds": 100, "penalty": 30}
+ARMS = {
+    "local": {"strategy": "local"},
+    "pooled": {"strategy": "pooled"},
+    "federated": {"strategy": "fedavg", "personalize": {}},
+}
+
+
+def pixels(rows):
+    return to_tensor(np.stack([read_image(path) for path in rows["path"]]))
+
+
+@pytest.mark.parametrize("model", [VIT, CNN], ids=["vit", "cnn"])
+def test_federated_pooled_and_local_heads_are_scikit_learns(federation, two_sites, tmp_path, model):
+    hospitals = federation()
+    study = hospitals.run(write_study(tmp_path, model=model, train=TRAIN, arms=ARMS)).study
+    data = {name: SiteData(folder, study) for name, folder in two_sites.items()}
+    test = data["north"].split(0, "test")
+    for path, sites in (
+        (hospitals.download / "models/federated/fold-0.safetensors", data),
+        (hospitals.download / "models/pooled/fold-0.safetensors", data),
+        (hospitals.output("south") / "models/local/local-fold-0.safetensors", ["south"]),
+    ):
+        ours, _ = load_ensemble(path)
+        encoder, rows = ours.members[0].encoder, pd.concat([data[site].split(0, "train") for site in sites])
+        theirs = make_pipeline(StandardScaler(), LogisticRegression(C=1 / 30, tol=1e-9, max_iter=1000))
+        theirs.fit(encoder(pixels(rows)).double().numpy(), rows["target"])
+        expected = theirs.predict_proba(encoder(pixels(test)).double().numpy())
+        np.testing.assert_allclose(ours(pixels(test)), expected, atol=5e-3)
+
+
+def test_each_image_is_computed_once_over_folds_arms_layers_and_studies(federation, tmp_path, monkeypatch):
+    computed, compute = [], FeatureCache._compute
+    monkeypatch.setattr(
+        FeatureCache, "_compute", lambda self, path: computed.append(path) or compute(self, path)
+    )
+    hospitals = federation()
+    study = write_study(tmp_path, model=VIT, train=TRAIN, arms=ARMS, evaluation={"folds": 2})
+    assert hospitals.run(study, "train.rounds=3").finished
+    assert hospitals.run(study, "train.rounds=3", "model.layers=[1]", "arms.pooled=null").finished
+    assert len(computed) == len(set(computed)) == 55 + 48
+
+
+def test_layers_join_the_class_token_with_the_mean_and_maximum_of_the_patches():
+    encoder, images = Encoder(ModelSettings(**VIT | {"layers": [4]})).eval(), torch.rand(2, 3, 32, 32)
+    tokens = encoder.trunk.forward_features(encoder.normalise(images))
+    expected = torch.cat([tokens[:, 0], tokens[:, 1:].mean(1), tokens[:, 1:].amax(1)], 1)
+    torch.testing.assert_close(encoder(images), expected)

@@ -1,0 +1,115 @@
+"""No patient of a held-out fold is read before that fold's models are final."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from ocufed.data.images import ImageCache
+from ocufed.data.site import SiteData
+from ocufed.evaluation.record import Evaluation
+from ocufed.evaluation.scores import SiteScores
+from ocufed.study.plan import Outcome, plan_study
+from ocufed.study.records import EVALUATION_FILE
+from ocufed.training.features import FeatureCache
+from ocufed.training.trainer import Trainer
+from small_sites import write_study
+
+SIMCLR = {"method": "simclr", "rounds": 1}
+ARMS = {
+    "local": {"strategy": "local", "pretrain": SIMCLR},
+    "pooled": {"strategy": "pooled"},
+    "federated": {
+        "strategy": "scaffold",
+        "pretrain": SIMCLR | {"public": {"name": "open", "site": "south", "epochs": 1}},
+        "personalize": {"epochs": 1},
+    },
+    "head": {
+        "strategy": "fedavg",
+        "model": {"trainable": "head"},
+        "train": {"optimizer": "lbfgs"},
+        "personalize": {},
+    },
+}
+
+
+def test_no_phase_reads_a_held_out_patient_in_any_fold(federation, all_sites, tmp_path, monkeypatch):
+    read, trained_on, now = defaultdict(set), defaultdict(set), {}
+    load, of, training_loss = ImageCache.load, FeatureCache.of, Trainer._training_loss
+    monkeypatch.setattr(
+        ImageCache,
+        "load",
+        lambda self, paths, size: read[now["step"]].update(paths) or load(self, paths, size),
+    )
+    monkeypatch.setattr(
+        FeatureCache, "of", lambda self, rows: read[now["step"]].update(rows["path"]) or of(self, rows)
+    )
+    monkeypatch.setattr(
+        Trainer,
+        "_training_loss",
+        lambda self, rows: trained_on[now["step"]].update(rows["path"]) or training_loss(self, rows),
+    )
+    sites = {name: all_sites[name] for name in ("north", "south")}
+    hospitals = federation(sites, public={"open": all_sites["coast"]})
+    hospitals.before = lambda site, task, order, data: now.update(step=order.step)
+    study = write_study(tmp_path, arms=ARMS, evaluation={"folds": 3}, train={"rounds": 2, "patience": 1})
+    record = hospitals.run(study)
+    assert record.finished
+
+    data = [SiteData(folder, record.study) for folder in sites.values()]
+
+    def images_of_patients_in(fold, split):
+        return {
+            p for d in data for p in d.rows["path"][d.rows["patient"].isin(d.split(fold, split)["patient"])]
+        }
+
+    steps = plan_study(record.study).steps
+    assert {step.kind for step in steps} >= {"public", "pretrain", "train", "personalize"}
+    for position, step in enumerate(steps):
+        if isinstance(step, Outcome):
+            assert read[position] >= images_of_patients_in(step.fold, "test")
+        elif step.fold is None:
+            assert len(read[position]) == 20 and all("coast" in path for path in read[position])
+        else:
+            held_out, watched = (images_of_patients_in(step.fold, split) for split in ("test", "validation"))
+            assert held_out and not read[position] & held_out
+            assert read[position] >= watched and not trained_on[position] & watched
+
+
+def test_an_external_site_only_evaluates(federation, all_sites, tmp_path):
+    hospitals = federation(all_sites)
+    record = hospitals.run(write_study(tmp_path, external=["coast"]))
+    assert {task for site, task, *_ in hospitals.answers if site == "coast"} == {
+        "describe",
+        "score",
+        "summarise",
+        "finish",
+    }
+    assert record.sites["coast"].folds[0].test == 20
+
+
+@pytest.mark.parametrize(("split", "moves"), [("test", False), ("validation", True)])
+def test_thresholds_follow_validation_scores_alone(federation, tmp_path, monkeypatch, split, moves):
+    arms = {"a": {"strategy": "fedavg", "personalize": {"epochs": 1}}}
+    study = write_study(tmp_path, arms=arms, evaluation={"folds": 2, "operating_point": "youden"})
+
+    def thresholds():
+        hospitals = federation(policy={"min_cell": 1})
+        hospitals.run(study, "train.rounds=1")
+        found = Evaluation.model_validate_json((hospitals.download / EVALUATION_FILE).read_bytes())
+        return [
+            found.threshold("a", model, fold, "north")
+            for model in ("global", "personalized")
+            for fold in (0, 1)
+        ]
+
+    honest, init = thresholds(), SiteScores.__init__
+
+    def scrambled(self, cases, predictions):
+        chosen = predictions["split"] == split
+        scores = np.random.default_rng(0).uniform(size=chosen.sum())
+        predictions.loc[chosen, ["p_0", "p_1"]] = np.column_stack([1 - scores, scores])
+        init(self, cases, predictions)
+
+    monkeypatch.setattr(SiteScores, "__init__", scrambled)
+    assert (thresholds() != honest) == moves

@@ -1,0 +1,142 @@
+"""A job's own workflows, executors and gates, joined by function calls in place of FLARE's network.
+
+A real FLARE run spends most of a minute starting. tests/deployment shows that both give the same bits.
+"""
+
+import copy
+import json
+import shutil
+import uuid
+from importlib import import_module
+
+from nvflare.apis.client import Client
+from nvflare.apis.controller_spec import ClientTask, TaskCompletionStatus
+from nvflare.apis.event_type import EventType
+from nvflare.apis.fl_context import FLContextManager
+from nvflare.apis.signal import Signal
+from nvflare.apis.workspace import Workspace
+from safetensors.numpy import load_file
+
+from ocufed.federation.job import write_job
+from ocufed.federation.messages import read_order
+from ocufed.study.loading import read_study_file
+from ocufed.study.policy import Policy, Simulation, SiteSettings, settings_name
+from ocufed.study.records import read_run
+
+
+class PowerCut(BaseException):
+    """Raised by a hook, it ends everything at once, and no handler tidies up."""
+
+
+def build(config):
+    module, _, name = config["path"].rpartition(".")
+    return getattr(import_module(module), name)(**config["args"])
+
+
+class Engine:
+    def __init__(self, kit, name, job, job_id, sites=()):
+        role, app = ("server", "app_server") if name == "server" else ("client", "app_site")
+        shutil.copytree(job / app, kit / job_id / f"app_{name}")
+        self.config = json.loads((job / app / "config" / f"config_fed_{role}.json").read_text())
+        self.components = {each["id"]: build(each) for each in self.config["components"]}
+        self.get_workspace = lambda: Workspace(str(kit), name)
+        self.new_context = FLContextManager(self, name, job_id).new_context
+        self.get_component, self.get_all_components = self.components.get, lambda: self.components
+        self.get_clients = lambda: [Client(site, site) for site in sites]
+        self.abort = Signal()
+
+    def fire_event(self, event, fl_ctx):
+        for component in self.components.values():
+            component.handle_event(event, fl_ctx)
+        if event == EventType.FATAL_SYSTEM_ERROR:
+            self.abort.trigger(True)
+
+
+class Federation:
+    """Hooks take (site, task, order, shareable).
+
+    `before` sees the task, and may return False to keep the site silent. `inside` may replace an answer
+    before the site's gate, and `outside` after it.
+    """
+
+    def __init__(self, folder, sites, policy=None, public=None):
+        self.folder, self.sites, self.policy, self.public = folder, sites, policy or {}, public or {}
+        self.before = self.inside = self.outside = lambda site, task, order, shareable: None
+        self.answers = []
+        for name in ("server", *sites):
+            for part in ("startup", "local"):
+                (folder / name / part).mkdir(parents=True)
+
+    def run(self, study, *changes, resume=False, init=None):
+        """Runs a job to its end, and returns the record in its download."""
+        file, job_id = read_study_file(study, changes), str(uuid.uuid4())
+        job = self.folder / "jobs" / job_id
+        write_job(file, job, init=init, resume=self.job_id if resume else None, tracking=False)
+        self.job_id, self.run_id = job_id, self.run_id if resume else job_id
+        self._executors = {name: self._start_site(name, file.study, job) for name in self.sites}
+        server = Engine(self.folder / "server", "server", job, job_id, list(self.sites))
+        for config in server.config["workflows"]:
+            workflow = build(config)
+            workflow.communicator = self
+            workflow.initialize(server.new_context())
+            workflow.control_flow(server.abort, server.new_context())
+            if server.abort.triggered:
+                break
+        server.fire_event(EventType.ABOUT_TO_END_RUN, server.new_context())
+        self.download = self.folder / "server" / job_id / "ocufed"
+        return read_run(self.download)
+
+    def weights(self):
+        """Every model file of the last job, at the server and at the sites."""
+        folders = {"server": self.download} | {name: self.output(name) for name in self.sites}
+        return {
+            f"{name}/{path.relative_to(folder / 'models').with_suffix('')}": load_file(path)
+            for name, folder in folders.items()
+            for path in sorted(folder.glob("models/**/*.safetensors"))
+        }
+
+    def output(self, site):
+        return self.folder / site / "ocufed" / ("" if self._pooled else self.run_id)
+
+    def _start_site(self, name, study, job):
+        kit = self.folder / name
+        self._pooled = any(arm.strategy == "pooled" for arm in study.arms.values())
+        simulation = Simulation(
+            pool={site: self.sites[site] for site in study.sites},
+            features={site: self.folder / site / "ocufed" / "features" for site in self.sites},
+            turn=self.folder / "turn",
+        )
+        settings = SiteSettings(
+            folder=self.sites[name],
+            public=self.public,
+            policy=Policy(**self.policy),
+            simulation=simulation if self._pooled else None,
+        )
+        (kit / "local" / settings_name(name)).write_text(settings.model_dump_json())
+        engine = Engine(kit, name, job, self.job_id)
+        gate = build(engine.config["task_result_filters"][0]["filters"][0])
+        return engine, build(engine.config["executors"][0]["executor"]), gate
+
+    # What a controller asks of its communicator.
+
+    def broadcast(self, task, fl_ctx, sites, *limits):
+        order, silent = read_order(task.data), False
+        # Against the order of names, which the sums must not depend on.
+        for site in sorted(sites, reverse=True):
+            engine, executor, gate = self._executors[site]
+            if self.before(site, task.name, order, task.data) is False:
+                silent = True
+                continue
+            context = engine.new_context()
+            answer = executor.execute(task.name, copy.deepcopy(task.data), context, engine.abort)
+            answer = gate.process(self.inside(site, task.name, order, answer) or answer, context)
+            answer = self.outside(site, task.name, order, answer) or answer
+            self.answers.append((site, task.name, order, answer))
+            client_task = ClientTask(Client(site, site), task)
+            client_task.result = copy.deepcopy(answer)
+            task.result_received_cb(client_task, fl_ctx)
+        if task.completion_status is None:
+            task.completion_status = TaskCompletionStatus.TIMEOUT if silent else TaskCompletionStatus.OK
+
+    def get_client_disconnect_time(self, site):
+        return None

@@ -1,0 +1,111 @@
+"""Rounds on real networks, among them the faults that users of similar software have met."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from ocufed.data.images import ImageCache
+from ocufed.data.site import SiteData
+from ocufed.study.loading import load_study
+from ocufed.study.plan import plan_study
+from ocufed.training.averaging import weighted_sum
+from ocufed.training.device import choose_device
+from ocufed.training.optimizers import trainable
+from ocufed.training.start import fresh_weights
+from ocufed.training.trainer import Trainer
+from small_sites import write_study
+
+
+@pytest.fixture
+def trainer(tmp_path, two_sites):
+    """Makes a trainer on so many of north's images, drawn with replacement, and its starting weights."""
+
+    def make(images, *changes):
+        study = load_study(write_study(tmp_path), changes)
+        phase, data = plan_study(study).steps[0], SiteData(two_sites["north"], study)
+        rows = data.split(0, "train").sample(images, replace=True, random_state=images)
+        made = Trainer(study, phase, rows, ImageCache(10), choose_device(study.compute))
+        made.test_rows = data.split(0, "test")
+        return made, fresh_weights(study, phase, pretrained=False)
+
+    return make
+
+
+def scaffold_rounds(trainers, weights, rounds):
+    variate = {name: np.zeros(p.shape, np.float32) for name, p in trainable(trainers[0].network).items()}
+    states = [{}] * len(trainers)
+    for number in range(1, rounds + 1):
+        pairs = zip(trainers, states, strict=True)
+        results = [each.train_round(number, weights, state, server_variate=variate) for each, state in pairs]
+        states, by_site = [each.state for each in results], {str(i): each for i, each in enumerate(results)}
+        sizes = {site: each.training.images for site, each in by_site.items()}
+        weights = weighted_sum({site: each.weights for site, each in by_site.items()}, sizes)
+        change = weighted_sum({site: each.variate_change for site, each in by_site.items()}, sizes)
+        variate = {name: variate[name] + change[name] for name in variate}
+    return weights
+
+
+@pytest.mark.parametrize(("images", "batch"), [(33, 32), (5, 32)])
+def test_a_last_batch_of_one_and_a_site_smaller_than_a_batch_both_train(trainer, images, batch):
+    # At 32 px, ResNet-18's last maps are 1 x 1, so BatchNorm would see a single value.
+    made, start = trainer(images, "model.name=resnet18", f"train.batch_size={batch}")
+    result = made.train_round(1, start, {})
+    assert result.training.images == images
+    assert not np.array_equal(result.weights["head.weight"], start["head.weight"])
+
+
+def test_scaffold_leaves_resnets_running_variances_positive(trainer):
+    made = [trainer(images, "model.name=resnet18", "train.batch_size=4") for images in (8, 12)]
+    weights = scaffold_rounds([each for each, _ in made], made[0][1], rounds=3)
+    variances = [array for name, array in weights.items() if name.endswith("running_var")]
+    assert len(variances) == 20 and all((array > 0).all() for array in variances)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_scaffold_learns_with_sites_of_20_200_and_2000_images(trainer, optimizer):
+    made = [
+        trainer(images, f"train.optimizer={optimizer}", "train.batch_size=32") for images in (20, 200, 2000)
+    ]
+    first = made[0][0]
+    weights = scaffold_rounds([each for each, _ in made], made[0][1], rounds=3)
+    assert all(np.isfinite(array).all() for array in weights.values())
+    assert roc_auc_score(first.test_rows["target"], first.probabilities(weights, first.test_rows)[:, 1]) > 0.9
+
+
+def test_a_large_mu_reduces_drift(trainer):
+    made, start = trainer(160, "train.optimizer=sgd")
+    names = trainable(made.network)
+    ends = [made.train_round(1, start, {}, mu=mu).weights for mu in (0, 20)]
+    free, held = (sum(np.square(end[name] - start[name]).sum() for name in names) for end in ends)
+    assert held < free / 4
+
+
+def test_frozen_batch_norm_keeps_its_statistics_from_the_stated_round_on(trainer):
+    made, start = trainer(32, "train.freeze_batch_norm_after=1")
+    first = made.train_round(1, start, {})
+    second = made.train_round(2, first.weights, first.state).weights
+    mean, scale = "encoder.trunk.stages.0.1.running_mean", "encoder.trunk.stages.0.1.weight"
+    assert not np.array_equal(first.weights[mean], start[mean])
+    assert np.array_equal(second[mean], first.weights[mean])
+    assert not np.array_equal(second[scale], first.weights[scale])
+
+
+def test_bfloat16_trains_float32_weights_to_nearly_the_same_loss(trainer):
+    results = [
+        made.train_round(1, start, {})
+        for made, start in (trainer(32, f"compute.precision={each}") for each in ("float32", "bfloat16"))
+    ]
+    assert results[1].weights["head.weight"].dtype == np.float32
+    assert 0 < abs(results[0].training.loss - results[1].training.loss) < 0.05
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_cuda_gives_nearly_the_cpus_round(trainer):
+    results = [
+        scaffold_rounds([made], start, rounds=2)
+        for made, start in (
+            trainer(32, "train.optimizer=sgd", f"compute.device={d}") for d in ("cpu", "cuda")
+        )
+    ]
+    np.testing.assert_allclose(results[0]["head.weight"], results[1]["head.weight"], atol=1e-3)
