@@ -1,4 +1,4 @@
-"""Seeded synthetic scores, and the two exchanges run in one process."""
+"""Seeded synthetic scores, and the exchanges run in one process."""
 
 import numpy as np
 import pandas as pd
@@ -113,3 +113,16 @@ def gathered(scores, arm, model, split="test"):
     """One model's predictions beside their cases."""
     rows = scores.predictions.query("arm == @arm and model == @model and split == @split")
     return rows.join(scores.cases, on="case")
+
+
+def scores_from(target, scores, patient=None, **columns):
+    """A site with two classes, all in one test set. `scores` holds each model's, by its key."""
+    patient = np.arange(len(target)) if patient is None else patient
+    cases = pd.DataFrame({"patient": patient, "target": np.asarray(target, dtype=int), **columns})
+    frames = [
+        pd.DataFrame({"p_0": 1 - np.asarray(score), "p_1": score, "case": cases.index}).assign(
+            arm=key.split("/")[0], model=key.split("/")[1], fold=0, split="test"
+        )
+        for key, score in scores.items()
+    ]
+    return SiteScores(cases, pd.concat(frames, ignore_index=True))

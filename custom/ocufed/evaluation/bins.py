@@ -43,13 +43,24 @@ class Bins(Summary):
         """One more than the bins, from 0 to 1."""
         return np.concatenate([[0.0], GRID[np.array(self.steps, dtype=int) + LAST_STEP], [1.0]])
 
+    @property
+    def spans(self) -> Floats:
+        """Where each bin's scores are taken to lie, evenly: the widest part of it that centres on their mean.
+
+        The starts and ends alternate. It matters most in the outer bins, which run on to 0 and 1.
+        """
+        low, high = self.edges[:-1], self.edges[1:]
+        mean = np.clip(self.means, low, high)
+        half = np.minimum(mean - low, high - mean) + 10.0**-MEAN_DECIMALS
+        return np.column_stack([np.maximum(mean - half, low), np.minimum(mean + half, high)]).reshape(-1)
+
     def below(self, positive: bool) -> Ints:
         """How many of one class lie below each edge."""
         return np.cumsum([0, *(self.positives if positive else self.negatives)])
 
 
 def count_below(all_bins: Sequence[Bins], positive: bool, points: Floats) -> Floats:
-    """How many of one class lie below each point: at least, with each bin spread evenly, and at most.
+    """How many of one class lie below each point: at least, as estimated from the spans, and at most.
 
     Returns an array of shape (3, points).
     """
@@ -57,7 +68,8 @@ def count_below(all_bins: Sequence[Bins], positive: bool, points: Floats) -> Flo
     for bins in all_bins:
         edges, below = bins.edges, bins.below(positive)
         holding = np.searchsorted(edges[1:-1], points, "right")
-        counts += [below[holding], np.interp(points, edges, below), below[holding + 1]]
+        estimate = np.interp(points, bins.spans, np.repeat(below, 2)[1:-1])
+        counts += [below[holding], estimate, below[holding + 1]]
     return counts
 
 

@@ -57,7 +57,7 @@ class Disclosure:
     def cohort(self, allowed: Collection[str]) -> Cohort | None:
         if not self._everyone.any() or not self.rule.passes(self._everyone):
             return None
-        rows = [row for table in self._cohort_tables(allowed).values() for row in table]
+        rows = [row for table in self.cohort_tables(allowed).values() for row in table]
         return Cohort(
             size=self._size(self._everyone),
             by_outcome=self._by_outcome(self._everyone) if self._shows_outcomes else None,
@@ -76,7 +76,7 @@ class Disclosure:
     def subgroups(self, allowed: Collection[str], tested: Bools) -> list[Row]:
         # The cohort less a subgroup is a group too: its patients outside the test set.
         rule = self.rule.divided_by(tested)
-        cohort, tables = self._cohort_tables(allowed), {}
+        cohort, tables = self.cohort_tables(allowed), {}
         for column in _permitted(subgroup_columns(self._study), cohort):
             groups = [row.group for row in cohort[column]]
             if column == SEVERITY:
@@ -105,7 +105,7 @@ class Disclosure:
             by_outcome=self._by_outcome(members) if row.by_outcome else None,
         )
 
-    def _cohort_tables(self, allowed: Collection[str]) -> dict[str, list[Row]]:
+    def cohort_tables(self, allowed: Collection[str]) -> dict[str, list[Row]]:
         tables = {
             column: self._rows(column, self._cohort_groups(column), self.rule)
             for column in _permitted(cohort_columns(self._study), allowed)

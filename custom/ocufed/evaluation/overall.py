@@ -124,7 +124,7 @@ def _pairs(ordered: Ordered | None, positives: Sequence[Bins], negatives: Sequen
 
 
 def _binned_pairs(positives: Sequence[Bins], negatives: Sequence[Bins]) -> Floats:
-    """The pairs in the right order, from bins alone: at least, with bins spread evenly, and at most."""
+    """The pairs in the right order, from bins alone: at least, as estimated, and at most."""
     counts = np.zeros(3)
     for bins in positives:
         edges = bins.edges
@@ -135,12 +135,12 @@ def _binned_pairs(positives: Sequence[Bins], negatives: Sequence[Bins]) -> Float
 
 
 def _mean_below(bins: Bins, others: Sequence[Bins], positive: bool) -> Floats:
-    """For each bin, the mean number of the others' class below a score that is spread evenly over it."""
-    edges = bins.edges
-    points = np.unique(np.concatenate([edges, *(other.edges for other in others)]))
+    """For each bin, the mean number of the others' class below a score spread evenly over its span."""
+    spans = bins.spans
+    points = np.unique(np.concatenate([spans, *(other.spans for other in others)]))
     below = count_below(others, positive, points)[1]
-    areas = np.diff(points) * (below[1:] + below[:-1]) / 2
-    return np.add.reduceat(areas, np.searchsorted(points, edges[:-1])) / np.diff(edges)
+    areas = np.append(np.diff(points) * (below[1:] + below[:-1]) / 2, 0)
+    return np.add.reduceat(areas, np.searchsorted(points, spans))[::2] / np.diff(spans)[::2]
 
 
 def _variance_part(sample: Sample, own: Bins, everyone: Sequence[Bins]) -> float:

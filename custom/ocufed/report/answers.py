@@ -53,12 +53,13 @@ class Answer:
         return test.corrected_interval[0], test.difference, test.corrected_interval[1]
 
     @property
-    def certainty(self) -> str:
+    def certainty(self) -> list[str]:
         if not (self.comparison and (test := self.comparison.test)):
-            return ""
-        return (
-            f"95% interval {interval(*test.corrected_interval, signed)}, p {p_value(test.corrected_p, '= ')}"
-        )
+            return []
+        return [
+            f"95% interval {interval(*test.corrected_interval, signed)}",
+            f"p {p_value(test.corrected_p, '= ')}",
+        ]
 
 
 def answer_for(run: FinishedRun, site: str) -> Answer:

@@ -37,25 +37,16 @@ def about(*settings: str) -> Callable[[Sentence], Sentence]:
 
 
 def describe_arms(study: Study) -> Iterator[str]:
-    """Each sentence once, with the arms for which it holds unless that is all of them."""
-    before: list[str] = []
+    """First what holds for every arm, then what holds for some, gathered under their names."""
+    said: dict[tuple[str, ...], list[str]] = {}
     for sentence in SENTENCES:
-        groups: dict[str | None, list[str]] = {}
-        for name, arm in study.arms.items():
-            groups.setdefault(sentence(arm), []).append(name)
-        most = max(groups, key=lambda text: len(groups[text]))
-        rest = most if None not in groups and len(groups[most]) > 2 else None
-        for text, arms in groups.items():
-            if text and len(groups) == 1:
-                yield f"{capital(text)}."
-                before = []
-            elif text and text != rest:
-                which = "those arms" if arms == before and len(arms) > 1 else named("arm", arms)
-                yield f"In {which}, {text}."
-                before = arms
-        if rest and len(groups) > 1:
-            yield f"In the other arms, {rest}."
-            before = []
+        texts = {name: sentence(arm) for name, arm in study.arms.items()}
+        for text in filter(None, dict.fromkeys(texts.values())):
+            said.setdefault(tuple(name for name in texts if texts[name] == text), []).append(text)
+    for text in said.pop(tuple(study.arms), []):
+        yield f"{capital(text)}."
+    for arms in sorted(said, key=len, reverse=True):
+        yield f"In {named('arm', arms)}, {'; '.join(said[arms])}."
 
 
 @about("strategy", "mu")
@@ -217,12 +208,12 @@ def _personalization(arm: Arm) -> str | None:
         return None
     if _is_convex(arm):
         return (
-            "each site then solved the head anew on its own training images, with a penalty of "
+            "each site finally solved the head anew on its own training images, with a penalty of "
             f"{arm.personalize.penalty:g} on the distance from the global head (personalization)"
         )
     rate = arm.personalize.lr or arm.train.lr * PERSONALIZE_LR_SHARE
     return (
-        f"each site then fine-tuned the model on its own training images for up to "
+        f"each site finally fine-tuned the model on its own training images for up to "
         f"{counted(arm.personalize.epochs, 'epoch')} at a rate of {rate:g} (personalization)"
     )
 

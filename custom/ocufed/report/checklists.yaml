@@ -1,4 +1,5 @@
 # where: the section that answers the item. if: what the run needs for that. supply: what is still left.
+# optional: the item does not apply to a run that lacks it.
 tripod-ai:
   title: TRIPOD+AI
   source: TRIPOD+AI (Collins et al., BMJ 2024)
@@ -26,9 +27,9 @@ tripod-ai:
     "12a": {topic: use and division of the data, where: methods}
     "12b": {topic: handling of the inputs, where: methods}
     "12c": {topic: the model and how it was built, where: methods, supply: "why this model, and any tuning outside this run"}
-    "12d": {topic: how differences between centres were measured, where: methods, if: several_sites}
+    "12d": {topic: how differences between centres were measured, where: methods, if: several_sites, optional: true}
     "12e": {topic: measures of performance, where: methods, supply: why these measures}
-    "12f": {topic: updating of the model, where: methods, if: personalized, supply: any updating after this evaluation}
+    "12f": {topic: updating of the model, where: methods, if: personalized, optional: true, supply: any updating after this evaluation}
     "12g": {topic: how predictions were computed, where: methods}
     "13": {topic: class imbalance, where: methods, supply: the reason for the choice}
     "14": {topic: fairness, where: subgroups, if: subgroups, supply: "what was done about it, and why"}
@@ -48,8 +49,8 @@ tripod-ai:
     "21": {topic: numbers in each analysis, where: flow, supply: patients and cases in the training and validation splits}
     "22": {topic: the full model, where: methods, supply: "where the model files can be had, and on what terms"}
     "23a": {topic: performance with intervals, where: performance}
-    "23b": {topic: differences between centres, where: performance, if: several_sites}
-    "24": {topic: results of updating, where: performance, if: personalized}
+    "23b": {topic: differences between centres, where: performance, if: several_sites, optional: true}
+    "24": {topic: results of updating, where: performance, if: personalized, optional: true}
     "25": {topic: interpretation}
     "26": {topic: limitations}
     "27a": {topic: poor inputs in practice}
@@ -85,7 +86,7 @@ claim:
     "24": {topic: starting weights, where: methods}
     "25": {topic: training, where: methods, supply: any tuning outside this run}
     "26": {topic: choice of the final model, where: methods, supply: "which arm is put forward, and why"}
-    "27": {topic: ensembles, where: methods, if: ensemble}
+    "27": {topic: ensembles, where: methods, if: ensemble, optional: true}
     "28": {topic: measures of performance, where: methods}
     "29": {topic: tests and intervals, where: methods}
     "30": {topic: robustness, where: subgroups, if: subgroups, supply: "other analyses, such as further seeds"}

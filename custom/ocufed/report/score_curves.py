@@ -27,7 +27,7 @@ def calibration_points(bins: Bins) -> tuple[Floats, Floats]:
 
 
 def net_benefit(bins: Bins, thresholds: Floats) -> Floats:
-    """Vickers and Elkin's (2006). Exact at an edge; inside a bin, its scores are taken as evenly spread."""
+    """Vickers and Elkin's (2006). Exact at the edges of the bins, and estimated between them."""
     true, false = (
         bins.below(positive)[-1] - count_below([bins], positive, thresholds)[1] for positive in (True, False)
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
+from typing import NamedTuple
 
 import yaml
 
@@ -9,6 +10,15 @@ from ocufed.report.run import FinishedRun
 from ocufed.report.section import Block, Paragraph, Section
 from ocufed.report.table import Entry, Row, Table
 from ocufed.report.wording import capital
+
+_NOTHING, _ALL = "nothing", "all of it"
+
+
+class _Item(NamedTuple):
+    number: str
+    topic: str
+    where: str
+    supply: str
 
 
 def section(run: FinishedRun, others: Sequence[Section]) -> Section:
@@ -26,36 +36,37 @@ def section(run: FinishedRun, others: Sequence[Section]) -> Section:
     checklists = yaml.safe_load(files("ocufed.report").joinpath("checklists.yaml").read_text("utf-8"))
     blocks: list[Block] = []
     for name, checklist in checklists.items():
-        items = {number: _settled(item, holds, titles) for number, item in checklist["items"].items()}
-        answered = {number: item for number, item in items.items() if "where" in item}
-        left = [f"{number} {item['topic']}" for number, item in items.items() if number not in answered]
-        whole = sum("supply" not in item for item in answered.values())
-        text = (
-            f"Of {len(items)} items, this report answers {whole} and part of {len(answered) - whole} more. "
-            f"The authors must supply the rest of those, and all of these: {'; '.join(left)}."
-        )
+        items = [_item(number, item, holds, titles) for number, item in checklist["items"].items()]
+        blocks.append(Paragraph(_tally(items), f"{checklist['title']}."))
         rows = [
             Row(
-                number,
+                item.number,
                 [
-                    Entry(capital(item["topic"])),
-                    Entry(titles[item["where"]], link=item["where"]) if number in answered else Entry(),
-                    Entry(capital(item.get("supply", "nothing") if number in answered else "all of it")),
+                    Entry(capital(item.topic)),
+                    Entry(titles.get(item.where, ""), link=item.where),
+                    Entry(capital(item.supply)),
                 ],
             )
-            for number, item in items.items()
+            for item in items
         ]
         columns = ["Topic", "Answered under", "The authors supply"]
-        title, legend = (
-            f"{checklist['title']}, item by item",
-            f"Item numbers of {checklist['source']}, in our words.",
-        )
-        blocks.append(Paragraph(text, f"{checklist['title']}."))
+        title = f"{checklist['title']}, item by item"
+        legend = f"Item numbers of {checklist['source']}, in our words."
         blocks.append(Table(name, title, ("", "Item"), columns, rows, legend, "folded", prose=True))
     return Section("checklists", "Reporting checklists", blocks)
 
 
-def _settled(item: dict[str, str], holds: Mapping[str, bool], titles: Mapping[str, str]) -> dict[str, str]:
-    """An item is the authors' alone where the run lacks what would answer it."""
-    answered = item.get("where") in titles and ("if" not in item or holds[item["if"]])
-    return item if answered else {"topic": item["topic"]}
+def _item(number: str, item: dict[str, str], holds: Mapping[str, bool], titles: Mapping[str, str]) -> _Item:
+    if item.get("where") in titles and ("if" not in item or holds[item["if"]]):
+        return _Item(number, item["topic"], item["where"], item.get("supply", _NOTHING))
+    return _Item(number, item["topic"], "", "nothing: it does not apply" if item.get("optional") else _ALL)
+
+
+def _tally(items: list[_Item]) -> str:
+    whole = sum(item.supply == _NOTHING for item in items)
+    part = sum(bool(item.where) for item in items) - whole
+    left = "; ".join(f"{item.number}\N{NO-BREAK SPACE}{item.topic}" for item in items if item.supply == _ALL)
+    return (
+        f"Of {len(items)} items, this report answers {whole}, and part of {part} more. "
+        f"The authors must supply the rest of those, and all of these: {left}."
+    )

@@ -14,11 +14,10 @@ from ocufed.report.answers import answer_for
 from ocufed.report.figure import CHARACTER, Figure, Panel, Strip, new_axes, to_panel
 from ocufed.report.run import FinishedRun
 from ocufed.report.section import Block, Section
-from ocufed.report.styles import INK
 from ocufed.report.table import Entry, Row, Table, missing, whole
 from ocufed.report.wording import NOTES, capital, class_title, listed, outcome_titles, site_title, title_at
 
-_SHADES = LinearSegmentedColormap.from_list("shades", ["#f5f7f9", "#0b5c8f"])
+_SHADES = LinearSegmentedColormap.from_list("shades", ["#f5f7f9", "#6db1dc"])
 _COUNTS = ["True negative", "False positive", "False negative", "True positive"]
 
 
@@ -102,7 +101,7 @@ def _panel(run: FinishedRun, site: str, model: Model, matrix: dict[str, list[int
     for y, counts in enumerate(matrix.values()):
         for x, (count, share) in enumerate(zip(counts, np.divide(counts, max(sum(counts), 1)), strict=True)):
             axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=_SHADES(share), edgecolor="white"))
-            axes.text(x, y, f"{count:,}", ha="center", va="center", color="white" if share > 0.62 else INK)
+            axes.text(x, y, f"{count:,}", ha="center", va="center")
     noun = "grade" if graded else "class"
     axes.set(xlim=(-0.5, len(called) - 0.5), ylim=(len(true) - 0.5, -0.5))
     axes.set(xlabel=f"Model's {noun}", ylabel=capital(f"true {noun}"))

@@ -43,7 +43,9 @@ def section(run: FinishedRun) -> Section:
         "site with too few validation patients reports nothing."
     )
     if any(phase.is_convex for phase in run.plan.phases.values()):
-        of_training += " Under L-BFGS a round is one trial of the search, and a local head is a single point."
+        of_training += (
+            " Under L-BFGS a round is one trial, which may lie off the scale; a local head is one point."
+        )
     blocks: list[Block] = [
         Figure(name, title, list(_strips(run, kind, axis)), legend + of_training * (kind == "train"))
         for kind, (name, title, axis) in _STAGES.items()
@@ -88,6 +90,11 @@ def _strip(run: FinishedRun, histories: dict[Model, list[list[RoundRecord]]], ki
         for model, curve in curves.items():
             look = styles[model].line | styles[model].marker | {"markersize": 3, "markevery": last // 12 + 1}
             axes.plot(list(curve), list(curve.values()), **look)
+        if title.endswith("loss") and any(run.study.arms[m.arm].train.optimizer == "lbfgs" for m in curves):
+            # A search's wild early trial would flatten all that follows it.
+            first = max(curve[min(curve)] for curve in curves.values())
+            lowest = min(min(curve.values()) for curve in curves.values())
+            axes.set_ylim(0.95 * lowest, min(axes.get_ylim()[1], 1.5 * first))
         axes.set(xlabel=axis, xlim=(0.97 - last * 0.03, last * 1.03 + 0.03))
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
