@@ -59,7 +59,9 @@ class Console:
 
     def type(self, *lines):
         script = self.kit / "startup" / "fl_admin.sh"
-        return run(script, input="\n".join([ADMIN, *lines, "bye", ""]), timeout=300)
+        # A POC kit takes the user's name from its certificate.
+        name = [ADMIN] * ("user_input" in script.with_name("fed_admin.json").read_text())
+        return run(script, input="\n".join([*name, *lines, "bye", ""]), timeout=300)
 
     def wait_for_sites(self, count):
         said = f"Registered clients: {count}"

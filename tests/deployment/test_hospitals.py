@@ -1,0 +1,129 @@
+"""Provisioned kits with mutual TLS, each in a network namespace of its own, driven from the admin console."""
+
+import json
+import shutil
+import time
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import ocufed
+from deployment_drill import bad_night
+from hospitals import SERVER, Hospitals, provision, run, wait_for
+from ocufed.federation.job import write_job
+from ocufed.study.loading import read_study_file
+from ocufed.study.records import EVALUATION_FILE, find_run
+from small_sites import MARKER, marked_files, write_study
+
+pytestmark = [pytest.mark.flare, pytest.mark.xdist_group("network")]
+
+
+@pytest.fixture(scope="module")
+def hospitals(isolated, two_sites, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hospitals")
+    sites = two_sites | {"south": shutil.copytree(two_sites["south"], folder / f"{MARKER}-folder")}
+    with Hospitals(folder / "project", sites) as started:
+        yield started
+
+
+def job_for(folder, site, **options):
+    write_job(
+        read_study_file(write_study(folder, sites=[site], train={"rounds": 500})), folder / "job", **options
+    )
+    return folder / "job"
+
+
+def test_a_study_that_loses_a_site_and_its_server_ends_as_an_undisturbed_one(hospitals, federation, tmp_path):
+    arms = {
+        "fedavg": {"strategy": "fedavg", "personalize": {"epochs": 2}},
+        "scaffold": {"strategy": "scaffold"},
+    }
+    study = write_study(tmp_path, arms=arms, train={"rounds": 8})
+    download = bad_night(hospitals, study, [], tmp_path)
+
+    calm = federation()
+    calm.run(study)
+    result, expected = find_run(download), calm.weights()
+    for arm in arms:
+        np.testing.assert_equal(
+            load_file(result / f"models/{arm}/fold-0.safetensors"), expected[f"server/{arm}/fold-0"]
+        )
+    assert (result / EVALUATION_FILE).read_bytes() == (calm.download / EVALUATION_FILE).read_bytes()
+    assert (result / "report.html").exists()
+    assert not marked_files(download) and not marked_files(hospitals.kits / SERVER)
+
+    (events,) = download.rglob("events.out.tfevents.*")
+    curves = EventAccumulator(str(events)).Reload().Scalars("scaffold, fold 0, train/south/training loss")
+    assert curves[-1].step == 8
+
+    (personalized,) = (hospitals.kits / "north").glob(
+        "ocufed/*/models/fedavg/personalized-fold-0.safetensors"
+    )
+    np.testing.assert_equal(load_file(personalized), expected["north/fedavg/personalized-fold-0"])
+    assert set(ocufed.predict(personalized, hospitals.sites["north"].parent / "photographs")["status"]) == {
+        "ok"
+    }
+
+
+def test_the_gate_holds_undeclared_a_dropped_link_rejoins_and_abort_ends_the_job(hospitals, tmp_path):
+    job = job_for(tmp_path, "north")
+    config = job / "app_site/config/config_fed_client.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"task_result_filters": []}))
+    job_id = hospitals.console.submit(job)
+    wait_for(lambda: hospitals.rounds_done(job_id) >= 2, "two rounds", 240)
+
+    hospitals.set_link("north", "down")
+    time.sleep(3)
+    stalled = hospitals.rounds_done(job_id)
+    hospitals.set_link("north", "up")
+    wait_for(lambda: hospitals.rounds_done(job_id) > stalled + 1, "the site to rejoin", 120)
+
+    hospitals.console.type(f"abort_job {job_id}")
+    assert hospitals.console.wait_for_end(job_id, 120) == "FINISHED:ABORTED"
+    assert "aborted" in hospitals.record(job_id)["failure"]
+    log = map(json.loads, (hospitals.kits / "north/ocufed/gate.jsonl").read_text().splitlines())
+    assert sum(entry["job"] == job_id and entry["kind"] == "weights" for entry in log) > stalled
+
+
+def test_a_site_that_fails_on_a_marked_file_keeps_the_name(hospitals, tmp_path):
+    south = hospitals.sites["south"]
+    image = south / (south / "manifest.csv").read_text().splitlines()[1].split(",")[0]
+    whole = image.read_bytes()
+    image.write_bytes(b"")
+    try:
+        job_id = hospitals.console.submit(job_for(tmp_path, "south"))
+        assert hospitals.console.wait_for_end(job_id, 240) == "FINISHED:EXECUTION_EXCEPTION"
+    finally:
+        image.write_bytes(whole)
+    download = hospitals.console.download(job_id)
+    with pytest.raises(ocufed.OcufedError, match="Site south failed: a prepared image cannot be read"):
+        ocufed.read_results(download)
+    assert MARKER in (hospitals.kits / "south/ocufed/errors.log").read_text()
+    assert not marked_files(download) and not marked_files(hospitals.kits / SERVER)
+    assert not marked_files(hospitals.kits / "north", but=hospitals.kits / "north/ocufed")
+
+
+def test_the_console_reads_no_file_at_a_site_and_carried_code_is_refused(hospitals, tmp_path):
+    assert "not authorized" in hospitals.console.type("cat north log.txt").lower()
+    job_id = hospitals.console.submit(job_for(tmp_path, "north", with_code=True))
+    assert hospitals.console.wait_for_end(job_id, 60) == "FINISHED:FAILED_TO_RUN"
+    assert "BYOC not permitted" in (hospitals.kits / SERVER / "console.log").read_text()
+
+
+def test_a_kit_of_this_project_is_ready_and_one_of_another_is_refused(hospitals, tmp_path):
+    check = [*hospitals.on("north"), "ocufed", "site", "check"]
+    assert "north is ready" in run(*check, hospitals.kits / "north", write_study(tmp_path))
+
+    stranger = provision(tmp_path / "other", ["south"]) / "south"
+    with pytest.raises(RuntimeError, match="is not this kit's"):
+        run(*check, stranger)
+    # Trusting our server gets it no further: the server does not trust it.
+    shutil.copy(hospitals.kits / "south/startup/rootCA.pem", stranger / "startup")
+    hospitals.kill("south")
+    server_log = hospitals.kits / SERVER / "console.log"
+    joined = server_log.read_text().count("New client south")
+    hospitals.start("south", stranger)
+    wait_for(lambda: "Retrying" in (stranger / "console.log").read_text(), "a refused connection", 60)
+    assert server_log.read_text().count("New client south") == joined
