@@ -19,7 +19,7 @@ class Encoder(nn.Module):
         super().__init__()
         backbone = find_backbone(model)
         self.trunk: Any = backbone.create(model.size)
-        self._layers = [layer - 1 for layer in model.layers]
+        self.layers = [layer - 1 for layer in model.layers]
         self.width: int = self.trunk.head_hidden_size
         if model.layers:
             _check_layers(self, model)
@@ -38,8 +38,8 @@ class Encoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """(N, 3, size, size) in [0, 1] -> (N, width)."""
-        if self._layers:
-            return self.summaries(images)[:, self._layers].flatten(1)
+        if self.layers:
+            return self.summaries(images)[:, self.layers].flatten(1)
         return self.trunk(self.normalise(images))
 
     def summaries(self, images: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ def map_description(ensemble: Ensemble) -> str:
 def _method(ensemble: Ensemble) -> Callable[[Any, Tensor, Tensor], Tensor]:
     member = ensemble.members[0]
     assert isinstance(member, Classifier)
-    if member.encoder._layers:
+    if member.encoder.layers:
         return _evidence
     return _grad_cam if _last_attention(member) is None else _attend
 
