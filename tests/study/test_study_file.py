@@ -89,11 +89,16 @@ def test_a_faulty_file_gets_a_message(tmp_path, content, message):
 
 def test_set_wins_over_an_arms_own_value_and_adds_no_phase(tmp_path):
     arms = {
-        "plain": {"strategy": "fedavg", "train": {"rounds": 50, "lr": 0.5}},
+        "plain": {"strategy": "fedavg", "train": {"rounds": 50, "lr": 0.5}, "pretrain": None},
         "rich": {"strategy": "fedavg", "pretrain": {"method": "simclr"}, "personalize": {}},
         "gone": {"strategy": "local"},
     }
-    changes = ["train.rounds=2", "pretrain.rounds=3", "arms.*.personalize.epochs=4", "arms.gone=null"]
+    changes = [
+        "train.rounds=2",
+        "pretrain={method: simclr, rounds: 3}",
+        "arms.*.personalize.epochs=4",
+        "arms.gone=null",
+    ]
     plain, rich = load_study(write_study(tmp_path, arms=arms), changes).arms.values()
     assert (plain.train.rounds, plain.train.lr, plain.pretrain, plain.personalize) == (2, 0.5, None, None)
     assert (rich.train.rounds, rich.train.lr, rich.pretrain.rounds, rich.personalize.epochs) == (

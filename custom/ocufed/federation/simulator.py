@@ -78,12 +78,12 @@ def run_simulator(
                 start_new_session=True,
             ) as process,
         ):
-            _Watch(process, run).until_the_end(on_progress)
+            _Watch(process, run, len(study.all_sites)).until_the_end(on_progress)
 
 
 class _Watch:
-    def __init__(self, process: "subprocess.Popen[bytes]", run: Path) -> None:
-        self._process, self._run = process, run
+    def __init__(self, process: "subprocess.Popen[bytes]", run: Path, sites: int) -> None:
+        self._process, self._run, self._expected = process, run, sites
         self._root = psutil.Process(process.pid)
         self._sites: dict[str, psutil.Process] = {}
         # A resumed run starts with the record, and perhaps the failure, of the attempt before.
@@ -119,7 +119,8 @@ class _Watch:
         if self._process.poll() is not None:
             return "FLARE's simulator ended before the study did."
         with suppress(psutil.Error):
-            for child in self._root.children():
+            # Listing children reads every process of the machine, so it stops once all are known.
+            for child in self._root.children() if len(self._sites) < self._expected else ():
                 if "--client" in (words := child.cmdline()):
                     self._sites.setdefault(words[words.index("--client") + 1], child)
         for site, child in self._sites.items():

@@ -38,7 +38,7 @@ def apply_change(document: dict[str, Any], change: str) -> None:
         if not targets:
             raise OcufedError(f"--set {key}: no arm has '{'.'.join(path[2:-1])}'.")
     elif path[0] in SHARED_SECTIONS:
-        targets = [(arm, path) for arm in arms.values() if _has_blocks(arm, path) and path[0] in arm]
+        targets = [(arm, path) for arm in arms.values() if _has_blocks(arm, path) and arm.get(path[0])]
         if not targets or _has_blocks(document, path):
             targets.append((document, path))
     else:

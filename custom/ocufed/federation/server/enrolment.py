@@ -1,5 +1,7 @@
 """The job's first workflow: open the run, and have every site check and describe itself."""
 
+import gc
+
 from ocufed import __version__
 from ocufed.errors import OcufedError
 from ocufed.federation.server.exchange import Exchange
@@ -7,6 +9,8 @@ from ocufed.federation.server.exchange import Exchange
 
 class Enrolment(Exchange):
     def work(self) -> None:
+        # FLARE collects garbage after every round. Sparing it the libraries' objects saves a third of a second.
+        gc.freeze()
         ledger = self.ledger
         ledger.open(self.fl_ctx)
         sites = ledger.study.all_sites
