@@ -79,7 +79,7 @@ def make_scores(study, site, cases, rng, skill=None):
                 case=cases.index,
             )
             frames.append(frame[frame["split"].isin(["test", "validation"] if own else ["test"])])
-    return SiteScores(cases, pd.concat(frames, ignore_index=True))
+    return SiteScores(cases, pd.concat(frames, ignore_index=True) if frames else pd.DataFrame())
 
 
 def make_sites(study, seed=0, patients=300, skill=None):

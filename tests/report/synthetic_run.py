@@ -3,7 +3,7 @@
 import numpy as np
 import yaml
 
-from evaluation.synthetic_scores import gathered, make_sites, run_exchanges
+from evaluation.synthetic_scores import make_sites, run_exchanges
 from ocufed.study import records
 from ocufed.study.plan import plan_study, trainers
 from site_data_prep.site import Preprocessing
@@ -12,11 +12,14 @@ VERSIONS = {"ocufed": "0.0.7", "nvflare": "2.9.0"}
 
 
 def describe(study, scores):
-    model = scores.predictions.iloc[0]
-    test = gathered(scores, model["arm"], model["model"])
+    rows = scores.predictions
     folds = []
     for fold in range(study.evaluation.folds):
-        tested = int((test["fold"] == fold).sum())
+        tested = (
+            len(scores.cases)
+            if rows.empty
+            else rows.query("split == 'test' and fold == @fold")["case"].nunique()
+        )
         rest = len(scores.cases) - tested
         folds.append(records.SplitSizes(train=rest - rest // 8, validation=rest // 8, test=tested))
     return records.SiteDescription(

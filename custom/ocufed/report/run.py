@@ -76,6 +76,16 @@ def _is_whole(record: RunRecord) -> bool:
     )
 
 
+def _fits(evaluation: Evaluation, study: Study) -> bool:
+    known = {model.key for model in models_of(study)}
+    tested = [found for site in evaluation.sites.values() for found in site.models.items()]
+    return (
+        set(evaluation.sites) == set(evaluation.bins) == set(study.all_sites)
+        and set(evaluation.operating_points) == (known if classes_of(study.task).positive else set())
+        and all(key in known and len(figures.folds) == study.evaluation.folds for key, figures in tested)
+    )
+
+
 def open_run(folder: Path) -> FinishedRun:
     """Refuses a run that failed, is unfinished, or is damaged."""
     run = find_run(Path(folder))
@@ -91,9 +101,6 @@ def open_run(folder: Path) -> FinishedRun:
     if not _is_whole(record):
         raise OcufedError(f"{run / RUN_FILE} lacks a site or a step of its study. Restore it from a copy.")
     evaluation = read_evaluation(run)
-    known = {model.key for model in models_of(record.study)}
-    if set(evaluation.sites) != set(record.study.all_sites) or any(
-        set(figures.models) - known for figures in evaluation.sites.values()
-    ):
+    if not _fits(evaluation, record.study):
         raise OcufedError(f"The two files in {run / 'summaries'} belong to different runs. Restore them.")
     return FinishedRun(run, record, evaluation)
