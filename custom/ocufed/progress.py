@@ -49,7 +49,7 @@ class Progress:
             # Neither the number of rounds is known, nor how many features are cached.
             return f"{start}, {'solved' if phase.at_sites else f'round {each.number}'}, loss {loss:.3f}"
         absent = f", without {', '.join(each.absent)}" if each.absent else ""
-        left = _duration(self._seconds_left(record))
+        left = duration(self._seconds_left(record))
         return f"{start}, round {each.number}/{phase.fit.rounds}{absent}, loss {loss:.3f}, about {left} left"
 
     def _seconds_left(self, record: RunRecord) -> float:
@@ -97,7 +97,7 @@ def _scoring_work(record: RunRecord, outcome: Outcome) -> float:
     return _SCORING_COST * images * len(outcome.members) * outcome.members[0].model.size ** 2
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     minutes = round(seconds / 60)
     if seconds < 90:
         return f"{seconds:.0f} s"

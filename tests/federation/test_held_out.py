@@ -35,7 +35,7 @@ ARMS = {
 
 def test_no_phase_reads_a_held_out_patient_in_any_fold(federation, all_sites, tmp_path, monkeypatch):
     read, trained_on, now = defaultdict(set), defaultdict(set), {}
-    load, of, training_loss = ImageCache.load, FeatureCache.of, Trainer._training_loss
+    load, of, steps_of = ImageCache.load, FeatureCache.of, Trainer._steps
     monkeypatch.setattr(
         ImageCache,
         "load",
@@ -46,8 +46,8 @@ def test_no_phase_reads_a_held_out_patient_in_any_fold(federation, all_sites, tm
     )
     monkeypatch.setattr(
         Trainer,
-        "_training_loss",
-        lambda self, rows: trained_on[now["step"]].update(rows["path"]) or training_loss(self, rows),
+        "_steps",
+        lambda self, rows, *rest: trained_on[now["step"]].update(rows["path"]) or steps_of(self, rows, *rest),
     )
     sites = {name: all_sites[name] for name in ("north", "south")}
     hospitals = federation(sites, public={"open": all_sites["coast"]})

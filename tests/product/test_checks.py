@@ -21,9 +21,11 @@ def ocufed_says(*words, fails=True):
 
 
 def test_check_accepts_a_sound_study(two_sites, tmp_path):
-    assert "trial is ready" in ocufed_says(
-        "check", write_study(tmp_path), *site_flags(two_sites), fails=False
+    said = ocufed_says(
+        "check", write_study(tmp_path), *site_flags(two_sites), "--set=train.rounds=100", fails=False
     )
+    # tiny_cnn has 32,688 convolution weights, 4 x 144 of BatchNorm and 130 of the head: 0.134 MB.
+    assert "trial is ready" in said and "the sites send 27 MB in all" in said
 
 
 @pytest.mark.parametrize("command", ["check", "simulate"])

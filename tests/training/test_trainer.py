@@ -109,3 +109,13 @@ def test_cuda_gives_nearly_the_cpus_round(trainer):
         )
     ]
     np.testing.assert_allclose(results[0]["head.weight"], results[1]["head.weight"], atol=1e-3)
+
+
+def test_a_batch_in_parts_takes_the_whole_batchs_step(trainer):
+    # Without BatchNorm, which sees each part alone.
+    settings = ("model.name=tiny_vit", "train.optimizer=sgd", "train.batch_size=14")
+    made = [trainer(30, *settings, *more) for more in ([], ["compute.micro_batch=4"])]
+    whole, parts = (each.train_round(1, start, {}, mu=0.1) for each, start in made)
+    assert parts.training.loss == pytest.approx(whole.training.loss, abs=1e-5)
+    for name, array in whole.weights.items():
+        np.testing.assert_allclose(parts.weights[name], array, atol=1e-5)

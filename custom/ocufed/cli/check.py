@@ -11,10 +11,16 @@ from ocufed.cli import options
 @options.public
 @options.changes
 @options.init
+@click.option("--no-estimate", is_flag=True, help="Do not time a few steps to estimate the study's cost.")
 def check(
-    study: str, sites: dict[str, Path], public: dict[str, Path], changes: tuple[str, ...], init: Path | None
+    study: str,
+    sites: dict[str, Path],
+    public: dict[str, Path],
+    changes: tuple[str, ...],
+    init: Path | None,
+    no_estimate: bool,
 ) -> None:
-    """List every problem of a study and its sites, before any training."""
+    """List every problem of a study and its sites, before any training, and estimate its cost."""
     from ocufed.study.loading import read_study_file
     from ocufed.study.problems import refuse
 
@@ -28,3 +34,7 @@ def check(
             click.echo(f"Warning: {problem}", err=True)
     refuse(problems)
     click.echo(f"{file.study.name} is ready: arms {', '.join(file.study.arms)}; sites {', '.join(sites)}.")
+    if not no_estimate:
+        from ocufed.estimate import estimate
+
+        click.echo(estimate(file.study, sites, public))

@@ -20,7 +20,7 @@ CAUSES = {
     "changed_patients": "its patient ids changed after the study began. Restore them, or start afresh",
     "device": "it has no CUDA device, and compute.device asks for one",
     "not_finite": "its loss or weights are not finite (NaN or infinity). Lower the learning rate",
-    "memory": "it ran out of memory. Lower the batch size or the model's size",
+    "memory": "it ran out of memory. Set compute.micro_batch, or lower the model's size",
     "disk": "its disk is full. Free some space, and resume",
     "checkpoint": "one of its checkpoints is missing, cut short or damaged",
     "gate": "its gate refused a message that is not on the list of what may leave",

@@ -165,6 +165,8 @@ class Compute(Settings):
     """`auto` is bfloat16 where the device has instructions for it."""
     threads: Count | None = None
     """None is every core."""
+    micro_batch: Annotated[Whole, Field(ge=2)] | None = None
+    """The most images computed at once. A larger batch adds up the gradients of its parts."""
     cache_mb: Annotated[Whole, Field(ge=0)] = 1024
     """Memory for decoded images, at each site."""
 

@@ -28,7 +28,7 @@ class Device:
         cuda = self.device.type == "cuda"
         return Machine(
             device="cuda" if cuda else "cpu",
-            processor=torch.cuda.get_device_name() if cuda else _processor(),
+            processor=torch.cuda.get_device_name(self.device) if cuda else _processor(),
             threads=torch.get_num_threads(),
             precision="bfloat16" if self.bfloat16 else "float32",
             versions=versions(),
@@ -44,7 +44,8 @@ def versions() -> dict[str, str]:
     return {"ocufed": __version__, "python": platform.python_version()} | libraries
 
 
-def choose_device(compute: Compute) -> Device:
+def choose_device(compute: Compute, place: int = 0) -> Device:
+    """Sites that share a machine give their `place` among each other, and are spread over its GPUs."""
     cuda = compute.device != "cpu" and torch.cuda.is_available()
     if compute.device == "cuda" and not cuda:
         raise NoDevice("this machine has no usable CUDA device. Set it to auto.")
@@ -55,4 +56,4 @@ def choose_device(compute: Compute) -> Device:
     else:
         # Without these instructions bfloat16 is emulated, and far slower than float32.
         bfloat16 = torch.cpu._is_avx512_bf16_supported()
-    return Device(torch.device("cuda" if cuda else "cpu"), bfloat16)
+    return Device(torch.device(f"cuda:{place % torch.cuda.device_count()}" if cuda else "cpu"), bfloat16)

@@ -18,6 +18,9 @@ class Step:
     """Computes the batch's mean loss."""
     images: int
     rate: float
+    share: float = 1.0
+    """Of its batch, where a batch is computed in parts."""
+    ends_batch: bool = True
 
 
 class Correction(Protocol):
@@ -34,11 +37,12 @@ def descend(steps: Iterable[Step], optimizer: optim.Optimizer, correction: Corre
         for group in optimizer.param_groups:
             group["lr"] = step.rate
         loss = step.loss()
-        loss.backward()
-        if correction:
-            correction.correct(step.rate)
-        optimizer.step()
-        optimizer.zero_grad()
+        (loss * step.share).backward()
+        if step.ends_batch:
+            if correction:
+                correction.correct(step.rate)
+            optimizer.step()
+            optimizer.zero_grad()
         total += loss.item() * step.images
         images += step.images
         if not math.isfinite(total):

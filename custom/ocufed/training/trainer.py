@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from ocufed.data.images import ImageCache
 from ocufed.data.sampling import arrival, cut_into_batches, epoch_order
-from ocufed.data.transforms import augmentation, to_tensor
 from ocufed.models.networks import build_network
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import Phase
@@ -19,6 +18,7 @@ from ocufed.study.records import Training, Validation
 from ocufed.study.schema import Study, TrainSettings
 from ocufed.study.seeds import seed_for
 from ocufed.training.averaging import Arrays
+from ocufed.training.batches import Batch, Batches
 from ocufed.training.device import Device
 from ocufed.training.fedprox import Proximal
 from ocufed.training.loop import Correction, NotFinite, Step, descend
@@ -59,7 +59,7 @@ class Trainer:
 
         Every method takes and gives the weights that are not in `frozen`.
         """
-        self.phase, self._rows, self._images, self._device = phase, rows, images, device
+        self.phase, self._rows, self._device = phase, rows, device
         # No seed depends on the arm or the strategy, so arms that are compared see the same batches.
         self._seed = partial(seed_for, study.seed, phase.kind, phase.fold, phase.member)
         classes = len(classes_of(study.task).names)
@@ -71,7 +71,8 @@ class Trainer:
         }
         counts = [int((rows["target"] == target).sum()) for target in range(classes)]
         self._objective = build_objective(phase.fit, counts)
-        self._augment = augmentation(phase.fit.augment)
+        self._batches = Batches(images, phase.model.size, phase.fit.augment, device.device)
+        self._at_once = min(phase.fit.batch_size, study.compute.micro_batch or phase.fit.batch_size)
 
     def train_round(
         self,
@@ -119,28 +120,36 @@ class Trainer:
         for epoch in range((number - 1) * fit.local_epochs, number * fit.local_epochs):
             self._reseed(epoch)
             order = epoch_order(rows["target"].to_numpy(), oversample, self._seed("order", epoch))
-            batches = cut_into_batches(order, fit.batch_size)
-            for position, batch in enumerate(batches):
-                checkpoint()
-                rate = learning_rate(fit, epoch + position / len(batches))
-                yield Step(partial(self._training_loss, rows.iloc[batch]), len(batch), rate)
+            cuts = [cut_into_batches(each, self._at_once) for each in cut_into_batches(order, fit.batch_size)]
+            batches = self._batches.of(
+                (rows.iloc[part] for parts in cuts for part in parts), self._objective.views
+            )
+            for position, parts in enumerate(cuts):
+                rate, whole = learning_rate(fit, epoch + position / len(cuts)), sum(map(len, parts))
+                for part in parts:
+                    checkpoint()
+                    loss = partial(self._training_loss, next(batches))
+                    yield Step(loss, len(part), rate, len(part) / whole, ends_batch=part is parts[-1])
 
-    def _training_loss(self, rows: pd.DataFrame) -> Tensor:
-        return self._loss(rows, augment=True)[0]
+    def _training_loss(self, batch: Batch) -> Tensor:
+        return self._loss(batch)[0]
 
     @torch.no_grad()
-    def validate(self, weights: Arrays, rows: pd.DataFrame) -> Validation | None:
+    def validate(
+        self, weights: Arrays, rows: pd.DataFrame, checkpoint: Callable[[], None] = lambda: None
+    ) -> Validation | None:
         """Pretraining's masks and views are the same at every round, so that its losses compare."""
         if rows.empty:
             return None
         self._load(weights, training=False)
         self._reseed("validation")
-        total, correct = 0.0, 0
-        for batch in self._in_order(rows):
-            loss, logits = self._loss(batch, augment=self._objective.views > 1)
-            total += loss.item() * len(batch)
+        total, correct, views = 0.0, 0, self._objective.views
+        for batch in self._in_order(rows, views if views > 1 else 0):
+            checkpoint()
+            loss, logits = self._loss(batch)
+            total += loss.item() * len(batch.targets)
             if logits is not None:
-                correct += int((logits.argmax(1).cpu().numpy() == batch["target"]).sum())
+                correct += int((logits.argmax(1) == batch.targets).sum())
         if not np.isfinite(total):
             raise NotFinite
         classifies = self.phase.method == "classify"
@@ -150,28 +159,18 @@ class Trainer:
     def probabilities(self, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:
         """(images, classes). Always in float32, as `ocufed predict` computes them."""
         self._load(weights, training=False)
-        logits = torch.cat(
-            [self.network(self._batch(batch, augment=False)) for batch in self._in_order(rows)]
-        )
+        logits = torch.cat([self.network(batch.images) for batch in self._in_order(rows, views=0)])
         if not logits.isfinite().all():
             raise NotFinite
         return logits.double().softmax(1).cpu().numpy()
 
-    def _in_order(self, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
-        return (
-            rows.iloc[batch] for batch in cut_into_batches(np.arange(len(rows)), self.phase.fit.batch_size)
-        )
+    def _in_order(self, rows: pd.DataFrame, views: int) -> Iterator[Batch]:
+        parts = cut_into_batches(np.arange(len(rows)), self._at_once)
+        return self._batches.of((rows.iloc[part] for part in parts), views)
 
-    def _loss(self, rows: pd.DataFrame, augment: bool) -> tuple[Tensor, Tensor | None]:
-        targets = torch.tensor(rows["target"].to_numpy(), device=self._device.device)
+    def _loss(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         with self._device.autocast():
-            return self._objective.loss(self.network, self._batch(rows, augment), targets)
-
-    def _batch(self, rows: pd.DataFrame, augment: bool) -> Tensor:
-        images = self._images.load(rows["path"], self.phase.model.size)
-        if augment:
-            images = [self._augment(image) for image in images * self._objective.views]
-        return to_tensor(np.stack(images)).to(self._device.device)
+            return self._objective.loss(self.network, batch.images, batch.targets)
 
     def _load(self, weights: Arrays, training: bool) -> None:
         for name, tensor in self._moving.items():
@@ -180,4 +179,4 @@ class Trainer:
 
     def _reseed(self, purpose: int | str) -> None:
         torch.manual_seed(self._seed("torch", purpose))
-        self._augment.set_random_state(seed=self._seed("augment", purpose))
+        self._batches.seed(self._seed("augment", purpose))

@@ -9,7 +9,7 @@ from ocufed.federation.server.exchange import Exchange
 
 class Enrolment(Exchange):
     def work(self) -> None:
-        # FLARE collects garbage after every round. Sparing it the libraries' objects saves a third of a second.
+        # FLARE collects garbage after every round. This spares it the libraries' many objects.
         gc.freeze()
         ledger = self.ledger
         ledger.open(self.fl_ctx)

@@ -34,7 +34,7 @@ class Site:
         self.folder = settings.output if settings.simulation else settings.output / run
         self.state = self.folder / "state"
         self.checkpoints = Checkpoints(self.state)
-        self.device = choose_device(study.compute)
+        self.device = choose_device(study.compute, study.all_sites.index(name) if settings.simulation else 0)
         self.images = ImageCache(study.compute.cache_mb)
         self._trainer: Trainer | None = None
         self._fitter: tuple[Phase, HeadFitter] | None = None

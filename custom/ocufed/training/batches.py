@@ -1,0 +1,55 @@
+"""From rows to tensors on the device."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ocufed.data.images import ImageCache
+from ocufed.data.transforms import augmentation, to_tensor
+from ocufed.study.schema import Augmentation
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor
+    targets: Tensor
+
+
+class Batches:
+    def __init__(self, cache: ImageCache, size: int, augment: Augmentation, device: torch.device) -> None:
+        self._cache, self._size, self._device = cache, size, device
+        self._augment = augmentation(augment)
+
+    def seed(self, seed: int) -> None:
+        self._augment.set_random_state(seed=seed)
+
+    def of(self, parts: Iterable[pd.DataFrame], views: int) -> Iterator[Batch]:
+        """A batch for each part, with so many augmented copies of each image. 0 gives the image as it is."""
+        if self._device.type == "cpu":
+            # Training has all the cores, so nothing is gained by working ahead.
+            yield from (self._batch(rows, views) for rows in parts)
+            return
+        # One thread, so that the random numbers are drawn in the same order.
+        with ThreadPoolExecutor(1) as thread:
+            ahead = []
+            for rows in parts:
+                ahead.append(thread.submit(self._batch, rows, views))
+                if len(ahead) > 1:
+                    yield self._on_device(ahead.pop(0).result())
+            yield from (self._on_device(each.result()) for each in ahead)
+
+    def _batch(self, rows: pd.DataFrame, views: int) -> Batch:
+        images = self._cache.load(rows["path"], self._size)
+        if views:
+            images = [self._augment(image) for image in images * views]
+        pixels = to_tensor(np.stack(images))
+        targets = torch.tensor(rows["target"].to_numpy())
+        return Batch(pixels.pin_memory() if self._device.type == "cuda" else pixels, targets)
+
+    def _on_device(self, batch: Batch) -> Batch:
+        return Batch(batch.images.to(self._device, non_blocking=True), batch.targets.to(self._device))
