@@ -23,7 +23,7 @@ from site_data_prep.prepare import prepare_site
 from site_data_prep.site import Preprocessing
 
 FUNDUS = Preprocessing(images="fundus", method="field_of_view")
-LEAST_SPEED_UP, MOST_TIME_RATIO, MOST_MEMORY_RATIO = 3.0, 11.0, 1.5
+LEAST_SPEED_UP, MOST_TIME_RATIO, MOST_MEMORY_RATIO = 3.0, 11.0, 1.25
 
 
 def plain_script(images: Path, out: Path) -> None:
@@ -79,33 +79,35 @@ def draw_photographs(folder: Path, count: int) -> None:
 
 
 def measure_growth(folder: Path) -> tuple[float, float, float, int]:
-    """Runs in a process of its own, whose peak memory is then this run's."""
-    seconds = []
-    for _ in range(2):
-        start = time.perf_counter()
-        info = prepare_site(
-            folder, folder.with_suffix(".site"), FUNDUS, labels=folder.with_suffix(".csv"), progress=False
-        )
-        seconds.append(time.perf_counter() - start)
+    """Seconds on the clock and of CPU, the peak memory of this process in MB, and the copies found."""
+    with tempfile.TemporaryDirectory() as site:
+        wall, cpu = time.perf_counter(), time.process_time()
+        info = prepare_site(folder, Path(site), FUNDUS, labels=folder.with_suffix(".csv"), progress=False)
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return seconds[0], seconds[1], peak, info.duplicate_groups
+    return wall, cpu, peak, info.duplicate_groups
 
 
 def compare_sizes(count: int) -> bool:
-    results = []
-    for images in (count, 10 * count):
-        with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            draw_photographs(Path(scratch, "images"), images)
-            seconds, again, peak, groups = pool.submit(measure_growth, Path(scratch, "images")).result()
-        print(
-            f"{images:6} images {seconds:6.1f} s, second run {again:5.1f} s, peak {peak:4.0f} MB, "
-            f"{groups} of {images // 50} copies found"
-        )
-        results.append((seconds, peak, groups == images // 50))
-    time_ratio, memory_ratio = (results[1][index] / results[0][index] for index in (0, 1))
-    print(f"time x {time_ratio:.2f} (target: at most {MOST_TIME_RATIO})")
+    results, all_found = [], True
+    with tempfile.TemporaryDirectory() as scratch:
+        for images in (count, 10 * count):
+            draw_photographs(Path(scratch, str(images)), images)
+        # The small run comes before and after the large one, to even out a change in the machine's load.
+        for images in (count, 10 * count, count):
+            # A spawned process would report this one's peak memory as its own; a fork server's does not.
+            with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
+                wall, cpu, peak, groups = pool.submit(measure_growth, Path(scratch, str(images))).result()
+            print(
+                f"{images:6} images {wall:6.1f} s, {cpu:6.1f} s of CPU, peak {peak:4.0f} MB, "
+                f"{groups} of {images // 50} copies found"
+            )
+            results.append(np.array([wall, cpu, peak]))
+            all_found &= groups == images // 50
+    time_ratio, cpu_ratio, memory_ratio = results[1] / ((results[0] + results[2]) / 2)
+    print(f"time x {time_ratio:.2f} (target: at most {MOST_TIME_RATIO}), CPU time x {cpu_ratio:.2f}")
     print(f"memory x {memory_ratio:.2f} (target: at most {MOST_MEMORY_RATIO})")
-    return time_ratio <= MOST_TIME_RATIO and memory_ratio <= MOST_MEMORY_RATIO and all(r[2] for r in results)
+    return time_ratio <= MOST_TIME_RATIO and memory_ratio <= MOST_MEMORY_RATIO and all_found
 
 
 def main() -> int:

@@ -124,6 +124,7 @@ def _layout(sheet: Sheet, header: int, names: FileNames, named: Columns) -> Layo
         return PrepError(
             f"{sheet.path} {problem}. The candidates are: {_listed(candidates)}. "
             f"Name one with --{role}-column."
+            + ("" if role == "image" else f" If there is none, use --{role}-column ''.")
         )
 
     image = only("image", _image_columns(headings, body, names, named))
