@@ -35,7 +35,7 @@ def no_update(message):
 
 def assert_claims_nothing(hospitals, record):
     assert not record.finished and not hospitals.weights()
-    with pytest.raises(OcufedError, match=r"did not finish|not finished"):
+    with pytest.raises(OcufedError, match="failed, so it has no results"):
         build_report(hospitals.download)
     assert not (hospitals.download / "report.html").exists()
 
