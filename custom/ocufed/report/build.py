@@ -15,7 +15,7 @@ from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
 
 
-def build_report(run: Path) -> Path:
+def build_report(run: str | Path) -> Path:
     """Write `metrics.csv`, `tables/`, `figures/` and `report.html` from the run's summaries.
 
     Returns the page's path.

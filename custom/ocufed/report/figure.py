@@ -110,7 +110,7 @@ def new_axes(
     title: str,
     size: tuple[float, float] = (126, 126),
     *,
-    left: float = 35,
+    left: float = 38,
     bottom: float = 31,
     subtitle: str = "",
 ) -> Axes:

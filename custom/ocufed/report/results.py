@@ -32,12 +32,12 @@ class OverFolds:
     """Those in which the figure is defined."""
 
 
-def read_results(run: Path) -> pd.DataFrame:
+def read_results(run: str | Path) -> pd.DataFrame:
     """Every figure of a finished run, in the columns of `metrics.csv`."""
     return results_frame(open_run(run))
 
 
-def headline(run: Path) -> str:
+def headline(run: str | Path) -> str:
     """The AUCs as a short table of plain text."""
     finished = open_run(run)
     study = finished.study

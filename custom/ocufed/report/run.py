@@ -86,7 +86,7 @@ def _fits(evaluation: Evaluation, study: Study) -> bool:
     )
 
 
-def open_run(folder: Path) -> FinishedRun:
+def open_run(folder: str | Path) -> FinishedRun:
     """Refuses a run that failed, is unfinished, or is damaged."""
     run = find_run(Path(folder))
     record = read_run(run)
