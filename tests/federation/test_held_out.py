@@ -113,3 +113,8 @@ def test_thresholds_follow_validation_scores_alone(federation, tmp_path, monkeyp
 
     monkeypatch.setattr(SiteScores, "__init__", scrambled)
     assert (thresholds() != honest) == moves
+
+
+def test_an_external_site_with_no_model_to_score_does_not_stop_the_study(federation, all_sites, tmp_path):
+    study = write_study(tmp_path, external=["coast"], arms={"local": {"strategy": "local"}})
+    assert federation(all_sites).run(study, "train.rounds=1").finished

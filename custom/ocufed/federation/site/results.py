@@ -61,10 +61,10 @@ def release(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
 def summarise(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
     data, policy = site.data, site.settings.policy
     cases = data.manifest.assign(target=data.rows["target"])[data.rows["target"] != NO_CLASS]
-    predictions = pd.concat(
-        map(_read_scores, sorted((site.folder / SCORES).glob("*/*.csv"))), ignore_index=True
-    )
-    scores = SiteScores(cases, predictions.drop(columns=["source", "patient", "target"]))
+    tables = [_read_scores(path) for path in sorted((site.folder / SCORES).glob("*/*.csv"))]
+    # An external site has none if every model stayed at its own site.
+    predictions = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+    scores = SiteScores(cases, predictions.drop(columns=["source", "patient", "target"], errors="ignore"))
     request = order.requests[site.name]
     reply = answer(request, site.study, site.name, scores, min_cell=policy.min_cell, columns=policy.columns)
     return Message({"statistics": reply})
