@@ -28,7 +28,7 @@ class CellRule:
     """A group passes if its part of each stratum is empty or large enough."""
 
     def divided_by(self, values: Ints | Bools) -> "CellRule":
-        return replace(self, stratum=self.stratum * (int(values.max(initial=0)) + 1) + values)
+        return replace(self, stratum=self.stratum * (int(values.max(initial=0)) + 1) + values.astype(int))
 
     def passes(self, members: Bools) -> bool:
         patient, stratum = self.patient[members], self.stratum[members]

@@ -57,7 +57,7 @@ def area(truth: Bools, score: Floats, patient: Ints) -> Area | None:
         sizes.append(count_patients(patient[side]))
         # With one image a patient, this factor gives DeLong's variance exactly.
         influence[side] *= np.sqrt(sizes[-1] / max(sizes[-1] - 1, 1)) / side.sum()
-    return Area(value, np.bincount(patient, influence), min(sizes))
+    return Area(value, np.bincount(patient, influence).astype(float), min(sizes))
 
 
 def mean_area(target: Ints, probabilities: Floats, patient: Ints) -> Area | None:

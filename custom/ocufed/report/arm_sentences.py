@@ -128,13 +128,14 @@ def _public_set(arm: Arm) -> str | None:
 
 @about(*(f"pretrain.{name}" for name in (*_OPTIMIZER_SETTINGS, *_SCHEDULE_SETTINGS, "keep", "patience")))
 def _pretraining_recipe(arm: Arm) -> str | None:
-    fit = arm.pretrain
-    return fit and f"pretraining used {_optimizer(fit)}, with {_schedule(fit)}, and {_selection(fit)}"
+    if not (fit := arm.pretrain):
+        return None
+    return f"pretraining used {_optimizer(fit)}, with {_schedule(fit)}, and {_selection(fit)}"
 
 
 @about(*(f"pretrain.augment.{name}" for name in _AUGMENT_SETTINGS))
 def _pretraining_augmentation(arm: Arm) -> str | None:
-    return arm.pretrain and f"images for pretraining were {_augmented(arm.pretrain.augment)}"
+    return f"images for pretraining were {_augmented(arm.pretrain.augment)}" if arm.pretrain else None
 
 
 @about("train.rounds", "train.local_epochs", "train.penalty")

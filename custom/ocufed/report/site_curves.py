@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -24,7 +25,7 @@ class Curve:
     """Whether it is one of several sites' local models, which share a style."""
 
     @property
-    def line(self) -> dict[str, object]:
+    def line(self) -> dict[str, Any]:
         return self.style.line | ({"linewidth": 0.7, "alpha": 0.55} if self.faint else {})
 
 

@@ -1,6 +1,7 @@
 """Whether scores can be read as probabilities, and whether acting on them does good."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -53,8 +54,10 @@ def section(run: FinishedRun) -> Section:
 def _draw_calibration(axes: Axes, curves: Sequence[Curve]) -> None:
     unit_square(axes, "Mean score", "Share positive")
     for curve in curves:
-        look = curve.line | ({} if curve.faint else curve.style.marker | {"markersize": 3, "linewidth": 0.9})
-        axes.plot(*calibration_points(curve.bins), **look)  # type: ignore[arg-type]
+        look: dict[str, Any] = curve.line | (
+            {} if curve.faint else curve.style.marker | {"markersize": 3, "linewidth": 0.9}
+        )
+        axes.plot(*calibration_points(curve.bins), **look)
 
 
 def _draw_decisions(axes: Axes, curves: Sequence[Curve]) -> None:

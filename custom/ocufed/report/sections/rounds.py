@@ -88,8 +88,8 @@ def _strip(run: FinishedRun, histories: dict[Model, list[list[RoundRecord]]], ki
         axes = new_axes(title, (150, 105))
         last = max(max(curve) for curve in curves.values())
         for model, curve in curves.items():
-            look = styles[model].line | styles[model].marker | {"markersize": 3, "markevery": last // 12 + 1}
-            axes.plot(list(curve), list(curve.values()), **look)
+            look = styles[model].line | styles[model].marker
+            axes.plot(list(curve), list(curve.values()), **look, markersize=3, markevery=last // 12 + 1)
         if title.endswith("loss") and any(run.study.arms[m.arm].train.optimizer == "lbfgs" for m in curves):
             # A search's wild early trial would flatten all that follows it.
             first = max(curve[min(curve)] for curve in curves.values())
