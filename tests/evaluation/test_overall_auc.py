@@ -31,7 +31,7 @@ def gathered_auc(sites):
 
 
 def test_three_unlike_hospitals_are_within_0_005():
-    rng = np.random.default_rng(0)
+    rng, errors = np.random.default_rng(0), []
     for _ in range(10):
         sites = [
             site(rng, 100, 0.6, shift=1),
@@ -39,7 +39,9 @@ def test_three_unlike_hospitals_are_within_0_005():
             site(rng, 110, 0.25, 2, shift=-1),
         ]
         found = overall(sites)
-        assert abs(found.auc.value - gathered_auc(sites)) <= min(0.005, found.error_bound)
+        errors.append((abs(found.auc.value - gathered_auc(sites)), found.error_bound))
+    print("largest error and bound", np.max(errors, axis=0))
+    assert all(error <= min(0.005, bound) for error, bound in errors)
 
 
 def test_it_is_no_mean_of_aucs():

@@ -18,7 +18,7 @@ def describe(study, scores):
         tested = (
             len(scores.cases)
             if rows.empty
-            else rows.query("split == 'test' and fold == @fold")["case"].nunique()
+            else rows.query(f"split == 'test' and fold == {fold}")["case"].nunique()
         )
         rest = len(scores.cases) - tested
         folds.append(records.SplitSizes(train=rest - rest // 8, validation=rest // 8, test=tested))

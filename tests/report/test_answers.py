@@ -108,6 +108,7 @@ def test_cautions_tell_what_was_irregular(built, tmp_path):
         "no patient ids at south,",
         "Site north was absent in rounds 2 to 4 and 7 of fedavg (fold 0, train)",
         "Left out: the pooled arm ceiling",
+        "so the AUC over all sites cannot be given",
         "to report a loss for arm fedprox,",
         "too few to choose a threshold for local (north); local (south); fedavg; fedprox,",
     ):

@@ -114,9 +114,10 @@ def _thresholds(run: FinishedRun) -> Iterator[str]:
 
 
 def _incomplete_totals(run: FinishedRun) -> Iterator[str]:
-    overall = run.evaluation.overall.values()
-    if sites := [site for site in run.study.sites if any(site not in each.sites for each in overall)]:
+    sites = [site for site in run.study.sites if not run.evaluation.bins[site]]
+    if sites and run.classes.positive and len(run.study.sites) > 1:
+        outcome = "covers the other sites only" if run.evaluation.overall else "cannot be given"
         yield capital(
-            f"{named('site', sites)} had too few patients to send score bins, "
-            "so the AUC over all sites covers the other sites only."
+            f"{named('site', sites)} had too few patients to send score bins, so the AUC over all sites "
+            f"{outcome}."
         )

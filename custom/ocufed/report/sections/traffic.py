@@ -71,7 +71,7 @@ def section(run: FinishedRun) -> Section:
         *(Paragraph(KINDS[kind][1], f"{KINDS[kind][0]}.", "term") for kind in kinds if kind in KINDS),
         Paragraph(
             "Weights and gradients are computed from patients' images, and can reveal something of them to "
-            "a determined attacker. This run used neither differential privacy nor secure aggregation."
+            "a determined attacker. Ocufed applies neither differential privacy nor secure aggregation."
         ),
     ]
     if run.record.simulated:
