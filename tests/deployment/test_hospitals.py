@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import socket
+import ssl
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ import ocufed
 from deployment_drill import bad_night
 from hospitals import SERVER, Hospitals, provision, run, wait_for
 from ocufed.federation.job import write_job
+from ocufed.federation.kit.identity import Kit
 from ocufed.study.loading import read_study_file
 from ocufed.study.records import EVALUATION_FILE, find_run
 from small_sites import MARKER, marked_files, write_study
@@ -80,7 +84,7 @@ def test_the_gate_holds_undeclared_a_dropped_link_rejoins_and_abort_ends_the_job
     hospitals.set_link("north", "up")
     wait_for(lambda: hospitals.rounds_done(job_id) > stalled + 1, "the site to rejoin", 120)
 
-    hospitals.console.type(f"abort_job {job_id}")
+    hospitals.console.type(f"abort_job {job_id}", "y")
     assert hospitals.console.wait_for_end(job_id, 120) == "FINISHED:ABORTED"
     assert "aborted" in hospitals.record(job_id)["failure"]
     log = map(json.loads, (hospitals.kits / "north/ocufed/gate.jsonl").read_text().splitlines())
@@ -119,11 +123,16 @@ def test_a_kit_of_this_project_is_ready_and_one_of_another_is_refused(hospitals,
     stranger = provision(tmp_path / "other", ["south"]) / "south"
     with pytest.raises(RuntimeError, match="is not this kit's"):
         run(*check, stranger)
-    # Trusting our server gets it no further: the server does not trust it.
-    shutil.copy(hospitals.kits / "south/startup/rootCA.pem", stranger / "startup")
-    hospitals.kill("south")
-    server_log = hospitals.kits / SERVER / "console.log"
-    joined = server_log.read_text().count("New client south")
-    hospitals.start("south", stranger)
-    wait_for(lambda: "Retrying" in (stranger / "console.log").read_text(), "a refused connection", 60)
-    assert server_log.read_text().count("New client south") == joined
+
+    def first_byte(kit):
+        """The server's answer to that kit's key, from a client that trusts the server."""
+        context = ssl.create_default_context(cafile=hospitals.kits / "south/startup/rootCA.pem")
+        context.load_cert_chain(kit / "startup/client.crt", kit / "startup/client.key")
+        host, port = Kit.at(kit).server
+        with context.wrap_socket(socket.create_connection((host, port), 30), server_hostname=host) as link:
+            with suppress(ssl.SSLError, ConnectionError):
+                link.sendall(b"GET / HTTP/1.0\r\n\r\n")
+                return link.recv(1)
+        return b""
+
+    assert (first_byte(hospitals.kits / "south"), first_byte(stranger)) == (b"H", b"")

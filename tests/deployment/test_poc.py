@@ -50,6 +50,7 @@ def test_a_job_with_code_runs_on_stock_kits_without_ocufed(two_sites, tmp_path):
         "NVFLARE_POC_WORKSPACE": str(tmp_path / "poc"),
         "NVFL_JOB_STORE_ROOT": str(tmp_path / "store"),
     }
+    (tmp_path / "store").mkdir()
     stock = {"env": environment, "cwd": tmp_path, "stdout": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
     assert subprocess.run(["python3", "-c", "import ocufed"], **stock).returncode
 

@@ -153,7 +153,7 @@ def test_the_label_schemes(labels, classes, positive):
 
 def test_the_manual_names_every_setting():
     manual = (Path(__file__).parents[2] / "docs" / "study-file.md").read_text()
-    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", manual))))
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     blocks = [
         each for each in vars(schema).values() if isinstance(each, type) and issubclass(each, schema.Settings)
     ]
