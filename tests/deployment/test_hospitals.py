@@ -129,10 +129,10 @@ def test_a_kit_of_this_project_is_ready_and_one_of_another_is_refused(hospitals,
         context = ssl.create_default_context(cafile=hospitals.kits / "south/startup/rootCA.pem")
         context.load_cert_chain(kit / "startup/client.crt", kit / "startup/client.key")
         host, port = Kit.at(kit).server
-        with context.wrap_socket(socket.create_connection((host, port), 30), server_hostname=host) as link:
-            with suppress(ssl.SSLError, ConnectionError):
-                link.sendall(b"GET / HTTP/1.0\r\n\r\n")
-                return link.recv(1)
+        link = context.wrap_socket(socket.create_connection((host, port), 30), server_hostname=host)
+        with link, suppress(ssl.SSLError, ConnectionError):
+            link.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            return link.recv(1)
         return b""
 
     assert (first_byte(hospitals.kits / "south"), first_byte(stranger)) == (b"H", b"")

@@ -63,7 +63,14 @@ def run_simulator(
             )
             (local / settings_name(site)).write_text(settings.model_dump_json(), encoding="utf-8")
 
-        command = [sys.executable, "-P", "-m", "ocufed.federation.simulator_process", job, workspace]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "ocufed.federation.simulator_process",
+            str(job),
+            str(workspace),
+        ]
         environment = os.environ | {"TMPDIR": temporary, "NO_COLOR": "1"}
         if weights := environment.get("OCUFED_WEIGHTS"):
             environment["OCUFED_WEIGHTS"] = str(Path(weights).resolve())

@@ -14,11 +14,12 @@ from ocufed.study.schema import ModelSettings
 class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
+    trunk: Any
 
     def __init__(self, model: ModelSettings) -> None:
         super().__init__()
         backbone = find_backbone(model)
-        self.trunk: Any = backbone.create(model.size)
+        self.trunk = backbone.create(model.size)
         self.layers = [layer - 1 for layer in model.layers]
         self.width: int = self.trunk.head_hidden_size
         if model.layers:

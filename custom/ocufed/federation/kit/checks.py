@@ -72,8 +72,10 @@ def _weights(kit: Kit, study: Study | None) -> Findings:
         yield "none are needed here: the server sends them"
     elif study is None:
         yield Problem("weights", "not checked. Name the study to check them.", warning=True)
+    elif problems := weights_problems(study):
+        yield from problems
     else:
-        yield from weights_problems(study) or ["all that the study needs are on this machine"]
+        yield "all that the study needs are on this machine"
 
 
 def _versions(kit: Kit, study: Study | None) -> Findings:
@@ -115,7 +117,9 @@ def _safeguards(kit: Kit, study: Study | None) -> Findings:
         f"{AUTHORIZATION} lets the console read files here.": granted("shell_commands"),
     }
     problems = [Problem("safeguards", f"{text} Restore the file.") for text, found in faults.items() if found]
-    yield from problems or ["the gate is in place; no log streaming and no console shell"]
+    yield from problems
+    if not problems:
+        yield "the gate is in place; no log streaming and no console shell"
     if granted("byoc"):
         yield Problem("safeguards", "this site accepts jobs that carry code, which can do anything.", True)
 

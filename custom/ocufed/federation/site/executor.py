@@ -35,6 +35,8 @@ class SiteExecutor(LearnerExecutor):
     FLARE would log the traceback, file names included, and may stream that log to the server.
     """
 
+    is_initialized: bool
+
     def __init__(self) -> None:
         super().__init__(learner_id=LEARNER_ID)
 

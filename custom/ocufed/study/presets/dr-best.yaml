@@ -1,0 +1,14 @@
+# Referable retinopathy, the best recipe so far: an exact head on frozen DINOv2 features
+name: dr-best
+task: {images: fundus, labels: referable}
+sites: [idrid, rahim, odir]
+external: [aptos]
+model: {name: dinov2_small, size: 336, trainable: head, layers: [6, 8, 9, 10, 11, 12]}
+train: {optimizer: lbfgs, rounds: 200, penalty: 1000}
+evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
+seed: 0
+share_local_models: false          # true lets the other sites test each site's own model
+arms:
+  local:     {strategy: local}
+  pooled:    {strategy: pooled}    # simulation only
+  federated: {strategy: fedavg, personalize: {penalty: 1000}}
