@@ -103,9 +103,7 @@ def main(sites, features, rows):
         )
         for penalty in () if changes else OWN_PENALTIES:
             local, personalized = recipe.own(penalty, False), recipe.own(penalty, True)
-            click.echo(
-                f"  penalty {penalty:5}: validation of local {local:.3f}, personalized {personalized:.3f}"
-            )
+            click.echo(f"  penalty {penalty:5}: local {local:.3f}, personalized {personalized:.3f}")
 
 
 if __name__ == "__main__":
