@@ -98,9 +98,8 @@ def main(sites, features, rows):
     for changes in [VARIATIONS[row] for row in rows] or VARIATIONS:
         recipe = Recipe(changes, sites, features)
         validation = recipe.validation(lambda site, fold, recipe=recipe: recipe.together(fold))
-        click.echo(
-            f"{' '.join(changes) or 'dr-best':60} left out {recipe.left_out():.3f}  validation {validation:.3f}"
-        )
+        name = " ".join(changes) or "dr-best"
+        click.echo(f"{name:60} left out {recipe.left_out():.3f}  validation {validation:.3f}")
         for penalty in () if changes else OWN_PENALTIES:
             local, personalized = recipe.own(penalty, False), recipe.own(penalty, True)
             click.echo(f"  penalty {penalty:5}: local {local:.3f}, personalized {personalized:.3f}")

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, StringConstraints
 
 from ocufed.study.records import Record
 
+ABORTED = "The job was aborted"
 CAUSES = {
     "settings": "its kit has no usable Ocufed settings. The site should run `ocufed site setup`",
     "policy": "its policy does not accept this study, or one of the study's tasks",

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from ocufed.errors import OcufedError
+from ocufed.federation.failures import ABORTED
 from ocufed.federation.job import SERVER_CLASSES, SIMULATION_FILE, SITE_CLASSES, write_job
 from ocufed.federation.processes import is_alive, kill_all
 from ocufed.study.loading import StudyFile
@@ -104,7 +105,9 @@ class _Watch:
                 if (version := self._version()) != self._seen:
                     self._seen, record = version, read_run(self._run)
                     if record.failure:
-                        raise OcufedError(record.failure)
+                        # FLARE aborts a simulation that loses a process, and that loss is the cause.
+                        aborted = record.failure.startswith(ABORTED)
+                        raise OcufedError((aborted and (loss or self._lost_process())) or record.failure)
                     on_progress(record)
                     if record.finished:
                         return

@@ -12,6 +12,7 @@ from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
 from ocufed.errors import OcufedError
+from ocufed.federation.failures import ABORTED
 from ocufed.federation.job import ERROR_LOG, LEDGER_ID
 from ocufed.federation.messages import Message, Order, attach_order, pack_task
 from ocufed.federation.server.ledger import Ledger
@@ -140,7 +141,7 @@ class Exchange(Controller):
             raise OcufedError(
                 f"The connection to site {', '.join(lost)} was lost."
                 if lost
-                else f"The job was aborted while it waited for: {silent or 'the server'}."
+                else f"{ABORTED} while it waited for: {silent or 'the server'}."
             )
         if len(answered) < min(fewest or len(sites), len(sites)):
             waited = task.completion_status == TaskCompletionStatus.TIMEOUT

@@ -7,8 +7,7 @@ model: {name: dinov2_small, size: 336, trainable: head, layers: [6, 8, 9, 10, 11
 train: {optimizer: lbfgs, rounds: 200, penalty: 1000}
 evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
 seed: 0
-share_local_models: false          # true lets the other sites test each site's own model
 arms:
-  local:     {strategy: local}
+  local:     {strategy: local, train: {penalty: 300}}
   pooled:    {strategy: pooled}    # simulation only
   federated: {strategy: fedavg, personalize: {penalty: 1000}}

@@ -10,9 +10,10 @@ model:
 train: {optimizer: lbfgs, rounds: 200, penalty: 1000}
 evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
 seed: 0
-share_local_models: false
 arms:
-  local: {strategy: local}
+  local:
+    strategy: local
+    train: {penalty: 300}
   federated:
     strategy: fedavg
     personalize: {penalty: 1000}
