@@ -1,12 +1,15 @@
 """Bad answers, lost sites, full disks, and resuming after each."""
 
 import errno
+import gc
 import itertools
 import os
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 
 from in_process import PowerCut
 from ocufed.errors import OcufedError
@@ -208,3 +211,31 @@ def test_the_disk_keeps_only_what_results_and_a_resume_need(federation, tmp_path
     hospitals.run(write_study(tmp_path, arms=arms), "train.rounds=6", "evaluation.folds=2")
     assert 1 <= max(most) <= 3
     assert not list(hospitals.folder.rglob("state"))
+
+
+def test_round_50_holds_no_more_tensors_than_round_5(federation, tmp_path):
+    hospitals, held = federation(), {}
+
+    def count(site, task, order, data):
+        if (site, task) == ("south", "train") and order.round in (5, 50):
+            gc.collect()
+            arrays = tracemalloc.take_snapshot().filter_traces(
+                [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
+            )
+            held[order.round] = (
+                sum(type(each) is torch.Tensor for each in gc.get_objects()),
+                len(arrays.traces),
+            )
+        hospitals.answers.clear()
+
+    hospitals.before = count
+    tracemalloc.start()
+    try:
+        hospitals.run(
+            write_study(tmp_path, arms={"a": {"strategy": "scaffold"}}),
+            "train.rounds=50",
+            "train.batch_size=64",
+        )
+    finally:
+        tracemalloc.stop()
+    assert all(0 < late <= 1.1 * early for early, late in zip(held[5], held[50], strict=True))
