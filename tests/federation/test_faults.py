@@ -175,13 +175,32 @@ def interrupted(hospitals, study, number=3):
     hospitals.before = usual
 
 
-@pytest.mark.parametrize("where", ["south", "server"])
-def test_a_checkpoint_that_was_cut_short_gets_a_clear_error(federation, tmp_path, where):
-    study, hospitals = write_study(tmp_path), federation()
+@pytest.mark.parametrize(
+    ("where", "strategy", "damaged"),
+    [
+        ("south", "scaffold", "2"),
+        ("server", "scaffold", "2"),
+        ("south", "local", "2"),
+        ("south", "fedavg", "12"),
+    ],
+)
+def test_a_checkpoint_that_was_cut_short_is_named_and_the_last_good_one_resumes(
+    federation, tmp_path, where, strategy, damaged
+):
+    study, calm, hospitals = (
+        write_study(tmp_path, arms={"a": {"strategy": strategy}}),
+        federation(),
+        federation(),
+    )
+    calm.run(study)
     interrupted(hospitals, study)
-    (newest,) = (hospitals.folder / where).rglob("2.safetensors")
-    newest.write_bytes(newest.read_bytes()[:1000])
-    assert "cut short" in hospitals.run(study, resume=True).failure
+    for path in (hospitals.folder / where).rglob(f"[{damaged}].safetensors"):
+        path.write_bytes(path.read_bytes()[:1000])
+    for number in damaged[::-1]:
+        failure = hospitals.run(study, resume=True).failure
+        assert "cut short" in failure and failure.endswith(f"goes on from round {number}.")
+    assert hospitals.run(study, resume=True).finished
+    np.testing.assert_equal(hospitals.weights(), calm.weights())
 
 
 def test_a_changed_study_is_refused_and_the_run_is_kept(federation, tmp_path):

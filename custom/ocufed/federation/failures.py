@@ -1,5 +1,6 @@
 """Why a site failed, in fixed words. An exception's own text may name a patient, so it stays at the site."""
 
+import errno
 from typing import Annotated
 
 from pydantic import AfterValidator, StringConstraints
@@ -27,6 +28,10 @@ CAUSES = {
     "gate": "its gate refused a message that is not on the list of what may leave",
     "unexpected": "an unexpected error",
 }
+
+
+def is_full_disk(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def _listed(cause: str) -> str:

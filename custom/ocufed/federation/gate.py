@@ -11,7 +11,7 @@ from nvflare.apis.fl_constant import ReturnCode
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable, make_reply
 
-from ocufed.federation.failures import Failure
+from ocufed.federation.failures import Failure, is_full_disk
 from ocufed.federation.messages import Message
 from ocufed.federation.shapes import tensor_fault
 from ocufed.federation.workspace import settings_of_site, study_of_job
@@ -49,9 +49,9 @@ class Gate(Filter):
             if not fl_ctx.get_prop(_LOGGED):
                 _append(settings.output, fl_ctx.get_job_id(), _entries(message))
                 fl_ctx.set_prop(_LOGGED, True, private=True, sticky=False)
-        except Exception:
+        except Exception as error:
             # Nothing that cannot be checked and logged leaves, but for the fixed words of why.
-            cause = message.documents.get("error", Failure(cause="gate"))
+            cause = message.documents.get("error", Failure(cause="disk" if is_full_disk(error) else "gate"))
             message = Message({"receipt": receipt, "error": cause})
         return message.to_shareable()
 

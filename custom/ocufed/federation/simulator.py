@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,8 @@ from ocufed.study.records import RUN_FILE, RunRecord, read_run
 
 LOG_FILE = "flare.log"
 _WATCH_SECONDS = 0.25
+# On a disk with fewer free bytes, the server may have been unable to record why it ended.
+_FULL_BELOW = 2**20
 
 
 def run_simulator(
@@ -111,6 +114,8 @@ class _Watch:
                     on_progress(record)
                     if record.finished:
                         return
+                if loss and shutil.disk_usage(self._run).free < _FULL_BELOW:
+                    raise OcufedError(f"The disk of {self._run} is full. Free some space, and add --resume.")
                 if loss:
                     raise OcufedError(f"{loss} FLARE's log is {self._run / LOG_FILE}.")
                 time.sleep(_WATCH_SECONDS)

@@ -86,6 +86,14 @@ class PhaseRecord(Record):
     kept: dict[str, int] = {}
     """The round whose model is the result: under `global`, or by site where each keeps its own."""
     finished: bool = False
+    stepped_back: bool = False
+
+    def step_back(self) -> None:
+        """After a damaged checkpoint: forget the last round, or all of them if that was tried before."""
+        cut = 0 if self.stepped_back else len(self.rounds) - 1
+        again = {site for each in self.rounds[cut:] for site in each.training}
+        self.kept = {site: number for site, number in self.kept.items() if site not in again}
+        self.rounds, self.stepped_back = self.rounds[:cut], True
 
 
 class Traffic(Record):

@@ -57,10 +57,7 @@ def read_arrays(path: Path) -> dict[str, Arrays]:
     except (FileNotFoundError, SafetensorError):
         whole = False
     if not whole:
-        raise LostState(
-            f"The checkpoint {path.parent.name}/{path.name} is missing, cut short or damaged. "
-            "Restore it from a backup, or start the study afresh."
-        )
+        raise LostState(f"The checkpoint {path.parent.name}/{path.name} is missing, cut short or damaged.")
     groups: dict[str, Arrays] = {}
     for key, array in arrays.items():
         group, name = key.split("/", 1)

@@ -1,14 +1,11 @@
 """The job's last workflow: statistics from the sites' summaries, then the model files."""
 
-import shutil
-
 from ocufed.evaluation.at_server import evaluate
 from ocufed.evaluation.messages import Reply, Request
 from ocufed.federation.model_files import write_model
 from ocufed.federation.server.exchange import Exchange
-from ocufed.federation.server.ledger import now
 from ocufed.study.plan import Outcome
-from ocufed.study.records import EVALUATION_FILE, STATE_FOLDER
+from ocufed.study.records import EVALUATION_FILE
 from ocufed.training.checkpoints import write_durably
 
 
@@ -39,9 +36,7 @@ class Conclusion(Exchange):
             for site in study.sites[:1] if outcome.kind == "global" else released:
                 self._write_model(outcome, site, threshold(outcome, site))
         write_durably(ledger.folder / EVALUATION_FILE, evaluation.model_dump_json().encode())
-        ledger.record.finished = now()
-        ledger.save()
-        shutil.rmtree(ledger.folder / STATE_FOLDER, ignore_errors=True)
+        ledger.finish()
 
     def _summaries(self, requests: dict[str, Request]) -> dict[str, Reply]:
         answers = self.ask("summarise", self.ledger.order(requests=requests), list(requests))

@@ -20,6 +20,7 @@ from ocufed.federation.shapes import tensor_fault
 from ocufed.study.plan import Outcome, Plan
 from ocufed.study.schema import Study
 from ocufed.training.averaging import Arrays
+from ocufed.training.checkpoints import LostState
 
 _CHECK_PERIOD = 0.2
 # The parts that each task's answer must have, beside its receipt.
@@ -46,7 +47,8 @@ def read_answer(study: Study, plan: Plan, task: str, order: Order, site: str, re
     except ValueError:
         raise OcufedError(f"Site {site} sent an answer that cannot be read. Check its version.") from None
     if error := message.documents.get("error"):
-        raise OcufedError(f"Site {site} failed: {error}. The site has the details in its {ERROR_LOG}.")
+        failure = LostState if error.cause == "checkpoint" else OcufedError
+        raise failure(f"Site {site} failed: {error}. The site has the details in its {ERROR_LOG}.")
     if (receipt := message.documents["receipt"]) != order.receipt():
         raise OcufedError(
             f"Site {site} answered for round {receipt.round} of step {receipt.step}, "
@@ -85,6 +87,8 @@ class Exchange(Controller):
         except OcufedError as error:
             if not abort_signal.triggered:
                 self.system_panic(str(error), fl_ctx)
+        if abort_signal.triggered:
+            self.ledger.fail(f"{ABORTED}.")
 
     def work(self) -> None:
         raise NotImplementedError

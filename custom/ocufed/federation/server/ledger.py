@@ -1,6 +1,5 @@
 """The server's memory of a run. It is on disk after every round, so that a resume finds it there."""
 
-import errno
 import re
 import shutil
 from collections.abc import Iterator
@@ -14,13 +13,14 @@ from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
 
 from ocufed.errors import OcufedError
+from ocufed.federation.failures import is_full_disk
 from ocufed.federation.job import INIT_FILE, JOB_ID, SIMULATION_FILE
 from ocufed.federation.messages import SIMULATION, Order
 from ocufed.federation.resuming import describe_init, refuse_if_changed
 from ocufed.federation.workspace import job_config, kit_config, study_of_job
 from ocufed.study.plan import Phase, plan_study
 from ocufed.study.records import RUN_FILE, STATE_FOLDER, PhaseRecord, RunRecord, read_run
-from ocufed.training.checkpoints import Checkpoints, write_durably
+from ocufed.training.checkpoints import Checkpoints, LostState, write_durably
 from ocufed.training.device import versions
 
 _RUNS = "ocufed"
@@ -87,7 +87,7 @@ class Ledger(FLComponent):
         if not self._is_open:
             return
         if event_type == EventType.FATAL_SYSTEM_ERROR:
-            self.fail(str(fl_ctx.get_prop(FLContextKey.EVENT_DATA)), vague=True)
+            self.fail(str(fl_ctx.get_prop(FLContextKey.EVENT_DATA)))
         elif event_type == EventType.ABOUT_TO_END_RUN and self._download not in (None, self.folder):
             for part in ("summaries", "models"):
                 if self._download and (self.folder / part).exists():
@@ -108,30 +108,42 @@ class Ledger(FLComponent):
         self.save()
         self.checkpoints.prune(None, self.plan.needed_from(self.record.steps_done))
 
-    def fail(self, cause: str, vague: bool = False) -> None:
-        """Record why the run ends, on top of the last state that was saved whole.
+    def finish(self) -> None:
+        """The run counts as finished once that is on disk."""
+        finished = self.record.model_copy(update={"finished": now()})
+        write_durably(self.folder / RUN_FILE, finished.model_dump_json().encode())
+        self.record = finished
+        shutil.rmtree(self.folder / STATE_FOLDER, ignore_errors=True)
 
-        FLARE's own reasons are `vague`: they name no site, so they never replace one of ours.
-        """
-        if not self._is_open or (vague and self.record.failure):
+    def fail(self, cause: str, lost_state: bool = False) -> None:
+        """Record why the run ends, on top of the last state that was saved whole. The first cause stands."""
+        if not self._is_open or self.record.failure or self.record.finished:
             return
         self.record.failure = cause
         with suppress(OSError, OcufedError):
             saved = read_run(self.folder) if (self.folder / RUN_FILE).exists() else self.record
-            write_durably(
-                self.folder / RUN_FILE, saved.model_copy(update={"failure": cause}).model_dump_json().encode()
-            )
+            saved.failure = f"{cause} {_step_back(saved)}" if lost_state else cause
+            write_durably(self.folder / RUN_FILE, saved.model_dump_json().encode())
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
         try:
             yield
         except OcufedError as error:
-            self.fail(str(error))
+            self.fail(str(error), lost_state=isinstance(error, LostState))
             raise
         except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            full = is_full_disk(error)
             self.fail(
                 "The server's disk is full. Free some space, and resume." if full else f"Server: {error}"
             )
             raise
+
+
+def _step_back(record: RunRecord) -> str:
+    """Takes the phase in progress back to its last good state, and says what the user can do."""
+    for progress in record.phases.values():
+        if progress.rounds and not progress.finished:
+            progress.step_back()
+            return f"Resume, and the phase goes on from round {len(progress.rounds) + 1}."
+    return "Restore it from a backup, or start the study afresh."

@@ -1,6 +1,5 @@
 """The thin adapter between FLARE's tasks and the site's learner."""
 
-import errno
 import traceback
 from datetime import UTC, datetime
 
@@ -11,7 +10,7 @@ from nvflare.apis.signal import Signal
 from nvflare.app_common.executors.learner_executor import LearnerExecutor
 
 from ocufed.data.images import UnreadableImage
-from ocufed.federation.failures import Failure, Refusal
+from ocufed.federation.failures import Failure, Refusal, is_full_disk
 from ocufed.federation.job import ERROR_LOG, LEARNER_ID, TASKS
 from ocufed.federation.messages import Message, read_order
 from ocufed.federation.workspace import settings_of_site
@@ -72,7 +71,7 @@ class SiteExecutor(LearnerExecutor):
 def failure_of(error: Exception) -> Failure:
     if isinstance(error, Refusal):
         return Failure(cause=error.cause)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_full_disk(error):
         return Failure(cause="disk")
     for kind, cause in _CAUSE_OF.items():
         if isinstance(error, kind):
