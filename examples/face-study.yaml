@@ -23,9 +23,9 @@ arms:                              # &name labels a block, and *name repeats it
     model: *vit
     pretrain:                      # trains the whole backbone, which is frozen afterwards
       method: mae
-      rounds: 4
+      rounds: 3
       batch_size: 8
-      lr: 0.0001
+      lr: 0.00002
       weight_decay: 0.00001
       warmup_epochs: 1
       min_lr: 0.00001
