@@ -226,9 +226,9 @@ def test_changed_data_are_refused_saying_what_changed(federation, two_sites, tmp
 def test_the_disk_keeps_only_what_results_and_a_resume_need(federation, tmp_path):
     hospitals, most = federation(), []
     hospitals.before = lambda *task: most.append(len(list(hospitals.folder.glob("north/**/rounds/*/*"))))
-    arms = {"a": {"strategy": "scaffold", "personalize": {"epochs": 4}}}
+    arms = {"a": {"strategy": "scaffold", "personalize": {"epochs": 6}}}
     hospitals.run(write_study(tmp_path, arms=arms), "train.rounds=6", "evaluation.folds=2")
-    assert 1 <= max(most) <= 3
+    assert 1 <= max(most) <= 4
     assert not list(hospitals.folder.rglob("state"))
 
 

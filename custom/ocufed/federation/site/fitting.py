@@ -54,7 +54,8 @@ def train(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
         server_variate=tensors.get(SERVER_VARIATE),
         checkpoint=site.stop_if_aborted,
     )
-    site.checkpoints.save_round(phase.key, order.round, result.state, keep=[accepted])
+    # The server may never hear of this round, and may step back from the accepted one if that is damaged.
+    site.checkpoints.save_round(phase.key, order.round, result.state, keep=[accepted, accepted - 1])
     curves = Curves(training=result.training, validation=_if_enough_patients(site, phase, validation))
     update = {"weights": result.weights} | (
         {"variates": result.variate_change} if result.variate_change else {}
@@ -88,8 +89,8 @@ def train_alone(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message
 
     history = np.append(state.get("history", {}).get("loss", []), validation.loss if validation else np.nan)
     losses = [None if np.isnan(loss) else float(loss) for loss in history]
-    # The round before stays, with its own best, in case the server never hears of this one.
-    keep = [order.round - 1, kept_round(phase.fit, losses[:-1])]
+    # As in `train`, the two rounds before stay, each with its own best.
+    keep = [each for back in (1, 2) for each in (order.round - back, kept_round(phase.fit, losses[:-back]))]
     state = result.state | {"weights": result.weights, "history": {"loss": history}}
     checkpoints.save_round(phase.key, order.round, state, keep)
 
