@@ -81,7 +81,7 @@ def solve_head(
         tried.append((value, len(tried) + 1, point))
         return value, total.reshape(-1)
 
-    options = {"gtol": _LARGEST_SLOPE_AT_THE_END, "ftol": 1e-7, "maxcor": 50}
+    options = {"gtol": _LARGEST_SLOPE_AT_THE_END, "ftol": 1e-7, "maxcor": 20}
     with suppress(_OutOfRounds):
         minimize(objective, np.zeros(classes * (width + 1)), jac=True, method="L-BFGS-B", options=options)
     _, number, best = min(tried, key=lambda each: each[:2])
