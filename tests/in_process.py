@@ -62,7 +62,7 @@ class Federation:
     def __init__(self, folder, sites, policy=None, public=None):
         self.folder, self.sites, self.policy, self.public = folder, sites, policy or {}, public or {}
         self.before = self.inside = self.outside = lambda site, task, order, shareable: None
-        self.answers = []
+        self.answers, self.lost = [], set()
         for name in ("server", *sites):
             for part in ("startup", "local"):
                 (folder / name / part).mkdir(parents=True)
@@ -75,6 +75,7 @@ class Federation:
         self.job_id, self.run_id = job_id, self.run_id if resume else job_id
         self._executors = {name: self._start_site(name, file.study, job) for name in self.sites}
         server = Engine(self.folder / "server", "server", job, job_id, list(self.sites))
+        self.server = server
         for config in server.config["workflows"]:
             workflow = build(config)
             workflow.communicator = self
@@ -139,4 +140,4 @@ class Federation:
             task.completion_status = TaskCompletionStatus.TIMEOUT if silent else TaskCompletionStatus.OK
 
     def get_client_disconnect_time(self, site):
-        return None
+        return 1.0 if site in self.lost else None

@@ -10,6 +10,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from nvflare.apis.fl_component import FLComponent
 
 from in_process import PowerCut
 from ocufed.errors import OcufedError
@@ -258,3 +259,17 @@ def test_round_50_holds_no_more_tensors_than_round_5(federation, tmp_path):
     finally:
         tracemalloc.stop()
     assert all(0 < late <= 1.1 * early for early, late in zip(held[5], held[50], strict=True))
+
+
+def test_flares_vague_reason_for_a_lost_site_gives_way_to_its_name(federation, tmp_path):
+    hospitals = federation()
+
+    def lose(site, task, order, data):
+        if (site, order.round) == ("north", 2):
+            hospitals.lost.add("north")
+            FLComponent().system_panic(
+                "Aborting job due to deployment policy violation", hospitals.server.new_context()
+            )
+
+    hospitals.before = lose
+    assert hospitals.run(write_study(tmp_path)).failure == "The connection to site north was lost."

@@ -87,8 +87,13 @@ class Exchange(Controller):
         except OcufedError as error:
             if not abort_signal.triggered:
                 self.system_panic(str(error), fl_ctx)
-        if abort_signal.triggered:
-            self.ledger.fail(f"{ABORTED}.")
+        if abort_signal.triggered and (lost := self._lost_sites()):
+            self.ledger.fail(lost)
+
+    def _lost_sites(self) -> str | None:
+        sites = self.ledger.study.all_sites if self.ledger.is_open else ()
+        lost = [site for site in sites if self.communicator.get_client_disconnect_time(site)]
+        return f"The connection to site {', '.join(lost)} was lost." if lost else None
 
     def work(self) -> None:
         raise NotImplementedError
@@ -141,11 +146,8 @@ class Exchange(Controller):
             raise task.exception
         silent = ", ".join(site for site in sites if site not in answered)
         if self._abort_signal.triggered:
-            lost = [site for site in sites if self.communicator.get_client_disconnect_time(site)]
             raise OcufedError(
-                f"The connection to site {', '.join(lost)} was lost."
-                if lost
-                else f"{ABORTED} while it waited for: {silent or 'the server'}."
+                self._lost_sites() or f"{ABORTED} while it waited for: {silent or 'the server'}."
             )
         if len(answered) < min(fewest or len(sites), len(sites)):
             waited = task.completion_status == TaskCompletionStatus.TIMEOUT

@@ -13,7 +13,7 @@ from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
 
 from ocufed.errors import OcufedError
-from ocufed.federation.failures import is_full_disk
+from ocufed.federation.failures import ABORTED, is_full_disk
 from ocufed.federation.job import INIT_FILE, JOB_ID, SIMULATION_FILE
 from ocufed.federation.messages import SIMULATION, Order
 from ocufed.federation.resuming import describe_init, refuse_if_changed
@@ -34,7 +34,8 @@ class Ledger(FLComponent):
     def __init__(self, resume: str | None = None, left_out: list[str] | None = None) -> None:
         super().__init__()
         self._resume, self._left_out = resume, left_out or []
-        self._is_open = False
+        self.is_open = False
+        self._flares_reason: str | None = None
 
     def open(self, fl_ctx: FLContext) -> None:
         file = study_of_job(fl_ctx)
@@ -60,7 +61,7 @@ class Ledger(FLComponent):
             self.folder = self._download = (
                 Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())) / _RUNS
             )
-        self._is_open = True
+        self.is_open = True
         folder = self.folder if simulated else self._lasting_folder(fl_ctx)
         if (folder / RUN_FILE).exists():
             earlier = read_run(folder)
@@ -84,13 +85,15 @@ class Ledger(FLComponent):
         return runs / self.run
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
-        if not self._is_open:
+        if not self.is_open:
             return
         if event_type == EventType.FATAL_SYSTEM_ERROR:
-            self.fail(str(fl_ctx.get_prop(FLContextKey.EVENT_DATA)))
-        elif event_type == EventType.ABOUT_TO_END_RUN and self._download not in (None, self.folder):
+            self._flares_reason = self._flares_reason or str(fl_ctx.get_prop(FLContextKey.EVENT_DATA))
+        elif event_type == EventType.ABOUT_TO_END_RUN:
+            # Recorded last, since FLARE's reasons name no site, and one of ours may come just after them.
+            self.fail(self._flares_reason or f"{ABORTED}.")
             for part in ("summaries", "models"):
-                if self._download and (self.folder / part).exists():
+                if self._download and self._download != self.folder and (self.folder / part).exists():
                     shutil.copytree(self.folder / part, self._download / part, dirs_exist_ok=True)
 
     def save(self) -> None:
@@ -117,7 +120,7 @@ class Ledger(FLComponent):
 
     def fail(self, cause: str, lost_state: bool = False) -> None:
         """Record why the run ends, on top of the last state that was saved whole. The first cause stands."""
-        if not self._is_open or self.record.failure or self.record.finished:
+        if not self.is_open or self.record.failure or self.record.finished:
             return
         self.record.failure = cause
         with suppress(OSError, OcufedError):
