@@ -138,16 +138,6 @@ def test_the_servers_variate_is_the_size_weighted_mean_over_all_enrolled_sites(f
     np.testing.assert_allclose(seen["train", 0, 3][SERVER_VARIATE]["head.weight"], expected, atol=1e-6)
 
 
-def test_server_momentum_adds_a_share_of_the_last_step(federation, tmp_path):
-    hospitals = federation()
-    seen = tasks_of(hospitals)
-    hospitals.run(write_study(tmp_path), "train.server_momentum=0.5")
-    w0, w1, w2 = (seen["train", 0, number][WEIGHTS]["head.weight"] for number in (1, 2, 3))
-    sent = updates(hospitals, "train", "weights", 2)
-    mean = (39 * sent["north"]["head.weight"] + 34 * sent["south"]["head.weight"]) / 73
-    np.testing.assert_allclose(w2, mean + 0.5 * (w1 - w0), atol=1e-6)
-
-
 def test_the_best_round_is_kept_and_personalization_starts_from_it(federation, tmp_path):
     hospitals = federation()
     seen = tasks_of(hospitals)

@@ -91,7 +91,7 @@ PERSONALIZE = {"epochs": 2}
 EVERY_PHASE = {
     "local": {"strategy": "local", "pretrain": SIMCLR},
     "pooled": {"strategy": "pooled"},
-    "fedavg": {"strategy": "fedavg", "train": {"server_momentum": 0.5, "patience": 1, "rounds": 4}},
+    "fedavg": {"strategy": "fedavg", "train": {"patience": 1, "rounds": 4}},
     "fedprox": {
         "strategy": "fedprox",
         "mu": "adaptive",

@@ -12,7 +12,6 @@ from ocufed.training.loop import NotFinite, Step, descend
 from ocufed.training.optimizers import build_optimizer, optimizer_state, trainable
 from ocufed.training.scaffold import ControlVariates
 from ocufed.training.schedule import learning_rate
-from ocufed.training.server_momentum import with_momentum
 
 
 def test_the_mean_weighs_by_size_and_keeps_each_shape_and_type():
@@ -114,14 +113,6 @@ def test_under_plain_sgd_the_variate_is_option_two_of_the_paper():
     rates = [0.1, 0.05, 0.02]
     descend([Step(lambda: (w**4).sum() / 8, 1, rate) for rate in rates], torch.optim.SGD([w]), control)
     torch.testing.assert_close(control.variate()["w"], own - c + (start - w.detach()) / sum(rates))
-
-
-def test_server_momentum_moves_parameters_and_never_buffers():
-    old, mean = {"w": np.array(1.0), "var": np.array(4.0)}, {"w": np.array(3.0), "var": np.array(1.0)}
-    first, velocity = with_momentum(old, mean, {}, 0.5, ["w"])
-    assert first == {"w": 3, "var": 1} and velocity == {"w": 2}
-    second, velocity = with_momentum(first, {"w": np.array(4.0), "var": np.array(0.5)}, velocity, 0.5, ["w"])
-    assert second == {"w": 5, "var": 0.5} and velocity == {"w": 2}
 
 
 def test_a_loss_that_is_not_finite_stops_the_loop():

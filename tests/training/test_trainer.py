@@ -81,16 +81,6 @@ def test_a_large_mu_reduces_drift(trainer):
     assert held < free / 4
 
 
-def test_frozen_batch_norm_keeps_its_statistics_from_the_stated_round_on(trainer):
-    made, start = trainer(32, "train.freeze_batch_norm_after=1")
-    first = made.train_round(1, start, {})
-    second = made.train_round(2, first.weights, first.state).weights
-    mean, scale = "encoder.trunk.stages.0.1.running_mean", "encoder.trunk.stages.0.1.weight"
-    assert not np.array_equal(first.weights[mean], start[mean])
-    assert np.array_equal(second[mean], first.weights[mean])
-    assert not np.array_equal(second[scale], first.weights[scale])
-
-
 def test_bfloat16_trains_float32_weights_to_nearly_the_same_loss(trainer):
     results = [
         made.train_round(1, start, {})

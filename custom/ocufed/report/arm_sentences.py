@@ -161,23 +161,6 @@ def _training_recipe(arm: Arm) -> str | None:
     )
 
 
-@about("train.server_momentum", "pretrain.server_momentum")
-def _server_momentum(arm: Arm) -> str | None:
-    used = [f"{fit.server_momentum:g} in {stage}" for stage, fit in _by_steps(arm) if fit.server_momentum]
-    federated = arm.strategy not in ("local", "pooled")
-    return f"the server's momentum was {listed(used)} (FedAvgM)" if used and federated else None
-
-
-@about("train.freeze_batch_norm_after", "pretrain.freeze_batch_norm_after")
-def _frozen_batch_norm(arm: Arm) -> str | None:
-    when = [
-        f"from round {after + 1} of {stage}"
-        for stage, fit in _by_steps(arm)
-        if (after := fit.freeze_batch_norm_after) is not None and after < fit.rounds
-    ]
-    return f"the statistics of batch normalisation were frozen {listed(when)}" if when else None
-
-
 @about("train.loss", "train.focal_gamma", "train.balance")
 def _loss(arm: Arm) -> str:
     train = arm.train

@@ -177,7 +177,6 @@ def _personalization(trained: Phase, settings: Personalize) -> Phase:
     changes: dict[str, object] = {"penalty": settings.penalty}
     if not trained.is_convex:
         lr = settings.lr or fit.lr * PERSONALIZE_LR_SHARE
-        frozen_norms = fit.freeze_batch_norm_after is not None and fit.freeze_batch_norm_after < fit.rounds
         changes = {
             "rounds": settings.epochs,
             "local_epochs": 1,
@@ -185,7 +184,6 @@ def _personalization(trained: Phase, settings: Personalize) -> Phase:
             "arriving": False,
             "lr": lr,
             "min_lr": min(lr, fit.min_lr),
-            "freeze_batch_norm_after": 0 if frozen_norms else None,
         }
     fit = fit.model_copy(update=changes)
     return replace(trained, kind="personalize", strategy="local", mu=0.0, fit=fit, start=trained)

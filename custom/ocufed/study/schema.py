@@ -100,10 +100,6 @@ class FitSettings(Settings):
     """`best` is the round of the lowest validation loss."""
     patience: Count | None = None
     """Stop after this many rounds without a lower validation loss."""
-    server_momentum: BelowOne = 0.0
-    """The share of its last step that the server adds to a round's mean (FedAvgM)."""
-    freeze_batch_norm_after: Annotated[Whole, Field(ge=0)] | None = None
-    """After this many rounds, BatchNorm trains with its stored statistics and leaves them be (FixBN)."""
 
 
 class TrainSettings(FitSettings):

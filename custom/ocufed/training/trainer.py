@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ocufed.data.images import ImageCache
 from ocufed.data.sampling import arrival, cut_into_batches, epoch_order
@@ -86,11 +86,6 @@ class Trainer:
     ) -> RoundResult:
         """Round `number`, from 1. `checkpoint` is called before each step, and may raise to stop."""
         self._load(weights, training=True)
-        after = self.phase.fit.freeze_batch_norm_after
-        if after is not None and number > after:
-            for module in self.network.modules():
-                if isinstance(module, nn.BatchNorm2d):
-                    module.training = False
         parameters = trainable(self.network)
         optimizer = build_optimizer(self.network, self.phase.fit, to_tensors(state.get("optimizer", {})))
         variates = None

@@ -18,12 +18,10 @@ from ocufed.federation.server.head import solve_together
 from ocufed.federation.server.persistor import validation_losses
 from ocufed.federation.server.rounds import record_round, record_validation
 from ocufed.federation.server.starting import share_frozen_part
-from ocufed.federation.shapes import shapes_of
 from ocufed.study.plan import Outcome, Phase, trainers
 from ocufed.study.records import GLOBAL
 from ocufed.training.fedprox import adaptive_mu
 from ocufed.training.selection import kept_round, mean_loss, out_of_patience
-from ocufed.training.server_momentum import with_momentum
 
 
 class ArmScatterAndGather(Exchange, ScatterAndGather):
@@ -103,15 +101,7 @@ class ArmScatterAndGather(Exchange, ScatterAndGather):
             self._num_rounds = len(rounds) - self._start_round
 
     def _aggregate(self, phase: Phase, answers: dict[str, Message]) -> None:
-        weights, momentum = mean_of(answers, "weights"), phase.fit.server_momentum
-        # A pooled or public phase has one trainer, and stands for training in one place.
-        if momentum and phase.strategy != "pooled" and phase.kind != "public":
-            old = self._global_weights[ModelLearnableKey.WEIGHTS]
-            names = shapes_of(self.ledger.study, phase).parameters
-            weights, self.persistor.velocity = with_momentum(
-                old, weights, self.persistor.velocity, momentum, names
-            )
-        self.aggregator.weights = weights
+        self.aggregator.weights = mean_of(answers, "weights")
         if phase.strategy == "scaffold":
             self.aggregator.variate_change = mean_of(answers, "variates", self._enrolled(phase))
 

@@ -22,11 +22,9 @@ class PhasePersistor(LearnablePersistor):
         super().__init__()
         self.variate: Arrays = {}
         """SCAFFOLD's server variate, saved with the weights that it belongs to."""
-        self.velocity: Arrays = {}
-        """The server's last step, under `server_momentum`."""
 
     def begin(self, ledger: Ledger, phase: Phase) -> None:
-        self._ledger, self._phase, self.variate, self.velocity = ledger, phase, {}, {}
+        self._ledger, self._phase, self.variate = ledger, phase, {}
 
     def load(self, fl_ctx: FLContext) -> ModelLearnable:
         ledger, phase = self._ledger, self._phase
@@ -35,18 +33,13 @@ class PhasePersistor(LearnablePersistor):
         else:
             saved = {"weights": first_weights(ledger, phase)}
         self.variate = {name: np.array(array) for name, array in saved.get("variate", {}).items()}
-        self.velocity = saved.get("velocity", {})
         return make_model_learnable(saved["weights"], {})
 
     def save(self, learnable: ModelLearnable, fl_ctx: FLContext) -> None:
         """The weights first, then the record that counts the round as finished."""
         ledger, phase = self._ledger, self._phase
         losses = validation_losses(ledger.progress(phase))
-        groups = {
-            "weights": learnable[ModelLearnableKey.WEIGHTS],
-            "variate": self.variate,
-            "velocity": self.velocity,
-        }
+        groups = {"weights": learnable[ModelLearnableKey.WEIGHTS], "variate": self.variate}
         with ledger.recording_failure():
             keep = [len(losses) - 1, kept_round(phase.fit, losses[:-1])]
             ledger.checkpoints.save_round(phase.key, len(losses), groups, keep)
