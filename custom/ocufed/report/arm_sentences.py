@@ -218,12 +218,6 @@ def _is_convex(arm: Arm) -> bool:
     return arm.train.optimizer == "lbfgs"
 
 
-def _by_steps(arm: Arm) -> list[tuple[str, FitSettings]]:
-    """The arm's stages that train by gradient steps."""
-    stages = {"pretraining": arm.pretrain, "training": None if _is_convex(arm) else arm.train}
-    return [(stage, fit) for stage, fit in stages.items() if fit]
-
-
 def _length(fit: FitSettings) -> str:
     return f"{counted(fit.rounds, 'round')} of {counted(fit.local_epochs, 'epoch')}"
 
