@@ -20,15 +20,17 @@ from ocufed.progress import duration
 from ocufed.study.plan import Outcome, Phase, plan_study
 from ocufed.study.schema import PretrainSettings, Study, TrainSettings
 from ocufed.training.device import choose_device
-from ocufed.training.start import fresh_weights
-from ocufed.training.trainer import Trainer
+from ocufed.training.trainer import Trainer, to_arrays
 
 # What is not timed here: a process's start, and checking, sending and saving a site's update.
 _START_SECONDS = 6.0
 _TASK_SECONDS = 0.03
 _BYTES_A_SECOND = 50e6
 _CONVEX_ROUNDS = 40
-_ENOUGH_SECONDS = 2.0
+
+_ENOUGH_SECONDS = 1.5
+_LONGEST_STEP_SECONDS = 4.0
+_MOST_STEPS = 8
 
 
 @dataclass
@@ -49,10 +51,11 @@ class Estimate:
 
 @dataclass(frozen=True)
 class _Pace:
-    """Seconds an image."""
-
     training: float
+    """Seconds an image."""
     scoring: float
+    more_bytes: float
+    """The memory of the images in a batch that were not part of the timing."""
 
 
 def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Path]) -> Estimate:
@@ -66,7 +69,8 @@ def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Pat
 
     for step in plan_study(study).steps:
         phase = step.members[0] if isinstance(step, Outcome) else step
-        key = phase.model, phase.method, phase.fit.batch_size, phase.is_convex
+        model = phase.model
+        key = model.name, model.size, model.trainable, phase.method, phase.fit.batch_size, phase.is_convex
         if key not in paces:
             paces[key] = _pace(study, phase, data[study.sites[0]].split(0, "train"))
         pace, size = paces[key], _message_bytes(study, phase)
@@ -109,7 +113,8 @@ def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Pat
         * 3
         * max(a.model.size for a in study.arms.values()) ** 2
     )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
+    peak: float = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
+    peak += max(each.more_bytes for each in paces.values())
     result.site_bytes = peak + min(pixels, study.compute.cache_mb * 2**20)
     return result
 
@@ -122,32 +127,46 @@ def _message_bytes(study: Study, phase: Phase) -> int:
 
 
 def _pace(study: Study, phase: Phase, rows: pd.DataFrame) -> _Pace:
-    """With random weights, which are as fast as any."""
+    """Timed on two images, and again on a whole batch if that is quick."""
     if study.compute.threads:
         torch.set_num_threads(study.compute.threads)
-    # The rate does not change the time, and a real one might diverge on so few images.
-    brief = {
-        "rounds": 1,
-        "local_epochs": 1,
-        "arriving": False,
-        "warmup_epochs": 0.0,
-        "lr": 1e-9,
-        "min_lr": 0.0,
-    }
-    phase, convex = replace(phase, fit=phase.fit.model_copy(update=brief)), phase.is_convex
-    batch = 1 if convex else phase.fit.batch_size
-    rows = rows.sample(batch, replace=True, random_state=0)
-    many = pd.concat([rows] * 12)
-    trainer = Trainer(study, phase, many, ImageCache(study.compute.cache_mb), choose_device(study.compute))
-    weights = fresh_weights(study, phase, pretrained=False)
+    whole = min(phase.fit.batch_size, study.compute.micro_batch or phase.fit.batch_size)
+    probe = _timed(study, phase, rows, 2)
+    if phase.is_convex:
+        return probe
+    if probe.training * whole < _LONGEST_STEP_SECONDS:
+        return replace(_timed(study, phase, rows, whole), more_bytes=0)
+    return replace(probe, more_bytes=probe.more_bytes * (whole - 2))
+
+
+def _timed(study: Study, phase: Phase, rows: pd.DataFrame, batch: int) -> _Pace:
+    """With random weights, which are as fast as any, and at a rate at which they cannot diverge."""
+    brief = {"rounds": 1, "local_epochs": 1, "arriving": False, "lr": 1e-9, "min_lr": 0, "batch_size": batch}
+    phase = replace(phase, fit=phase.fit.model_copy(update=brief))
+    rows = pd.concat([rows.sample(batch, replace=True, random_state=0)] * _MOST_STEPS)
+    trainer = Trainer(study, phase, rows, ImageCache(study.compute.cache_mb), choose_device(study.compute))
+    weights = to_arrays(trainer.network.state_dict())
+    parameters = {each.data_ptr() for each in trainer.network.parameters()}
+    saved: list[dict[int, int]] = [{}]
+
+    def count(tensor: torch.Tensor) -> torch.Tensor:
+        """What the backward pass holds on to."""
+        if tensor.data_ptr() not in parameters:
+            saved[-1][tensor.data_ptr()] = tensor.nbytes
+        return tensor.detach()
+
+    def train(tick: Callable[[], None]) -> None:
+        def step() -> None:
+            saved.append({})
+            tick()
+
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            trainer.train_round(1, weights, {}, checkpoint=step)
+
     with reusing_memory():
-        training = (
-            0.0
-            if convex
-            else _step_seconds(lambda tick: trainer.train_round(1, weights, {}, checkpoint=tick))
-        )
-        scoring = _step_seconds(lambda tick: trainer.validate(weights, many, checkpoint=tick))
-    return _Pace(training / batch, scoring / batch)
+        training = 0.0 if phase.is_convex else _step_seconds(train)
+        scoring = _step_seconds(lambda tick: trainer.validate(weights, rows, checkpoint=tick))
+    return _Pace(training / batch, scoring / batch, max(sum(each.values()) for each in saved) / batch)
 
 
 class _Enough(Exception):
@@ -161,7 +180,7 @@ def _step_seconds(work: Callable[[Callable[[], None]], object]) -> float:
     def tick() -> None:
         ticks.append(time.perf_counter())
         steps = np.diff(ticks)
-        if steps[1:].sum() > _ENOUGH_SECONDS or steps.sum() > 5 * _ENOUGH_SECONDS:
+        if steps[1:].sum() > _ENOUGH_SECONDS or steps.sum() > 2 * _LONGEST_STEP_SECONDS:
             raise _Enough
 
     with suppress(_Enough):
