@@ -57,7 +57,7 @@ def refusal(invoke, tmp_path):
 
 def test_sites_that_fit_pass_also_on_two_scales_under_referable(invoke, faces, fundi):
     for arguments in (("fedted", *faces()), ("dr-messidor", *fundi())):
-        result = invoke("check", *arguments)
+        result = invoke("check", *arguments, "--no-estimate")
         assert result.exit_code == 0, result.output
 
 
