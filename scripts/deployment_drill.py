@@ -9,8 +9,6 @@ import sys
 from pathlib import Path
 
 import click
-import numpy as np
-from safetensors.numpy import load_file
 
 from hospitals import SERVER, Hospitals, run, wait_for
 from ocufed.cli import options
@@ -61,19 +59,16 @@ def bad_night(hospitals, study, changes, out, say=print):
     return download
 
 
-def differences(one, other):
-    """The model files and tables in which two runs differ at all."""
-    names = sorted(
-        {path.relative_to(run) for run in (one, other) for path in run.glob("models/**/*.safetensors")}
-    )
-    found = (
-        [] if (one / "metrics.csv").read_bytes() == (other / "metrics.csv").read_bytes() else ["metrics.csv"]
-    )
-    for name in names:
-        ours, theirs = load_file(one / name), load_file(other / name)
-        if not all(np.array_equal(ours[key], theirs[key]) for key in ours | theirs):
-            found.append(str(name))
-    return found if names else ["no models"]
+def differences(download, kits, simulation):
+    """The tables and model files, at the server and at each site, that are not the simulation's."""
+    server = find_run(download)
+    pairs = [(server / path.relative_to(simulation), path) for path in simulation.glob("models/*/fold-*")]
+    for site in (simulation / "sites").iterdir():
+        (kept,) = (kits / site.name / "ocufed").glob("*/models")
+        pairs += [(kept / path.relative_to(site / "models"), path) for path in site.glob("models/*/*")]
+    pairs.append((server / "metrics.csv", simulation / "metrics.csv"))
+    print(f"Compared {len(pairs) - 1} model files and metrics.csv")
+    return [str(ours) for ours, theirs in pairs if ours.read_bytes() != theirs.read_bytes()]
 
 
 @click.command(help=__doc__)
@@ -86,7 +81,7 @@ def main(study, sites, changes, out):
         download = bad_night(hospitals, study, changes, out)
     flags = [*(f"--site={name}={folder}" for name, folder in sites.items()), *(f"--set={c}" for c in changes)]
     run("ocufed", "simulate", study, "--out", out / "simulation", *flags)
-    if found := differences(find_run(download), out / "simulation"):
+    if found := differences(download, hospitals.kits, out / "simulation"):
         sys.exit(f"The hospitals' run and the simulation differ in: {', '.join(found)}")
     print("The hospitals' weights and metrics equal the simulation's, bit for bit.")
 
