@@ -64,7 +64,7 @@ def differences(download, kits, simulation):
     server = find_run(download)
     pairs = [(server / path.relative_to(simulation), path) for path in simulation.glob("models/*/fold-*")]
     for site in (simulation / "sites").iterdir():
-        (kept,) = (kits / site.name / "ocufed").glob("*/models")
+        (kept,) = (kits / site.name / "results").glob("*/models")
         pairs += [(kept / path.relative_to(site / "models"), path) for path in site.glob("models/*/*")]
     pairs.append((server / "metrics.csv", simulation / "metrics.csv"))
     print(f"Compared {len(pairs) - 1} model files and metrics.csv")

@@ -166,8 +166,8 @@ class Hospitals:
     def record(self, job_id):
         """The server's record of the run that this job works on; empty before it begins."""
         try:
-            run_id = (self.kits / SERVER / "ocufed" / f"{job_id}.run").read_text()
-            return json.loads((self.kits / SERVER / "ocufed" / run_id / "summaries" / "run.json").read_text())
+            run_id = (self.kits / SERVER / "runs" / f"{job_id}.run").read_text()
+            return json.loads((self.kits / SERVER / "runs" / run_id / "summaries" / "run.json").read_text())
         except FileNotFoundError:
             return {}
 

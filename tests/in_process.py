@@ -97,14 +97,14 @@ class Federation:
         }
 
     def output(self, site):
-        return self.folder / site / "ocufed" / ("" if self._pooled else self.run_id)
+        return self.folder / site / "results" / ("" if self._pooled else self.run_id)
 
     def _start_site(self, name, study, job):
         kit = self.folder / name
         self._pooled = any(arm.strategy == "pooled" for arm in study.arms.values())
         simulation = Simulation(
             pool={site: self.sites[site] for site in study.sites},
-            features={site: self.folder / site / "ocufed" / "features" for site in self.sites},
+            features={site: self.folder / site / "results" / "features" for site in self.sites},
             turn=self.folder / "turn",
         )
         settings = SiteSettings(

@@ -63,7 +63,7 @@ def test_a_study_that_loses_a_site_and_its_server_ends_as_an_undisturbed_one(hos
     assert curves[-1].step == 8
 
     (personalized,) = (hospitals.kits / "north").glob(
-        "ocufed/*/models/fedavg/personalized-fold-0.safetensors"
+        "results/*/models/fedavg/personalized-fold-0.safetensors"
     )
     np.testing.assert_equal(load_file(personalized), expected["north/fedavg/personalized-fold-0"])
     assert set(ocufed.predict(personalized, hospitals.sites["north"].parent / "photographs")["status"]) == {
@@ -87,7 +87,7 @@ def test_the_gate_holds_undeclared_a_dropped_link_rejoins_and_abort_ends_the_job
     hospitals.console.type(f"abort_job {job_id}", "y")
     assert hospitals.console.wait_for_end(job_id, 120) == "FINISHED:ABORTED"
     assert "aborted" in hospitals.record(job_id)["failure"]
-    log = map(json.loads, (hospitals.kits / "north/ocufed/gate.jsonl").read_text().splitlines())
+    log = map(json.loads, (hospitals.kits / "north/results/gate.jsonl").read_text().splitlines())
     assert sum(entry["job"] == job_id and entry["kind"] == "weights" for entry in log) > stalled
 
 
@@ -104,9 +104,9 @@ def test_a_site_that_fails_on_a_marked_file_keeps_the_name(hospitals, tmp_path):
     download = hospitals.console.download(job_id)
     with pytest.raises(ocufed.OcufedError, match="Site south failed: a prepared image cannot be read"):
         ocufed.read_results(download)
-    assert MARKER in (hospitals.kits / "south/ocufed/errors.log").read_text()
+    assert MARKER in (hospitals.kits / "south/results/errors.log").read_text()
     assert not marked_files(download) and not marked_files(hospitals.kits / SERVER)
-    assert not marked_files(hospitals.kits / "north", but=hospitals.kits / "north/ocufed")
+    assert not marked_files(hospitals.kits / "north", but=hospitals.kits / "north/results")
 
 
 def test_the_console_reads_no_file_at_a_site_and_carried_code_is_refused(hospitals, tmp_path):

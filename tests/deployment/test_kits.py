@@ -64,7 +64,7 @@ def test_set_up_changes_the_folder_and_keeps_the_policy(kit, two_sites):
     path.write_text(path.read_text().replace("min_cell: 5", "min_cell: 11"))
     settings = read_site_settings(set_up(kit, two_sites["north"]))
     assert (settings.folder, settings.policy.min_cell) == (two_sites["north"], 11)
-    assert settings.output == kit.folder / "ocufed"
+    assert settings.output == kit.folder / "results"
 
 
 def test_check_lists_policy_safeguards_and_connection_at_once(kit, two_sites, tmp_path):

@@ -72,7 +72,7 @@ def test_a_job_with_code_runs_on_stock_kits_without_ocufed(two_sites, tmp_path):
         console = Console(kits / ADMIN)
         console.wait_for_sites(1)
         job_id = console.submit(tmp_path / "job")
-        wait_for(lambda: list(kits.glob("localhost/ocufed/*/models")), "the models", 240)
+        wait_for(lambda: list(kits.glob("localhost/runs/*/models")), "the models", 240)
         assert console.wait_for_end(job_id, 120) == "FINISHED:COMPLETED"
         assert "auc" in set(ocufed.read_results(console.download(job_id))["metric"])
     finally:

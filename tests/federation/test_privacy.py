@@ -27,7 +27,7 @@ def everything_sent(hospitals):
 
 def gate_log(hospitals, site):
     return [
-        json.loads(line) for line in (hospitals.folder / site / "ocufed/gate.jsonl").read_text().splitlines()
+        json.loads(line) for line in (hospitals.folder / site / "results/gate.jsonl").read_text().splitlines()
     ]
 
 
@@ -55,7 +55,7 @@ def test_an_exception_that_names_a_file_stays_at_the_site(federation, tmp_path, 
     assert "Site south failed: an unexpected error (KeyError)" in hospitals.run(write_study(tmp_path)).failure
     assert MARKER.lower() not in everything_sent(hospitals) + caplog.text.lower()
     assert not marked_files(hospitals.folder / "server")
-    assert MARKER in (hospitals.folder / "south/ocufed/errors.log").read_text()
+    assert MARKER in (hospitals.folder / "south/results/errors.log").read_text()
 
 
 def test_an_unreadable_image_is_named_at_the_site_alone(federation, two_sites, tmp_path):
@@ -67,7 +67,7 @@ def test_an_unreadable_image_is_named_at_the_site_alone(federation, two_sites, t
         "Site south failed: a prepared image cannot be read" in hospitals.run(write_study(tmp_path)).failure
     )
     assert not marked_files(hospitals.folder / "server")
-    assert image.name in (hospitals.folder / "south/ocufed/errors.log").read_text()
+    assert image.name in (hospitals.folder / "south/results/errors.log").read_text()
 
 
 def unlisted_kind(answer):
@@ -123,7 +123,7 @@ def test_nothing_rides_along_in_headers_or_meta(federation, tmp_path):
 
 def test_nothing_leaves_that_cannot_be_logged(federation, tmp_path):
     hospitals = federation()
-    (hospitals.folder / "south/ocufed/gate.jsonl").mkdir(parents=True)
+    (hospitals.folder / "south/results/gate.jsonl").mkdir(parents=True)
     assert "Site south failed: its gate refused" in hospitals.run(write_study(tmp_path)).failure
 
 

@@ -43,7 +43,7 @@ class SiteSettings(Settings):
     format_version: Literal[1] = 1
     folder: Path
     """The site folder, from `ocufed prepare`."""
-    output: Path = Path("../ocufed")
+    output: Path = Path("../results")
     """Where the site keeps what stays with it, in a folder for each run."""
     public: dict[Name, Path] = {}
     """Public pretraining sets, by the name that studies use."""

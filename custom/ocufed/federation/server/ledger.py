@@ -23,7 +23,8 @@ from ocufed.study.records import RUN_FILE, STATE_FOLDER, PhaseRecord, RunRecord,
 from ocufed.training.checkpoints import Checkpoints, LostState, write_durably
 from ocufed.training.device import versions
 
-_RUNS = "ocufed"
+# The kit is on Python's path, so no folder in it may be named as our package is.
+_RUNS, _DOWNLOAD = "runs", "ocufed"
 
 
 def now() -> str:
@@ -59,7 +60,7 @@ class Ledger(FLComponent):
             self.run, self.folder = SIMULATION, Path(simulation.read_text(encoding="utf-8"))
         else:
             self.folder = self._download = (
-                Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())) / _RUNS
+                Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())) / _DOWNLOAD
             )
         self.is_open = True
         folder = self.folder if simulated else self._lasting_folder(fl_ctx)
