@@ -5,6 +5,7 @@ D the encoder's width, V the pixel values of one patch.
 """
 
 from functools import partial
+from typing import Any
 
 import torch
 from timm.layers import build_sincos2d_pos_embed
@@ -29,7 +30,8 @@ class Decoder(nn.Module):
         heads = max(1, min(vit.embed_dim * 2 // 3 // HEAD_WIDTH, MOST_HEADS))
         depth = max(1, min(len(vit.blocks) * 2 // 3, MOST_BLOCKS))
         width = heads * HEAD_WIDTH
-        norm = partial(nn.LayerNorm, eps=vit.get_submodule("blocks.0.norm1").eps)
+        first_norm: Any = vit.get_submodule("blocks.0.norm1")
+        norm: Any = partial(nn.LayerNorm, eps=first_norm.eps)
         self.prefix = vit.num_prefix_tokens
         self.embed = nn.Linear(vit.embed_dim, width)
         self.mask_token = nn.Parameter(0.02 * torch.randn(1, 1, width))

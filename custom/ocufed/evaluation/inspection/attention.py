@@ -24,11 +24,12 @@ def attention_maps(ensemble: Ensemble, images: Tensor, classes: Tensor) -> np.nd
 
 
 def map_description(ensemble: Ensemble) -> str:
-    return {
+    descriptions: dict[object, str] = {
         _grad_cam: "Grad-CAM for the class that the model chose",
         _attend: "attention in the last block",
         _evidence: "each patch's evidence for the class that the model chose",
-    }[_method(ensemble)]
+    }
+    return descriptions[_method(ensemble)]
 
 
 def _method(ensemble: Ensemble) -> Callable[[Any, Tensor, Tensor], Tensor]:
