@@ -26,11 +26,10 @@ from ocufed.training.start import fresh_weights
 
 VARIATIONS = [
     [],
-    ["model.layers=[12]", "train.penalty=300"],
-    ["model.size=224", "model.layers=[12]", "train.penalty=300"],
-    ["model.size=224"],
-    ["train.penalty=3000"],
-    ["task.labels=grades"],
+    ["model.layers=[3, 6, 9, 12]"],
+    ["train.penalty=300"],
+    ["train.penalty=300", "model.layers=[12]"],
+    ["train.penalty=300", "task.labels=grades"],
 ]
 OWN_PENALTIES = (100, 300, 1000, 3000, 10000)
 

@@ -42,10 +42,15 @@ def simulate(source, sites, images, out, changes):
     (out / "study.yaml").write_text(STUDY)
     record = out / "run/summaries/run.json"
 
+    listed = {"at": 0, "processes": []}
+
     def watch():
         phases = json.loads(record.read_bytes())["phases"].values() if record.exists() else []
         done = sum(len(phase["rounds"]) for phase in phases)
-        for process in psutil.Process().children(recursive=True):
+        if done != listed["at"]:
+            # Listing reads every process of the machine, which is too slow to do ten times a second.
+            listed.update(at=done, processes=psutil.Process().children(recursive=True))
+        for process in listed["processes"]:
             with suppress(psutil.Error):
                 words = " ".join(process.cmdline())
                 role = (
