@@ -1,4 +1,4 @@
-"""The limit: one process, tensors in memory, and each batch augmented by one affine warp."""
+"""The limit: one process, tensors in memory, one affine warp a batch, and Ocufed's convolutions."""
 
 import math
 
@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 import work
+from ocufed.training.winograd import use_winograd
 from work import FIT, SITES, SPEC
 
 
@@ -46,6 +47,8 @@ def warped(images):
 
 def main():
     model = work.network(start=True)
+    if SPEC["device"] == "cpu" and not SPEC["bfloat16"]:
+        use_winograd(model)
     training = {site: Batches(load(SPEC["train"][site]), augment=True) for site in SITES}
     validation = Batches(load([row for site in SITES for row in SPEC["validation"][site]]))
     optimizers = {site: work.optimizer_for(model) for site in SITES}

@@ -22,6 +22,7 @@ if __name__ == "__main__":
     if work.CLASSIFIES:
         from monai_data import loader
 
+        torch.set_num_threads(SPEC["threads"])
         model = work.network()
         model.load_state_dict(
             torch.load(next(Path(folder).rglob("FL_global_model.pt")), weights_only=True)["model"]

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import psutil
 
-_SAMPLE_SECONDS = 1.0
+# A sample costs about a tenth of a second of a core.
+_SAMPLE_SECONDS = 3.0
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from ocufed.training.objectives import build_objective
 from ocufed.training.optimizers import build_optimizer, optimizer_state, trainable
 from ocufed.training.scaffold import ControlVariates
 from ocufed.training.schedule import learning_rate
+from ocufed.training.winograd import use_winograd
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
@@ -34,6 +35,10 @@ def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
 
 def to_tensors(arrays: Arrays) -> dict[str, Tensor]:
     return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+def images_at_once(study: Study, phase: Phase) -> int:
+    return min(phase.fit.batch_size, study.compute.micro_batch or phase.fit.batch_size)
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,8 @@ class Trainer:
         classes = len(classes_of(study.task).names)
         self.network = build_network(phase.model, phase.method, classes)
         self.network.to(device.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if device.device.type == "cpu" and not device.bfloat16:
+            use_winograd(self.network)
         self.network.load_state_dict(to_tensors(frozen or {}), strict=False)
         self._moving = {
             k: tensor for k, tensor in self.network.state_dict().items() if k not in (frozen or {})
@@ -72,7 +79,7 @@ class Trainer:
         counts = [int((rows["target"] == target).sum()) for target in range(classes)]
         self._objective = build_objective(phase.fit, counts)
         self._batches = Batches(images, phase.model.size, phase.fit.augment, device.device)
-        self._at_once = min(phase.fit.batch_size, study.compute.micro_batch or phase.fit.batch_size)
+        self._at_once = images_at_once(study, phase)
 
     def train_round(
         self,
