@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from ocufed.data.batch_augmentation import augment_batch, works_on_batches
 from ocufed.data.transforms import augmentation, to_model_size, to_tensor
 from ocufed.study.schema import Augmentation
 
@@ -83,3 +84,14 @@ def test_the_seed_alone_decides_and_no_global_generator_moves():
     assert len({image.tobytes() for image in results}) == 60
     assert torch.equal(torch.get_rng_state(), before[0]) and random.getstate() == before[1]
     assert np.array_equal(IMAGE, original)
+
+
+@pytest.mark.parametrize("settings", [{}, {"rotation": 180, "crop": 0.3, "colour_jitter": 0.5}])
+def test_a_batch_on_a_device_is_augmented_as_opencv_does_each_image(settings):
+    images = np.stack([to_model_size(IMAGE[i : i + 8, :8], 64)[:48] for i in range(12)])
+    each, batch = (augmentation(Augmentation(**settings)).set_random_state(seed=3) for _ in range(2))
+    expected = to_tensor(np.stack([each(image) for image in images]))
+    # OpenCV rounds places to a 32nd of a pixel, and colours to bytes.
+    differences = 255 * (augment_batch(batch, to_tensor(images)) - expected).abs()
+    assert differences.mean() < 0.6 and differences.max() < 12
+    assert works_on_batches(batch) and not works_on_batches(augmentation(Augmentation(rand_augment=True)))

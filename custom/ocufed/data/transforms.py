@@ -43,8 +43,13 @@ class RandGeometry(RandomizableTransform):
         self.settings = settings
 
     def __call__(self, data: np.ndarray) -> np.ndarray:
-        settings = self.settings
         height, width = data.shape[:2]
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(data, self.draw(height, width), (width, height), flags=flags)
+
+    def draw(self, height: int, width: int) -> np.ndarray:
+        """(2, 3): for each pixel (x, y, 1) of the result, the place in the image that it comes from."""
+        settings = self.settings
         sides = np.array([width, height])
         area = self.R.uniform(settings.crop, 1)
         # The aspect ratios at which a crop of this area still fits into the image.
@@ -56,10 +61,8 @@ class RandGeometry(RandomizableTransform):
         angle = math.radians(self.R.uniform(-settings.rotation, settings.rotation))
         turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
         flips = np.where(self.R.rand(2) < [settings.horizontal_flip, settings.vertical_flip], -1, 1)
-        # For each pixel of the result, the place in the image that it comes from.
         linear = turn * (share * flips)
-        matrix = np.column_stack([linear, crop_middle - linear @ middle])
-        return cv2.warpAffine(data, matrix, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        return np.column_stack([linear, crop_middle - linear @ middle])
 
 
 class RandColour(RandomizableTransform):
@@ -74,14 +77,17 @@ class RandColour(RandomizableTransform):
         self.strength = strength
 
     def __call__(self, data: np.ndarray) -> np.ndarray:
+        of_pixel, of_mean = self.draw()
+        return cv2.transform(data, np.column_stack([of_pixel, of_mean @ cv2.mean(data)[:3]]))
+
+    def draw(self) -> np.ndarray:
+        """(2, 3, 3): a new colour is the first times the pixel, plus the second times the image's mean."""
         brightness, contrast, saturation = 1 + self.strength * self.R.uniform(-1, 1, 3)
         angle = self.strength * self.R.uniform(-1, 1) * math.pi / 2
         cross = self.ABOUT_GREY
         hue = np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
         colour = hue @ (saturation * np.eye(3) + (1 - saturation) * self.LUMA)
-        mean_grey = self.LUMA @ cv2.mean(data)[:3]
-        offset = np.full(3, (1 - contrast) * mean_grey)
-        return cv2.transform(data, brightness * np.column_stack([contrast * colour, offset]))
+        return brightness * np.stack([contrast * colour, (1 - contrast) * np.tile(self.LUMA, (3, 1))])
 
 
 def _affine(image: Image.Image, xy: float = 0, yx: float = 0, x: float = 0, y: float = 0) -> Image.Image:

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ocufed.data.batch_augmentation import augment_batch, works_on_batches
 from ocufed.data.images import ImageCache
 from ocufed.data.transforms import augmentation, to_tensor
 from ocufed.study.schema import Augmentation
@@ -24,6 +25,7 @@ class Batches:
     def __init__(self, cache: ImageCache, size: int, augment: Augmentation, device: torch.device) -> None:
         self._cache, self._size, self._device = cache, size, device
         self._augment = augmentation(augment)
+        self._augments_on_device = device.type != "cpu" and works_on_batches(self._augment)
 
     def seed(self, seed: int) -> None:
         self._augment.set_random_state(seed=seed)
@@ -40,16 +42,19 @@ class Batches:
             for rows in parts:
                 ahead.append(thread.submit(self._batch, rows, views))
                 if len(ahead) > 1:
-                    yield self._on_device(ahead.pop(0).result())
-            yield from (self._on_device(each.result()) for each in ahead)
+                    yield self._on_device(ahead.pop(0).result(), views)
+            yield from (self._on_device(each.result(), views) for each in ahead)
 
     def _batch(self, rows: pd.DataFrame, views: int) -> Batch:
-        images = self._cache.load(rows["path"], self._size)
-        if views:
-            images = [self._augment(image) for image in images * views]
+        images = self._cache.load(rows["path"], self._size) * max(views, 1)
+        if views and not self._augments_on_device:
+            images = [self._augment(image) for image in images]
         pixels = to_tensor(np.stack(images))
         targets = torch.tensor(rows["target"].to_numpy())
         return Batch(pixels.pin_memory() if self._device.type == "cuda" else pixels, targets)
 
-    def _on_device(self, batch: Batch) -> Batch:
-        return Batch(batch.images.to(self._device, non_blocking=True), batch.targets.to(self._device))
+    def _on_device(self, batch: Batch, views: int) -> Batch:
+        images = batch.images.to(self._device, non_blocking=True)
+        if views and self._augments_on_device:
+            images = augment_batch(self._augment, images)
+        return Batch(images, batch.targets.to(self._device))
