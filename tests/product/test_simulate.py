@@ -48,7 +48,7 @@ def until_a_round(process):
 
 
 def test_after_a_kill_a_lost_site_and_an_interrupt_it_resumes_to_the_same_weights(
-    federation, two_sites, tmp_path
+    federation, two_sites, tmp_path, monkeypatch
 ):
     sites, run = {"north": two_sites["north"]}, tmp_path / "run"
     study = write_study(tmp_path, sites=["north"], arms={"a": {"strategy": "scaffold"}}, train={"rounds": 40})
@@ -73,6 +73,8 @@ def test_after_a_kill_a_lost_site_and_an_interrupt_it_resumes_to_the_same_weight
 
     with pytest.raises(ocufed.OcufedError, match="seed was 0 and is now 1"):
         ocufed.simulate(study, sites, run, changes=["seed=1"], resume=True)
+    # The last leg starts its site as a machine with a GPU does.
+    monkeypatch.setattr("ocufed.federation.simulator._start_method", lambda: "spawn")
     assert ocufed.simulate(ocufed.load_study(study), sites, run, resume=True) == run / "report.html"
 
     undisturbed = federation(sites)

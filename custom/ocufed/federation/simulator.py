@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import torch
 
 from ocufed.errors import OcufedError
 from ocufed.federation.failures import ABORTED
@@ -22,6 +23,7 @@ from ocufed.study.policy import FEATURES, Policy, Simulation, SiteSettings, sett
 from ocufed.study.records import RUN_FILE, RunRecord, read_run
 
 LOG_FILE = "flare.log"
+_PROCESS = "ocufed.federation.simulator_process"
 _WATCH_SECONDS = 0.25
 # On a disk with fewer free bytes, the server may have been unable to record why it ended.
 _FULL_BELOW = 2**20
@@ -67,14 +69,7 @@ def run_simulator(
             )
             (local / settings_name(site)).write_text(settings.model_dump_json(), encoding="utf-8")
 
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "ocufed.federation.simulator_process",
-            str(job),
-            str(workspace),
-        ]
+        command = [sys.executable, "-P", "-m", _PROCESS, _start_method(), str(job), str(workspace)]
         environment = os.environ | {"TMPDIR": temporary, "NO_COLOR": "1"}
         if weights := environment.get("OCUFED_WEIGHTS"):
             environment["OCUFED_WEIGHTS"] = str(Path(weights).resolve())
@@ -90,6 +85,11 @@ def run_simulator(
             ) as process,
         ):
             _Watch(process, run, len(study.all_sites)).until_the_end(on_progress)
+
+
+def _start_method() -> str:
+    """Neither CUDA nor macOS's libraries survive a fork."""
+    return "fork" if psutil.LINUX and not torch.cuda.is_available() else "spawn"
 
 
 class _Watch:

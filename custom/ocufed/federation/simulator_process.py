@@ -1,4 +1,4 @@
-"""FLARE's simulator in a process of its own: `python -m ... JOB WORKSPACE SITE...`."""
+"""FLARE's simulator in a process of its own: `python -m ... fork|spawn JOB WORKSPACE SITE...`."""
 
 import os
 import shutil
@@ -7,8 +7,8 @@ import threading
 from pathlib import Path
 
 import psutil
-from nvflare.private.fed.app.simulator.simulator_runner import SimulatorRunner
 
+from ocufed.federation.forking import fork_sites
 from ocufed.federation.processes import kill_all
 
 
@@ -21,7 +21,11 @@ def _end_with_parent(workspace: str) -> None:
     os._exit(1)
 
 
-def main(job: str, workspace: str, *sites: str) -> None:
+def main(start: str, job: str, workspace: str, *sites: str) -> None:
+    if start == "fork":
+        fork_sites(len(sites))
+    from nvflare.private.fed.app.simulator.simulator_runner import SimulatorRunner
+
     threading.Thread(target=_end_with_parent, args=(workspace,), daemon=True).start()
     # With fewer threads than sites, FLARE would start a new process for every task.
     runner = SimulatorRunner(job, workspace, ",".join(sites), threads=len(sites), max_clients=len(sites))

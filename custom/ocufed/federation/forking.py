@@ -1,0 +1,71 @@
+"""Simulated sites as forks of one process, so that the libraries are imported, and held in memory, once.
+
+FLARE itself is imported after the fork: it draws the first id of a process's streams as it is imported.
+"""
+
+import gc
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Self
+
+from setproctitle import setproctitle
+
+# None of these computes as it is imported. A fork would hang in OpenMP's threads if they had been started.
+_SHARED = (
+    "ocufed.training.trainer",
+    "ocufed.training.head",
+    "ocufed.evaluation.at_site",
+    "ocufed.evaluation.inspection.site_page",
+)
+
+
+class _Fork:
+    """Waits for the command that FLARE would have started, and is to FLARE what `Popen` would have been."""
+
+    def __init__(self) -> None:
+        self._commands, self._sender = multiprocessing.Pipe(duplex=False)
+        self._process = multiprocessing.get_context("fork").Process(target=self._become_site)
+        self._process.start()
+        self.terminate, self.kill = self._process.terminate, self._process.kill
+
+    def _become_site(self) -> None:
+        self._sender.close()
+        try:
+            command = self._commands.recv()
+        except EOFError:
+            return
+        os.setsid()
+        # So that `ps` and the watch over the simulation can tell which site this is.
+        setproctitle(" ".join(command))
+        _python, _flag, *sys.argv = command
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+
+    def start(self, command: Sequence[str]) -> Self:
+        self._sender.send(command)
+        return self
+
+    def poll(self) -> int | None:
+        return self._process.exitcode
+
+    returncode = property(poll)
+
+    def wait(self, timeout: float) -> None:
+        self._process.join(timeout)
+
+
+def fork_sites(count: int) -> None:
+    """Call it before any thread starts."""
+    for module in _SHARED:
+        import_module(module)
+    # The collector writes to each object that it visits, which would copy the pages that the forks share.
+    gc.freeze()
+    forks = [_Fork() for _ in range(count)]
+    vars(import_module("nvflare.private.fed.app.simulator.simulator_runner"))["subprocess"] = SimpleNamespace(
+        Popen=lambda command, **_: forks.pop().start(command), TimeoutExpired=subprocess.TimeoutExpired
+    )
