@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +13,12 @@ from ocufed.data.site import SiteData
 from ocufed.data.transforms import to_tensor
 from ocufed.models.encoder import Encoder
 from ocufed.models.ensemble import load_ensemble
+from ocufed.study.loading import load_study
+from ocufed.study.plan import plan_study
 from ocufed.study.schema import ModelSettings
+from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
+from ocufed.training.start import fresh_weights
 from small_sites import write_study
 
 VIT = {"name": "tiny_vit", "size": 32, "pretrained": False, "trainable": "head", "layers": [2, 4]}
@@ -51,7 +57,7 @@ def test_federated_pooled_and_local_heads_are_scikit_learns(federation, two_site
 def test_each_image_is_computed_once_over_folds_arms_layers_and_studies(federation, tmp_path, monkeypatch):
     computed, compute = [], FeatureCache._compute
     monkeypatch.setattr(
-        FeatureCache, "_compute", lambda self, path: computed.append(path) or compute(self, path)
+        FeatureCache, "_compute", lambda *given: computed.append(given[-1]) or compute(*given)
     )
     hospitals = federation()
     study = write_study(tmp_path, model=VIT, train=TRAIN, arms=ARMS, evaluation={"folds": 2})
@@ -65,3 +71,27 @@ def test_layers_join_the_class_token_with_the_mean_and_maximum_of_the_patches():
     tokens = encoder.trunk.forward_features(encoder.normalise(images))
     expected = torch.cat([tokens[:, 0], tokens[:, 1:].mean(1), tokens[:, 1:].amax(1)], 1)
     torch.testing.assert_close(encoder(images), expected)
+
+
+def test_features_depend_neither_on_the_cores_nor_on_the_images_beside_them(two_sites, tmp_path):
+    study = load_study(write_study(tmp_path, model=VIT, train=TRAIN))
+    weights = fresh_weights(study, plan_study(study).steps[0], pretrained=False)
+    rows = SiteData(two_sites["north"], study).rows.assign(site="north")
+    twin = shutil.copy(rows["path"][0], tmp_path)
+    rows = pd.concat([rows[:9], rows[:1].assign(path=twin)])
+
+    def features(cores, rows):
+        folders = {"north": tmp_path / str(cores)}
+        torch.set_num_threads(cores)
+        try:
+            found = FeatureCache(
+                study.model, weights, folders, choose_device(study.compute), lambda: None
+            ).of(rows)
+            assert torch.get_num_threads() == cores
+            return found
+        finally:
+            torch.set_num_threads(1)
+
+    together = features(3, rows)
+    np.testing.assert_array_equal(together, np.concatenate([features(1, rows[i : i + 1]) for i in range(10)]))
+    assert len(np.unique(together, axis=0)) == 9

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -45,32 +46,48 @@ class FeatureCache:
 
     def of(self, rows: pd.DataFrame) -> np.ndarray:
         """(images, width), for rows with `site` and `path`."""
-        return np.stack(
-            [self._fetch(site, path) for site, path in zip(rows["site"], rows["path"], strict=True)]
-        )
+        missing: dict[Path, list[str]] = {}
+        for site, path in zip(rows["site"], rows["path"], strict=True):
+            if path not in self._known:
+                file = self._file(site, path)
+                try:
+                    self._keep(path, read_arrays(file)["features"]["all"])
+                except LostState:
+                    missing.setdefault(file, []).append(path)
+        if missing:
+            self._compute_all(missing)
+        return np.stack([self._known[path] for path in rows["path"]])
 
-    def _fetch(self, site: str, path: str) -> np.ndarray:
-        if path in self._known:
-            return self._known[path]
+    def _file(self, site: str, path: str) -> Path:
         try:
-            file = self._folders[site] / f"{hashlib.sha256(Path(path).read_bytes()).hexdigest()}.safetensors"
+            return self._folders[site] / f"{hashlib.sha256(Path(path).read_bytes()).hexdigest()}.safetensors"
         except OSError as error:
             raise UnreadableImage(path) from error
-        try:
-            found = read_arrays(file)["features"]["all"]
-        except LostState:
-            found = self._compute(path)
-            write_arrays(file, {"features": {"all": found}})
+
+    def _keep(self, path: str, found: np.ndarray) -> None:
         layers = [layer - 1 for layer in self._model.layers]
         self._known[path] = found[layers].reshape(-1) if layers else found
-        return self._known[path]
+
+    def _compute_all(self, missing: Mapping[Path, list[str]]) -> None:
+        """A core for each image, since one image is too little work to share among cores."""
+        cores, compute = torch.get_num_threads(), partial(self._compute, self._encoder)
+        pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            results = pool.map(compute, [paths[0] for paths in missing.values()])
+            for file, found in zip(missing, results, strict=True):
+                write_arrays(file, {"features": {"all": found}})
+                for path in missing[file]:
+                    self._keep(path, found)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)
 
     @torch.no_grad()
-    def _compute(self, path: str) -> np.ndarray:
+    def _compute(self, encoder: Encoder, path: str) -> np.ndarray:
         """Alone and in float32, so that an image's features depend on no batch and no precision."""
         self._checkpoint()
         image = to_tensor(to_model_size(read_image(path), self._model.size)[None]).to(self._device)
-        network = self._encoder.summaries if self._model.layers else self._encoder
+        network = encoder.summaries if self._model.layers else encoder
         return network(image)[0].cpu().numpy()
 
     @cached_property
