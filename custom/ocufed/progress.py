@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from ocufed.study.plan import Outcome, Phase, plan_study, trainers
+from ocufed.study.plan import Outcome, Phase, plan_study
 from ocufed.study.records import RoundRecord, RunRecord
-from ocufed.study.schema import Study, TrainSettings
+from ocufed.study.schema import Study
+from ocufed.study.workload import Workload
 from ocufed.training.selection import mean_loss
 
 # Scoring is the forward pass alone, about a third of a training step.
@@ -53,48 +54,34 @@ class Progress:
         return f"{start}, round {each.number}/{phase.fit.rounds}{absent}, loss {loss:.3f}, about {left} left"
 
     def _seconds_left(self, record: RunRecord) -> float:
-        """The work that is left, at the pace of the same network so far, or else at the run's pace."""
-        paces: dict[str, list[tuple[float, float]]] = {}
+        """The pixels that are left, at the pace of the same network so far, or else at the run's pace."""
+        study, sites = record.study, record.sites
+        releasing = [site for site in study.sites if sites[site].releases_models]
+        work = Workload(study, {site: each.folds for site, each in sites.items()}, releasing)
+        paces: dict[object, list[tuple[float, float]]] = {}
         for key, progress in record.phases.items():
             phase = self._plan.phases[key]
             for each in [] if phase.is_convex else progress.rounds:
-                paces.setdefault(phase.model.name, []).append((each.seconds, _round_work(record, phase)))
+                images = sum(part.images for part in each.training.values()) * phase.fit.local_epochs
+                paces.setdefault(_network(phase), []).append((each.seconds, images * phase.model.size**2))
         overall = [pair for pairs in paces.values() for pair in pairs]
 
         left = 0.0
         for step in self._plan.steps[record.steps_done :]:
             if isinstance(step, Outcome):
-                phase, work = step.members[0], _scoring_work(record, step)
+                phase, to_do = step.members[0], _SCORING_COST * work.scored(step)
             else:
-                done = len(record.phases[step.key].rounds) if step.key in record.phases else 0
-                phase, work = step, (step.fit.rounds - done) * _round_work(record, step)
-            seconds, works = zip(*paces.get(phase.model.name, overall), strict=True)
-            left += 0 if phase.is_convex else work * sum(seconds) / sum(works)
+                done = record.phases[step.key].rounds if step.key in record.phases else []
+                # The record knows the size of a public set only from its rounds.
+                seen = step.kind == "public" and done and sum(t.images for t in done[0].training.values())
+                phase, to_do = step, (step.fit.rounds - len(done)) * (seen or work.trained(step))
+            seconds, pixels = zip(*paces.get(_network(phase), overall), strict=True)
+            left += 0 if phase.is_convex else to_do * phase.model.size**2 * sum(seconds) / sum(pixels)
         return left
 
 
-def _round_work(record: RunRecord, phase: Phase) -> float:
-    """Pixels trained on in one round."""
-    rounds = record.phases[phase.key].rounds if phase.key in record.phases else []
-    if rounds:
-        images = float(sum(training.images for training in rounds[0].training.values()))
-    else:
-        sites = record.study.sites if phase.strategy == "pooled" else trainers(record.study, phase)
-        images = sum(record.sites[site].folds[phase.fold or 0].train for site in sites)
-        if isinstance(phase.fit, TrainSettings) and phase.fit.arriving:
-            images /= phase.fit.rounds
-    return images * phase.fit.local_epochs * phase.model.size**2
-
-
-def _scoring_work(record: RunRecord, outcome: Outcome) -> float:
-    study, sites = record.study, record.sites
-    tests = {site: description.folds[outcome.fold].test for site, description in sites.items()}
-    images = sum(tests[site] for site in (study.all_sites if outcome.kind == "global" else study.sites))
-    if outcome.kind == "local":
-        images += sum(
-            sum(tests.values()) - tests[site] for site in study.sites if sites[site].releases_models
-        )
-    return _SCORING_COST * images * len(outcome.members) * outcome.members[0].model.size ** 2
+def _network(phase: Phase) -> object:
+    return phase.model.name, phase.model.trainable, phase.method
 
 
 def duration(seconds: float) -> str:

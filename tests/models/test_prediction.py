@@ -111,7 +111,7 @@ def test_mistakes_are_refused_and_nothing_is_overwritten(model_file, photographs
         ((path, photographs, "--out", old), "exists already"),
         ((path, photographs, "--out", old / "under.csv"), "cannot be written"),
         ((path, photographs, "--out", tmp_path), "is a folder"),
-        ((path, photographs, "--out", new, "--attention", tmp_path), "not an empty folder"),
+        ((path, photographs, "--out", new, "--attention", tmp_path), "exists already"),
         ((path, photographs, "--out", new, "--attention", photographs / "maps"), "lies inside"),
         ((path, tmp_path / "absent", "--out", new), "does not exist"),
         ((path, tmp_path / "empty", "--out", new), "no photograph"),

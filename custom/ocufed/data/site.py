@@ -7,6 +7,7 @@ import pandas as pd
 
 from ocufed.data.folds import split_patients
 from ocufed.study.classes import classes_of
+from ocufed.study.records import SplitSizes
 from ocufed.study.schema import Study
 from site_data_prep.site import read_site
 
@@ -50,3 +51,13 @@ class SiteData:
             self._splits = fold, self.rows["patient"].map(splits)
         rows = self.rows[self._splits[1] == name]
         return rows if unlabelled else rows[rows["target"] != NO_CLASS]
+
+    def sizes(self) -> list[SplitSizes]:
+        """By fold."""
+        return [
+            SplitSizes(
+                **{name: len(self.split(fold, name)) for name in ("train", "validation", "test")},
+                pretrain=len(self.split(fold, "train", unlabelled=True)),
+            )
+            for fold in range(self.study.evaluation.folds)
+        ]

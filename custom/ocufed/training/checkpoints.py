@@ -1,7 +1,6 @@
 """State on disk, at a site or at the server. A file is whole or absent, and damage is noticed."""
 
 import json
-import os
 import shutil
 import zlib
 from collections.abc import Collection, Mapping
@@ -14,6 +13,7 @@ from safetensors.numpy import save
 from ocufed.errors import OcufedError
 from ocufed.study.plan import Phase
 from ocufed.training.averaging import Arrays
+from site_data_prep.files import write_atomically
 
 
 class LostState(OcufedError):
@@ -23,15 +23,7 @@ class LostState(OcufedError):
 def write_durably(path: Path, data: bytes) -> None:
     """Replace `path`, so that a full disk, a kill or a power cut leaves the old file or the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_atomically(path, data, sync=True)
 
 
 def _checksum(arrays: Arrays) -> str:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ocufed.errors import OcufedError
+from ocufed.folders import require_empty
 
 
 def require_new_file(path: Path) -> None:
@@ -15,8 +16,7 @@ def require_new_file(path: Path) -> None:
 
 
 def require_new_folder(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise OcufedError(f"{path} exists already, and is not an empty folder. Delete it, or choose another.")
+    require_empty(path, "Delete it, or choose another.")
     _require_writable(path)
 
 

@@ -31,11 +31,7 @@ def describe(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message:
             "excluded": data.info.excluded,
             "unlabelled": unlabelled,
             "outside_scheme": int((data.rows["target"] == NO_CLASS).sum()) - unlabelled,
-            "folds": [
-                {split: len(data.split(fold, split)) for split in ("train", "validation", "test")}
-                | {"pretrain": len(data.split(fold, "train", unlabelled=True))}
-                for fold in range(study.evaluation.folds)
-            ],
+            "folds": data.sizes(),
             "min_cell": settings.policy.min_cell,
             "releases_models": site.releases_models,
             "machine": site.device.describe(),
