@@ -161,10 +161,12 @@ class Trainer:
     def probabilities(self, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:
         """(images, classes). Always in float32, as `ocufed predict` computes them."""
         self._load(weights, training=False)
-        logits = torch.cat([self.network(batch.images) for batch in self._in_order(rows, views=0)])
+        # Plain numbers: a small tensor kept from each batch would fragment the heap.
+        found = [row for batch in self._in_order(rows, 0) for row in self.network(batch.images).tolist()]
+        logits = torch.tensor(found, dtype=torch.float64)
         if not logits.isfinite().all():
             raise NotFinite
-        return logits.double().softmax(1).cpu().numpy()
+        return logits.softmax(1).numpy()
 
     def _in_order(self, rows: pd.DataFrame, views: int) -> Iterator[Batch]:
         parts = cut_into_batches(np.arange(len(rows)), self._at_once)

@@ -2,10 +2,15 @@
 
 import ctypes
 import platform
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_GROWTH_BEFORE_A_TRIM = 192 * 2**20
+_WATCH_SECONDS = 1.0
 
 
 @contextmanager
@@ -14,10 +19,25 @@ def reusing_memory() -> Iterator[None]:
     if platform.libc_ver()[0] != "glibc":
         yield
         return
-    libc = ctypes.CDLL(None)
+    libc, ended = ctypes.CDLL(None), threading.Event()
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    threading.Thread(target=_trim_as_the_heap_grows, args=(libc, ended), daemon=True).start()
     try:
         yield
     finally:
+        ended.set()
         libc.malloc_trim(0)
+
+
+def _trim_as_the_heap_grows(libc: ctypes.CDLL, ended: threading.Event) -> None:
+    """glibc cannot reuse a freed tensor's place for one of equal size once a small block lies beside it.
+
+    So each batch can leave a hole as large as its largest activation, which a trim gives back.
+    """
+    process = psutil.Process()
+    trimmed_at = process.memory_info().vms
+    while not ended.wait(_WATCH_SECONDS):
+        if (size := process.memory_info().vms) > trimmed_at + _GROWTH_BEFORE_A_TRIM:
+            libc.malloc_trim(0)
+            trimmed_at = size
