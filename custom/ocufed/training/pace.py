@@ -16,7 +16,7 @@ from ocufed.training.device import choose_device
 from ocufed.training.trainer import Trainer, images_at_once, to_arrays
 
 _ENOUGH_SECONDS = 1.5
-_LONGEST_STEP_SECONDS = 4.0
+_MOST_SECONDS = 8.0
 _MOST_STEPS = 8
 
 
@@ -37,7 +37,7 @@ def measure_pace(study: Study, phase: Phase, rows: pd.DataFrame) -> Pace:
     probe = _timed(study, phase, rows, 2)
     if phase.is_convex:
         return probe
-    if probe.training * whole < _LONGEST_STEP_SECONDS:
+    if probe.training * whole < _MOST_SECONDS:
         return replace(_timed(study, phase, rows, whole), more_bytes=0)
     return replace(probe, more_bytes=probe.more_bytes * (whole - 2))
 
@@ -82,7 +82,7 @@ def _step_seconds(work: Callable[[Callable[[], None]], object]) -> float:
     def tick() -> None:
         ticks.append(time.perf_counter())
         steps = np.diff(ticks)
-        if steps[1:].sum() > _ENOUGH_SECONDS or steps.sum() > 2 * _LONGEST_STEP_SECONDS:
+        if steps[1:].sum() > _ENOUGH_SECONDS or steps.sum() > _MOST_SECONDS:
             raise _Enough
 
     with suppress(_Enough):

@@ -76,7 +76,7 @@ class _Convolution(torch.autograd.Function):
         return result
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, Tensor]:
         kernels, *kept = ctx.saved_tensors
         of_images, of_kernels = slope.new_empty(*slope.shape[:3], kernels.shape[2]), torch.empty_like(kernels)
         parts = zip(slope.split(ctx.at_once), of_images.split(ctx.at_once), kept, strict=True)
