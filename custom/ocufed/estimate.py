@@ -24,12 +24,12 @@ _BYTES_A_SECOND = 50e6
 _CONVEX_ROUNDS = 40
 
 
-@dataclass
+@dataclass(frozen=True)
 class Estimate:
-    seconds: float = 0.0
-    site_bytes: float = 0.0
+    seconds: float
+    site_bytes: float
     """The memory of the largest site's process."""
-    sent_bytes: float = 0.0
+    sent_bytes: float
     """What the sites send in all. About as much comes back."""
 
     def __str__(self) -> str:

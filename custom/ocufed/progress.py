@@ -62,7 +62,7 @@ class Progress:
         for key, progress in record.phases.items():
             phase = self._plan.phases[key]
             for each in [] if phase.is_convex else progress.rounds:
-                images = sum(part.images for part in each.training.values()) * phase.fit.local_epochs
+                images = _trained(phase, each)
                 paces.setdefault(_network(phase), []).append((each.seconds, images * phase.model.size**2))
         overall = [pair for pairs in paces.values() for pair in pairs]
 
@@ -73,11 +73,15 @@ class Progress:
             else:
                 done = record.phases[step.key].rounds if step.key in record.phases else []
                 # The record knows the size of a public set only from its rounds.
-                seen = step.kind == "public" and done and sum(t.images for t in done[0].training.values())
-                phase, to_do = step, (step.fit.rounds - len(done)) * (seen or work.trained(step))
+                a_round = _trained(step, done[0]) if step.kind == "public" and done else work.trained(step)
+                phase, to_do = step, (step.fit.rounds - len(done)) * a_round
             seconds, pixels = zip(*paces.get(_network(phase), overall), strict=True)
             left += 0 if phase.is_convex else to_do * phase.model.size**2 * sum(seconds) / sum(pixels)
         return left
+
+
+def _trained(phase: Phase, done: RoundRecord) -> int:
+    return sum(part.images for part in done.training.values()) * phase.fit.local_epochs
 
 
 def _network(phase: Phase) -> object:

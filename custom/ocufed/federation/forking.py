@@ -16,7 +16,7 @@ from typing import Self
 
 from setproctitle import setproctitle
 
-# None of these computes as it is imported. A fork would hang in OpenMP's threads if they had been started.
+# Importing these must not start OpenMP's threads, as work on a large tensor would: a fork would hang in them.
 _SHARED = (
     "ocufed.training.trainer",
     "ocufed.training.head",
