@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import psutil
 
-# A sample costs about a tenth of a second of a core.
-_SAMPLE_SECONDS = 3.0
+_LIST_SECONDS, _SAMPLE_SECONDS = 2.0, 20.0
+_NEW_HIGH = 1.01
 
 
 @dataclass(frozen=True)
@@ -17,29 +17,47 @@ class Usage:
     peak_bytes: int
 
 
-def _memory(root):
-    """Proportional set size: a page that several processes share counts once."""
+def _total(processes, size):
     total = 0
-    with suppress(psutil.Error):
-        for process in [root, *root.children(recursive=True)]:
-            with suppress(psutil.Error):
-                total += process.memory_full_info().pss
+    for process in processes:
+        with suppress(psutil.Error):
+            total += size(process)
     return total
 
 
+class _Peak:
+    """The proportional set size, in which a page that several processes share counts once.
+
+    Reading it stalls a process, so it is read only now and then, and at each new high of the resident size.
+    """
+
+    def __init__(self, root):
+        self._root, self._processes = root, []
+        self.bytes = self._resident = self._listed = self._sampled = 0
+
+    def sample(self):
+        now = time.monotonic()
+        if now > self._listed + _LIST_SECONDS:
+            with suppress(psutil.Error):
+                self._listed, self._processes = now, [self._root, *self._root.children(recursive=True)]
+        resident = _total(self._processes, lambda each: each.memory_info().rss)
+        if resident > _NEW_HIGH * self._resident or now > self._sampled + _SAMPLE_SECONDS:
+            self._sampled, self._resident = now, max(resident, self._resident)
+            self.bytes = max(self.bytes, _total(self._processes, lambda each: each.memory_full_info().pss))
+
+
 def measure(command, environment, log, watch=lambda: None):
-    """`watch` is called ten times a second."""
-    started, sampled, peak = time.monotonic(), 0.0, 0
+    """`watch` is called four times a second."""
+    started = time.monotonic()
     with (
         log.open("wb") as file,
         subprocess.Popen(command, env=environment, stdout=file, stderr=file, cwd=log.parent) as process,
     ):
-        root = psutil.Process(process.pid)
+        peak = _Peak(psutil.Process(process.pid))
         while process.poll() is None:
             watch()
-            if time.monotonic() - sampled > _SAMPLE_SECONDS:
-                sampled, peak = time.monotonic(), max(peak, _memory(root))
-            time.sleep(0.1)
+            peak.sample()
+            time.sleep(0.25)
     if process.returncode:
         raise RuntimeError(f"The run failed. See {log}")
-    return Usage(time.monotonic() - started, peak)
+    return Usage(time.monotonic() - started, peak.bytes)

@@ -48,7 +48,7 @@ def simulate(source, sites, images, out, changes):
         phases = json.loads(record.read_bytes())["phases"].values() if record.exists() else []
         done = sum(len(phase["rounds"]) for phase in phases)
         if done != listed["at"]:
-            # Listing reads every process of the machine, which is too slow to do ten times a second.
+            # Listing reads every process of the machine, which is too slow to do four times a second.
             listed.update(at=done, processes=psutil.Process().children(recursive=True))
         for process in listed["processes"]:
             with suppress(psutil.Error):
