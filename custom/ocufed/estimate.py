@@ -17,8 +17,8 @@ from ocufed.study.schema import PretrainSettings, Study
 from ocufed.study.workload import Workload
 from ocufed.training.pace import Pace, measure_pace
 
-# What is not timed here: a process's start, and checking, sending and saving a site's update.
-_START_SECONDS = 6.0
+# What is not timed here: the start and the report, and checking, sending and saving a site's update.
+_START_SECONDS, _SITE_SECONDS = 25.0, 2.5
 _TASK_SECONDS = 0.03
 _BYTES_A_SECOND = 50e6
 _CONVEX_ROUNDS = 40
@@ -60,7 +60,7 @@ class _Costs:
         self._work = Workload(study, sizes, study.sites if study.share_local_models else ())
         self._paces: dict[object, Pace] = {}
         self._encoders: set[object] = set()
-        self.seconds, self.sent_bytes = _START_SECONDS * (len(self._data) + 2), 0.0
+        self.seconds, self.sent_bytes = _START_SECONDS + _SITE_SECONDS * len(self._data), 0.0
 
     def add_scoring(self, outcome: Outcome) -> None:
         phase = outcome.members[0]
