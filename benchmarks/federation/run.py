@@ -20,6 +20,7 @@ import ocufed
 from measure import measure
 from ocufed.cli import options
 from ocufed.data.site import SiteData
+from ocufed.federation.site.memory import ALLOCATOR
 from ocufed.study.plan import plan_study
 from ocufed.study.records import read_run
 from ocufed.training.device import choose_device
@@ -102,7 +103,7 @@ def run_other(name, python, spec, out):
         environment["OMP_NUM_THREADS"] = str(max(1, spec["threads"] // len(spec["train"])))
     if name == "bare":
         # The allocator's settings that Ocufed's sites use.
-        environment |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+        environment |= ALLOCATOR | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
     usage = measure([python, HERE / f"{name}.py"], environment, out / "log")
     notes = [json.loads(line) for line in (out / "notes.jsonl").read_text().splitlines()]
     ends = {each["round"]: each["time"] for each in notes if "round" in each}

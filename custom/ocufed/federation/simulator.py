@@ -18,6 +18,7 @@ from ocufed.errors import OcufedError
 from ocufed.federation.failures import ABORTED
 from ocufed.federation.job import SERVER_CLASSES, SIMULATION_FILE, SITE_CLASSES, write_job
 from ocufed.federation.processes import is_alive, kill_all
+from ocufed.federation.site.memory import ALLOCATOR
 from ocufed.study.loading import StudyFile
 from ocufed.study.policy import FEATURES, Policy, Simulation, SiteSettings, settings_name
 from ocufed.study.records import RUN_FILE, RunRecord, read_run
@@ -70,7 +71,7 @@ def run_simulator(
             (local / settings_name(site)).write_text(settings.model_dump_json(), encoding="utf-8")
 
         command = [sys.executable, "-P", "-m", _PROCESS, _start_method(), str(job), str(workspace)]
-        environment = os.environ | {"TMPDIR": temporary, "NO_COLOR": "1"}
+        environment = ALLOCATOR | os.environ | {"TMPDIR": temporary, "NO_COLOR": "1"}
         if weights := environment.get("OCUFED_WEIGHTS"):
             environment["OCUFED_WEIGHTS"] = str(Path(weights).resolve())
         with (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from torch import Tensor, nn, optim
+from torch import Tensor, empty_like, nn, optim
 
 from ocufed.study.schema import FitSettings
 
@@ -29,7 +29,7 @@ def build_optimizer(network: nn.Module, fit: FitSettings, state: Mapping[str, Te
         parameter = parameters[int(index)]
         # Fused kernels walk a parameter and its state in step, so both need the same memory layout.
         if tensor.shape == parameter.shape:
-            tensor = parameter.detach().clone().copy_(tensor)
+            tensor = empty_like(parameter).copy_(tensor)
         saved["state"].setdefault(int(index), {})[name] = tensor
     optimizer.load_state_dict(saved)
     return optimizer

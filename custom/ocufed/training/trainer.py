@@ -100,6 +100,7 @@ class Trainer:
             variates = ControlVariates(
                 parameters, to_tensors(server_variate), to_tensors(state.get("variate", {}))
             )
+        del state  # twice the model's size under Adam, and the optimizer has its own copy
         correction: Correction | None = variates or (Proximal(parameters, mu) if mu else None)
 
         rows, fit = self._rows, self.phase.fit

@@ -10,6 +10,7 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.impl.controller import Controller
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
+from nvflare.fuel.utils.memory_utils import try_malloc_trim
 
 from ocufed.errors import OcufedError
 from ocufed.federation.failures import ABORTED
@@ -137,7 +138,9 @@ class Exchange(Controller):
         task = Task(name=name, data=data, timeout=study.federation.timeout, result_received_cb=receive)
         self.communicator.broadcast(task, self.fl_ctx, list(sites), 0, 0)
         while task.completion_status is None and not self._abort_signal.triggered:
-            settled.wait(_CHECK_PERIOD)
+            if not settled.wait(_CHECK_PERIOD):
+                # Sending and receiving a model takes buffers of several times its size.
+                try_malloc_trim()
         with task.cb_lock:
             answered = dict(sorted(answers.items()))
         if errors:

@@ -4,10 +4,12 @@ import traceback
 from datetime import UTC, datetime
 
 import torch
+from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 from nvflare.app_common.executors.learner_executor import LearnerExecutor
+from nvflare.fuel.utils.memory_utils import try_malloc_trim
 
 from ocufed.data.images import UnreadableImage
 from ocufed.federation.failures import Failure, Refusal, is_full_disk
@@ -38,6 +40,12 @@ class SiteExecutor(LearnerExecutor):
 
     def __init__(self) -> None:
         super().__init__(learner_id=LEARNER_ID)
+
+    def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
+        super().handle_event(event_type, fl_ctx)
+        if event_type == EventType.BEFORE_PULL_TASK:
+            # Sending an answer took buffers of several times its size.
+            try_malloc_trim()
 
     def execute(
         self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal

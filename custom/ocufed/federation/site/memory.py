@@ -8,6 +8,9 @@ from contextlib import contextmanager
 
 import psutil
 
+# For glibc to read as a process starts. A trim leaves up to 64 MB in each further heap, of which FLARE's
+# threads would make dozens, and huge pages spare nearly all page faults.
+ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1"}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _GROWTH_BEFORE_A_TRIM = 192 * 2**20
 _WATCH_SECONDS = 1.0

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nvflare.fuel.utils.memory_utils import try_malloc_trim
+
 from ocufed.federation.site.context import Site
 
 
@@ -20,5 +22,7 @@ def taking_turns(site: Site) -> Iterator[None]:
         yield
         return
     with simulation.turn.open("a") as lock:
+        # The buffers that brought the task go back before the wait.
+        try_malloc_trim()
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
