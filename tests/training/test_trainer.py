@@ -1,5 +1,7 @@
 """Rounds on real networks, among them the faults that users of similar software have met."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -53,6 +55,16 @@ def test_a_last_batch_of_one_and_a_site_smaller_than_a_batch_both_train(trainer,
     result = made.train_round(1, start, {})
     assert result.training.images == images
     assert not np.array_equal(result.weights["head.weight"], start["head.weight"])
+
+
+def test_a_round_changes_neither_what_it_was_given_nor_what_an_earlier_one_gave(trainer):
+    made, start = trainer(8)
+    variate = {name: np.ones(p.shape, np.float32) for name, p in trainable(made.network).items()}
+    first = made.train_round(1, start, {}, server_variate=variate)
+    given = first.weights, first.state, variate
+    before = copy.deepcopy(given)
+    made.train_round(2, first.weights, first.state, server_variate=variate)
+    np.testing.assert_equal(given, before)
 
 
 def test_scaffold_leaves_resnets_running_variances_positive(trainer):

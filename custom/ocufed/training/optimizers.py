@@ -20,7 +20,7 @@ def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def build_optimizer(network: nn.Module, fit: FitSettings, state: Mapping[str, Tensor]) -> optim.Optimizer:
-    """An optimizer that goes on from `state`. The loop sets its rate at each step."""
+    """An optimizer that goes on from a copy of `state`. The loop sets its rate at each step."""
     parameters = list(trainable(network).values())
     optimizer = _OPTIMIZERS[fit.optimizer](parameters, fit)
     saved = optimizer.state_dict()
@@ -28,9 +28,8 @@ def build_optimizer(network: nn.Module, fit: FitSettings, state: Mapping[str, Te
         index, name = key.split(".")
         parameter = parameters[int(index)]
         # Fused kernels walk a parameter and its state in step, so both need the same memory layout.
-        if tensor.shape == parameter.shape:
-            tensor = empty_like(parameter).copy_(tensor)
-        saved["state"].setdefault(int(index), {})[name] = tensor
+        own = empty_like(parameter if tensor.shape == parameter.shape else tensor)
+        saved["state"].setdefault(int(index), {})[name] = own.copy_(tensor)
     optimizer.load_state_dict(saved)
     return optimizer
 

@@ -34,7 +34,8 @@ def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
 
 
 def to_tensors(arrays: Arrays) -> dict[str, Tensor]:
-    return {name: torch.tensor(array) for name, array in arrays.items()}
+    """They share the arrays' memory, so they are only for reading."""
+    return {name: torch.as_tensor(array) for name, array in arrays.items()}
 
 
 def images_at_once(study: Study, phase: Phase) -> int:
@@ -111,7 +112,8 @@ class Trainer:
         new_weights = to_arrays(self._moving)
         if not all(np.isfinite(array).all() for array in new_weights.values()):
             raise NotFinite
-        new_state = {"optimizer": to_arrays(optimizer_state(optimizer))}
+        # The optimizer ends here, so its state needs no copy.
+        new_state = {"optimizer": {k: each.cpu().numpy() for k, each in optimizer_state(optimizer).items()}}
         if variates:
             new_state["variate"] = to_arrays(variates.variate())
         change = to_arrays(variates.change()) if variates else {}
@@ -179,7 +181,7 @@ class Trainer:
 
     def _load(self, weights: Arrays, training: bool) -> None:
         for name, tensor in self._moving.items():
-            tensor.copy_(torch.tensor(weights[name]))
+            tensor.copy_(torch.as_tensor(weights[name]))
         self.network.train(training)
 
     def _reseed(self, purpose: int | str) -> None:
