@@ -74,6 +74,17 @@ def test_divergence_is_named(federation, tmp_path):
     assert_claims_nothing(hospitals, record)
 
 
+def test_a_full_card_is_named_with_its_remedy(federation, tmp_path, monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("ocufed.training.trainer.descend", full)
+    hospitals = federation()
+    record = hospitals.run(write_study(tmp_path))
+    assert "ran out of memory. Set compute.micro_batch" in record.failure
+    assert_claims_nothing(hospitals, record)
+
+
 def test_a_silent_site_is_named_and_the_run_resumes(federation, tmp_path):
     study, calm, hospitals = write_study(tmp_path), federation(), federation()
     calm.run(study)
