@@ -52,10 +52,7 @@ def simulate(source, sites, images, out, changes):
             listed.update(at=done, processes=psutil.Process().children(recursive=True))
         for process in listed["processes"]:
             with suppress(psutil.Error):
-                words = " ".join(process.cmdline())
-                role = (
-                    "site" if "--client" in words else "server" if "simulator_process" in words else "command"
-                )
+                role = ("command", "server", "site")[process.parents().index(psutil.Process())]
                 samples.append({"rounds": done, "role": role, "GB": process.memory_info().rss / 1e9})
 
     command = [sys.executable, "-m", "ocufed", "simulate", "study.yaml", "--out", "run"]

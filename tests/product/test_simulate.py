@@ -60,7 +60,8 @@ def test_after_a_kill_a_lost_site_and_an_interrupt_it_resumes_to_the_same_weight
 
     with simulating(study, sites, run, "--resume") as process:
         children = until_a_round(process)
-        next(child for child in children if "--client" in child.cmdline()).kill()
+        (site,) = (child for child in children if child.ppid() != process.pid)
+        site.kill()
         assert "site north ended unexpectedly" in process.communicate(timeout=60)[0]
         assert process.returncode == 1 and not any(map(is_alive, children))
 

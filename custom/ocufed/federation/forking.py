@@ -7,14 +7,10 @@ import gc
 import multiprocessing
 import os
 import runpy
-import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Self
-
-from setproctitle import setproctitle
 
 # Importing these must not start OpenMP's threads, as work on a large tensor would: a fork would hang in them.
 _SHARED = (
@@ -32,6 +28,7 @@ class _Fork:
         self._commands, self._sender = multiprocessing.Pipe(duplex=False)
         self._process = multiprocessing.get_context("fork").Process(target=self._become_site)
         self._process.start()
+        self.pid = self._process.pid
         self.terminate, self.kill = self._process.terminate, self._process.kill
 
     def _become_site(self) -> None:
@@ -41,8 +38,6 @@ class _Fork:
         except EOFError:
             return
         os.setsid()
-        # So that `ps` and the watch over the simulation can tell which site this is.
-        setproctitle(" ".join(command))
         _python, _flag, *sys.argv = command
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
@@ -59,13 +54,11 @@ class _Fork:
         self._process.join(timeout)
 
 
-def fork_sites(count: int) -> None:
-    """Call it before any thread starts."""
+def fork_sites(count: int) -> Callable[..., _Fork]:
+    """Returns what stands in for `Popen`. Call it before any thread starts."""
     for module in _SHARED:
         import_module(module)
     # The collector writes to each object that it visits, which would copy the pages that the forks share.
     gc.freeze()
     forks = [_Fork() for _ in range(count)]
-    vars(import_module("nvflare.private.fed.app.simulator.simulator_runner"))["subprocess"] = SimpleNamespace(
-        Popen=lambda command, **_: forks.pop().start(command), TimeoutExpired=subprocess.TimeoutExpired
-    )
+    return lambda command, **_: forks.pop().start(command)

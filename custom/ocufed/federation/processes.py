@@ -1,10 +1,20 @@
-"""Ending the FLARE processes that we started."""
+"""Finding and ending the FLARE processes that we started."""
 
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
+
+
+def note_site(folder: Path, site: str, pid: int | None) -> None:
+    """A fork has its parent's command line, so nothing else tells which site it is."""
+    (folder / f"{site}.{pid}.pid").touch()
+
+
+def noted_sites(folder: Path) -> dict[str, int]:
+    return {site: int(pid) for site, pid in (path.stem.rsplit(".", 1) for path in folder.glob("*.pid"))}
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -17,7 +17,7 @@ import torch
 from ocufed.errors import OcufedError
 from ocufed.federation.failures import ABORTED
 from ocufed.federation.job import SERVER_CLASSES, SIMULATION_FILE, SITE_CLASSES, write_job
-from ocufed.federation.processes import is_alive, kill_all
+from ocufed.federation.processes import is_alive, kill_all, noted_sites
 from ocufed.federation.site.memory import ALLOCATOR
 from ocufed.study.loading import StudyFile
 from ocufed.study.policy import FEATURES, Policy, Simulation, SiteSettings, settings_name
@@ -85,7 +85,7 @@ def run_simulator(
                 start_new_session=True,
             ) as process,
         ):
-            _Watch(process, run, len(study.all_sites)).until_the_end(on_progress)
+            _Watch(process, run, Path(temporary)).until_the_end(on_progress)
 
 
 def _start_method() -> str:
@@ -94,8 +94,8 @@ def _start_method() -> str:
 
 
 class _Watch:
-    def __init__(self, process: "subprocess.Popen[bytes]", run: Path, sites: int) -> None:
-        self._process, self._run, self._expected = process, run, sites
+    def __init__(self, process: "subprocess.Popen[bytes]", run: Path, temporary: Path) -> None:
+        self._process, self._run, self._temporary = process, run, temporary
         self._root = psutil.Process(process.pid)
         self._sites: dict[str, psutil.Process] = {}
         # A resumed run starts with the record, and perhaps the failure, of the attempt before.
@@ -134,12 +134,9 @@ class _Watch:
         """FLARE's simulator would wait for a dead site until the task's timeout."""
         if self._process.poll() is not None:
             return "FLARE's simulator ended before the study did."
-        with suppress(psutil.Error):
-            # Listing children reads every process of the machine, so it stops once all are known.
-            for child in self._root.children() if len(self._sites) < self._expected else ():
-                if "--client" in (words := child.cmdline()):
-                    self._sites.setdefault(words[words.index("--client") + 1], child)
-        for site, child in self._sites.items():
-            if not is_alive(child):
+        for site, pid in noted_sites(self._temporary).items():
+            with suppress(psutil.NoSuchProcess):
+                self._sites.setdefault(site, psutil.Process(pid))
+            if site not in self._sites or not is_alive(self._sites[site]):
                 return f"The process of site {site} ended unexpectedly. It was killed, or ran out of memory."
         return None

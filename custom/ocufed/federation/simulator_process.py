@@ -2,14 +2,17 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import psutil
 
 from ocufed.federation.forking import fork_sites
-from ocufed.federation.processes import kill_all
+from ocufed.federation.processes import kill_all, note_site
 
 
 def _end_with_parent(workspace: str) -> None:
@@ -22,13 +25,20 @@ def _end_with_parent(workspace: str) -> None:
 
 
 def main(start: str, job: str, workspace: str, *sites: str) -> None:
-    if start == "fork":
-        fork_sites(len(sites))
-    from nvflare.private.fed.app.simulator.simulator_runner import SimulatorRunner
+    popen = fork_sites(len(sites)) if start == "fork" else subprocess.Popen
+    from nvflare.private.fed.app.simulator import simulator_runner
 
+    def start_site(command: list[str], **options: Any) -> Any:
+        process = popen(command, **options)
+        note_site(Path(workspace).parent, command[command.index("--client") + 1], process.pid)
+        return process
+
+    simulator_runner.subprocess = SimpleNamespace(Popen=start_site, TimeoutExpired=subprocess.TimeoutExpired)
     threading.Thread(target=_end_with_parent, args=(workspace,), daemon=True).start()
     # With fewer threads than sites, FLARE would start a new process for every task.
-    runner = SimulatorRunner(job, workspace, ",".join(sites), threads=len(sites), max_clients=len(sites))
+    runner = simulator_runner.SimulatorRunner(
+        job, workspace, ",".join(sites), threads=len(sites), max_clients=len(sites)
+    )
     runner.run_process({})
 
 
