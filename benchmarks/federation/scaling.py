@@ -36,6 +36,15 @@ def make_sites(source, sites, images, out):
     return folders
 
 
+def by_role():
+    """The command starts the server, and the server the sites."""
+    with suppress(psutil.Error):
+        servers = [server for command in psutil.Process().children() for server in command.children()]
+        sites = [site for server in servers for site in server.children()]
+        return [("server", each) for each in servers] + [("site", each) for each in sites]
+    return []
+
+
 def simulate(source, sites, images, out, changes):
     """Its usage, and the largest resident memory of a site and of the server after each count of rounds."""
     folders, samples = make_sites(source, sites, images, out), []
@@ -49,10 +58,9 @@ def simulate(source, sites, images, out, changes):
         done = sum(len(phase["rounds"]) for phase in phases)
         if done != listed["at"]:
             # Listing reads every process of the machine, which is too slow to do four times a second.
-            listed.update(at=done, processes=psutil.Process().children(recursive=True))
-        for process in listed["processes"]:
+            listed.update(at=done, processes=by_role())
+        for role, process in listed["processes"]:
             with suppress(psutil.Error):
-                role = ("command", "server", "site")[process.parents().index(psutil.Process())]
                 samples.append({"rounds": done, "role": role, "GB": process.memory_info().rss / 1e9})
 
     command = [sys.executable, "-m", "ocufed", "simulate", "study.yaml", "--out", "run"]
