@@ -15,6 +15,7 @@ from ocufed.data.images import UnreadableImage
 from ocufed.federation.failures import Failure, Refusal, is_full_disk
 from ocufed.federation.job import ERROR_LOG, LEARNER_ID, TASKS
 from ocufed.federation.messages import Message, read_order
+from ocufed.federation.site.turns import wait_for_quiet
 from ocufed.federation.workspace import settings_of_site
 from ocufed.training.checkpoints import LostState
 from ocufed.training.device import NoDevice
@@ -46,6 +47,8 @@ class SiteExecutor(LearnerExecutor):
         if event_type == EventType.BEFORE_PULL_TASK:
             # Sending an answer took buffers of several times its size.
             try_malloc_trim()
+            if self.is_initialized and self.learner.site:
+                wait_for_quiet(self.learner.site)
 
     def execute(
         self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal
