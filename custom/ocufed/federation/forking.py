@@ -1,7 +1,4 @@
-"""Simulated sites as forks of one process, so that the libraries are imported, and held in memory, once.
-
-FLARE itself is imported after the fork: it draws the first id of a process's streams as it is imported.
-"""
+"""Simulated sites as forks of one process, so that the libraries are imported, and held in memory, once."""
 
 import gc
 import multiprocessing
@@ -12,12 +9,14 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Self
 
+from nvflare.fuel.f3.streaming import stream_utils
+
 # Importing these must not start OpenMP's threads, as work on a large tensor would: a fork would hang in them.
 _SHARED = (
-    "ocufed.training.trainer",
-    "ocufed.training.head",
-    "ocufed.evaluation.at_site",
-    "ocufed.evaluation.inspection.site_page",
+    "nvflare.private.fed.app.simulator.simulator_runner",
+    "ocufed.federation.gate",
+    "ocufed.federation.site.executor",
+    "ocufed.federation.site.learner",
 )
 
 
@@ -38,6 +37,8 @@ class _Fork:
         except EOFError:
             return
         os.setsid()
+        # FLARE draws the first id of a process's streams as it is imported, and no two may share one.
+        stream_utils.sid_base += os.getpid() << 32
         _python, _flag, *sys.argv = command
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import psutil
+from nvflare.private.fed.app.simulator import simulator_runner
 
 from ocufed.federation.forking import fork_sites
 from ocufed.federation.processes import kill_all, note_site
@@ -26,7 +27,6 @@ def _end_with_parent(workspace: str) -> None:
 
 def main(start: str, job: str, workspace: str, *sites: str) -> None:
     popen = fork_sites(len(sites)) if start == "fork" else subprocess.Popen
-    from nvflare.private.fed.app.simulator import simulator_runner
 
     def start_site(command: list[str], **options: Any) -> Any:
         process = popen(command, **options)

@@ -23,7 +23,7 @@ from ocufed.study.schema import Study
 from ocufed.training.averaging import Arrays
 from ocufed.training.checkpoints import LostState
 
-_CHECK_PERIOD = 0.2
+_CHECK_PERIOD = 1.0
 # The parts that each task's answer must have, beside its receipt.
 _REQUIRED = {
     "describe": {"description"},
