@@ -46,6 +46,8 @@ SERVER_CLASSES = (_SERVER, _GENERATOR, _TENSORBOARD)
 SITE_CLASSES = (_LEARNER, _EXECUTOR, GATE)
 # A site is reported dead when it was restarted or has been silent for ten minutes, so more waiting is futile.
 _DEAD_SITES = {"dead_client_grace_period": 2, "dead_client_check_lead_time": 2}
+# FLARE's default of 2 MB makes a request of nearly every tensor of a ViT.
+_TRANSFER = {"np_download_chunk_size": 32 * 2**20}
 
 
 def write_job(
@@ -113,6 +115,7 @@ def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict
     return {
         "format_version": 2,
         **_DEAD_SITES,
+        **_TRANSFER,
         "components": components,
         "workflows": [
             _component("enrolment", _SERVER + "enrolment.Enrolment"),
@@ -125,6 +128,7 @@ def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict
 def _site_config() -> dict[str, Any]:
     return {
         "format_version": 2,
+        **_TRANSFER,
         "components": [_component(LEARNER_ID, _LEARNER)],
         "executors": [{"tasks": TASKS, "executor": _component("executor", _EXECUTOR)}],
         "task_result_filters": [{"tasks": TASKS, "filters": [_component("gate", GATE)]}],
