@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from ocufed.models.networks import build_network, model_problems
+from ocufed.models.unset import UnsetWeights
 from ocufed.study.schema import ModelSettings
 from ocufed.training.losses import nt_xent
 
@@ -119,3 +120,16 @@ def test_problems_are_named_with_their_remedies(changes, method, expected):
     assert len(problems) == len(expected)
     assert all(words in problem for words, problem in zip(expected, problems, strict=True))
     assert torch.equal(torch.get_rng_state(), state)
+
+
+# Swin has buffers that no state dict holds.
+@pytest.mark.parametrize("name", ["tiny_vit", "resnet18", "swin_tiny_patch4_window7_224"])
+def test_a_network_built_unset_draws_nothing_and_is_whole_once_loaded(name):
+    drawn = build_network(settings(name, size=64), "classify", 2).eval()
+    before = torch.get_rng_state()
+    with UnsetWeights():
+        unset = build_network(settings(name, size=64), "classify", 2).eval()
+    assert torch.equal(torch.get_rng_state(), before)
+    unset.load_state_dict(drawn.state_dict())
+    images = torch.rand(2, 3, 64, 64)
+    assert torch.equal(unset(images), drawn(images))

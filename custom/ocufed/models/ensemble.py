@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ocufed.errors import OcufedError
 from ocufed.models.classifier import Classifier
 from ocufed.models.model_file import ModelInfo, load_model
+from ocufed.models.unset import UnsetWeights
 
 
 class Ensemble(nn.Module):
@@ -30,8 +31,8 @@ def load_ensemble(path: Path) -> tuple[Ensemble, ModelInfo]:
         state = states.pop(0)
         if not all(tensor.isfinite().all() for tensor in state.values()):
             raise OcufedError(f"The model {path} has weights that are not finite numbers. Train it again.")
-        # Building draws random weights, which must not shift the caller's random numbers.
-        with torch.random.fork_rng(devices=[]):
+        # Building may still draw random numbers, which must not shift the caller's.
+        with torch.random.fork_rng(devices=[]), UnsetWeights():
             members.append(Classifier(info.model, len(info.classes)))
         try:
             members[-1].load_state_dict(state)

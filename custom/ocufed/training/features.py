@@ -13,6 +13,7 @@ import torch
 from ocufed.data.images import UnreadableImage, read_image
 from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.models.encoder import Encoder
+from ocufed.models.unset import UnsetWeights
 from ocufed.study.schema import ModelSettings
 from ocufed.training.averaging import Arrays
 from ocufed.training.checkpoints import LostState, read_arrays, write_arrays
@@ -92,6 +93,7 @@ class FeatureCache:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        encoder = Encoder(self._model)
-        encoder.load_state_dict({name: torch.tensor(array) for name, array in self._weights.items()})
+        with UnsetWeights():
+            encoder = Encoder(self._model)
+        encoder.load_state_dict({name: torch.as_tensor(array) for name, array in self._weights.items()})
         return encoder.eval().to(self._device)

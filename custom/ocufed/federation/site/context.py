@@ -11,6 +11,7 @@ from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.federation.failures import Refusal
 from ocufed.federation.messages import Order
+from ocufed.models.unset import UnsetWeights
 from ocufed.study.plan import Outcome, Phase, plan_study
 from ocufed.study.policy import FEATURES, SiteSettings
 from ocufed.study.schema import PretrainSettings, Study, TrainSettings
@@ -79,7 +80,8 @@ class Site:
         if self._trainer is None or self._trainer.phase != phase:
             self._trainer = None  # frees the old network before the new one is built
             rows, frozen = self.rows(phase, "train"), self.checkpoints.frozen_part(phase)
-            self._trainer = Trainer(self.study, phase, rows, self.images, self.device, frozen)
+            with UnsetWeights():
+                self._trainer = Trainer(self.study, phase, rows, self.images, self.device, frozen)
         return self._trainer
 
     def head_fitter(self, phase: Phase) -> HeadFitter:
