@@ -15,8 +15,9 @@ from ocufed.study.schema import Study
 from ocufed.training.device import choose_device
 from ocufed.training.trainer import Trainer, images_at_once, to_arrays
 
-_ENOUGH_SECONDS = 1.5
-_MOST_SECONDS = 8.0
+# The heap grows over the first three steps, which makes them slow.
+_ENOUGH_SECONDS = 6.0
+_MOST_SECONDS = 10.0
 _MOST_STEPS = 8
 
 
