@@ -18,6 +18,7 @@ from ocufed.study.schema import ModelSettings
 from ocufed.training.averaging import Arrays
 from ocufed.training.checkpoints import LostState, read_arrays, write_arrays
 from ocufed.training.device import Device
+from ocufed.training.trainer import to_tensors
 
 ENCODER = "encoder."
 
@@ -95,5 +96,5 @@ class FeatureCache:
     def _encoder(self) -> Encoder:
         with UnsetWeights():
             encoder = Encoder(self._model)
-        encoder.load_state_dict({name: torch.as_tensor(array) for name, array in self._weights.items()})
+        encoder.load_state_dict(to_tensors(self._weights))
         return encoder.eval().to(self._device)
