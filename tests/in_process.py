@@ -19,7 +19,7 @@ from safetensors.numpy import load_file
 
 from ocufed.federation.job import write_job
 from ocufed.federation.messages import read_order
-from ocufed.study.loading import read_study_file
+from ocufed.study.loading import load_study, read_study_file
 from ocufed.study.policy import Policy, Simulation, SiteSettings, settings_name
 from ocufed.study.records import read_run
 
@@ -65,17 +65,21 @@ class Federation:
         self.answers, self.lost = [], set()
         for name in ("server", *sites):
             for part in ("startup", "local"):
-                (folder / name / part).mkdir(parents=True)
+                (folder / name / part).mkdir(parents=True, exist_ok=True)
 
     def run(self, study, *changes, resume=False, init=None):
         """Runs a job to its end, and returns the record in its download."""
-        file, job_id = read_study_file(study, changes), str(uuid.uuid4())
-        job = self.folder / "jobs" / job_id
-        write_job(file, job, init=init, resume=self.job_id if resume else None, tracking=False)
+        job, earlier = self.folder / "jobs" / str(uuid.uuid4()), self.job_id if resume else None
+        write_job(read_study_file(study, changes), job, init=init, resume=earlier, tracking=False)
+        return self.submit(job, resume)
+
+    def submit(self, job, resume=False):
+        study, job_id = load_study(job / "app_server" / "config" / "study.yaml"), str(uuid.uuid4())
         self.job_id, self.run_id = job_id, self.run_id if resume else job_id
-        self._executors = {name: self._start_site(name, file.study, job) for name in self.sites}
+        self._executors = {name: self._start_site(name, study, job) for name in self.sites}
         server = Engine(self.folder / "server", "server", job, job_id, list(self.sites))
         self.server = server
+        server.fire_event(EventType.START_RUN, server.new_context())
         for config in server.config["workflows"]:
             workflow = build(config)
             workflow.communicator = self
@@ -84,6 +88,7 @@ class Federation:
             if server.abort.triggered:
                 break
         server.fire_event(EventType.ABOUT_TO_END_RUN, server.new_context())
+        server.fire_event(EventType.END_RUN, server.new_context())
         self.download = self.folder / "server" / job_id / "ocufed"
         return read_run(self.download)
 
