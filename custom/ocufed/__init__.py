@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ocufed.errors import OcufedError
 
 if TYPE_CHECKING:
-    from ocufed.evaluation.inspection.prediction import predict
+    from ocufed.inference.prediction import predict
     from ocufed.report.results import read_results
     from ocufed.simulation import simulate
     from ocufed.study.loading import load_study
@@ -22,7 +22,7 @@ _HOMES = {
     "load_study": "study.loading",
     "simulate": "simulation",
     "read_results": "report.results",
-    "predict": "evaluation.inspection.prediction",
+    "predict": "inference.prediction",
 }
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ocufed.evaluation.inspection.attention import attention_maps, map_beside_photograph
+from ocufed.inference.attention import attention_maps, map_beside_photograph
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.networks import build_network
 from ocufed.study.schema import ModelSettings

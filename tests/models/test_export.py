@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from ocufed.errors import OcufedError
-from ocufed.evaluation.inspection import export as exporting
-from ocufed.evaluation.inspection.model_card import model_card
-from ocufed.evaluation.inspection.prediction import predict
+from ocufed.inference import export as exporting
+from ocufed.inference.model_card import model_card
+from ocufed.inference.prediction import predict
 from ocufed.models.model_file import load_model
 from site_data_prep.photograph import prepare_photograph
 from site_data_prep.site import Preprocessing

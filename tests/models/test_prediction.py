@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ocufed.errors import OcufedError
-from ocufed.evaluation.inspection.prediction import predict
+from ocufed.inference.prediction import predict
 from ocufed.models.model_file import load_model
 from ocufed.models.networks import build_network
 from site_data_prep.site import Preprocessing, read_site

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from ocufed.evaluation.inspection.site_page import Entry, draw_reconstructions, write_site_page
+from ocufed.inference.site_page import Entry, draw_reconstructions, write_site_page
 from ocufed.models.networks import build_network
 from ocufed.study.schema import ModelSettings
 

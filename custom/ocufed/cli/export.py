@@ -15,7 +15,7 @@ def export(model: Path, out: Path) -> None:
 
     The file is written only if ONNX Runtime gives PyTorch's probabilities to 1e-4.
     """
-    from ocufed.evaluation.inspection import export as exporting
+    from ocufed.inference import export as exporting
 
     card = exporting.export(model, out)
     click.echo(f"ONNX model: {out}\nModel card: {card}")

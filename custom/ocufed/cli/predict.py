@@ -18,7 +18,7 @@ def predict(model: Path, images: Path, out: Path, attention: Path | None) -> Non
     IMAGES is a photograph or a folder of them. Each is cropped as the model's training images were. One that
     cannot be read or cropped gets a status and no score.
     """
-    from ocufed.evaluation.inspection import prediction
+    from ocufed.inference import prediction
 
     statuses = prediction.predict(model, images, out, attention=attention)["status"]
     failed = statuses[statuses != prediction.OK]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ocufed.evaluation.inspection.site_page import draw_reconstructions
 from ocufed.federation.messages import SERVER_VARIATE, WEIGHTS, Curves, Message, Order
 from ocufed.federation.site.context import Site
+from ocufed.inference.site_page import draw_reconstructions
 from ocufed.study.plan import Phase
 from ocufed.study.records import Training, Validation
 from ocufed.study.schema import PretrainSettings

@@ -8,7 +8,6 @@ import pandas as pd
 
 from ocufed.data.site import NO_CLASS
 from ocufed.evaluation.at_site import answer
-from ocufed.evaluation.inspection.site_page import Entry, write_site_page
 from ocufed.evaluation.scores import SiteScores
 from ocufed.federation.failures import Refusal
 from ocufed.federation.gate import traffic
@@ -16,6 +15,7 @@ from ocufed.federation.messages import GateLog, Message, Order
 from ocufed.federation.model_files import write_model
 from ocufed.federation.site.context import Site
 from ocufed.federation.site.fitting import RECONSTRUCTIONS
+from ocufed.inference.site_page import Entry, write_site_page
 from ocufed.study.plan import Outcome
 from ocufed.training.averaging import Arrays
 from site_data_prep.tables import read_csv, write_csv

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from ocufed.evaluation.inspection.decision import threshold_of
+from ocufed.inference.decision import threshold_of
 from ocufed.models.model_file import ModelInfo
 from site_data_prep.tables import read_csv
 

@@ -16,8 +16,8 @@ from torch import nn
 
 from ocufed.data.images import read_image
 from ocufed.data.transforms import to_model_size, to_tensor
-from ocufed.evaluation.inspection.attention import attention_maps, map_beside_photograph, map_description
-from ocufed.evaluation.inspection.decision import predicted_classes
+from ocufed.inference.attention import attention_maps, map_beside_photograph, map_description
+from ocufed.inference.decision import predicted_classes
 from ocufed.models.ensemble import load_ensemble
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.model_file import ModelInfo

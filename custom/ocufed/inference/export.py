@@ -11,8 +11,8 @@ import torch
 from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
 from ocufed.errors import OcufedError
-from ocufed.evaluation.inspection.model_card import model_card
-from ocufed.evaluation.inspection.outputs import require_new_file
+from ocufed.inference.model_card import model_card
+from ocufed.inference.outputs import require_new_file
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.model_file import RECORD_KEY, ModelInfo
 from site_data_prep.files import PARTIAL_SUFFIX, write_atomically

@@ -1,1 +1,0 @@
-"""What users do with a trained model: predict, see where it looks, export it."""

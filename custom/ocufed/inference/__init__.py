@@ -1,0 +1,1 @@
+"""What is done with a finished model: prediction, export, attention maps, its card and its errors."""
