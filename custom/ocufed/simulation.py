@@ -63,13 +63,16 @@ def simulate(
         earlier = read_run(run) if (run / RUN_FILE).exists() else None
         if earlier:
             refuse_if_changed(earlier, file.study, start)
+            min_cell = _same_min_cell(earlier, min_cell)
             _refuse_changed_data(file.study, folders, public_sets, run)
         if not (earlier and earlier.finished):
             say(f"{'Resuming' if earlier else 'Starting'} FLARE's simulator. Its log is {run / LOG_FILE}")
             # In a simulation the user owns every site, so the study alone decides whether models leave.
-            policy = Policy(min_cell=min_cell or Policy().min_cell, share_local_models=True)
-            policy = policy.model_copy(
-                update={"columns": (*policy.columns, *file.study.evaluation.subgroups)}
+            policy = Policy(
+                min_cell=min_cell or Policy().min_cell,
+                share_local_models=True,
+                columns=(*Policy().columns, *file.study.evaluation.subgroups),
+                label_columns=(file.study.task.column,),
             )
             progress = Progress(file.study, earlier)
 
@@ -89,6 +92,15 @@ def simulate(
             )
         shutil.rmtree(run / STATE_FOLDER, ignore_errors=True)
         return build_report(run)
+
+
+def _same_min_cell(earlier: RunRecord, asked: int | None) -> int | None:
+    before = next((site.min_cell for site in earlier.sites.values()), asked)
+    if asked not in (None, before):
+        raise OcufedError(
+            f"--min-cell was {before} when the run began. Give that to resume, or start afresh."
+        )
+    return before
 
 
 def _refuse_changed_data(

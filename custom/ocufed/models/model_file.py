@@ -43,6 +43,9 @@ class ModelInfo(BaseModel):
     threshold: float | None = None
     """A score at or above it is positive."""
     operating_point: str = "default"
+    """The rule that chose the threshold."""
+    threshold_problem: str | None = None
+    """Why the default stands in for the study's rule: `OperatingPoint.problem`."""
     trained_at: tuple[str, ...] = ()
     """The sites whose images trained it."""
     data_note: str = ""

@@ -23,12 +23,17 @@ class Policy(Settings):
     share_local_models: bool = False
     columns: tuple[Text, ...] = ("sex", "age", "camera", "eye", "ethnicity", "race", "label")
     """The manifest columns by which patients may be counted and scored."""
+    label_columns: tuple[Text, ...] = ("label",)
+    """The manifest columns that a study may learn."""
 
     def problems(self, study: Study, site: str) -> list[Problem]:
         """What the study asks of this site beyond what the policy allows."""
         problems = []
         if self.studies != "any" and study.name not in self.studies:
             problems.append(Problem("studies", f"'{study.name}' is not listed. Add it to take part."))
+        if study.task.column.casefold() not in map(str.casefold, self.label_columns):
+            text = f"the study learns the column '{study.task.column}'. Add it to take part."
+            problems.append(Problem("label_columns", text))
         asked = {"evaluate"}
         if site in study.sites:
             asked |= {"train"}
@@ -43,12 +48,17 @@ class SiteSettings(Settings):
     format_version: Literal[1] = 1
     folder: Path
     """The site folder, from `ocufed prepare`."""
+    folders: dict[Name, Path] = {}
+    """Other site folders, by the name of the study that uses each."""
     output: Path = Path("../results")
     """Where the site keeps what stays with it, in a folder for each run."""
     public: dict[Name, Path] = {}
     """Public pretraining sets, by the name that studies use."""
     policy: Policy = Policy()
     simulation: "Simulation | None" = None
+
+    def for_study(self, study: Study) -> "SiteSettings":
+        return self.model_copy(update={"folder": self.folders.get(study.name, self.folder)})
 
 
 class Simulation(Settings):
@@ -82,6 +92,7 @@ def read_site_settings(path: Path) -> SiteSettings:
     def placed(folder: Path) -> Path:
         return (path.parent / folder.expanduser()).resolve()
 
-    public = {name: placed(folder) for name, folder in settings.public.items()}
-    places = {"folder": placed(settings.folder), "output": placed(settings.output), "public": public}
+    places: dict[str, object] = {"folder": placed(settings.folder), "output": placed(settings.output)}
+    for field, folders in (("public", settings.public), ("folders", settings.folders)):
+        places[field] = {name: placed(folder) for name, folder in folders.items()}
     return settings.model_copy(update=places)

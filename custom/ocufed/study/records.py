@@ -87,6 +87,10 @@ class PhaseRecord(Record):
     """The round whose model is the result: under `global`, or by site where each keeps its own."""
     finished: bool = False
     stepped_back: bool = False
+    unconverged: list[str] = []
+    """Whose search for a head ran out of rounds: `global`, or sites."""
+    given: Literal["model", "encoder"] | None = None
+    """What the phase took from the model of `--init`. Runs of format 1 may not say."""
 
     def step_back(self) -> None:
         """After a damaged checkpoint: forget the last round, or all of them if that was tried before."""
@@ -112,6 +116,8 @@ class RunRecord(Record):
     simulated: bool
     init: str | None = None
     """Describes the model file that gave the starting weights."""
+    init_trained_at: list[str] = []
+    """The sites whose images had trained that model."""
     left_out: list[str] = []
     """Pooled arms of the study file, which only a simulation can run."""
     versions: dict[str, str]

@@ -31,7 +31,9 @@ Probability = Annotated[Number, Field(ge=0, le=1)]
 BelowOne = Annotated[Number, Field(ge=0, lt=1)]
 Fraction = Annotated[Number, Field(gt=0, lt=1)]
 
-Scheme = Literal["referable", "grades", "grades_01_merged", "grade_0_against_3"]
+Scheme = Literal[
+    "referable", "grades", "grades_01_merged", "grade_0_against_3", "any_retinopathy", "grade_3_and_up"
+]
 Strategy = Literal["local", "pooled", "fedavg", "fedprox", "scaffold"]
 Method = Literal["classify", "mae", "simclr"]
 
@@ -46,6 +48,8 @@ class Task(Settings):
     """A scheme for retinopathy grades, or the labels as the sheets spell them, the positive one last."""
     scale: Literal["icdr", "messidor"] = "icdr"
     """The sites' grading scale. `referable` means the same on both, and ignores it."""
+    column: Text = "label"
+    """The manifest column that holds the labels."""
 
 
 class PreprocessingSettings(Settings):

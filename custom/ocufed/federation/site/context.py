@@ -30,7 +30,7 @@ class Site:
     def __init__(self, name: str, study: Study, settings: SiteSettings, run: str) -> None:
         if problems := settings.policy.problems(study, name):
             raise Refusal("policy", "\n".join(f"policy.{problem}" for problem in problems))
-        self.name, self.study, self.settings = name, study, settings
+        self.name, self.study, self.settings = name, study, settings.for_study(study)
         self.plan = plan_study(study)
         self.folder = settings.output if settings.simulation else settings.output / run
         self.state = self.folder / "state"
