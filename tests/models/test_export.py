@@ -8,7 +8,7 @@ import torch
 
 from ocufed.errors import OcufedError
 from ocufed.inference import export as exporting
-from ocufed.inference.model_card import model_card
+from ocufed.inference.export import model_card
 from ocufed.inference.prediction import predict
 from ocufed.models.model_file import load_model
 from site_data_prep.photograph import prepare_photograph

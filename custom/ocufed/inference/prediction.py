@@ -10,9 +10,9 @@ from tqdm import tqdm
 
 from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.errors import OcufedError
+from ocufed.folders import require_new_file, require_new_folder
 from ocufed.inference.attention import attention_maps, map_beside_photograph
 from ocufed.inference.decision import predicted_classes, scores, threshold_of
-from ocufed.inference.outputs import require_new_file, require_new_folder
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.model_file import ModelInfo
 from site_data_prep.exclusions import UnusablePhotograph

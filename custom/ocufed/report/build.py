@@ -1,18 +1,88 @@
-"""Writing a run's report."""
+"""Writing a run's report: its page, with the answers and then the sections, and its files."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from ocufed.errors import OcufedError
-from ocufed.report.figure import Figure
-from ocufed.report.figure_file import to_svg
+from ocufed.report.answers import answer_for
+from ocufed.report.cautions import cautions
+from ocufed.report.figure import Figure, drawing, render, to_svg
 from ocufed.report.latex import to_latex
-from ocufed.report.page import page, sections_of
 from ocufed.report.results import results_frame
 from ocufed.report.run import FinishedRun, open_run
-from ocufed.report.section import Block
+from ocufed.report.sections import Block, Section
+from ocufed.report.sections.checklists import checklists_section
+from ocufed.report.sections.cohort import cohort_section, flow_section
+from ocufed.report.sections.confusion import confusion_section
+from ocufed.report.sections.curves import calibration_section, roc_section
+from ocufed.report.sections.methods import methods_section
+from ocufed.report.sections.performance import comparisons_section, performance_section
+from ocufed.report.sections.rounds import rounds_section
+from ocufed.report.sections.subgroups import subgroups_section
+from ocufed.report.sections.traffic import traffic_section
 from ocufed.report.table import Table
+from ocufed.report.wording import DISCLAIMER, capital, counted, task_title
 from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
+
+_IN_ORDER = (
+    cohort_section,
+    flow_section,
+    performance_section,
+    comparisons_section,
+    roc_section,
+    calibration_section,
+    confusion_section,
+    subgroups_section,
+    rounds_section,
+    methods_section,
+    traffic_section,
+)
+
+
+def sections_of(run: FinishedRun) -> list[Section]:
+    with drawing():
+        sections = [section(run) for section in _IN_ORDER]
+    sections = [replace(each, blocks=list(filter(_has_content, each.blocks))) for each in sections]
+    sections = [each for each in sections if each.blocks]
+    return [*sections, checklists_section(run, sections)]
+
+
+def page(run: FinishedRun, sections: Sequence[Section]) -> str:
+    answers = [answer_for(run, site) for site in run.study.all_sites]
+    ends = [0.0, *(end for answer in answers for end in answer.span or ())]
+    return render(
+        "report.html",
+        study=run.study,
+        task=capital(task_title(run.study)),
+        facts=_facts(run),
+        answers=answers,
+        scale=(min(ends), max(max(ends) - min(ends), 1e-9)),
+        cautions=cautions(run),
+        sections=sections,
+        disclaimer=DISCLAIMER,
+    )
+
+
+def _has_content(block: Block) -> bool:
+    if isinstance(block, Table):
+        return bool(block.rows and block.columns)
+    return bool(block.strips) if isinstance(block, Figure) else True
+
+
+def _facts(run: FinishedRun) -> list[str]:
+    study, folds = run.study, run.study.evaluation.folds
+    finished = datetime.fromisoformat(run.record.finished or "")
+    return [
+        counted(len(study.sites), "training site"),
+        *[counted(len(study.external), "external site")] * bool(study.external),
+        counted(len(study.arms), "arm"),
+        f"{folds}-fold cross-validation" if folds > 1 else "a fifth of the patients held out",
+        "simulated on one machine" if run.record.simulated else "run as a FLARE job",
+        f"finished {finished:%Y-%m-%d}",
+    ]
 
 
 def build_report(run: str | Path) -> Path:

@@ -1,17 +1,21 @@
-"""A figure of the report: small panels, which the page lays out to suit its width."""
+"""A figure of the report: small panels, which the page lays out to suit its width, and its file in a grid."""
 
 import io
 import re
+import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
+import jinja2
 import matplotlib.figure
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
+from ocufed.evaluation.estimates import Estimate
 from ocufed.report.styles import INK, MUTED, RULE, Style
 
 POINTS_AN_INCH = 72
@@ -50,6 +54,19 @@ _LOOK = {
 }
 ElementTree.register_namespace("", _SVG)
 ElementTree.register_namespace("xlink", "http://www.w3.org/1999/xlink")
+_ROW = 13
+_LONGEST_LABEL = 64
+_LINE = 14
+_SAMPLE = 30
+_MARGIN = 6
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("ocufed.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
 
 
 @dataclass(frozen=True)
@@ -145,3 +162,73 @@ def to_panel(axes: Axes, description: str) -> Panel:
     root.attrib |= {"width": f"{width:g}", "height": f"{height:g}", "stroke-linejoin": "round"}
     root.attrib |= {"role": "img", "aria-label": description}
     return Panel(ElementTree.tostring(root, encoding="unicode"), width, height)
+
+
+@dataclass(frozen=True)
+class Tree:
+    label: str
+    estimate: Estimate
+    style: Style
+
+
+def forest(by_title: Mapping[str, Sequence[Tree]], axis: str) -> Strip:
+    """A panel for each title, all on one scale that ends at 1."""
+    trees = [tree for rows in by_title.values() for tree in rows]
+    lowest = min((tree.estimate.low for tree in trees if tree.estimate.low is not None), default=0.5)
+    start = min(lowest - 0.01, 0.95)
+    left = 12 + CHARACTER * max(12, *(len(_shown(tree)) for tree in trees))
+    return Strip([_forest_panel(title, rows, axis, start, left) for title, rows in by_title.items()])
+
+
+def _shown(tree: Tree) -> str:
+    label = tree.label
+    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "\N{HORIZONTAL ELLIPSIS}"
+
+
+def _forest_panel(title: str, trees: Sequence[Tree], axis: str, start: float, left: float) -> Panel:
+    axes = new_axes(title, (130, _ROW * len(trees) + 4), left=left)
+    beside = axes.get_yaxis_transform()
+    for row, tree in enumerate(trees):
+        found = tree.estimate
+        axes.text(-0.04, row, _shown(tree), transform=beside, ha="right", va="center_baseline", color=INK)
+        if found.value is None:
+            axes.text(0.04, row, "no figure", transform=beside, va="center_baseline", color=MUTED)
+            continue
+        dashes = (0, (1.2, 1.4)) if found.note else "-"
+        axes.plot([found.low, found.high], [row, row], color=tree.style.colour, linestyle=dashes)  # type: ignore[arg-type]
+        axes.plot(found.value, row, **tree.style.marker, markersize=5, clip_on=False)
+    axes.set(xlim=(start, 1), ylim=(len(trees) - 0.35, -0.65), yticks=[], xlabel=axis)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x")
+    return to_panel(axes, f"{axis} with its 95% interval: {title}")
+
+
+def to_svg(figure: Figure, data_note: str) -> str:
+    width = max(strip.width * min(strip.columns, len(strip.panels)) for strip in figure.strips)
+    panels, keys, notes = [], [], []
+    y: float = _MARGIN
+    for strip in figure.strips:
+        x: float = _MARGIN
+        for label, style in strip.key:
+            length = _SAMPLE + 1.1 * CHARACTER * len(label) + 10
+            if x > _MARGIN and x + length > width:
+                x, y = _MARGIN, y + _LINE
+            keys.append((x, y, label, style))
+            x += length
+            width = max(width, length)
+        y += _LINE * bool(strip.key)
+        for start in range(0, len(strip.panels), strip.columns):
+            row = strip.panels[start : start + strip.columns]
+            panels += [(column * strip.width, y, panel) for column, panel in enumerate(row)]
+            y += max(panel.height for panel in row) + _MARGIN
+    for line in textwrap.wrap(data_note, int((width - 2 * _MARGIN) / CHARACTER)):
+        y += _LINE
+        notes.append((_MARGIN, y - _MARGIN, line))
+    return render(
+        "figure.svg.j2", figure=figure, width=width, height=y, panels=panels, keys=keys, notes=notes
+    )
+
+
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(values)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import yaml
 
 from ocufed.report.run import FinishedRun
-from ocufed.report.section import Block, Paragraph, Section
+from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.table import Entry, Row, Table
 from ocufed.report.wording import capital
 
@@ -21,7 +21,7 @@ class _Item(NamedTuple):
     supply: str
 
 
-def section(run: FinishedRun, others: Sequence[Section]) -> Section:
+def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
     titles = {other.anchor: other.title for other in others}
     sites = run.evaluation.sites.values()
     holds = {

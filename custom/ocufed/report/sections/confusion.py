@@ -13,7 +13,7 @@ from ocufed.evaluation.models import Model
 from ocufed.report.answers import answer_for
 from ocufed.report.figure import CHARACTER, Figure, Panel, Strip, new_axes, to_panel
 from ocufed.report.run import FinishedRun
-from ocufed.report.section import Block, Section
+from ocufed.report.sections import Block, Section
 from ocufed.report.table import Entry, Row, Table, missing, whole
 from ocufed.report.wording import NOTES, capital, class_title, listed, outcome_titles, site_title, title_at
 
@@ -21,7 +21,7 @@ _SHADES = LinearSegmentedColormap.from_list("shades", ["#f5f7f9", "#6db1dc"])
 _COUNTS = ["True negative", "False positive", "False negative", "True positive"]
 
 
-def section(run: FinishedRun) -> Section:
+def confusion_section(run: FinishedRun) -> Section:
     study, graded = run.study, len(run.classes.names) > 2
     repeated = " At an external site, each image counts once for every fold's model."
     repeated *= study.evaluation.folds > 1 and bool(study.external)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ocufed.evaluation.delong import RELIABLE_PATIENTS
 from ocufed.report.arm_sentences import describe_arms
 from ocufed.report.run import FinishedRun
-from ocufed.report.section import Block, Listing, Paragraph, Section
+from ocufed.report.sections import Block, Listing, Paragraph, Section
 from ocufed.report.wording import counted, listed, task_title
 from ocufed.study.records import Machine
 
@@ -20,7 +20,7 @@ _SOFTWARE = {"ocufed": "Ocufed", "nvflare": "NVIDIA FLARE", "torch": "PyTorch", 
 _SOFTWARE |= {"python": "Python", "numpy": "NumPy"}
 
 
-def section(run: FinishedRun) -> Section:
+def methods_section(run: FinishedRun) -> Section:
     parts = {"Data.": _data, "Training.": _training, "Statistics.": _statistics, "Software.": _software}
     blocks: list[Block] = [Paragraph(" ".join(write(run)), lead) for lead, write in parts.items()]
     return Section("methods", "Methods", [*blocks, Listing("The study file", run.record.study_file)])

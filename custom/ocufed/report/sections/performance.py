@@ -1,52 +1,80 @@
-"""Arms by sites: the AUC, its forest plot, the figures at the operating point, and those over the folds."""
+"""Arms by sites: the AUCs, the figures at the operating point, and the tests between models."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from ocufed.evaluation.comparisons import Comparison, start_differences
+from ocufed.evaluation.heterogeneity import heterogeneity
+from ocufed.evaluation.messages import ModelFigures
 from ocufed.evaluation.metrics import metrics_for
-from ocufed.report.auc_tables import auc_tables, mean_over_folds
-from ocufed.report.figure import Figure
-from ocufed.report.forest import Tree, forest
+from ocufed.evaluation.models import Model
+from ocufed.report.figure import Figure, Tree, forest
+from ocufed.report.results import over_folds
 from ocufed.report.run import ALL_SITES, FinishedRun
-from ocufed.report.section import Block, Section
+from ocufed.report.sections import Block, Section
 from ocufed.report.styles import style_of
-from ocufed.report.table import Table, estimated
+from ocufed.report.table import Entry, Row, Table, estimated, missing
 from ocufed.report.wording import (
+    EMPTY,
+    NOTES,
     capital,
     class_title,
+    interval,
+    listed,
     model_title,
+    number,
     out_of_fold,
+    p_value,
+    series_title,
+    signed,
     site_title,
+    title_at,
+)
+
+_SHARED = "Local models at every site"
+_MOST_SHARED_IN_MAIN_TABLE = 6
+_NO_HETEROGENEITY = "undefined: a site's AUC is missing, or has no variance"
+_TEST_COLUMNS = ["Difference", "95% interval", "p", "Corrected interval", "Corrected p"]
+_OF_TESTS = (
+    "The first model's AUC less the second's, by DeLong's paired test with patients as clusters. The "
+    "corrected columns allow, by Bonferroni's method, for the number of this table's rows at that site."
 )
 
 
-def section(run: FinishedRun) -> Section:
-    folds = run.study.evaluation.folds
-    metrics = {name: m.title for name, m in metrics_for(run.classes).items() if m.section == "performance"}
-    blocks: list[Block] = [*auc_tables(run), _forest(run)]
-    blocks.append(
-        Table(
-            "performance",
-            "Performance at each site",
-            ("Site", "Model"),
-            list(metrics.values()),
-            run.rows_by_site(lambda found: [estimated(found.pooled.metrics[name]) for name in metrics]),
-            f"With 95% intervals.{out_of_fold(run.study)} {_decisions(run)}",
-        )
-    )
-    if folds > 1:
+def performance_section(run: FinishedRun) -> Section:
+    legend = f"With 95% intervals.{out_of_fold(run.study)} {_decisions(run)}"
+    table = metrics_table(run, "performance", "Performance at each site", legend)
+    blocks: list[Block] = [*auc_tables(run), _forest(run), table]
+    if (folds := run.study.evaluation.folds) > 1:
+        title = f"Mean and standard deviation over the {folds} folds"
+        legend = "Folds share training images, so the SD describes their spread, and gives no interval."
         blocks.append(
-            Table(
-                "folds",
-                f"Mean and standard deviation over the {folds} folds",
-                ("Site", "Model"),
-                list(metrics.values()),
-                run.rows_by_site(lambda found: [mean_over_folds(found, name) for name in metrics]),
-                "Folds share training images, so the standard deviation describes their spread, and gives no "
-                "interval.",
-            )
+            replace(metrics_table(run, "performance", title, legend, mean_over_folds), name="folds")
         )
     if len(run.classes.names) > 2:
         blocks.append(_class_table(run, "accuracy", "Accuracy within each class"))
         blocks.append(_class_table(run, "auc", "AUC of each class against the rest"))
     return Section("performance", "Arms by sites", blocks)
+
+
+def _pooled(found: ModelFigures, metric: str) -> Entry:
+    return estimated(found.pooled.metrics[metric])
+
+
+def metrics_table(
+    run: FinishedRun,
+    name: str,
+    title: str,
+    legend: str,
+    entry: Callable[[ModelFigures, str], Entry] = _pooled,
+) -> Table:
+    """Of the metrics whose section is `name`."""
+    metrics = {key: each.title for key, each in metrics_for(run.classes).items() if each.section == name}
+    rows = run.rows_by_site(lambda found: [entry(found, key) for key in metrics])
+    return Table(name, title, ("Site", "Model"), list(metrics.values()), rows, legend)
 
 
 def _decisions(run: FinishedRun) -> str:
@@ -94,3 +122,158 @@ def _class_table(run: FinishedRun, figure: str, title: str) -> Table:
         run.rows_by_site(lambda found: [estimated(getattr(each, figure)) for each in found.pooled.classes]),
         f"With 95% intervals.{out_of_fold(run.study)}",
     )
+
+
+def auc_tables(run: FinishedRun) -> list[Table]:
+    study = run.study
+    series: dict[str, dict[str, Model]] = {}
+    for model in run.models:
+        sites = [model.owner] if model.owner else study.all_sites
+        series.setdefault(series_title(model), {}).update(dict.fromkeys(sites, model))
+    own = {label: _entries(run, models) for label, models in series.items()}
+    shared = {
+        model_title(model): _entries(run, dict.fromkeys(study.all_sites, model))
+        for model in run.models
+        if model.owner and run.record.sites[model.owner].releases_models and len(study.all_sites) > 1
+    }
+    columns = list(next(iter(own.values())))
+    rows = [Row(label, list(entries.values())) for label, entries in own.items()]
+    more = [Row(label, list(entries.values()), _SHARED) for label, entries in shared.items()]
+    main = Table(
+        "auc", "AUC of each arm at each site", ("Group", "Model"), columns, rows, _legend(run), "open"
+    )
+    if len(more) <= _MOST_SHARED_IN_MAIN_TABLE:
+        return [replace(main, rows=rows + more)]
+    return [
+        main,
+        replace(main, name="auc-local", title="AUC of each local model", rows=more, prominence="folded"),
+    ]
+
+
+def mean_over_folds(found: ModelFigures, metric: str) -> Entry:
+    spread = over_folds([fold.metrics[metric] for fold in found.folds])
+    if spread is None:
+        return missing("undefined or withheld in all folds, or in all but one")
+    note = "leaves out folds in which it is undefined or withheld" if spread.folds < len(found.folds) else ""
+    data = {"": spread.mean, "SD": spread.sd, "folds": spread.folds}
+    return Entry(number(spread.mean), f"SD {number(spread.sd)}", note, data)
+
+
+def _entries(run: FinishedRun, models: dict[str, Model]) -> dict[str, Entry]:
+    """A row, by column. `models` holds the model that stands in it at each site."""
+    study = run.study
+
+    def at(sites: tuple[str, ...]) -> dict[str, Entry]:
+        entries = {}
+        for site in sites:
+            found = run.evaluation.sites[site].models.get(models[site].key) if site in models else None
+            entries[site_title(study, site)] = estimated(found.pooled.metrics["auc"]) if found else Entry()
+            if study.evaluation.folds > 1:
+                entries[f"{site}, mean of folds"] = mean_over_folds(found, "auc") if found else Entry()
+        return entries
+
+    together = {capital(ALL_SITES): _overall(run, models)} if run.evaluation.overall else {}
+    between = {"Between sites": _between_sites(run, models)} if len(study.sites) > 1 else {}
+    return at(study.sites) | together | between | at(study.external)
+
+
+def _overall(run: FinishedRun, models: dict[str, Model]) -> Entry:
+    keys = {model.key for model in models.values()}
+    found = run.evaluation.overall.get(keys.pop()) if len(keys) == 1 else None
+    if found is None:
+        return Entry()
+    entry = estimated(found.auc)
+    return replace(entry, data={**(entry.data or {}), "error bound": found.error_bound})
+
+
+def _between_sites(run: FinishedRun, models: dict[str, Model]) -> Entry:
+    aucs, variances = [], []
+    for site in run.study.sites:
+        key = models[site].key
+        found = run.evaluation.sites[site].models.get(key)
+        if found is None or key not in found.covariance:
+            return missing(_NO_HETEROGENEITY)
+        aucs.append(found.pooled.metrics["auc"].value)
+        variances.append(found.covariance[key])
+    spread = heterogeneity(np.array(aucs), np.array(variances))
+    if spread is None:
+        return missing(_NO_HETEROGENEITY)
+    data = {"I squared": spread.i_squared, "p": spread.p}
+    return Entry(f"I\N{SUPERSCRIPT TWO} {spread.i_squared:.0%}", f"p {p_value(spread.p, '= ')}", data=data)
+
+
+def _legend(run: FinishedRun) -> str:
+    legend = f"Test images, with 95% intervals.{out_of_fold(run.study)} A blank does not apply."
+    if not run.classes.positive:
+        legend += " The AUC is the mean over the classes, each against the rest."
+    elif len(run.classes.names) > 2:
+        legend += " The AUC is that of referable disease against the rest."
+    if bounds := [
+        each.error_bound for each in run.evaluation.overall.values() if each.error_bound is not None
+    ]:
+        legend += (
+            " All sites: the training sites' test images taken together, which is not a mean of AUCs. It "
+            f"comes from summaries, with an error bound of {ceil(max(bounds) * 1e4) / 1e4:.4f}: the AUC of "
+            "the gathered scores cannot lie further from it."
+        )
+    if len(run.study.sites) > 1:
+        legend += (
+            " Between sites: the share of the variation between the training sites' AUCs that chance does "
+            "not explain, with the p of Cochran's Q."
+        )
+    return legend
+
+
+def comparisons_section(run: FinishedRun) -> Section:
+    def rows(joining: bool) -> list[Row]:
+        return [
+            _comparison_row(run, each)
+            for found in run.comparisons.values()
+            for each in found
+            if each.joining == joining
+        ]
+
+    headings = ("Site", "Models")
+    tables = [
+        Table(
+            "joining",
+            "Federated models against training alone",
+            headings,
+            _TEST_COLUMNS,
+            rows(True),
+            _OF_TESTS,
+        ),
+        Table(
+            "comparisons",
+            "Every other pair of models",
+            headings,
+            _TEST_COLUMNS,
+            rows(False),
+            _OF_TESTS,
+            "folded",
+        ),
+    ]
+    return Section("comparisons", "Tests between arms", tables)
+
+
+def _comparison_row(run: FinishedRun, found: Comparison) -> Row:
+    notes = [NOTES[found.note]] if found.note else []
+    if differences := start_differences(run.study, found.model.arm, found.baseline.arm):
+        notes.append(f"not the same start: the two differ in {listed(differences)}")
+    difference = EMPTY if found.difference is None else signed(found.difference)
+    entries = [Entry(difference, note="; ".join(notes), data={"": found.difference})]
+    if test := found.test:
+        entries += [
+            _interval(test.interval),
+            Entry(p_value(test.p), data={"": test.p, "from z": test.z}),
+            _interval(test.corrected_interval),
+            Entry(p_value(test.corrected_p), data={"": test.corrected_p, "for comparisons": test.family}),
+        ]
+    else:
+        entries += [Entry(EMPTY, data={})] * (len(_TEST_COLUMNS) - 1)
+    label = f"{title_at(found.model, found.site)} vs {title_at(found.baseline, found.site)}"
+    return Row(label, entries, site_title(run.study, found.site))
+
+
+def _interval(ends: tuple[float, float]) -> Entry:
+    return Entry(interval(*ends, signed), data={"low": ends[0], "high": ends[1]})

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from ocufed.evaluation.models import Model
 from ocufed.report.figure import Figure, Strip, new_axes, to_panel
 from ocufed.report.run import FinishedRun
-from ocufed.report.section import Block, Section
+from ocufed.report.sections import Block, Section
 from ocufed.report.styles import arm_groups, style_of
 from ocufed.report.table import Entry, Row, Table, plain, whole
 from ocufed.report.wording import listed, series_title
@@ -34,7 +34,7 @@ _STAGES = {
 }
 
 
-def section(run: FinishedRun) -> Section:
+def rounds_section(run: FinishedRun) -> Section:
     legend = "Means over the sites, weighted by their numbers of images."
     if run.study.evaluation.folds > 1 or any(arm.model.ensemble > 1 for arm in run.study.arms.values()):
         legend += " Folds and members of an ensemble are averaged for as long as they trained."

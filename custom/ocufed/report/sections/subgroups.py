@@ -7,10 +7,9 @@ from ocufed.evaluation.messages import Cell
 from ocufed.evaluation.metrics import metrics_for
 from ocufed.evaluation.models import Model
 from ocufed.report.answers import answer_for
-from ocufed.report.figure import Figure
-from ocufed.report.forest import Tree, forest
+from ocufed.report.figure import Figure, Tree, forest
 from ocufed.report.run import FinishedRun
-from ocufed.report.section import Block, Paragraph, Section
+from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.styles import style_of
 from ocufed.report.table import Row, Table, estimated, whole
 from ocufed.report.wording import cell_title, column_title, listed, site_title, title_at
@@ -21,7 +20,7 @@ _LEGEND = (
 )
 
 
-def section(run: FinishedRun) -> Section:
+def subgroups_section(run: FinishedRun) -> Section:
     sites = run.study.all_sites
     titles = [metric.title for metric in metrics_for(run.classes).values() if metric.in_subgroups]
     columns, headings = ["Patients", "Images", *titles], ("Site and model", "Subgroup")

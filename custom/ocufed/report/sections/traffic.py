@@ -1,7 +1,7 @@
 """What left each site, from the logs of the sites' gates. It is written for an ethics board."""
 
 from ocufed.report.run import FinishedRun
-from ocufed.report.section import Block, Paragraph, Section
+from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.table import Entry, Row, Table, whole
 from ocufed.report.wording import counted, named, site_title
 from ocufed.study.records import Traffic
@@ -41,7 +41,7 @@ KINDS = {
 }
 
 
-def section(run: FinishedRun) -> Section:
+def traffic_section(run: FinishedRun) -> Section:
     study = run.study
     logs = [{each.kind: each for each in run.record.traffic.get(site, [])} for site in study.all_sites]
     seen = dict.fromkeys(kind for log in logs for kind in log)

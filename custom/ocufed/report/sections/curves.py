@@ -1,26 +1,46 @@
-"""Whether scores can be read as probabilities, and whether acting on them does good."""
+"""ROC curves; whether scores can be read as probabilities; and whether acting on them does good."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ocufed.evaluation.metrics import metrics_for
 from ocufed.report.figure import Figure
 from ocufed.report.run import FinishedRun
-from ocufed.report.score_curves import calibration_points, net_benefit
-from ocufed.report.section import Block, Section
+from ocufed.report.score_curves import calibration_points, net_benefit, roc_points
+from ocufed.report.sections import Block, Section
+from ocufed.report.sections.performance import metrics_table
 from ocufed.report.site_curves import Curve, about_panels, site_strips, unit_square
 from ocufed.report.styles import REFERENCE, RULE
-from ocufed.report.table import Table, estimated
 
 _THRESHOLDS = np.linspace(0.01, 0.8, 80)
 
 
-def section(run: FinishedRun) -> Section:
-    metrics = {name: m.title for name, m in metrics_for(run.classes).items() if m.section == "calibration"}
+def roc_section(run: FinishedRun) -> Section:
+    legend = "Curves join exact points, one for each score bin. Markers are the operating points."
+    strips = site_strips(run, "ROC curves", _draw_roc, "chance")
+    return Section("roc", "ROC curves", [Figure("roc", "ROC curves", strips, legend + about_panels(run))])
+
+
+def _draw_roc(axes: Axes, curves: Sequence[Curve]) -> None:
+    unit_square(axes, "1 \N{MINUS SIGN} specificity", "Sensitivity")
+    for curve in curves:
+        axes.plot(*roc_points(curve.bins), **curve.line)
+        metrics = curve.figures.pooled.metrics
+        sensitivity, specificity = metrics["sensitivity"].value, metrics["specificity"].value
+        if sensitivity is not None and specificity is not None:
+            axes.plot(1 - specificity, sensitivity, **curve.style.marker, zorder=3, clip_on=False)
+
+
+def calibration_section(run: FinishedRun) -> Section:
+    legend = (
+        "With 95% intervals. A lower Brier score is better. The ideal intercept is 0: above it, scores "
+        "are too low. The ideal slope is 1: below it, scores are too extreme."
+    )
+    table = metrics_table(run, "calibration", "Brier score, calibration intercept and slope", legend)
     blocks: list[Block] = [
         Figure(
             "calibration",
@@ -29,16 +49,7 @@ def section(run: FinishedRun) -> Section:
             "Each point is a group of images of about equal size. Above the diagonal, scores are too low."
             + about_panels(run),
         ),
-        Table(
-            "calibration",
-            "Brier score, calibration intercept and slope",
-            ("Site", "Model"),
-            list(metrics.values()),
-            run.rows_by_site(lambda found: [estimated(found.pooled.metrics[name]) for name in metrics]),
-            "With 95% intervals. A lower Brier score is better. The ideal intercept is 0: above it, scores "
-            "are too low. The ideal slope is 1: below it, scores are too extreme.",
-            "folded",
-        ),
+        replace(table, prominence="folded"),
         Figure(
             "decision-curve",
             "Decision curves",
@@ -48,7 +59,7 @@ def section(run: FinishedRun) -> Section:
             "interpolated." + about_panels(run),
         ),
     ]
-    return Section("calibration", "Calibration and net benefit", blocks if metrics else [])
+    return Section("calibration", "Calibration and net benefit", blocks)
 
 
 def _draw_calibration(axes: Axes, curves: Sequence[Curve]) -> None:
