@@ -4,7 +4,8 @@ Perceptual hashes fail here: at their resolution every fundus is an orange disc 
 What tells eyes apart is the pattern of their vessels, so that is what is compared.
 """
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -38,6 +39,30 @@ class Match(NamedTuple):
     earlier: int
     later: int
     identical: bool
+
+
+class Sets:
+    """Union-find over positions. A set is known by its first member."""
+
+    def __init__(self, count: int) -> None:
+        self._parent = list(range(count))
+
+    def first(self, member: int) -> int:
+        while self._parent[member] != member:
+            self._parent[member] = self._parent[self._parent[member]]
+            member = self._parent[member]
+        return member
+
+    def join(self, one: int, other: int) -> None:
+        low, high = sorted((self.first(one), self.first(other)))
+        self._parent[high] = low
+
+    def of_several(self) -> list[list[int]]:
+        """The sets that have more than one member."""
+        members = defaultdict(list)
+        for member in range(len(self._parent)):
+            members[self.first(member)].append(member)
+        return [each for each in members.values() if len(each) > 1]
 
 
 def fingerprint(pixels: np.ndarray) -> np.ndarray:
@@ -97,6 +122,15 @@ def find_matches(
             # Portraits of different people, posed alike, also correlate.
             if identical or fundus:
                 yield Match(earlier, later, identical)
+
+
+def copy_sets(prints: Sequence[np.ndarray], fundus: bool) -> list[list[int]]:
+    """The positions in each set of identical pictures."""
+    sets = Sets(len(prints))
+    for match in find_matches(np.array(list(map(sketch, prints))), prints.__getitem__, fundus):
+        if match.identical:
+            sets.join(match.earlier, match.later)
+    return sets.of_several()
 
 
 def _candidates(sketches: np.ndarray) -> Iterator[tuple[int, list[int]]]:

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,17 @@ from site_data_prep.outcome import Outcome
 
 JOURNAL_FILE = "journal.sqlite"
 _OUTCOME = TypeAdapter(Outcome)
+
+
+def stored_fingerprints(site: Path) -> dict[str, np.ndarray]:
+    """By source, from a finished site, which may be read-only. Empty if it has no sound journal."""
+    try:
+        address = f"{(site / JOURNAL_FILE).resolve().as_uri()}?mode=ro&immutable=1"
+        with closing(sqlite3.connect(address, uri=True)) as database:
+            rows = database.execute("SELECT source, fingerprint FROM done").fetchall()
+    except sqlite3.DatabaseError:
+        return {}
+    return {os.fsdecode(source): np.frombuffer(print_, np.uint8) for source, print_ in rows if print_}
 
 
 class Journal:

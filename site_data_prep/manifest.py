@@ -8,19 +8,7 @@ from site_data_prep.exclusions import Exclusion
 from site_data_prep.labels.entries import Entry
 from site_data_prep.outcome import Outcome
 from site_data_prep.patients import Patients, conflicting
-from site_data_prep.review.corrections import BOX_COLUMNS
-from site_data_prep.site import MANIFEST_COLUMNS
-
-_CORNER_COLUMNS = [
-    f"{corner}_{axis}"
-    for corner in ("imgleft_outer", "imgleft_inner", "imgright_inner", "imgright_outer")
-    for axis in "xy"
-]
-# The columns that `prepare` fills. All others come from the sheet, or `laterality` from DICOM tags.
-OWN_COLUMNS = (
-    *(*MANIFEST_COLUMNS, *BOX_COLUMNS, "crop_angle", *_CORNER_COLUMNS),
-    *("sharpness", "brightness", "coverage", "review"),
-)
+from site_data_prep.site import BOX_COLUMNS, CORNER_COLUMNS, MANIFEST_COLUMNS, OWN_COLUMNS
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +38,7 @@ def _row(kept: Kept) -> dict[str, object]:
     if outcome.angle or outcome.eye_corners:
         row["crop_angle"] = outcome.angle
         row |= zip(
-            _CORNER_COLUMNS, (value for corner in outcome.eye_corners for value in corner), strict=False
+            CORNER_COLUMNS, (value for corner in outcome.eye_corners for value in corner), strict=False
         )
     if quality := outcome.quality:
         row |= {"sharpness": quality.sharpness, "brightness": quality.brightness}

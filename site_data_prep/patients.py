@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from site_data_prep.duplicates import SKETCH_LENGTH, Match, find_matches, sketch
+from site_data_prep.duplicates import SKETCH_LENGTH, Match, Sets, find_matches, sketch
 from site_data_prep.journal import Journal
 from site_data_prep.labels.entries import Entry
 
@@ -17,23 +17,6 @@ class Patients:
     # Each set of identical photographs.
     copies: list[list[Entry]]
     doubts: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-
-class _Sets:
-    """Union-find over positions. A set is known by its first member."""
-
-    def __init__(self, count: int) -> None:
-        self._parent = list(range(count))
-
-    def first(self, member: int) -> int:
-        while self._parent[member] != member:
-            self._parent[member] = self._parent[self._parent[member]]
-            member = self._parent[member]
-        return member
-
-    def join(self, one: int, other: int) -> None:
-        low, high = sorted((self.first(one), self.first(other)))
-        self._parent[high] = low
 
 
 def conflicting(copies: list[Entry]) -> bool:
@@ -57,7 +40,7 @@ def group_patients(
         if one in places and other in places
     ]
 
-    pictures, people = _Sets(len(entries)), _Sets(len(entries))
+    pictures, people = Sets(len(entries)), Sets(len(entries))
     first_with_id: dict[str, int] = {}
     for position, entry in enumerate(entries):
         if entry.patient:
@@ -70,15 +53,12 @@ def group_patients(
     names: dict[int, str] = {}
     for patient, position in sorted(first_with_id.items()):
         names.setdefault(people.first(position), patient)
-    sets = defaultdict(list)
-    for position, entry in enumerate(entries):
-        sets[pictures.first(position)].append(entry)
     result = Patients(
         {
             e.source: names.get(people.first(at), entries[people.first(at)].source)
             for at, e in enumerate(entries)
         },
-        [copies for copies in sets.values() if len(copies) > 1],
+        [[entries[position] for position in copies] for copies in pictures.of_several()],
     )
 
     for copies in filter(conflicting, result.copies):

@@ -12,8 +12,9 @@ from site_data_prep.exclusions import Exclusion
 from site_data_prep.files import write_atomically
 from site_data_prep.inputs import read_inputs
 from site_data_prep.journal import Journal
+from site_data_prep.labels.entries import Labelling
 from site_data_prep.labels.folders import Folders
-from site_data_prep.labels.grading import apply_grading_scale
+from site_data_prep.labels.grading import settle_labels
 from site_data_prep.labels.patient_ids import complete_patient_ids, mostly_identified
 from site_data_prep.manifest import Kept, duplicates_table, excluded_table, manifest_table
 from site_data_prep.outcome import IMAGES_FOLDER, PREVIEWS_FOLDER
@@ -47,6 +48,7 @@ def prepare_site(
     columns: Columns | None = None,
     folders: Folders | None = None,
     grading_scale: str | None = None,
+    label_map: dict[str, str] | None = None,
     corrections: Path | None = None,
     exclude_poor_quality: bool = False,
     progress: bool = True,
@@ -54,7 +56,7 @@ def prepare_site(
     """Write the site `out`, or bring it up to date. `labels` is a sheet or a folder of sheets."""
     labelling = read_inputs(images, out, labels, columns or Columns(), folders)
     fundus = preprocessing.images == "fundus"
-    apply_grading_scale(labelling, grading_scale, fundus)
+    settle_labels(labelling, label_map or {}, grading_scale, fundus)
     sources = {each.source for each in labelling.entries} | {each.source for each in labelling.exclusions}
     check_destination(out, sources, preprocessing)
     decisions = gather_corrections(out, corrections, sources)
@@ -79,7 +81,7 @@ def prepare_site(
         patients = group_patients(entries, labelling.known_copies, journal, fundus)
         exclusions = [*dropped, *labelling.exclusions]
         kept = with_doubts(entries, outcomes, patients, decisions)
-        info = _summarise(preprocessing, labelling.grading_scale, kept, exclusions, patients)
+        info = _summarise(preprocessing, labelling, label_map or {}, kept, exclusions, patients)
 
         write_csv(out / EXCLUDED_FILE, excluded_table(exclusions))
         write_csv(out / MANIFEST_FILE, manifest_table(kept))
@@ -89,7 +91,7 @@ def prepare_site(
         remove_leftovers(out, {k.outcome.image for k in kept} | {o.preview for o in outcomes.values()})
         (out / UNFINISHED_FILE).unlink()
 
-    for note in labelling.notes:
+    for note in labelling.notes + labelling.advice:
         logger.info("%s", note)
     if not kept:
         raise PrepError(
@@ -101,14 +103,17 @@ def prepare_site(
 
 def _summarise(
     preprocessing: Preprocessing,
-    scale: str | None,
+    labelling: Labelling,
+    label_map: dict[str, str],
     kept: list[Kept],
     exclusions: list[Exclusion],
     patients: Patients,
 ) -> SiteInfo:
     return SiteInfo(
         preprocessing=preprocessing,
-        grading_scale=scale,
+        grading_scale=labelling.grading_scale,
+        label_column=", ".join(dict.fromkeys(labelling.label_headings)),
+        label_map=label_map,
         has_patient_ids=mostly_identified([each.entry for each in kept]),
         kept=len(kept),
         excluded=dict(Counter(each.category.value for each in exclusions).most_common()),

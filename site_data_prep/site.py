@@ -21,6 +21,17 @@ REVIEW_FILE = "review.html"
 UNFINISHED_FILE = "UNFINISHED.txt"
 
 MANIFEST_COLUMNS = ("image", "source", "patient", "label")
+BOX_COLUMNS = ("crop_x", "crop_y", "crop_w", "crop_h")
+CORNER_COLUMNS = [
+    f"{corner}_{axis}"
+    for corner in ("imgleft_outer", "imgleft_inner", "imgright_inner", "imgright_outer")
+    for axis in "xy"
+]
+# The columns that `prepare` fills. All others describe the patient or the eye.
+OWN_COLUMNS = (
+    *(*MANIFEST_COLUMNS, *BOX_COLUMNS, "crop_angle", *CORNER_COLUMNS),
+    *("sharpness", "brightness", "coverage", "review"),
+)
 _REMEDY = "Delete that file and run the same `ocufed prepare` command again."
 
 Method = Literal["field_of_view", "otsu", "periocular", "none"]
@@ -39,11 +50,15 @@ class Preprocessing(BaseModel):
 
 
 class SiteInfo(BaseModel):
-    """What `site.json` holds. No field names a patient or a file, or quotes a cell."""
+    """What `site.json` holds. No field names a patient or a file."""
 
     format_version: int = FORMAT_VERSION
     preprocessing: Preprocessing
+    # None unless the numbers among the labels are retinopathy grades.
     grading_scale: str | None
+    # The heading of the labels. Empty if no sheet gave any; None in a site that is older than this field.
+    label_column: str | None = None
+    label_map: dict[str, str] = {}
     has_patient_ids: bool
     kept: int
     # Counts by a fixed phrase for each kind of reason.

@@ -7,6 +7,7 @@ import yaml
 from PIL import Image
 
 from site_data_prep.prepare import prepare_site
+from site_data_prep.sheets.columns import Columns
 from site_data_prep.site import Preprocessing
 
 MARKER = "Zebulon"
@@ -31,8 +32,8 @@ def write_study(folder, **settings):
     return path
 
 
-def make_site(folder, grades, seed=0, eyes=1, size=32, **options):
-    """A site with a patient for each of `grades`, of which '' is no label."""
+def make_site(folder, grades, seed=0, eyes=1, size=32, heading="label", more=None, **options):
+    """A site with a patient for each of `grades`, of which '' is no label. `more` has further columns."""
     rng, photographs, rows = np.random.default_rng(seed), folder / "photographs", []
     photographs.mkdir(parents=True)
     exif = Image.Exif()
@@ -50,7 +51,10 @@ def make_site(folder, grades, seed=0, eyes=1, size=32, **options):
                 [name, f"{MARKER}-id-{patient}", grade, f"{MARKER}-note-{patient % 2}", "fm"[patient % 2]]
             )
     sheet = folder / "labels.csv"
-    pd.DataFrame(rows, columns=["image", "patient", "label", "note", "sex"]).to_csv(sheet, index=False)
+    table = pd.DataFrame(rows, columns=["image", "patient", heading, "note", "sex"])
+    table = table.assign(**{name: np.repeat(cells, eyes) for name, cells in (more or {}).items()})
+    table.to_csv(sheet, index=False)
+    options.setdefault("columns", Columns(label=heading))
     preprocessing = Preprocessing(images="fundus", method="none", size=size)
     prepare_site(photographs, folder / "site", preprocessing, labels=sheet, progress=False, **options)
     return folder / "site"

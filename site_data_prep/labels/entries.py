@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from site_data_prep.exclusions import Exclusion
+from site_data_prep.exclusions import Category, Exclusion
 
 
 @dataclass(slots=True)
@@ -13,6 +13,8 @@ class Entry:
     label: str = ""
     patient: str = ""
     others: dict[str, str] = field(default_factory=dict)
+    # The label in the sheet, before any map.
+    written: str = ""
 
 
 @dataclass
@@ -26,3 +28,11 @@ class Labelling:
     known_copies: list[tuple[str, str]] = field(default_factory=list)
     # What was assumed, for the person who ran the command.
     notes: list[str] = field(default_factory=list)
+    # What to type if the labels were meant otherwise.
+    advice: list[str] = field(default_factory=list)
+    # The photographs that were left out for their label.
+    unused: list[Entry] = field(default_factory=list)
+
+    def leave_out(self, entry: Entry, category: Category, reason: str) -> None:
+        self.unused.append(entry)
+        self.exclusions.append(Exclusion(entry.source, category, reason))

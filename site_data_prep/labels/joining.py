@@ -1,6 +1,5 @@
 """Joining the sheets' rows to the photographs that they name."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +7,11 @@ from pathlib import Path
 from site_data_prep.errors import PrepError
 from site_data_prep.exclusions import Category, Exclusion
 from site_data_prep.labels.entries import Entry, Labelling
+from site_data_prep.labels.meaning import whole
 from site_data_prep.sheets.columns import Layout, plain
 from site_data_prep.sheets.file_names import FileNames, Found
 
 _NO_ID = {"unknown", "n/a", "#n/a", "-", "?"}
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +31,7 @@ def join_rows(layouts: list[Layout], sources: list[str], names: FileNames, resul
             place, typed = f"row {number} of {layout.sheet.path.name}", cells[layout.image]
             found = _in_the_sheets_part(names.find(typed), layout.sheet.path)
             if len(found.sources) == 1:
-                label = "" if layout.label is None else _whole(cells[layout.label])
+                label = "" if layout.label is None else whole(cells[layout.label])
                 patient = "" if layout.patient is None else _patient_id(cells[layout.patient])
                 entry = Entry(
                     found.sources[0], label, patient, {name: cells[at] for at, name in others.items()}
@@ -111,8 +110,7 @@ def _settle(rows: list[_Row], result: Labelling) -> None:
     else:
         category, reason = Category.REPEATED_ROW, f"This row repeats {first.place}."
         if any(
-            plain(name) == "adjudicatedgradable" and _whole(cell) == "0"
-            for name, cell in entry.others.items()
+            plain(name) == "adjudicatedgradable" and whole(cell) == "0" for name, cell in entry.others.items()
         ):
             ungradable = f"The graders marked it as ungradable, in {first.place}."
             result.exclusions.append(Exclusion(entry.source, Category.UNGRADABLE, ungradable))
@@ -121,14 +119,8 @@ def _settle(rows: list[_Row], result: Labelling) -> None:
     result.exclusions += [Exclusion(f"{row.typed} ({row.place})", category, reason) for row in rows[1:]]
 
 
-def _whole(cell: str) -> str:
-    """2.0 is 2. Leading zeros stay."""
-    number = _WHOLE_NUMBER.fullmatch(cell)
-    return number[1] if number else cell
-
-
 def _patient_id(cell: str) -> str:
     """Everybody whose id is "unknown" is not one patient, and 1,000 is not patient 1."""
     if cell.casefold() in _NO_ID:
         return ""
-    return cell if cell.endswith((",000", ".000")) else _whole(cell)
+    return cell if cell.endswith((",000", ".000")) else whole(cell)

@@ -9,12 +9,12 @@ import pandas as pd
 from site_data_prep.crops.crop import Box, Crop
 from site_data_prep.errors import PrepError
 from site_data_prep.sheets.reading import read_sheets
+from site_data_prep.site import BOX_COLUMNS
 from site_data_prep.tables import unescape, write_csv
 
 logger = logging.getLogger(__name__)
 
 CORRECTIONS_FILE = "corrections.csv"
-BOX_COLUMNS = ("crop_x", "crop_y", "crop_w", "crop_h")
 COLUMNS = ("source", "action", *BOX_COLUMNS, "turn")
 _ACTIONS = ("crop", "exclude", "accept", "reset")
 

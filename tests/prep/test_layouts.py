@@ -8,7 +8,7 @@ import xlwt
 from prep.commands import prepare, rows, run
 from prep.drawings import photographs
 from site_data_prep.inputs import read_inputs
-from site_data_prep.labels.grading import apply_grading_scale
+from site_data_prep.labels.grading import settle_labels
 from site_data_prep.labels.labelling import label_photographs
 from site_data_prep.labels.patient_ids import complete_patient_ids
 from site_data_prep.outcome import Outcome
@@ -107,7 +107,7 @@ def test_messidors_errata_are_the_published_ones(real_data, images):
 
 def label_all(sheet, sources):
     result = label_photographs(sources, "images", [sheet], Columns(), None)
-    apply_grading_scale(result, None, fundus=True)
+    settle_labels(result, {}, None, fundus=True)
     complete_patient_ids(result.entries, dict.fromkeys(sources, Outcome()), [])
     return result
 
@@ -143,7 +143,7 @@ def test_the_four_sets_are_labelled_from_their_sheets_with_no_flags(
 ):
     folder, sheet = real_data / "fundus" / folder, real_data / "fundus" / sheet
     result = read_inputs(folder, tmp_path / "site", sheet, Columns(), None)
-    apply_grading_scale(result, None, fundus=True)
+    settle_labels(result, {}, None, fundus=True)
     assert (len(result.entries), result.exclusions, result.grading_scale) == (count, [], "icdr")
     assert len({entry.patient for entry in result.entries} - {""}) == patients
     # In each of these sheets the first column is the name and the second the grade.

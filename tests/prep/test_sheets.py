@@ -7,7 +7,7 @@ import pytest
 import xlwt
 
 from site_data_prep.errors import PrepError
-from site_data_prep.labels.grading import apply_grading_scale
+from site_data_prep.labels.grading import settle_labels
 from site_data_prep.labels.labelling import label_photographs
 from site_data_prep.sheets.columns import Columns
 from site_data_prep.sheets.reading import read_sheets
@@ -20,7 +20,7 @@ CELLS = [["image", "grade", "patient"], [7, 0, "007"], ["Zoë", 2.0, "007"], ["c
 
 def label(path, sources=SOURCES, **columns):
     result = label_photographs(sources, "camera", [path], Columns(**columns), None)
-    apply_grading_scale(result, None, fundus=True)
+    settle_labels(result, {}, None, fundus=True)
     return result
 
 

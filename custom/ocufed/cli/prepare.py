@@ -14,6 +14,20 @@ _METHODS = {"fundus": ("field_of_view", "otsu", "none"), "face": ("periocular", 
 _SCALES = {"icdr": "the international scale, 0 to 4", "messidor": "MESSIDOR's scale, 0 to 3"}
 
 
+def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    from site_data_prep.labels.meaning import spelling
+
+    label_map: dict[str, str] = {}
+    for pair in pairs:
+        word, sign, label = (part.strip() for part in pair.rpartition("="))
+        if not sign:
+            raise click.BadParameter(f"'{pair}' is not of the form WORD=LABEL, such as mild=1.")
+        if any(spelling(word) == spelling(each) and label != label_map[each] for each in label_map):
+            raise click.BadParameter(f"'{word}' is given two labels. Keep one.")
+        label_map[word] = label
+    return label_map
+
+
 @click.command()
 @click.argument("kind", type=click.Choice(list(_METHODS)))
 @click.argument("images", type=_PATH)
@@ -41,6 +55,14 @@ _SCALES = {"icdr": "the international scale, 0 to 4", "messidor": "MESSIDOR's sc
     help="The scale of the labels.  [default: icdr for fundus labels from 0 to 4]",
 )
 @click.option(
+    "--map",
+    "label_map",
+    multiple=True,
+    metavar="WORD=LABEL",
+    callback=_label_map,
+    help="What a label means: a grade, referable, non_referable, ungradable, or a word of the study's own.",
+)
+@click.option(
     "--corrections", type=_PATH, metavar="FILE", help="A file saved from review.html. The site keeps it."
 )
 @click.option(
@@ -60,6 +82,7 @@ def prepare(
     worksheet: str | None,
     folders: Any,
     grading_scale: str | None,
+    label_map: dict[str, str],
     corrections: Path | None,
     exclude_poor_quality: bool,
 ) -> None:
@@ -87,6 +110,7 @@ def prepare(
             columns=Columns(image_column, label_column, patient_column, worksheet),
             folders=folders,
             grading_scale=grading_scale,
+            label_map=label_map,
             corrections=corrections,
             exclude_poor_quality=exclude_poor_quality,
         )

@@ -1,14 +1,23 @@
 """Whether a site's data fit a study. The texts may name files and labels, so they stay at the site."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+from pathlib import Path
 
 from PIL import Image
 
 from ocufed.data.folds import HELD_OUT_PARTS
+from ocufed.data.labels import sheet_columns
+from ocufed.data.overlap import count_shared
 from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.study.classes import ON_ANY_SCALE
 from ocufed.study.problems import Problem
-from site_data_prep.site import DEFAULT_METHOD
+from ocufed.study.schema import Study
+from site_data_prep.errors import PrepError
+from site_data_prep.labels.meaning import names_another_finding, names_retinopathy, only_0_and_1
+from site_data_prep.site import DEFAULT_METHOD, read_site
 
 _EXAMPLES = 3
 
@@ -66,25 +75,89 @@ def _is_readable(path: str) -> bool:
 
 def label_problems(site: str, data: SiteData) -> Iterator[Problem]:
     task, scale = data.study.task, data.info.grading_scale
-    if isinstance(task.labels, str) and task.labels != "referable" and scale not in (None, task.scale):
+    if isinstance(task.labels, str) and task.labels not in ON_ANY_SCALE and scale not in (None, task.scale):
         yield Problem(
             site,
             f"is graded on the {scale} scale, and the study's task.scale is {task.scale}. "
-            "Sites on different scales can be joined only under labels: referable.",
+            f"Sites on different scales can be joined only under labels: {' or '.join(ON_ANY_SCALE)}.",
         )
-    unknown = sorted(set(data.labels) - set(data.classes.of_label) - {""})
-    if unknown:
+    if unclear := _unclear_meaning(data):
+        yield Problem(site, unclear)
+    elif unknown := sorted(set(data.labels) - set(data.classes.known) - {""}):
         yield Problem(
             site,
             f"has labels that task.labels does not know ({_some(unknown)}); it knows "
-            f"{', '.join(data.classes.of_label)}. Correct the sheet, or list the labels in task.labels.",
+            f"{', '.join(data.classes.known)}. Say what they mean with `ocufed prepare --map WORD=LABEL`, "
+            "or list the labels in task.labels.",
         )
     if not data.info.has_patient_ids:
         text = "has no patient ids, so two eyes of a patient may fall in different splits. Add them."
         yield Problem(site, text, warning=True)
 
 
+def _unclear_meaning(data: SiteData) -> str | None:
+    """Why the study cannot take these labels for what it is about, and the remedy."""
+    task, column = data.study.task, data.column
+    if column is None:
+        others = ", ".join(["label", *sheet_columns(data.manifest)])
+        return f"has no column '{getattr(task, 'column', 'label')}'. Set task.column to one of: {others}."
+    if not isinstance(task.labels, str) or column.scale:
+        return None
+    labels = sorted(set(data.labels) - {""})
+    source = f" from the column '{column.heading}'" if column.heading else ""
+    listing = f"list the labels in the study, the positive one last: labels: [{_some(labels, 6)}]."
+    again = "prepare the site again with " + f'--label-column "{column.heading}" ' * (column.name != "label")
+    other_finding = names_another_finding(column.heading)
+    if not any(label.isdecimal() for label in labels):
+        if labels and other_finding and not names_retinopathy(column.heading):
+            return (
+                f"has its labels{source}, and labels: {task.labels} is about retinopathy. Instead, {listing}"
+            )
+        return None
+    problem = f"has numbers{source} ({_some(labels, 6)}) that it does not record as retinopathy grades."
+    if only_0_and_1(labels) and not other_finding:
+        return (
+            f"{problem} If 1 means referable, {again}--map 0=non_referable --map 1=referable; if they are "
+            f"the two lowest grades, with --grading-scale icdr. If they mean something else, {listing}"
+        )
+    return (
+        f"{problem} If they are such grades, {again}--grading-scale icdr or messidor, and with "
+        f"--map NUMBER=GRADE where the sheet counts otherwise. If they are not, {listing}"
+    )
+
+
+def shared_photographs(folders: Mapping[str, Path], study: Study) -> Iterator[Problem]:
+    """Warnings for a simulation. Sites that cannot be read are left to the other checks."""
+    readable = {
+        site: folders[site] for site in study.all_sites if site in folders and _is_site(folders[site])
+    }
+    shared = count_shared(readable, study.task.images == "fundus") if len(readable) > 1 else Counter()
+    for other, site in combinations(readable, 2):
+        if count := shared[site, other]:
+            harm = (
+                "Figures over both sites count them twice."
+                if other in study.external
+                else "Models are tested there on photographs that they were trained on, which flatters them."
+            )
+            yield Problem(
+                f"site {site}",
+                f"shares {count:,} photograph{'s' * (count > 1)} with site {other}. {harm} "
+                "Take them out of one site.",
+                warning=True,
+            )
+
+
+def _is_site(folder: Path) -> bool:
+    try:
+        read_site(folder)
+    except PrepError:
+        return False
+    return True
+
+
 def class_problems(site: str, data: SiteData) -> Iterator[Problem]:
+    if _unclear_meaning(data):
+        return
     labelled = data.rows[data.rows["target"] != NO_CLASS]
     patients = {data.classes.names[t]: n for t, n in labelled.groupby("target")["patient"].nunique().items()}
     if not patients:
@@ -119,5 +192,5 @@ def _split_problems(site: str, data: SiteData, patients: dict[str, int]) -> Iter
         yield Problem(site, f"has too few images for {subsets} arriving subsets. Lower train.rounds.")
 
 
-def _some(items: list[str]) -> str:
-    return ", ".join(items[:_EXAMPLES]) + (", ..." if len(items) > _EXAMPLES else "")
+def _some(items: list[str], most: int = _EXAMPLES) -> str:
+    return ", ".join(items[:most]) + (", ..." if len(items) > most else "")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from ocufed.data.folds import split_patients
+from ocufed.data.labels import find_labels
 from ocufed.study.classes import classes_of
 from ocufed.study.records import SplitSizes
 from ocufed.study.schema import Study
@@ -15,20 +16,27 @@ NO_CLASS = -1
 
 
 class SiteData:
-    """`rows` has a row an image, with `path`, `patient` and `target`; `manifest` has the same index."""
+    """`rows` has a row an image, with `path`, `patient` and `target`; `manifest` has the same index.
+
+    The manifest's `label`, and the grading scale in `info`, are those of the study's `task.column`.
+    """
 
     def __init__(self, folder: Path, study: Study, external: bool = False) -> None:
         self.study = study
         self.external = external
         self._splits: tuple[int, pd.Series | None] = -1, None
         self.classes = classes_of(study.task)
-        self.info, self.manifest = read_site(folder)
+        info, manifest = read_site(folder)
+        # A public pretraining set need not have the column, so its absence is left to the checks.
+        self.column = find_labels(info, manifest, getattr(study.task, "column", "label"))
+        self.info = info.model_copy(update={"grading_scale": self.column and self.column.scale})
+        self.manifest = manifest.assign(label=self.column.cells if self.column else "")
         self.labels = self.manifest["label"].str.strip().str.casefold()
         self.rows = pd.DataFrame(
             {
                 "path": [str(folder / image) for image in self.manifest["image"]],
                 "patient": self.manifest["patient"],
-                "target": self.labels.map(self.classes.of_label).astype(float).fillna(NO_CLASS).astype(int),
+                "target": self.labels.map(self.classes.known).astype(float).fillna(NO_CLASS).astype(int),
             }
         )
 
