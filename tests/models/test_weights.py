@@ -1,3 +1,5 @@
+import json
+
 import huggingface_hub
 import pytest
 import timm
@@ -6,8 +8,11 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import save_file
 
 from ocufed.errors import OcufedError
+from ocufed.federation.checks import weights_problems
 from ocufed.models.weights import fetch_weights, starting_weights
+from ocufed.study.loading import load_study
 from ocufed.study.schema import ModelSettings
+from small_sites import write_study
 
 NAME = "timm/test_vit.r160_in1k"
 MODEL = ModelSettings(name="test_vit", size=160)
@@ -111,6 +116,39 @@ def test_a_folder_without_the_weights_is_an_error_and_nothing_goes_online(hub, t
     with pytest.raises(OcufedError, match="are missing"):
         starting_weights(MODEL, "classify", 2, seed=0)
     assert hub["requests"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "mean"),
+    [
+        ("facebook/vit-mae-base", {}, [0.485, 0.456, 0.406]),
+        ("timm/vit_base_patch16_clip_224.openai", {}, [0.4815, 0.4578, 0.4082]),
+        ("own/a", {"preprocessor_config.json": {"image_mean": [0.1] * 3, "image_std": [1] * 3}}, [0.1] * 3),
+        ("own/b", {"config.json": {"pretrained_cfg": {"mean": [0.2] * 3, "std": [1] * 3}}}, [0.2] * 3),
+        ("own/c", {"config.json": {"hidden_size": 64}}, None),
+    ],
+)
+def test_pixels_are_scaled_as_the_weights_want_or_a_warning_says_so(
+    name, files, mean, checkpoint, tmp_path, monkeypatch
+):
+    path = write(tmp_path / name / "model.safetensors", checkpoint)
+    for file, content in files.items():
+        path.with_name(file).write_text(json.dumps(content))
+    monkeypatch.setenv("OCUFED_WEIGHTS", str(tmp_path))
+    study = load_study(write_study(tmp_path, model={"name": "test_vit", "size": 160, "pretrained": name}))
+    found = starting_weights(study.model, "classify", 2, seed=0)["encoder.mean"].flatten().tolist()
+    assert found == pytest.approx(mean or [0.5] * 3, abs=1e-4)
+    assert ["pixels scaled" in problem.text for problem in weights_problems(study)] == [True] * (not mean)
+
+
+def test_a_backbone_of_our_table_takes_other_weights_scaling(tmp_path, monkeypatch):
+    name, model = "timm/vit_tiny_patch16_224.augreg_in21k", ModelSettings(name="tiny_vit", pretrained=False)
+    trunk = starting_weights(model, "classify", 2, seed=0)
+    trunk = {key.removeprefix("encoder.trunk."): each for key, each in trunk.items() if "trunk" in key}
+    write(tmp_path / name / "model.safetensors", trunk)
+    monkeypatch.setenv("OCUFED_WEIGHTS", str(tmp_path))
+    weights = starting_weights(model.model_copy(update={"pretrained": name}), "classify", 2, seed=0)
+    assert weights["encoder.std"].flatten().tolist() == [0.5] * 3
 
 
 @pytest.mark.parametrize("fault", ["a tensor short", "only a head", "another network", "cut off"])

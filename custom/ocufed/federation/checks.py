@@ -8,7 +8,7 @@ from ocufed.federation.shapes import encoder_shapes
 from ocufed.federation.site.readiness import site_problems
 from ocufed.models.model_file import load_model
 from ocufed.models.networks import model_problems
-from ocufed.models.weights import fetch_weights
+from ocufed.models.weights import pixel_scaling
 from ocufed.study.loading import StudyFile
 from ocufed.study.plan import plan_study
 from ocufed.study.problems import Problem
@@ -60,8 +60,13 @@ def weights_problems(study: Study) -> list[Problem]:
     problems = []
     for model in dict.fromkeys(arm.model for arm in study.arms.values()):
         try:
-            if not model_problems(model, "classify"):
-                fetch_weights(model)
+            if model.pretrained and not model_problems(model, "classify") and not pixel_scaling(model):
+                text = (
+                    f"nothing says how {model.pretrained} wants its pixels scaled, so {model.name}'s usual "
+                    "scaling stands in. Put a preprocessor_config.json with image_mean and image_std beside "
+                    "the weights."
+                )
+                problems.append(Problem("model.pretrained", text, warning=True))
         except OcufedError as error:
             problems.append(Problem("model.pretrained", str(error)))
     return problems

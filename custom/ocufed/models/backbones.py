@@ -65,12 +65,7 @@ def find_backbone(model: ModelSettings) -> Backbone:
         raise _unknown(model.name) from None
     if config is None:
         return Backbone(model.name)
-    weights = config.hf_hub_id or None
-    # Weights of one architecture can differ in how they want their pixels scaled.
-    chosen = str(model.pretrained).removeprefix("timm/")
-    if chosen in timm.list_pretrained():
-        config = timm.get_pretrained_cfg(chosen) or config
-    return Backbone(model.name, weights, mean=tuple(config.mean), std=tuple(config.std))
+    return Backbone(model.name, config.hf_hub_id or None, mean=tuple(config.mean), std=tuple(config.std))
 
 
 def _unknown(name: str) -> OcufedError:

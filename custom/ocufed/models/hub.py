@@ -1,19 +1,27 @@
 """Where a file of pretrained weights is: in a folder, in the hub's cache or on the hub."""
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import huggingface_hub
+import timm
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from ocufed.errors import OcufedError
-from ocufed.models.backbones import find_backbone
+from ocufed.models.backbones import BACKBONES, find_backbone
 from ocufed.study.schema import ModelSettings
 
 FOLDER_VARIABLE = "OCUFED_WEIGHTS"
 # The hub's other formats are pickles, which run code as they load.
 FILE_NAME = "model.safetensors"
+# Where transformers and timm say how weights want their pixels scaled.
+SCALING_FILES = ("preprocessor_config.json", "config.json")
+
+Scaling = tuple[tuple[float, ...], tuple[float, ...]]
+"""The mean and the standard deviation of each colour."""
 
 
 def weights_name(model: ModelSettings) -> str | None:
@@ -65,9 +73,37 @@ def from_hub(name: str) -> Path:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
+        for file in () if _listed_scaling(name) else SCALING_FILES:
+            with suppress(EntryNotFoundError):
+                huggingface_hub.hf_hub_download(name, file)
         return Path(huggingface_hub.hf_hub_download(name, FILE_NAME))
     except Exception as error:  # The hub's HTTP library, and so its errors, differ between its releases.
         raise OcufedError(f"The pretrained weights {name} could not be fetched. {_remedy(error)}") from None
+
+
+def pixel_scaling(name: str, weights: Path) -> Scaling | None:
+    """What the weights were trained with, where a file beside them, our table or timm's says so."""
+    for path in filter(Path.is_file, map(weights.with_name, SCALING_FILES)):
+        try:
+            config = json.loads(path.read_bytes())
+            config = config.get("pretrained_cfg", config)
+            mean, std = (config.get(f"image_{key}", config.get(key)) for key in ("mean", "std"))
+            if not config.get("do_normalize", True):
+                mean, std = (0, 0, 0), (1, 1, 1)
+            if mean is not None:
+                return tuple(float(mean[i]) for i in range(3)), tuple(float(std[i]) for i in range(3))
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise OcufedError(f"{path} gives no mean and std of three colours. Mend or delete it.") from None
+    return _listed_scaling(name)
+
+
+def _listed_scaling(name: str) -> Scaling | None:
+    for backbone in BACKBONES.values():
+        if backbone.weights == name:
+            return backbone.mean, backbone.std
+    in_timm = name.removeprefix("timm/")
+    config = timm.get_pretrained_cfg(in_timm) if in_timm in timm.list_pretrained() else None
+    return (config.mean, config.std) if config else None
 
 
 def _remedy(error: Exception) -> str:

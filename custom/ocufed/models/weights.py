@@ -36,7 +36,21 @@ def starting_weights(model: ModelSettings, method: Method, classes: int, seed: i
                     f"{model.size} px. Set model.name to the network that they were trained for, "
                     "or model.pretrained to true for this backbone's usual weights."
                 ) from None
-    return dict(network.state_dict())
+    weights = dict(network.state_dict())
+    if scaling := pixel_scaling(model):
+        weights["encoder.mean"], weights["encoder.std"] = torch.tensor(scaling).view(2, 3, 1, 1)
+    return weights
+
+
+def pixel_scaling(model: ModelSettings) -> hub.Scaling | None:
+    """The pretrained weights' own. None where there are none, or nothing says it."""
+    name, path = hub.weights_name(model), fetch_weights(model)
+    if not (name and path):
+        return None
+    backbone = find_backbone(model)
+    return hub.pixel_scaling(name, path) or (
+        (backbone.mean, backbone.std) if name == backbone.weights else None
+    )
 
 
 def fetch_weights(model: ModelSettings) -> Path | None:
@@ -68,6 +82,8 @@ def store_weights(name: str, folder: Path) -> Path:
     if not path.exists():
         source = _checked(hub.from_hub(name))
         path.parent.mkdir(parents=True, exist_ok=True)
+        for config in filter(Path.is_file, map(source.with_name, hub.SCALING_FILES)):
+            shutil.copyfile(config, path.with_name(config.name))
         shutil.copyfile(source, path.with_suffix(PARTIAL_SUFFIX)).replace(path)
     return _checked(path)
 
