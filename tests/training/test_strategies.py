@@ -56,7 +56,7 @@ def test_the_proximal_gradient_is_that_of_half_mu_times_the_squared_distance():
     ],
 )
 def test_adaptive_mu_follows_the_rule_of_li_et_al(losses, mu):
-    assert adaptive_mu(losses) == mu
+    assert adaptive_mu(np.diff(losses)) == mu
 
 
 # Size, curvature and optimum of each site's loss, curvature / 2 (w - optimum)^2.

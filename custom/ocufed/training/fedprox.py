@@ -1,7 +1,6 @@
 """FedProx (Li et al. 2020): a pull towards the round's global model."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 
 import torch
 from torch import nn
@@ -24,12 +23,12 @@ class Proximal:
             parameter.grad.add_(parameter - anchor, alpha=self._mu)
 
 
-def adaptive_mu(losses: Sequence[float]) -> float:
-    """The next round's mu, from the federation's training loss in each round so far."""
+def adaptive_mu(changes: Sequence[float]) -> float:
+    """The next round's mu, from the change of the training loss from each round to the next."""
     steps, falls = 1, 0
-    for before, after in pairwise(losses):
-        falls = falls + 1 if after < before else 0
-        if after > before:
+    for change in changes:
+        falls = falls + 1 if change < 0 else 0
+        if change > 0:
             steps += 1
         elif falls == _FALLS_BEFORE_EASING:
             steps, falls = max(steps - 1, 0), 0

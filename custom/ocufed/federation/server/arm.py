@@ -1,6 +1,7 @@
 """One workflow an arm. Its federated phases are rounds of FLARE's `ScatterAndGather`."""
 
 import time
+from itertools import pairwise
 from typing import Any
 
 from nvflare.apis.controller_spec import Task
@@ -21,7 +22,7 @@ from ocufed.federation.server.starting import share_frozen_part
 from ocufed.study.plan import Outcome, Phase, trainers
 from ocufed.study.records import GLOBAL
 from ocufed.training.fedprox import adaptive_mu
-from ocufed.training.selection import kept_round, mean_loss, out_of_patience
+from ocufed.training.selection import kept_round, loss_change, out_of_patience
 
 
 class ArmScatterAndGather(Exchange, ScatterAndGather):
@@ -87,8 +88,8 @@ class ArmScatterAndGather(Exchange, ScatterAndGather):
         """The scatter and the gather of one round: to the phase's own sites, with every answer checked."""
         ledger, phase, started = self.ledger, self._federated, time.monotonic()
         rounds, sites = ledger.progress(phase).rounds, trainers(ledger.study, phase)
-        losses = [mean_loss(each.training.values()) or 0.0 for each in rounds]
-        mu = adaptive_mu(losses) if phase.mu == "adaptive" else phase.mu
+        changes = [loss_change(a.training, b.training) or 0.0 for a, b in pairwise(rounds)]
+        mu = adaptive_mu(changes) if phase.mu == "adaptive" else phase.mu
         accepted = {site: each.number for each in rounds for site in each.training}
         order = ledger.order(len(rounds) + 1, mu=mu, accepted=accepted)
         with ledger.recording_failure():

@@ -10,11 +10,11 @@ from ocufed.federation.server.starting import first_weights
 from ocufed.study.plan import Phase
 from ocufed.study.records import PhaseRecord
 from ocufed.training.averaging import Arrays
-from ocufed.training.selection import kept_round, mean_loss
+from ocufed.training.selection import Losses, kept_round
 
 
-def validation_losses(progress: PhaseRecord) -> list[float | None]:
-    return [mean_loss(each.validation.values()) for each in progress.rounds]
+def validation_losses(progress: PhaseRecord) -> list[Losses]:
+    return [each.validation for each in progress.rounds]
 
 
 class PhasePersistor(LearnablePersistor):

@@ -88,7 +88,7 @@ def train_alone(site: Site, order: Order, tensors: dict[str, Arrays]) -> Message
     validation = _validation(site, phase, result.weights)
 
     history = np.append(state.get("history", {}).get("loss", []), validation.loss if validation else np.nan)
-    losses = [None if np.isnan(loss) else float(loss) for loss in history]
+    losses = [{} if np.isnan(loss) else {site.name: Training(loss=loss, images=1)} for loss in history]
     # As in `train`, the two rounds before stay, each with its own best.
     keep = [each for back in (1, 2) for each in (order.round - back, kept_round(phase.fit, losses[:-back]))]
     state = result.state | {"weights": result.weights, "history": {"loss": history}}
