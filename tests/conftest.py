@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import pytest
 import torch
@@ -7,6 +8,26 @@ from in_process import Federation
 from small_sites import make_site
 
 torch.set_num_threads(1)
+
+# What a machine that runs CI may lack.
+EXPECTED_SKIPS = ("there is no CUDA device", "are not at")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return no_unexpected_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return no_unexpected_skip((yield))
+
+
+def no_unexpected_skip(report):
+    reason = report.longrepr[2] if report.skipped and isinstance(report.longrepr, tuple) else None
+    if reason and os.environ.get("OCUFED_STRICT_SKIPS") and not any(map(reason.__contains__, EXPECTED_SKIPS)):
+        report.outcome, report.longrepr = "failed", f"No test may skip for this reason in CI. {reason}"
+    return report
 
 
 @pytest.fixture(scope="session")
