@@ -69,7 +69,9 @@ def test_a_bad_update_ends_the_run_and_names_site_and_cause(federation, tmp_path
 
 def test_divergence_is_named(federation, tmp_path):
     hospitals = federation()
-    record = hospitals.run(write_study(tmp_path), "train.optimizer=sgd", "train.lr=1e30")
+    record = hospitals.run(
+        write_study(tmp_path), "train={optimizer: sgd, lr: 100, weight_decay: 100, local_epochs: 9}"
+    )
     assert "Site south failed" in record.failure and "not finite" in record.failure
     assert_claims_nothing(hospitals, record)
 

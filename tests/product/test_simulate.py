@@ -91,7 +91,7 @@ def test_after_a_kill_a_lost_site_and_an_interrupt_it_resumes_to_the_same_weight
 
 
 def test_a_site_that_raises_ends_the_run_with_its_name_and_cause(two_sites, tmp_path):
-    study = write_study(tmp_path, sites=["north"], train={"optimizer": "sgd", "lr": 1e30})
+    study = write_study(tmp_path, sites=["north"], train={"optimizer": "sgd", "lr": 100, "weight_decay": 100})
     with simulating(study, {"north": two_sites["north"]}, tmp_path / "run") as process:
         said = process.communicate(timeout=240)[0]
     assert process.returncode == 1 and "Traceback" not in said

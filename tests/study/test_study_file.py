@@ -53,6 +53,24 @@ def test_a_file_as_people_save_it_gives_the_same_study(tmp_path, content):
     assert load_study(saved(tmp_path, content)) == load_study("three-hospitals")
 
 
+def test_values_are_read_as_written(tmp_path):
+    text = """
+    name: 2024_1
+    task: {images: face, labels: [no, yes]}
+    sites: [007, 2024_01, 1e3, 2024-01-02]
+    model: {pretrained: no}
+    train: {rounds: 010, arriving: Yes}
+    seed: 0123
+    arms: {off: {strategy: fedavg}, 01: {strategy: local}, true: {strategy: local}}
+    """
+    file = read_study_file(saved(tmp_path, text))
+    for study in (file.study, load_study(saved(tmp_path, file.text))):
+        assert (study.name, study.train.rounds, study.seed) == ("2024_1", 10, 123)
+        assert study.sites == ("007", "2024_01", "1e3", "2024-01-02") and study.task.labels == ("no", "yes")
+        assert list(study.arms) == ["off", "01", "true"]
+        assert study.model.pretrained is False and study.train.arriving is True
+
+
 def test_every_problem_is_listed_once_with_its_remedy(tmp_path):
     text = EXAMPLE.replace("rounds:", "ronds:").replace("lr: 0.001", "lr: -1").replace("[aptos]", "[odir]")
     with pytest.raises(OcufedError) as error:
@@ -116,6 +134,10 @@ def test_set_wins_over_an_arms_own_value_and_adds_no_phase(tmp_path):
         ("train.optimizer=lbfgs", "trains a head alone"),
         ("model.layers=[1]", "reads a frozen backbone"),
         ("federation.min_sites=4", "only 3 sites train"),
+        ("train.local_epochs=1000000000", "train.local_epochs: 1000000000 is not allowed"),
+        ("compute.threads=100000", "at most 1,024"),
+        ("train.lr=1e30", "at most 100"),
+        ("arms.fedavg.personalize.lr=1e30", "arms.fedavg.personalize.lr"),
         ("task.images=face", "List the labels"),
     ],
 )
@@ -127,6 +149,7 @@ def test_an_impossible_change_is_refused(change, message):
 @pytest.mark.parametrize("name", preset_files())
 def test_a_loaded_study_can_be_run_as_it_is(name):
     assert read_study_file(load_study(name)).study == load_study(name)
+    assert not read_study_file(name).problems
 
 
 def test_arms_that_share_a_phase_plan_it_once(tmp_path):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from ocufed.study.effects import effect_problems
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Arm, Study
 
@@ -18,7 +19,7 @@ def consistency_problems(study: Study) -> list[Problem]:
         problems += [Problem(f"arms.{name}", text) for text in _arm_problems(study, arm)]
         if arm.train.optimizer == "lbfgs":
             problems += _convex_problems(f"arms.{name}", arm)
-    return problems
+    return [*problems, *effect_problems(study)]
 
 
 def _repeated(names: Iterable[str]) -> list[str]:
@@ -74,6 +75,7 @@ def _convex_problems(where: str, arm: Arm) -> Iterator[Problem]:
         (arm.strategy == "local" and arm.pretrain, "needs one encoder for all sites. Remove pretrain."),
         (arm.model.ensemble > 1, "would find the same head for each member. Remove model.ensemble."),
         (train.balance == "oversample", "draws no batches. Set train.balance to class_weights."),
+        (train.loss == "ordinal", "needs a smooth loss. Set train.loss to cross_entropy or focal."),
         (train.arriving, "needs all images in every round. Remove train.arriving."),
     ):
         if wrong:

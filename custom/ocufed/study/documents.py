@@ -1,6 +1,7 @@
 """Reading YAML that a person wrote, and wording what is wrong with it."""
 
 import difflib
+import re
 import typing
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,24 @@ Location = tuple[str, ...]
 
 
 class _Loader(yaml.SafeLoader):
+    """Plain values as in YAML 1.2's JSON schema. All else stays as written, for the setting's type to read.
+
+    PyYAML's own YAML 1.1 makes 8 of `010` and False of `off`, and YAML 1.2's core schema 7 of a site `007`.
+    """
+
+    yaml_implicit_resolvers = {
+        None: [
+            (f"tag:yaml.org,2002:{kind}", re.compile(f"(?:{pattern})$"))
+            for kind, pattern in {
+                "null": "null|Null|NULL|~|",
+                "bool": "true|false",
+                "int": "0|-?[1-9][0-9]*",
+                "float": r"-?(0|[1-9][0-9]*)\.[0-9]+(e[-+][0-9]+)?",
+                "merge": "<<",
+            }.items()
+        ]
+    }
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         # PyYAML keeps the last of two equal keys, which would drop an arm without a word.
         seen = set()
@@ -29,7 +48,8 @@ class _Loader(yaml.SafeLoader):
                         problem=f"'{key.value}' stands twice", problem_mark=key.start_mark
                     )
                 seen.add(key.value)
-        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+        self.flatten_mapping(node)
+        return {str(key.value): self.construct_object(value, deep) for key, value in node.value}
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:

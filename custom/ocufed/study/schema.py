@@ -1,27 +1,34 @@
 """The study file's schema. Every setting and every default stands here, once."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
+_TRUTH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
-def _whole_number_as_text(value: Any) -> Any:
-    return str(value) if type(value) is int else value
+
+def _as_text(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, int | float) else value
 
 
 def _no_truth_value(value: Any) -> Any:
-    if isinstance(value, bool):
+    if isinstance(value, bool) or str(value).casefold() in _TRUTH_WORDS:
         raise ValueError("should be a number, not true or false")
     return value
+
+
+def _truth_value(value: Any) -> Any:
+    return _TRUTH_WORDS.get(str(value).casefold(), value)
 
 
 # Names become folder names and FLARE participants.
 Name = Annotated[
     str,
     StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=48),
-    BeforeValidator(_whole_number_as_text),
+    BeforeValidator(_as_text),
 ]
-Text = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_whole_number_as_text)]
+Text = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_as_text)]
 Whole = Annotated[int, BeforeValidator(_no_truth_value)]
 Number = Annotated[float, BeforeValidator(_no_truth_value)]
 Count = Annotated[Whole, Field(ge=1)]
@@ -63,7 +70,7 @@ class PreprocessingSettings(Settings):
 class ModelSettings(Settings):
     name: Text = "resnet18"
     size: Annotated[Whole, Field(ge=32, le=2048)] = 224
-    pretrained: bool | Text = True
+    pretrained: Annotated[bool | Text, BeforeValidator(_truth_value)] = True
     """True for the backbone's usual weights, or a name on the model hub."""
     dropout: BelowOne = 0.0
     trainable: Literal["all", "last_stage", "head"] = "all"
@@ -207,7 +214,7 @@ class Study(Settings):
     federation: Federation = Federation()
     seed: Annotated[Whole, Field(ge=0)] = 0
     share_local_models: bool = False
-    data_note: str = ""
+    data_note: Annotated[str, BeforeValidator(_as_text)] = ""
     """Shown at the top of the report, for example to say that the data are synthetic."""
     arms: Annotated[dict[Name, Arm], Field(min_length=1)]
 

@@ -1,0 +1,112 @@
+"""Settings that a study gives and that would change nothing, and numbers that can only be slips."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ocufed.study.classes import classes_of
+from ocufed.study.overrides import SHARED_SECTIONS
+from ocufed.study.problems import Problem
+from ocufed.study.schema import Arm, FitSettings, Study
+
+# By a setting's last name. They are not in the schema, which also reads the studies of stored runs.
+LARGEST = {
+    **dict.fromkeys(("lr", "min_lr", "weight_decay", "focal_gamma", "temperature"), 100),
+    **dict.fromkeys(("local_epochs", "epochs", "warmup_epochs", "patience", "mu"), 10_000),
+    **dict.fromkeys(("batch_size", "micro_batch", "cache_mb"), 10**7),
+    **{"threads": 1024, "timeout": 10**8, "penalty": 10**12},
+}
+_NOT_FOR_LBFGS = (
+    *(f"train.{name}" for name in FitSettings.model_fields if name not in ("rounds", "optimizer")),
+    *("model.dropout", "personalize.epochs", "personalize.lr"),
+)
+
+
+def effect_problems(study: Study) -> Iterator[Problem]:
+    given = dict(_leaves(study.model_dump(exclude_unset=True, exclude={"arms"})))
+    idle = dict(_idle_in_study(study))
+    # A shared setting acts if it does in one arm that inherits it.
+    idle |= {key: "every arm has its own" for key in given if key.partition(".")[0] in SHARED_SECTIONS}
+    acting = set()
+    for name, arm in study.arms.items():
+        reasons = dict(_idle_in_arm(arm))
+        for key, value in _leaves(arm.model_dump(exclude_unset=True)):
+            reason = reasons.get(key) or reasons.get(key.rpartition(".")[0])
+            if key not in given or given[key] != value:
+                yield from _problems(f"arms.{name}.{key}", value, reason)
+            elif reason:
+                idle[key] = reason
+            else:
+                acting.add(key)
+    for key, value in given.items():
+        yield from _problems(key, value, None if key in acting else idle.get(key))
+
+
+def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield prefix + name, value
+
+
+def _problems(key: str, value: Any, why_idle: str | None) -> Iterator[Problem]:
+    largest = LARGEST.get(key.rpartition(".")[2])
+    if largest and isinstance(value, int | float) and value > largest:
+        yield Problem(key, f"{value} is not allowed. It should be at most {largest:,}.")
+    elif why_idle:
+        yield Problem(key, f"has no effect: {why_idle}. Remove it.", warning=True)
+
+
+def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
+    arms, evaluation = study.arms.values(), study.evaluation
+    stepped = [
+        (arm, fit) for arm in arms for fit in (arm.pretrain, arm.train) if fit and fit.optimizer != "lbfgs"
+    ]
+    if not stepped:
+        for name in ("precision", "micro_batch", "cache_mb"):
+            yield f"compute.{name}", "cached features are computed one image at a time, in float32"
+    elif (study.compute.micro_batch or 0) >= max(fit.batch_size for _, fit in stepped):
+        yield "compute.micro_batch", "no batch is larger"
+    if all(arm.strategy in ("local", "pooled") for arm, _ in stepped):
+        yield "federation.min_sites", "no arm has rounds that can go on without a site"
+    if not any(arm.personalize or arm.strategy == "local" for arm in arms):
+        yield "share_local_models", "no arm has local or personalized models"
+    if evaluation.operating_point not in ("sensitivity", "specificity"):
+        yield "evaluation.target", f"the operating point is {evaluation.operating_point}"
+    if not classes_of(study.task).positive:
+        for name in ("operating_point", "target"):
+            yield f"evaluation.{name}", "among more than two labels, the most probable wins"
+    if isinstance(study.task.labels, tuple):
+        yield "task.scale", "the labels are no grades"
+
+
+def _idle_in_arm(arm: Arm) -> Iterator[tuple[str, str]]:
+    train, pretrain = arm.train, arm.pretrain
+    yield from ((f"train.{name}", reason) for name, reason in _idle_in_fit(train))
+    if pretrain:
+        yield from ((f"pretrain.{name}", reason) for name, reason in _idle_in_fit(pretrain))
+        other = "temperature" if pretrain.method == "mae" else "mask_ratio"
+        yield f"pretrain.{other}", f"the method is {pretrain.method}"
+    if train.loss != "focal":
+        yield "train.focal_gamma", f"the loss is {train.loss}"
+    elif train.balance != "oversample":
+        yield "train.balance", "the focal loss always has class weights"
+    if train.rounds == 1:
+        yield "train.arriving", "there is one round"
+    unused = _NOT_FOR_LBFGS if train.optimizer == "lbfgs" else ("train.penalty", "personalize.penalty")
+    yield from ((key, f"the optimizer is {train.optimizer}") for key in unused)
+
+
+def _idle_in_fit(fit: FitSettings) -> Iterator[tuple[str, str]]:
+    if fit.optimizer != "sgd":
+        yield "momentum", f"the optimizer is {fit.optimizer}"
+    if fit.schedule != "cosine":
+        yield "min_lr", f"the schedule is {fit.schedule}"
+    if not fit.warmup_epochs:
+        yield "warmup_start", "there is no warm-up"
+    if fit.warmup_epochs >= fit.rounds * fit.local_epochs:
+        yield from ((name, "the warm-up takes every epoch") for name in ("schedule", "min_lr"))
+    if fit.rounds == 1:
+        yield "keep", "there is one round"
+    if (fit.patience or 0) >= fit.rounds - 1:
+        yield "patience", "the rounds end before it does"
