@@ -11,7 +11,7 @@ from ocufed.evaluation.messages import SiteFigures
 from ocufed.evaluation.models import ModelKey, model_key
 from ocufed.evaluation.operating_point import OperatingPoint
 from ocufed.evaluation.overall import OverallAuc
-from ocufed.evaluation.summary import Summary
+from ocufed.evaluation.summary import Real, Summary
 from ocufed.study.records import EVALUATION_FILE, GLOBAL
 
 
@@ -23,12 +23,22 @@ class Evaluation(Summary):
     operating_points: dict[ModelKey, dict[str, list[OperatingPoint]]]
     """By fold, under `global` or under the site that chose them."""
     overall: dict[ModelKey, OverallAuc]
+    noise: dict[str, Real] = {}
+    """Under differential privacy, the standard deviation of the noise on each site's test counts."""
 
-    def threshold(self, arm: str, model: str, fold: int, site: str) -> float | None:
-        """An image is positive where its score is at least this. None where no class is positive."""
+    @property
+    def private(self) -> bool:
+        return bool(self.noise)
+
+    def operating_point(self, arm: str, model: str, fold: int, site: str) -> OperatingPoint | None:
+        """The one that applies at `site`. None where no class is positive."""
         if not self.operating_points:
             return None
-        return self.operating_points[model_key(arm, model)][chooser(model, site)][fold].threshold
+        return self.operating_points[model_key(arm, model)][chooser(model, site)][fold]
+
+    def threshold(self, arm: str, model: str, fold: int, site: str) -> float | None:
+        point = self.operating_point(arm, model, fold, site)
+        return point.threshold if point else None
 
 
 def chooser(model: str, site: str) -> str:
