@@ -11,9 +11,8 @@ from scipy.special import expit
 from evaluation.synthetic_scores import make_sites, make_study, run_exchanges, scores_from
 from ocufed.evaluation.bins import GRID, LAST_STEP, bin_scores
 from ocufed.evaluation.columns import column_values
-from ocufed.evaluation.disclosure import Disclosure
+from ocufed.evaluation.disclosure import Disclosure, leave_small_remainder
 from ocufed.evaluation.estimates import Note
-from ocufed.evaluation.nesting import leave_small_remainder
 
 KEY = "fedavg/global"
 FEDAVG = {"fedavg": {"strategy": "fedavg"}}

@@ -9,9 +9,9 @@ from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
 
 from ocufed.evaluation.estimates import Note, proportion
-from ocufed.evaluation.heterogeneity import heterogeneity
 from ocufed.evaluation.metrics import METRICS, class_accuracy, class_auc
-from ocufed.evaluation.sample import Sample
+from ocufed.evaluation.overall import heterogeneity
+from ocufed.evaluation.scores import Sample
 
 
 def sample_of(target, probabilities, patient=None, positive=(1,)):

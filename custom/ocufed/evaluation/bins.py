@@ -8,8 +8,7 @@ import numpy as np
 from pydantic import Field, Strict, model_validator
 from scipy.special import expit
 
-from ocufed.evaluation.estimates import Bools, Floats, Ints, count_patients
-from ocufed.evaluation.summary import Count, Share, Summary
+from ocufed.evaluation.estimates import Bools, Count, Floats, Ints, Share, Summary, count_patients
 
 # Edges are steps of a fixed grid of log-odds, so an edge is never a patient's score.
 STEPS_PER_LOGIT = 64

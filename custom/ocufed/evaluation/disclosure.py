@@ -7,11 +7,13 @@ would leave a small remainder against an earlier column is withheld whole.
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from ocufed.evaluation.cells import CellRule, Group
 from ocufed.evaluation.columns import (
     SEVERITY,
     cohort_columns,
@@ -22,10 +24,69 @@ from ocufed.evaluation.columns import (
 )
 from ocufed.evaluation.estimates import Bools, Ints, count_patients
 from ocufed.evaluation.messages import MOST_CELLS, Cell, Cohort, Size
-from ocufed.evaluation.nesting import leave_small_remainder
 from ocufed.evaluation.scores import SiteScores
 from ocufed.study.classes import classes_of
 from ocufed.study.schema import Study
+
+# The search tries every choice of up to this many blocks, and so is complete for up to seven.
+_MOST_BLOCKS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    members: Bools
+    """One entry a case of the site."""
+    values: tuple[str, ...] = ()
+    """The values that it stands for and that may be named."""
+    unnamed: bool = False
+    """Whether it also holds values too rare to name."""
+    classes: tuple[int, ...] = ()
+    """The classes that it lies within, where its values decide the class."""
+
+
+@dataclass(frozen=True, eq=False)
+class CellRule:
+    """The minimum cell size: merges groups of images until neither a group nor a remainder is small."""
+
+    patient: Ints
+    min_cell: int
+    stratum: Ints
+    """A group passes if its part of each stratum is empty or large enough."""
+
+    def divided_by(self, values: Ints | Bools) -> "CellRule":
+        return replace(self, stratum=self.stratum * (int(values.max(initial=0)) + 1) + values.astype(int))
+
+    def passes(self, members: Bools) -> bool:
+        patient, stratum = self.patient[members], self.stratum[members]
+        return all(count_patients(patient[stratum == s]) >= self.min_cell for s in np.unique(stratum))
+
+    def standing_alone(self, groups: Sequence[Group]) -> list[Group]:
+        """The groups that may be shown although the total of all of them is known."""
+        shown = [group for group in groups if self.passes(group.members)]
+        rest = np.zeros(len(self.patient), dtype=bool)
+        for group in groups:
+            if group not in shown:
+                rest |= group.members
+        for group in sorted(shown, key=lambda group: int(group.members.sum())):
+            if self.passes(rest):
+                break
+            rest |= group.members
+            shown.remove(group)
+        return shown
+
+    def merge(self, groups: Sequence[Group]) -> list[Group]:
+        """Those that stand alone, then one group of the rest. Nothing, if even all together fail."""
+        shown = self.standing_alone(groups)
+        rest = [group for group in groups if group not in shown]
+        if not rest:
+            return shown
+        merged = Group(
+            np.logical_or.reduce([group.members for group in rest]),
+            tuple(value for group in rest for value in group.values),
+            any(group.unnamed for group in rest),
+            tuple(sorted({k for group in rest for k in group.classes})),
+        )
+        return [*shown, merged] if self.passes(merged.members) else []
 
 
 @dataclass(frozen=True)
@@ -181,3 +242,40 @@ class Disclosure:
 def _permitted(wanted: Iterable[str], allowed: Collection[str]) -> list[str]:
     names = {column_name(column) for column in allowed}
     return [column for column in wanted if column in names]
+
+
+def leave_small_remainder(first: Ints, second: Ints, patient: Ints, min_cell: int) -> bool:
+    """Whether some groups of one table lie within some of the other's, with few patients left over.
+
+    If a camera took 40 patients, and a clinic that uses no other camera has 38, the two tables describe the
+    other 2. `first` and `second` give each image's group in the two tables.
+    """
+    if not len(patient):
+        return False
+    left = np.unique(first, return_inverse=True)[1]
+    right = np.unique(second, return_inverse=True)[1] + left.max() + 1
+    shared: dict[tuple[int, int], set[int]] = {}
+    of_group: dict[int, set[int]] = {}
+    for a, b, who in zip(left.tolist(), right.tolist(), patient.tolist(), strict=True):
+        for patients in (shared.setdefault((a, b), set()), *(of_group.setdefault(g, set()) for g in (a, b))):
+            patients.add(who)
+
+    # Two groups that share many patients are on the same side of any small remainder: they form a block.
+    ties = np.array([pair for pair in shared if len(shared[pair]) >= min_cell], dtype=int).reshape(-1, 2)
+    graph = coo_array((np.ones(len(ties)), tuple(ties.T)), shape=(len(of_group),) * 2)
+    count, block = connected_components(graph, directed=False)
+    links: list[list[tuple[int, bool, set[int]]]] = [[] for _ in range(count)]
+    for (a, b), patients in shared.items():
+        if block[a] != block[b]:
+            links[block[a]].append((int(block[b]), True, patients))
+            links[block[b]].append((int(block[a]), False, patients))
+
+    for size in range(1, min(_MOST_BLOCKS, count // 2) + 1):
+        for chosen in combinations(range(count), size):
+            cut = [link for one in chosen for link in links[one] if link[0] not in chosen]
+            # Where the cut runs one way, one table's groups hold the other's.
+            if len({from_first for _, from_first, _ in cut}) == 1:
+                remainder = set.union(*(patients for _, _, patients in cut))
+                if len(remainder) < min_cell and remainder not in of_group.values():
+                    return True
+    return False

@@ -1,17 +1,21 @@
-"""A figure with its 95% interval, and the intervals that take the patient as the independent unit.
+"""A figure with its 95% interval, and the strict types from which all that leaves a site is built.
 
-Most intervals start from *influence*: for each image, the rate at which the figure changes with that
-image's weight. Summed by patient and squared, it gives the cluster-robust variance.
+The patient is the independent unit. Most intervals start from *influence*: for each image, the rate at which
+the figure changes with that image's weight. Summed by patient and squared, it gives the
+cluster-robust variance.
 """
 
 from enum import StrEnum
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, Strict
 from scipy.special import expit, logit, ndtri
 
-from ocufed.evaluation.summary import Real, Summary
-
+Count = Annotated[int, Strict(), Field(ge=0, le=10**9)]
+Real = Annotated[float, Strict()]
+Share = Annotated[Real, Field(ge=0, le=1)]
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 Bools = NDArray[np.bool_]
@@ -20,6 +24,10 @@ ALPHA = 0.05
 Z = float(ndtri(1 - ALPHA / 2))
 # A smaller variance is rounding error.
 NO_VARIANCE = 1e-20
+
+
+class Summary(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Note(StrEnum):

@@ -10,12 +10,11 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 from ocufed.evaluation.bins import Bins
 from ocufed.evaluation.columns import LONGEST_TEXT
-from ocufed.evaluation.estimates import Estimate
+from ocufed.evaluation.estimates import Count, Estimate, Real, Share, Summary
 from ocufed.evaluation.metrics import METRICS
 from ocufed.evaluation.models import ModelKey
 from ocufed.evaluation.operating_point import OperatingPoint
 from ocufed.evaluation.overall import Ranking
-from ocufed.evaluation.summary import Count, Real, Share, Summary
 
 # For one column, or for one class of the severity.
 MOST_CELLS = 30

@@ -1,15 +1,120 @@
-"""The table of metrics. A line in `METRICS` puts a new one in every message, table and file."""
+"""The metrics and their table. A line in `METRICS` puts a new one in every message, table and file."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ocufed.evaluation.calibration import brier, calibration_intercept, calibration_slope
+import numpy as np
+from scipy.special import expit, logit
+
 from ocufed.evaluation.delong import Area, area
-from ocufed.evaluation.estimates import Bools, Estimate, Note, proportion
-from ocufed.evaluation.kappa import quadratic_kappa
-from ocufed.evaluation.precision_recall import average_precision
-from ocufed.evaluation.sample import Sample
+from ocufed.evaluation.estimates import (
+    NO_VARIANCE,
+    Bools,
+    Estimate,
+    Floats,
+    Ints,
+    Note,
+    Z,
+    clustered_variance,
+    count_patients,
+    on_logit_scale,
+    on_own_scale,
+    proportion,
+)
+from ocufed.evaluation.scores import Sample
 from ocufed.study.classes import Classes
+
+# Single precision rounds a probability to 1 about here, and the logit of 1 is infinite.
+SMALLEST_PROBABILITY = 1e-7
+NEWTON_STEPS = 100
+
+
+def average_precision(truth: Bools, score: Floats, patient: Ints) -> Estimate:
+    """The mean, over the positive images, of the precision at each one's score."""
+    if truth.all() or not truth.any():
+        return Estimate(note=Note.MISSING_CLASS)
+    _, rank = np.unique(score, return_inverse=True)
+    positives = np.bincount(rank, truth)
+    called = np.cumsum(np.bincount(rank)[::-1])[::-1]
+    precision = np.cumsum(positives[::-1])[::-1] / called
+    value = float(precision[rank[truth]].mean())
+    # An image also moves the precision at every positive image that scores no higher than it does.
+    on_others = truth * np.cumsum(positives / called)[rank] - np.cumsum(positives * precision / called)[rank]
+    influence = (truth * (precision[rank] - value) + on_others) / truth.sum()
+    return on_logit_scale(value, clustered_variance(influence, patient), count_patients(patient[truth]))
+
+
+def quadratic_kappa(target: Ints, predicted: Ints, patient: Ints) -> Estimate:
+    """Cohen's (1968), for ordered classes. The interval is the delta method's, on Fisher's z scale."""
+    if np.ptp(target) == 0:
+        return Estimate(note=Note.MISSING_CLASS)
+    observed = (target - predicted) ** 2.0
+    # The disagreement that chance gives each image's true class, and each image's predicted class.
+    of_target = (target - predicted.mean()) ** 2 + predicted.var()
+    of_predicted = (predicted - target.mean()) ** 2 + target.var()
+    chance = of_target.mean()
+    ratio = observed.mean() / chance
+    value = float(1 - ratio)
+    influence = ratio * (of_target + of_predicted - 2 * chance) - (observed - observed.mean())
+    variance = clustered_variance(influence / (chance * len(target)), patient)
+    if abs(value) >= 1 or variance < NO_VARIANCE:
+        return Estimate(value=value, note=Note.NO_SPREAD)
+    half = Z * np.sqrt(variance) / (1 - value**2)
+    low, high = np.tanh(np.arctanh(value) + np.array([-half, half]))
+    return Estimate(value=value, low=float(low), high=float(high))
+
+
+def brier(truth: Bools, score: Floats, patient: Ints) -> Estimate:
+    error = (score - truth) ** 2
+    value = float(error.mean())
+    variance = clustered_variance((error - value) / len(error), patient)
+    return on_logit_scale(value, variance, count_patients(patient))
+
+
+def calibration_intercept(truth: Bools, score: Floats, patient: Ints) -> Estimate:
+    """Cox's (1958), with the slope held at 1. Above 0, the scores are too low."""
+    if truth.all() or not truth.any():
+        return Estimate(note=Note.MISSING_CLASS)
+    return _last_coefficient(truth, np.ones((len(truth), 1)), _log_odds(score), patient)
+
+
+def calibration_slope(truth: Bools, score: Floats, patient: Ints) -> Estimate:
+    """Below 1, the scores are too extreme."""
+    if truth.all() or not truth.any():
+        return Estimate(note=Note.MISSING_CLASS)
+    x = _log_odds(score)
+    if x[truth].min() >= x[~truth].max() or x[truth].max() <= x[~truth].min():
+        return Estimate(note=Note.NO_FIT)
+    return _last_coefficient(truth, np.column_stack([np.ones(len(x)), x - x.mean()]), 0 * x, patient)
+
+
+def _log_odds(score: Floats) -> Floats:
+    return logit(np.clip(score, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
+
+
+def _last_coefficient(truth: Bools, design: Floats, offset: Floats, patient: Ints) -> Estimate:
+    """Logistic regression with a sandwich variance. scikit-learn's has neither that nor an offset."""
+
+    def loss(coefficients: Floats) -> float:
+        linear = offset + design @ coefficients
+        return float(np.sum(np.logaddexp(0, linear) - truth * linear))
+
+    coefficients = np.zeros(design.shape[1])
+    for _ in range(NEWTON_STEPS):
+        fitted = expit(offset + design @ coefficients)
+        information = design.T @ (design * (fitted * (1 - fitted))[:, None])
+        influence = (design * (truth - fitted)[:, None]) @ np.linalg.pinv(information)
+        step = influence.sum(axis=0)
+        if np.abs(step).max() < 1e-7 * (1 + np.abs(coefficients).max()):
+            value = float(coefficients[-1] + step[-1])
+            return on_own_scale(value, clustered_variance(influence[:, -1], patient))
+        # Newton's step overshoots when the scores are far from calibrated.
+        step /= max(1, np.abs(design @ step).max() / 10)
+        before = loss(coefficients)
+        while loss(coefficients + step) > before + 1e-9:
+            step /= 2
+        coefficients += step
+    return Estimate(note=Note.NO_FIT)
 
 
 def _always(classes: Classes) -> bool:

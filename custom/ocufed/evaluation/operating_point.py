@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from ocufed.evaluation.bins import Bins, count_below
-from ocufed.evaluation.sample import DEFAULT_THRESHOLD
-from ocufed.evaluation.summary import Share, Summary
+from ocufed.evaluation.estimates import Share, Summary
+from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.study.schema import EvaluationSettings
 
 

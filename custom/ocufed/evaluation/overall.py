@@ -10,12 +10,23 @@ from typing import Annotated
 
 import numpy as np
 from pydantic import Field
+from scipy.special import chdtrc, logit
 
 from ocufed.evaluation.bins import Bins, count_below
 from ocufed.evaluation.delong import auc_estimate
-from ocufed.evaluation.estimates import Estimate, Floats, Ints, Note, count_patients
-from ocufed.evaluation.sample import Sample
-from ocufed.evaluation.summary import Count, Real, Share, Summary
+from ocufed.evaluation.estimates import (
+    NO_VARIANCE,
+    Count,
+    Estimate,
+    Floats,
+    Ints,
+    Note,
+    Real,
+    Share,
+    Summary,
+    count_patients,
+)
+from ocufed.evaluation.scores import Sample
 
 # Shares are rounded to this, so that a finely made request cannot read many counts out of one number.
 RESOLUTION = 1e-4
@@ -154,3 +165,22 @@ def _variance_part(sample: Sample, own: Bins, everyone: Sequence[Bins]) -> float
     index = np.searchsorted(own.edges[1:-1], sample.score, "right")
     totals = np.bincount(sample.patient, np.where(sample.truth, of_positive[index], of_negative[index]))
     return float(totals @ totals)
+
+
+@dataclass(frozen=True)
+class Heterogeneity:
+    i_squared: float
+    p: float
+
+
+def heterogeneity(aucs: Floats, variances: Floats) -> Heterogeneity | None:
+    """Cochran's Q and I² (Higgins 2002), on the logit scale.
+
+    None for one site, or where a site's AUC has no variance, as at 1.
+    """
+    if len(aucs) < 2 or (variances < NO_VARIANCE).any():
+        return None
+    weights = (aucs * (1 - aucs)) ** 2 / variances
+    q = float(weights @ (logit(aucs) - np.average(logit(aucs), weights=weights)) ** 2)
+    freedom = len(aucs) - 1
+    return Heterogeneity(1 - freedom / q if q > freedom else 0.0, float(chdtrc(freedom, q)))

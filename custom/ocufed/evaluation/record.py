@@ -7,11 +7,11 @@ from pydantic import ValidationError
 
 from ocufed.errors import OcufedError
 from ocufed.evaluation.bins import Bins
+from ocufed.evaluation.estimates import Real, Summary
 from ocufed.evaluation.messages import SiteFigures
 from ocufed.evaluation.models import ModelKey, model_key
 from ocufed.evaluation.operating_point import OperatingPoint
 from ocufed.evaluation.overall import OverallAuc
-from ocufed.evaluation.summary import Real, Summary
 from ocufed.study.records import EVALUATION_FILE, GLOBAL
 
 

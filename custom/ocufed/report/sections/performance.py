@@ -7,10 +7,10 @@ from math import ceil
 import numpy as np
 
 from ocufed.evaluation.comparisons import Comparison, start_differences
-from ocufed.evaluation.heterogeneity import heterogeneity
 from ocufed.evaluation.messages import ModelFigures
 from ocufed.evaluation.metrics import metrics_for
 from ocufed.evaluation.models import Model
+from ocufed.evaluation.overall import heterogeneity
 from ocufed.report.figure import Figure, Tree, forest
 from ocufed.report.results import over_folds
 from ocufed.report.run import ALL_SITES, FinishedRun
