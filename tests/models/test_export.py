@@ -10,17 +10,18 @@ from ocufed.errors import OcufedError
 from ocufed.inference import export as exporting
 from ocufed.inference.export import model_card
 from ocufed.inference.prediction import predict
-from ocufed.models.model_file import load_model
+from ocufed.models.model_file import ModelInfo, load_model
 from site_data_prep.photograph import prepare_photograph
 from site_data_prep.site import Preprocessing
 
-METRICS = """arm,model,site,fold,metric,value,ci_low,ci_high,n
-fedavg,global,north,0,auc,0.91234,0.85,0.95,120
-fedavg,global,north,0,sensitivity,,,,0
-fedavg,global,north,1,auc,0.5,,,99
-local,local:north,south,0,auc,0.6,,,80
-fedavg,personalized,north,0,auc,0.7,,,120
-fedavg,personalized,south,0,auc,0.8,,,80
+METRICS = """arm,model,site,fold,metric,value,ci_low,ci_high,n,note
+fedavg,global,north,0,auc,0.91234,0.85,0.95,120,
+fedavg,global,north,0,sensitivity,,,,0,undefined: no positive images
+fedavg,global,north,0,specificity,,,,0,withheld: a class is small
+fedavg,global,north,1,auc,0.5,,,99,
+local,local:north,south,0,auc,0.6,,,80,
+fedavg,personalized,north,0,auc,0.7,,,120,
+fedavg,personalized,south,0,auc,0.8,0.4,0.9,80,unreliable interval: few patients
 """
 
 
@@ -69,16 +70,16 @@ def test_neither_output_is_overwritten(name, model_file, tmp_path, invoke):
 @pytest.mark.parametrize(
     ("place", "changes", "rows"),
     [
-        ("models/fedavg", {}, ["| north | 120 | 0.912 (0.850 to 0.950) | undefined |  |  |"]),
+        ("models/fedavg", {}, ["| north | 120 | 0.912 (0.850 to 0.950) | undefined | withheld |  |"]),
         (
             "sites/south/models",
             {"kind": "personalized", "site": "south"},
-            ["| south | 80 | 0.800 |  |  |  |"],
+            ["| south | 80 | 0.800 (0.400 to 0.900, unreliable) |  |  |  |"],
         ),
         (
             "sites/north",
             {"kind": "local", "site": "north", "arm": "local"},
-            ["| south | 80 | 0.600 |  |  |  |"],
+            ["| south | 80 | 0.600 (no interval) |  |  |  |"],
         ),
         ("elsewhere", {}, []),
     ],
@@ -94,3 +95,29 @@ def test_a_users_text_stays_text_in_the_card(model_file):
     path = model_file(classes=("non_referable", "a|b"), data_note="<img src=x>\n# _Title_")
     card = model_card(path, load_model(path)[1], 1, path, 0.0)
     assert r"\<img src=x\> \# \_Title\_" in card and r"non_referable or a\|b" in card
+
+
+@pytest.mark.parametrize(
+    ("changes", "told"),
+    [
+        ({"threshold_problem": "no_validation"}, "the validation data were too few, so 0.5 stands in"),
+        ({"threshold_problem": "unreachable"}, "no useful one met the study's rule, so 0.5 stands in"),
+        ({"operating_point": "sensitivity", "threshold": 0.0}, "gives every image the same answer"),
+        ({"operating_point": "specificity", "threshold": 1.0}, "gives every image the same answer"),
+        ({"operating_point": "youden"}, "0.5 was chosen on validation data, by Youden's index"),
+        ({}, "0.5 was fixed beforehand"),
+    ],
+)
+def test_the_card_and_predict_say_how_the_threshold_came_about(
+    changes, told, model_file, photographs, invoke
+):
+    path = model_file(**changes)
+    assert told in model_card(path, load_model(path)[1], 1, path, 0.0)
+    assert told in invoke("predict", path, photographs / "a.jpg", "--out", path.with_suffix(".csv")).output
+
+
+def test_a_released_models_threshold_of_a_half_is_not_called_chosen(model_file):
+    path = model_file(operating_point="sensitivity")
+    released = ModelInfo(**load_model(path)[1].model_dump(exclude={"threshold_problem"}))
+    card = model_card(path, released, 1, path, 0.0)
+    assert "0.5 may stand in" in card and "was chosen" not in card

@@ -23,6 +23,7 @@ def table(photographs):
             "source": [f"{MARKUP}eye{i}.jpg" for i in range(8)],
             "patient": [f"person{i}" for i in range(8)],
             "target": [0, 1, 0, 0, 0, 0, 1, 0],
+            "label": ["1", "3", "0", "0", "0", "0", "4", "0"],
             "p_0": 1 - ill,
             "p_1": ill,
         }
@@ -37,6 +38,19 @@ def test_the_worst_errors_of_each_class_are_shown_as_text(model_file, table, tmp
     assert re.findall(r"person\d", page) == ["person0", "person1", "person2", "person3"]
     assert "<script>" not in page and "&lt;script&gt;" in page
     assert re.findall(r'src="([^;]*)', page) == ["data:image/jpeg"] * 4
+
+
+def test_a_doctor_can_look_up_every_error(model_file, table, tmp_path):
+    out = tmp_path / "errors.html"
+    write_site_page(out, [Entry(model_file(threshold=0.7), table)], [], site="north")
+    text = " ".join(re.sub("<[^>]*>", "", out.read_text()).split())
+    assert "Errors and attention at north" in text
+    assert "Labelled 3 (ill), predicted healthy. Score 0.600, below the threshold of 0.7." in text
+    assert "Labelled 1 (healthy), predicted ill. Score 0.990, at or above the threshold of 0.7." in text
+    assert "errors.csv lists 1 more" in text
+    listed = pd.read_csv(tmp_path / "errors.csv")
+    assert listed["patient"].tolist() == [f"person{i}" for i in range(5)]
+    assert listed.iloc[4][["label", "prediction", "score", "threshold"]].tolist() == [0, "ill", 0.96, 0.7]
 
 
 def test_no_errors_no_images_and_no_models_each_make_a_page(model_file, table, tmp_path):

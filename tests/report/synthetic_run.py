@@ -63,8 +63,8 @@ def phase_record(study, phase, rng):
     return records.PhaseRecord(rounds=rounds, kept=kept, finished=True)
 
 
-def write_run(folder, study, sites=None, edit=None):
-    """`edit` may change the record before it is written."""
+def write_run(folder, study, sites=None, edit=None, evaluation=None, released=False):
+    """`edit` may change the record before it is written. `released` leaves out what 4ffec62 lacked."""
     sites = sites or make_sites(study)
     plan, rng = plan_study(study), np.random.default_rng(0)
     traffic = [
@@ -87,6 +87,10 @@ def write_run(folder, study, sites=None, edit=None):
     if edit:
         edit(record)
     (folder / "summaries").mkdir(parents=True)
-    (folder / records.RUN_FILE).write_text(record.model_dump_json())
-    (folder / records.EVALUATION_FILE).write_text(run_exchanges(study, sites).model_dump_json())
+    (folder / records.RUN_FILE).write_text(
+        record.model_dump_json(exclude={"init_trained_at"} if released else None)
+    )
+    (folder / records.EVALUATION_FILE).write_text(
+        (evaluation or run_exchanges(study, sites)).model_dump_json()
+    )
     return folder

@@ -1,9 +1,11 @@
 """The answer for each hospital, and the cautions beside it."""
 
+import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from evaluation.synthetic_scores import gathered, make_sites, make_study
+from evaluation.synthetic_scores import gathered, make_sites, make_study, scores_from
 from ocufed.report.answers import answer_for
 from ocufed.report.cautions import cautions
 from ocufed.report.run import open_run
@@ -22,16 +24,29 @@ def run_with(folder, skills, patients=600, **changes):
 @pytest.mark.parametrize(
     ("fedavg", "fedprox", "heading", "counts"),
     [
-        (2.0, 3.0, "Joining helped", "2 clearly beat training alone, and none clearly"),
-        (0.2, 3.0, "It depends on the method", "1 clearly beat training alone, and 1 clearly"),
-        (0.2, 1.2, "Not settled by these data", "none clearly beat training alone, and 1 clearly"),
-        (0.1, 0.4, "Training alone did better", "none clearly beat training alone, and 2 clearly"),
+        (2.0, 3.0, "Joining helped", "2 of 2 federated models clearly beat training alone, and none clearly"),
+        (
+            0.2,
+            3.0,
+            "It depends on the method",
+            "1 of 2 federated models clearly beat training alone, and 1 clearly",
+        ),
+        (
+            0.2,
+            1.2,
+            "Not settled by these data",
+            "none of 2 federated models clearly beat training alone, and 1 clearly",
+        ),
+        (
+            0.1,
+            0.4,
+            "Training alone did better",
+            "none of 2 federated models clearly beat training alone, and 2 clearly",
+        ),
     ],
 )
 def test_the_verdict_follows_the_corrected_intervals(tmp_path, fedavg, fedprox, heading, counts):
-    run, sites = run_with(
-        tmp_path, {"local": 1.2, "fedavg": fedavg, "fedprox": fedprox}, sites=["north"], external=[]
-    )
+    run, sites = run_with(tmp_path, {"local": 1.2, "fedavg": fedavg, "fedprox": fedprox}, external=[])
     answer = answer_for(run, "north")
     joined, alone = (
         roc_auc_score(rows["target"], rows["p_1"])
@@ -41,7 +56,7 @@ def test_the_verdict_follows_the_corrected_intervals(tmp_path, fedavg, fedprox, 
     )
     assert (answer.heading, answer.model.arm) == (heading, "fedprox")
     assert answer.span[1] == pytest.approx(joined - alone)
-    assert answer.sentences[0] == f"AUC {joined:.3f} with “fedprox”, against {alone:.3f} for training alone."
+    assert answer.figures[0] == ("AUC", [f"{joined:.3f}", f"{alone:.3f}"])
     assert counts in answer.sentences[1]
 
 
@@ -69,9 +84,7 @@ def test_another_start_and_a_better_local_arm_are_told(tmp_path):
     answer = answer_for(run, "north")
     assert answer.sentences[-1].startswith("Trained alone in another way, “vit” reached")
     assert answer.warnings == ["The two also differ in input size, so this is not federation alone."]
-    assert (
-        "did not all start from the same weights: they differ in network and input size" in cautions(run)[0]
-    )
+    assert "did not all start alike: they differ in network and input size" in cautions(run)[0]
 
 
 @pytest.mark.parametrize(
@@ -79,14 +92,65 @@ def test_another_start_and_a_better_local_arm_are_told(tmp_path):
     [
         ({"arms": {"fedavg": ARMS["fedavg"]}}, "north", "no local arm"),
         ({"arms": {"local": ARMS["local"]}}, "north", "no federated arm"),
+        ({"sites": ["north"]}, "north", "one training site, so nobody joined"),
         ({"share_local_models": False}, "west", "stayed at their own sites"),
         ({"share_local_models": False, "arms": {"local": ARMS["local"]}}, "west", "No model was tested"),
     ],
 )
 def test_without_a_comparison_nothing_is_claimed(tmp_path, changes, site, reason):
     answer = answer_for(run_with(tmp_path, dict.fromkeys(ARMS, 1.5), 100, **changes)[0], site)
-    assert (answer.heading, answer.gain) == ("This run cannot tell", "")
+    assert (answer.heading, answer.gain) == ("This run cannot tell", None)
     assert reason in answer.sentences[0]
+
+
+def paired_run(folder, alone, joined, arms=("fedavg",)):
+    """`alone` and `joined` turn an image's true position, in standard deviations, into a model's log odds."""
+    study = make_study(external=[], arms={name: ARMS[name] for name in ("local", *arms)})
+    rng = np.random.default_rng(0)
+    truth = np.arange(400) % 2
+    position = rng.normal(size=400) + 3.5 * (truth - 0.5)
+    scores = {f"{arm}/global": expit(each(position)) for arm, each in zip(arms, joined, strict=True)}
+    sites = {
+        site: scores_from(truth, {f"local/local:{site}": expit(alone(position))} | scores)
+        for site in study.sites
+    }
+    return answer_for(open_run(write_run(folder, study, sites)), "north"), truth, position
+
+
+def test_a_fall_at_the_threshold_is_told_though_the_auc_holds(tmp_path):
+    answer, truth, position = paired_run(tmp_path, lambda x: x, [lambda x: x + 1.9])
+    before, after = ((position[truth == 0] < cut).mean() for cut in (0, -1.9))
+    assert before > 0.95 and after < 0.5
+    assert (answer.heading, answer.verdict) == ("No clear gain in AUC, and more false alarms", "mixed")
+    assert answer.gain == ("No change", "in AUC")
+    assert f"specificity falls from {before:.0%} to {after:.0%}." in answer.warnings[0]
+    assert answer.figures[2] == ("Others cleared (specificity)", [f"{after:.0%}", f"{before:.0%}"])
+
+
+def test_a_fall_of_a_model_that_is_not_shown_is_told_and_one_within_chance_is_not(tmp_path):
+    joined = [lambda x: x + 0.1, lambda x: x - 1.9]
+    answer, _, _ = paired_run(tmp_path, lambda x: x, joined, ("fedavg", "fedprox"))
+    assert (answer.heading, answer.model.arm) == ("Not settled by these data", "fedavg")
+    (fall,) = [text for text in answer.warnings if "falls" in text]
+    assert fall.startswith("In use, “fedprox” clearly gives more missed cases")
+
+
+def test_federation_is_not_said_to_beat_a_site_that_kept_its_model(tmp_path):
+    study = make_study(arms=ARMS)
+    sites = make_sites(study, 1, 300, lambda model: 0.5 if model.owner else 3.0)
+    for site in ("north", "west"):
+        sites[site].predictions.query("model != 'local:south'", inplace=True)
+
+    def edit(record):
+        record.sites["south"].releases_models = False
+        list(record.phases.values())[1].rounds[0].absent = ["north"]
+        list(record.phases.values())[2].rounds[0].absent = ["north"]
+
+    run = open_run(write_run(tmp_path, study, sites, edit))
+    answer = answer_for(run, "west")
+    assert answer.heading == "Federation beat the sites compared"
+    assert "No model of south was released, so none was compared." in answer.warnings
+    assert "This site missed 1 round of the joint training." in answer_for(run, "north").warnings
 
 
 def test_cautions_tell_what_was_irregular(built, tmp_path):
@@ -109,7 +173,7 @@ def test_cautions_tell_what_was_irregular(built, tmp_path):
         "Site north was absent in rounds 2 to 4 and 7 of fedavg (fold 0, train)",
         "Left out: the pooled arm ceiling",
         "so the AUC over all sites cannot be given",
-        "to report a loss for arm fedprox,",
+        "fedprox, so the last was kept",
         "too few to choose a threshold for local (north); local (south); fedavg; fedprox,",
     ):
         assert told in text

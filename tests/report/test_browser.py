@@ -1,9 +1,18 @@
 """The page in Chromium: offline, on a phone, and in print."""
 
+import re
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
+from scipy.special import expit
+
+from evaluation.synthetic_scores import make_study, scores_from
+from ocufed.report.figure import drawing
+from ocufed.report.run import open_run
+from ocufed.report.sections.curves import calibration_section
+from report.synthetic_run import write_run
 
 pytestmark = pytest.mark.browser
 
@@ -52,6 +61,53 @@ def test_nothing_overflows_and_figures_stay_legible(opened, width):
     )
     assert len(scales) > 20
     assert min(scales) > 0.75
+
+
+def test_a_card_explains_itself(opened):
+    card = " ".join(opened[0].inner_text("#site-north").split())
+    assert re.search(r"\+0\.\d+ gain in AUC .* both corrected for making 2 comparisons", card)
+    assert "Cases found (sensitivity)" in card and "0.5 is guessing, and 1 is perfect" in card
+
+
+def test_every_sites_answer_is_on_a_phones_first_screen(opened):
+    page, _ = opened
+    page.set_viewport_size({"width": 390, "height": 600})
+    for site in ("north", "south", "west"):
+        link = page.locator(".glance a", has_text=site)
+        assert 0 < link.bounding_box()["y"] < 560
+        assert page.inner_text(f"#site-{site} .verdict") in link.locator("..").inner_text()
+
+
+def test_only_a_table_that_is_too_wide_says_to_scroll(opened):
+    page, _ = opened
+    seen = set()
+    for width in (390, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        tables = page.eval_on_selector_all(
+            "div.table .scroll",
+            "a => a.map(e => [e.scrollWidth > e.clientWidth + 2, e.children[0].caption.offsetHeight > 9])",
+        )
+        seen |= set(map(tuple, tables))
+    assert seen == {(True, True), (False, False)}
+
+
+def test_no_label_is_clipped_where_the_disease_is_rare(opened, tmp_path):
+    study = make_study(sites=["north"], external=[], arms={"fedavg": {"strategy": "fedavg"}})
+    truth = np.arange(4000) < 40
+    score = expit(np.random.default_rng(0).normal(size=4000) + 3 * truth - 4)
+    run = open_run(write_run(tmp_path, study, {"north": scores_from(truth, {"fedavg/global": score})}))
+    with drawing():
+        (panel,) = calibration_section(run).blocks[-1].strips[0].panels
+    page = opened[0].context.browser.new_page()
+    page.set_content(panel.svg)
+    assert page.get_by_text("Net benefit").bounding_box()["x"] >= page.locator("svg").bounding_box()["x"]
+
+
+def test_local_models_differ_where_they_share_a_panel(opened):
+    keys = opened[0].locator("#figure-roc .key li")
+    lines = {key.inner_text(): key.locator("line").get_attribute("stroke") for key in keys.all()}
+    assert {"local (north)", "local (south)"} < set(lines)
+    assert list(lines.values()).count(lines["local (north)"]) == 1
 
 
 def test_print_shows_the_folded_tables_whole(opened):

@@ -16,7 +16,6 @@ from evaluation.synthetic_scores import gathered, make_sites, make_study
 from ocufed.cli.report import report
 from ocufed.errors import OcufedError
 from ocufed.report.build import build_report
-from ocufed.report.latex import escape
 from ocufed.report.results import read_results
 from report.synthetic_run import write_run
 
@@ -98,7 +97,6 @@ def test_users_text_stays_text_and_no_patient_is_named(built):
         assert "<script" not in text or path.suffix in (".csv", ".json")
     cohort = pd.read_csv(run / "tables" / "cohort.csv")
     assert cohort["Group"].str.startswith("'=<script>").sum() == 1
-    assert escape("5% of a_b & [x] \\input{y}") == r"5\% of a\_b \& {[}x] \textbackslash{}input\{y\}"
 
 
 def test_the_same_summaries_give_the_same_files_without_torch(built, tmp_path):

@@ -50,7 +50,8 @@ def test_a_rounds_curve_weighs_sites_by_their_images():
         return RoundRecord(number=number, training={}, validation=validation, seconds=1)
 
     folds = [[round_of(1, (9, 10), (15, 30)), round_of(2, (7, 10))], [round_of(1, (8, 10)), round_of(2)]]
-    assert mean_curve(folds, MEASURES["Validation accuracy"]) == pytest.approx({1: 0.7, 2: 0.7})
+    # In the first fold's second round, the absent site keeps its 15 of 30.
+    assert mean_curve(folds, MEASURES["Validation accuracy"]) == pytest.approx({1: 0.7, 2: 22 / 40})
 
 
 def test_the_methods_give_versions_seed_and_the_study_file(built):
@@ -89,9 +90,9 @@ def test_a_setting_without_a_sentence_is_still_told(monkeypatch):
 
 def test_traffic_is_the_gates_log(built):
     table = pd.read_csv(built[0] / "tables" / "traffic.csv").set_index("Kind")
-    assert table.loc["Weight updates", ["north bytes", "north messages"]].tolist() == [1_074_000_000, 24]
+    assert table.loc["Model updates", ["north bytes", "north messages"]].tolist() == [1_074_000_000, 24]
     assert table.loc["In all", "west (external) bytes"] == 48_200 + 730
-    assert "The pooled arm pooled read every training site's images directly" in text_of(built[0])
+    assert "The pooled arm “pooled” read every training site's photographs directly" in text_of(built[0])
 
 
 def test_the_flow_adds_up(built):
@@ -153,7 +154,7 @@ def test_many_arms_share_panels_by_their_start_and_never_a_colour():
         (
             {"sites": ["a", "b", "c"], "evaluation": {"subgroups": ["sex", "iris"]}},
             {"a": 200, "b": 9, "c": 200, "west": 4},
-            ["Site b had too few patients to send score bins", "by iris at a, b, c and west"],
+            ["Patients at b were too few to summarise", "by iris at a, b, c and west"],
             [],
         ),
     ],

@@ -20,12 +20,15 @@ def predict(model: Path, images: Path, out: Path, attention: Path | None) -> Non
     """
     from ocufed.inference import prediction
 
-    statuses = prediction.predict(model, images, out, attention=attention)["status"]
+    table = prediction.predict(model, images, out, attention=attention)
+    statuses = table["status"]
     failed = statuses[statuses != prediction.OK]
     click.echo(f"Scored {len(statuses) - len(failed)} of {len(statuses)} photographs: {out}")
     for status, count in failed.value_counts().items():
         click.echo(f"  {count} without a score: {status}")
     if len(failed) == len(statuses):
         raise click.ClickException(f"No photograph could be scored. The column `reason` in {out} says why.")
+    if table.attrs["threshold"]:
+        click.echo(table.attrs["threshold"])
     if attention:
         click.echo(f"Attention maps: {attention}")

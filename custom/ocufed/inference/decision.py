@@ -2,13 +2,30 @@
 
 import numpy as np
 
+from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.models.model_file import ModelInfo
-
-DEFAULT_THRESHOLD = 0.5
 
 
 def threshold_of(info: ModelInfo) -> float:
     return DEFAULT_THRESHOLD if info.threshold is None else info.threshold
+
+
+def about_threshold(info: ModelInfo) -> str:
+    """How the threshold came about."""
+    threshold, rule = threshold_of(info), info.operating_point
+    aim = "by Youden's index" if rule == "youden" else f"for the study's target of {rule}"
+    if info.threshold_problem:
+        few = info.threshold_problem == "no_validation"
+        why = "the validation data were too few" if few else "no useful one met the study's rule"
+        return f"No threshold could be chosen, because {why}, so {threshold:g} stands in."
+    if threshold in (0, 1):
+        return f"The threshold of {threshold:g} gives every image the same answer: no other met the target."
+    if rule == "default":
+        return f"The threshold of {threshold:g} was fixed beforehand, and not chosen on data."
+    # The first release's files do not say whether the default stood in.
+    if threshold == DEFAULT_THRESHOLD and "threshold_problem" not in info.model_fields_set:
+        return "The threshold of 0.5 may stand in for one that could not be chosen: see the run's report."
+    return f"The threshold of {threshold:.3g} was chosen on validation data, {aim}."
 
 
 def scores(probabilities: np.ndarray, info: ModelInfo) -> np.ndarray:

@@ -16,7 +16,7 @@ from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
 from ocufed.errors import OcufedError
 from ocufed.folders import require_new_file
-from ocufed.inference.decision import threshold_of
+from ocufed.inference.decision import about_threshold, threshold_of
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.model_file import RECORD_KEY, ModelInfo
 from site_data_prep.files import PARTIAL_SUFFIX, write_atomically
@@ -26,7 +26,7 @@ INPUT, OUTPUT = "images", "probabilities"
 OPSET = 18
 TOLERANCE = 1e-4
 METRICS = {"auc": "AUC", "sensitivity": "Sensitivity", "specificity": "Specificity", "accuracy": "Accuracy"}
-_COLUMNS = {"arm", "model", "site", "fold", "metric", "value", "ci_low", "ci_high", "n"}
+_COLUMNS = {"arm", "model", "site", "fold", "metric", "value", "ci_low", "ci_high", "n", "note"}
 
 
 def export(model: str | Path, out: str | Path) -> Path:
@@ -118,6 +118,7 @@ def model_card(model: Path, info: ModelInfo, members: int, onnx: Path, differenc
         info=info,
         members=members,
         threshold=threshold_of(info),
+        about_threshold=about_threshold(info),
         onnx=onnx.name,
         checksum=checksum,
         difference=difference,
@@ -150,13 +151,16 @@ def _results(model: Path, info: ModelInfo) -> list[list[str]]:
         table = table[table["site"] == info.site]
     rows = []
     for site, figures in table[table["metric"].isin(METRICS)].groupby("site", sort=False):
-        cells = {row.metric: _figure(row.value, row.ci_low, row.ci_high) for row in figures.itertuples()}
+        cells = {
+            row.metric: _figure(row.value, row.ci_low, row.ci_high, row.note) for row in figures.itertuples()
+        }
         images = max(figures["n"], key=lambda n: float(n or 0))
         rows.append([str(site), images, *(cells.get(metric, "") for metric in METRICS)])
     return rows
 
 
-def _figure(value: str, low: str, high: str) -> str:
+def _figure(value: str, low: str, high: str, note: str) -> str:
     if not value:
-        return "undefined"
-    return f"{float(value):.3f}" + (f" ({float(low):.3f} to {float(high):.3f})" if low and high else "")
+        return note.partition(":")[0]
+    ends = f"{float(low):.3f} to {float(high):.3f}" if low and high else "no interval"
+    return f"{float(value):.3f} ({ends}{', unreliable' * note.startswith('unreliable')})"

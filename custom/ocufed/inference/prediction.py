@@ -12,7 +12,7 @@ from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.errors import OcufedError
 from ocufed.folders import require_new_file, require_new_folder
 from ocufed.inference.attention import attention_maps, map_beside_photograph
-from ocufed.inference.decision import predicted_classes, scores, threshold_of
+from ocufed.inference.decision import about_threshold, predicted_classes, scores, threshold_of
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.model_file import ModelInfo
 from site_data_prep.exclusions import UnusablePhotograph
@@ -68,6 +68,7 @@ def predict(
             batch.clear()
 
     table = _table(names, statuses, probabilities, info).assign(reason=reasons)
+    table.attrs["threshold"] = about_threshold(info) if info.positive else ""
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_csv(out, table)

@@ -17,11 +17,12 @@ from torch import nn
 from ocufed.data.images import read_image
 from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.inference.attention import attention_maps, map_beside_photograph, map_description
-from ocufed.inference.decision import predicted_classes
+from ocufed.inference.decision import about_threshold, predicted_classes, scores, threshold_of
 from ocufed.models.ensemble import load_ensemble
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.model_file import ModelInfo
 from site_data_prep.files import write_atomically
+from site_data_prep.tables import write_csv
 
 ERRORS_A_MODEL = 4
 
@@ -30,37 +31,36 @@ ERRORS_A_MODEL = 4
 class Entry:
     model_file: Path
     table: pd.DataFrame
-    """A row for each test image: `image` (its path), `source`, `patient`, `target`, and `p_0`, `p_1`, ..."""
-
-
-@dataclass(frozen=True)
-class _Error:
-    source: str
-    patient: str
-    label: str
-    answer: str
-    probability: float
-    """Of the label."""
-    picture: str
+    """A row a test image: `image` (its path), `source`, `patient`, `label`, `target`, `p_0`, `p_1`, ..."""
 
 
 @dataclass(frozen=True)
 class _Section:
     info: ModelInfo
     images: int
-    wrong: int
+    errors: pd.DataFrame
+    """The surest first, in the columns of `errors.csv`."""
     maps: str
-    errors: list[_Error]
+    pictures: list[str]
+    """Of the first errors."""
 
 
-def write_site_page(out: Path, entries: Sequence[Entry], reconstructions: Sequence[Path]) -> None:
-    """One self-contained page. It shows patients, so it belongs among the files that never leave the site."""
+def write_site_page(
+    out: Path, entries: Sequence[Entry], reconstructions: Sequence[Path], site: str = "this site"
+) -> None:
+    """A self-contained page, and all its models' errors as CSV. Both name patients, so they stay here."""
+    sections, listing = [_section(entry) for entry in entries], out.with_suffix(".csv")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.from_string((files(__package__) / "site_page.html").read_text("utf-8")).render(
-        sections=[_section(entry) for entry in entries],
+        site=site,
+        sections=sections,
+        listing=listing.name,
+        about_threshold=about_threshold,
         reconstructions=[(path.stem, _address(path.read_bytes(), "png")) for path in reconstructions],
     )
     out.parent.mkdir(parents=True, exist_ok=True)
+    if sections:
+        write_csv(listing, pd.concat([section.errors for section in sections]))
     write_atomically(out, page.encode("utf-8", "backslashreplace"))
 
 
@@ -90,19 +90,33 @@ def _section(entry: Entry) -> _Section:
         target=targets,
         answer=predicted_classes(probabilities, info),
         probability=probabilities[np.arange(len(targets)), targets],
+        score=scores(probabilities, info),
     )
     wrong = table[table["answer"] != targets].sort_values("probability", kind="stable")
     # The classes take turns, so that a site's many false alarms do not crowd out its few missed cases.
-    turn = wrong.groupby("target").cumcount().to_numpy()
-    errors = []
-    for row in wrong.iloc[turn.argsort(kind="stable")[:ERRORS_A_MODEL]].itertuples():
+    wrong = wrong.iloc[wrong.groupby("target").cumcount().to_numpy().argsort(kind="stable")]
+    pictures = []
+    for row in wrong.head(ERRORS_A_MODEL).itertuples():
         photograph = read_image(str(row.image))
         inputs = to_tensor(to_model_size(photograph, info.model.size)[None])
         (heat,) = attention_maps(ensemble, inputs, torch.tensor([row.answer]))
-        picture = _address(_encoded(map_beside_photograph(photograph, heat), "jpeg"), "jpeg")
-        label, answer = info.classes[row.target], info.classes[row.answer]
-        errors.append(_Error(row.source, row.patient, label, answer, row.probability, picture))
-    return _Section(info, len(table), len(wrong), map_description(ensemble), errors)
+        pictures.append(_address(_encoded(map_beside_photograph(photograph, heat), "jpeg"), "jpeg"))
+    names = np.array(info.classes)
+    errors = pd.DataFrame(
+        {
+            "arm": info.arm,
+            "model": info.kind,
+            "image": wrong["source"],
+            "patient": wrong["patient"],
+            "label": wrong.get("label", names[wrong["target"]]),
+            "class": names[wrong["target"]],
+            "prediction": names[wrong["answer"]],
+            "score": wrong["score"],
+            "threshold": threshold_of(info) if info.positive else np.nan,
+            "p_class": wrong["probability"],
+        }
+    )
+    return _Section(info, len(table), errors, map_description(ensemble), pictures)
 
 
 def _encoded(pixels: np.ndarray, kind: str) -> bytes:

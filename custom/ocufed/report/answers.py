@@ -1,26 +1,42 @@
 """The answer for each hospital: did joining help, by how much, and how sure is that?"""
 
 from dataclasses import dataclass, field
+from math import hypot
 from typing import Literal
 
-from ocufed.evaluation.comparisons import Comparison, is_federated, start_differences
+from ocufed.evaluation.comparisons import Comparison, is_federated
+from ocufed.evaluation.estimates import Estimate
 from ocufed.evaluation.models import Model
 from ocufed.report.run import FinishedRun
-from ocufed.report.wording import NOTES, capital, interval, listed, number, p_value, signed, title_at
+from ocufed.report.wording import (
+    NOTES,
+    capital,
+    counted,
+    interval,
+    listed,
+    number,
+    p_value,
+    quoted,
+    signed,
+    title_at,
+)
 
 Verdict = Literal["better", "worse", "mixed", "unsettled", "unknown"]
 
-_AT_TRAINING_SITE = {
+_HEADINGS = {
     "better": "Joining helped",
     "worse": "Training alone did better",
     "mixed": "It depends on the method",
     "unsettled": "Not settled by these data",
     "unknown": "This run cannot tell",
 }
-_AT_EXTERNAL_SITE = _AT_TRAINING_SITE | {
-    "better": "Federation beat every single site",
-    "worse": "A single site did better",
+# What a model's decisions achieve: each figure's title, and what it means when it falls.
+_DECISIONS = {
+    "sensitivity": ("Cases found (sensitivity)", "more missed cases"),
+    "specificity": ("Others cleared (specificity)", "more false alarms"),
+    "accuracy": ("Right answers (accuracy)", "more wrong answers"),
 }
+_MOST_FALLS_TOLD = 3
 
 
 @dataclass(frozen=True)
@@ -28,22 +44,23 @@ class Answer:
     site: str
     external: bool
     verdict: Verdict
+    heading: str
     sentences: list[str]
     model: Model | None
     """The one that stands for the site wherever the report has room for only one."""
+    figures: list[tuple[str, list[str]]]
+    """By title: the model's, and then that of training alone if there is a comparison."""
     comparison: Comparison | None = None
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def heading(self) -> str:
-        heading = (_AT_EXTERNAL_SITE if self.external else _AT_TRAINING_SITE)[self.verdict]
-        doubtful = self.verdict != "unsettled" and self.comparison and self.comparison.note
-        return f"{heading}, on weak evidence" if doubtful else heading
-
-    @property
-    def gain(self) -> str:
-        found = self.comparison
-        return signed(found.difference) if found and found.difference is not None else ""
+    def gain(self) -> tuple[str, str] | None:
+        """In large type, and the words after it."""
+        if not self.comparison or (difference := self.comparison.difference) is None:
+            return None
+        if not round(difference, 3):
+            return "No change", "in AUC"
+        return signed(difference), f"{'gain' if difference > 0 else 'loss'} in AUC"
 
     @property
     def span(self) -> tuple[float, float, float] | None:
@@ -53,13 +70,19 @@ class Answer:
         return test.corrected_interval[0], test.difference, test.corrected_interval[1]
 
     @property
-    def certainty(self) -> list[str]:
+    def certainty(self) -> str:
         if not (self.comparison and (test := self.comparison.test)):
-            return []
-        return [
-            f"95% interval {interval(*test.corrected_interval, signed)}",
-            f"p {p_value(test.corrected_p, '= ')}",
-        ]
+            return ""
+        corrected = f", both corrected for making {test.family} comparisons here" * (test.family > 1)
+        ends = interval(*test.corrected_interval, signed)
+        return f"95% interval {ends}, p {p_value(test.corrected_p, '= ')}{corrected}."
+
+
+def about_auc(run: FinishedRun) -> str:
+    chance = "the model scores a case higher than a photograph without the condition"
+    if not run.classes.positive:
+        chance = "a photograph of a class scores higher for it than one of another, averaged over the classes"
+    return f"AUC is the chance that {chance}: 0.5 is guessing, and 1 is perfect."
 
 
 def answer_for(run: FinishedRun, site: str) -> Answer:
@@ -73,7 +96,7 @@ def answer_for(run: FinishedRun, site: str) -> Answer:
     for comparison in run.comparisons[site]:
         if comparison.joining and comparison.difference is not None:
             by_model.setdefault(comparison.model, []).append(comparison)
-    if not by_model:
+    if not by_model or len(run.study.sites) == 1:
         return _without_comparison(run, site, aucs)
 
     # At an external site, a federated model has the local model of every training site to beat.
@@ -88,17 +111,14 @@ def answer_for(run: FinishedRun, site: str) -> Answer:
         verdict = "worse"
         shown = min(by_model[model], key=lambda each: (_sign(each), -aucs[each.baseline]))
 
-    alone = f"the model of {shown.baseline.owner} alone" if external else "training alone"
-    if sum(arm.strategy == "local" for arm in run.study.arms.values()) > 1:
+    alone = f"the model of {shown.baseline.owner}" if external else "this site's own model"
+    if len({each.arm for each in run.models if each.owner}) > 1:
         alone += f" ({shown.baseline.arm})"
-    sentences = [
-        f"AUC {number(aucs[model])} with {_quoted(model, site)}, "
-        f"against {number(aucs[shown.baseline])} for {alone}."
-    ]
+    sentences = [f"Joined: {_quoted(model, site)}. Alone: {alone}."]
     if len(by_model) > 1:
-        rival = "every single site" if external else "training alone"
+        rival = "every site's model tested here" if external else "training alone"
         sentences.append(
-            f"Of {len(by_model)} federated models, {len(better) or 'none'} clearly beat {rival}, "
+            f"In AUC, {len(better) or 'none'} of {len(by_model)} federated models clearly beat {rival}, "
             f"and {len(worse) or 'none'} clearly did worse."
         )
     best_alone = max((each for each in aucs if each.kind == "local"), key=aucs.__getitem__)
@@ -106,7 +126,76 @@ def answer_for(run: FinishedRun, site: str) -> Answer:
         sentences.append(
             f"Trained alone in another way, {_quoted(best_alone, site)} reached {number(aucs[best_alone])}."
         )
-    return Answer(site, external, verdict, sentences, model, shown, _warnings(run, shown))
+    pairs = {each: max(found, key=lambda pair: aucs[pair.baseline]) for each, found in by_model.items()}
+    falls = {each: _falls(run, pair) for each, pair in (pairs | {model: shown}).items()}
+    warnings = [
+        f"In use, {_quoted(each, site)} clearly gives {_DECISIONS[metric][1]}: {metric} falls from {fall}."
+        for each in dict.fromkeys([model, *falls])
+        for metric, fall in falls[each].items()
+    ]
+    if len(warnings) > _MOST_FALLS_TOLD:
+        others = sum(map(bool, falls.values())) - bool(falls[model])
+        warnings[len(falls[model]) :] = [
+            f"{others} other federated models clearly make more errors of a kind."
+        ]
+    heading = _heading(run, shown, verdict, [_DECISIONS[metric][1] for metric in falls[model]])
+    verdict = "mixed" if falls[model] and verdict != "worse" else verdict
+    figures = _figures(run, site, [model, shown.baseline])
+    warnings += _warnings(run, shown)
+    return Answer(site, external, verdict, heading, sentences, model, figures, shown, warnings)
+
+
+def _heading(run: FinishedRun, shown: Comparison, verdict: Verdict, costs: list[str]) -> str:
+    heading = _HEADINGS[verdict]
+    if shown.site in run.study.external:
+        rivals = "the sites compared" if _kept_back(run) else "every single site"
+        heading = {"better": f"Federation beat {rivals}", "worse": "A single site did better"}.get(
+            verdict, heading
+        )
+    if costs and verdict in ("better", "unsettled"):
+        heading = (
+            f"{'Higher AUC, but' if verdict == 'better' else 'No clear gain in AUC, and'} {listed(costs)}"
+        )
+    return f"{heading}, on weak evidence" if shown.note and verdict != "unsettled" else heading
+
+
+def _kept_back(run: FinishedRun) -> list[str]:
+    return [site for site in run.study.sites if not run.record.sites[site].releases_models]
+
+
+def _decisions(run: FinishedRun) -> list[str]:
+    return ["sensitivity", "specificity"] if run.classes.positive else ["accuracy"]
+
+
+def _figures(run: FinishedRun, site: str, models: list[Model]) -> list[tuple[str, list[str]]]:
+    def text(metric: str, found: Estimate) -> str:
+        if found.value is None:
+            return NOTES[found.note].partition(":")[0] if found.note else ""
+        return number(found.value) if metric == "auc" else _percent(found.value)
+
+    titles = {"auc": "AUC"} | {metric: _DECISIONS[metric][0] for metric in _decisions(run)}
+    metrics = [run.tested_at(site)[model].pooled.metrics for model in models]
+    return [(title, [text(name, each[name]) for each in metrics]) for name, title in titles.items()]
+
+
+def _percent(share: float) -> str:
+    """Only all is 100%."""
+    return f"{share:.0%}" if share < 0.995 or share == 1 else "> 99%"
+
+
+def _falls(run: FinishedRun, pair: Comparison) -> dict[str, str]:
+    """The decisions' figures that are clearly lower than alone, by Newcombe's (1998) interval.
+
+    It takes the two for independent. Models that err on the same patients make it cautious.
+    """
+    tested, falls = run.tested_at(pair.site), {}
+    for metric in _decisions(run):
+        new, old = (tested[model].pooled.metrics[metric] for model in (pair.model, pair.baseline))
+        if new.value is None or new.high is None or old.value is None or old.low is None:
+            continue
+        if old.value - new.value > hypot(new.high - new.value, old.value - old.low):
+            falls[metric] = f"{_percent(old.value)} to {_percent(new.value)}"
+    return falls
 
 
 def _sign(comparison: Comparison) -> int:
@@ -116,13 +205,18 @@ def _sign(comparison: Comparison) -> int:
 
 
 def _quoted(model: Model, site: str) -> str:
-    return f"\N{LEFT DOUBLE QUOTATION MARK}{title_at(model, site)}\N{RIGHT DOUBLE QUOTATION MARK}"
+    return quoted(title_at(model, site))
 
 
 def _warnings(run: FinishedRun, shown: Comparison) -> list[str]:
     warnings = [capital(NOTES[shown.note]) + "."] if shown.note else []
-    if differences := start_differences(run.study, shown.model.arm, shown.baseline.arm):
+    if differences := run.start_differences(shown.model.arm, shown.baseline.arm):
         warnings.append(f"The two also differ in {listed(differences)}, so this is not federation alone.")
+    if shown.site in run.study.external and (kept := _kept_back(run)):
+        warnings.append(f"No model of {listed(kept, 'or')} was released, so none was compared.")
+    phases = [run.record.phases[key] for key, arms in run.plan.arms.items() if shown.model.arm in arms]
+    if missed := sum(shown.site in each.absent for phase in phases for each in phase.rounds):
+        warnings.append(f"This site missed {counted(missed, 'round')} of the joint training.")
     return warnings
 
 
@@ -135,14 +229,17 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
     elif not aucs:
         note = tested[model].pooled.metrics["auc"].note
         sentences = [f"The AUC is {NOTES[note]}." if note else "There is no AUC."]
+    elif len(study.sites) == 1:
+        sentences = ["The study has one training site, so nobody joined."]
+    elif not any(is_federated(study, each) for each in run.models):
+        sentences = ["The study has no federated arm."]
+    elif not any(each.owner for each in run.models):
+        sentences = ["The study has no local arm to compare with."]
     else:
-        if not any(is_federated(study, each) for each in run.models):
-            reason = "The study has no federated arm."
-        elif not any(each.kind == "local" for each in run.models):
-            reason = "The study has no local arm to compare with."
-        else:
-            reason = "Local models stayed at their own sites, so none was tested here."
-        which = "The highest AUC" if len(federated or aucs) > 1 else "The AUC"
-        of_federated = " of a federated model" if federated and len(federated) < len(aucs) else ""
-        sentences = [reason, f"{which}{of_federated} is {number(aucs[model])}, with {_quoted(model, site)}."]
-    return Answer(site, site in study.external, "unknown", sentences, model)
+        sentences = ["Local models stayed at their own sites, so none was tested here."]
+    if model:
+        kind = "federated " * bool(federated)
+        best = f", the {kind}model with the highest AUC" * (len(federated or aucs) > 1)
+        sentences.append(f"The figures are those of {_quoted(model, site)}{best}.")
+    figures = _figures(run, site, [model]) if model else []
+    return Answer(site, site in study.external, "unknown", _HEADINGS["unknown"], sentences, model, figures)

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from ocufed.errors import OcufedError
-from ocufed.report.answers import answer_for
+from ocufed.report.answers import about_auc, answer_for
 from ocufed.report.cautions import cautions
 from ocufed.report.figure import Figure, drawing, render, to_svg
 from ocufed.report.latex import to_latex
@@ -23,7 +23,7 @@ from ocufed.report.sections.rounds import rounds_section
 from ocufed.report.sections.subgroups import subgroups_section
 from ocufed.report.sections.traffic import traffic_section
 from ocufed.report.table import Table
-from ocufed.report.wording import DISCLAIMER, capital, counted, task_title
+from ocufed.report.wording import DISCLAIMER, capital, counted
 from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
 
@@ -56,9 +56,10 @@ def page(run: FinishedRun, sections: Sequence[Section]) -> str:
     return render(
         "report.html",
         study=run.study,
-        task=capital(task_title(run.study)),
+        task=capital(run.task_title),
         facts=_facts(run),
         answers=answers,
+        about_auc=about_auc(run),
         scale=(min(ends), max(max(ends) - min(ends), 1e-9)),
         cautions=cautions(run),
         sections=sections,

@@ -1,72 +1,44 @@
 """What a reader must know of this run before trusting its figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 
-from ocufed.evaluation.comparisons import start_differences, start_groups
+from ocufed.evaluation.comparisons import start_groups
+from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.report.run import FinishedRun
-from ocufed.report.wording import capital, listed, model_title, named, spans
+from ocufed.report.wording import listed, model_title, named, spans
+from ocufed.study.plan import Phase
+from ocufed.study.records import GLOBAL
 
-_THRESHOLD_PROBLEMS = {
-    "no_validation": "The validation data were too few to choose a threshold for {}, so 0.5 stands in.",
-    "unreachable": "For {}, the required {} could be assured on validation data only by giving every image "
-    "the same answer.",
-}
+_STAGES = {"public": "pretraining of ", "pretrain": "pretraining of ", "personalize": "personalization of "}
 
 
 def cautions(run: FinishedRun) -> list[str]:
     finders = (
+        _data,
         _starts,
-        _patient_ids,
         _absences,
-        _left_out,
         _no_validation,
         _unconverged,
-        _thresholds,
+        threshold_problems,
         _incomplete_totals,
     )
     return [text for find in finders for text in find(run)]
 
 
-def _starts(run: FinishedRun) -> Iterator[str]:
-    groups = start_groups(run.study)
-    if len(groups) > 1:
-        pairs = combinations((arms[0] for arms in groups), 2)
-        ways = dict.fromkeys(way for pair in pairs for way in start_differences(run.study, *pair))
+def _data(run: FinishedRun) -> Iterator[str]:
+    if run.ungraded:
         yield (
-            f"The arms did not all start from the same weights: they differ in {listed(ways)}. A difference "
-            "shows the effect of federation only within one of these groups: "
-            + "; ".join(f"({', '.join(arms)})" for arms in groups)
-            + "."
+            f"The labels at {listed(run.ungraded)} were read as grades of retinopathy, but no grading scale "
+            "is recorded there. If they mean something else, the classes' names and all figures mislead."
         )
-    if run.record.init:
-        yield (
-            "Training started from another study's model. The gains are on top of what that model had "
-            "learned, and a site whose images it had seen is not an independent test."
-        )
-
-
-def _patient_ids(run: FinishedRun) -> Iterator[str]:
     if sites := [site for site in run.study.all_sites if not run.record.sites[site].has_patient_ids]:
         yield (
-            f"There are no patient ids at {listed(sites)}, so each photograph counts as a patient there. "
-            "Two eyes of one person may lie in different splits, which flatters a training site's figures, "
+            f"There are no patient ids at {listed(sites)}, so each photograph counts as a patient there, "
             "and the intervals may be too narrow."
+        ) + " Two eyes of one person may lie in different splits, which flatters the figures." * any(
+            site in run.study.sites for site in sites
         )
-
-
-def _absences(run: FinishedRun) -> Iterator[str]:
-    for site in run.study.sites:
-        missed = []
-        for key, phase in run.plan.phases.items():
-            if numbers := [each.number for each in run.record.phases[key].rounds if site in each.absent]:
-                rounds = f"round{'s' * (len(numbers) > 1)} {listed(spans(numbers))}"
-                missed.append(f"{rounds} of {listed(run.plan.arms[key])} ({phase.title})")
-        if missed:
-            yield f"Site {site} was absent in {'; '.join(missed)}. The others went on without it."
-
-
-def _left_out(run: FinishedRun) -> Iterator[str]:
     if run.record.left_out:
         yield (
             f"Left out: the pooled {named('arm', run.record.left_out)} of the study file. "
@@ -74,50 +46,95 @@ def _left_out(run: FinishedRun) -> Iterator[str]:
         )
 
 
-def _no_validation(run: FinishedRun) -> Iterator[str]:
-    arms = [
-        arm
-        for key, phase in run.plan.phases.items()
-        if not phase.at_sites and phase.fit.keep == "best" and not phase.is_convex
-        if not any(each.validation for each in run.record.phases[key].rounds)
-        for arm in run.plan.arms[key]
-    ]
-    if arms:
+def _starts(run: FinishedRun) -> Iterator[str]:
+    groups = start_groups(run.study)
+    pairs = combinations((arms[0] for arms in groups), 2)
+    if ways := dict.fromkeys(way for pair in pairs for way in run.start_differences(*pair)):
         yield (
-            "No site had enough validation patients to report a loss for "
-            f"{named('arm', dict.fromkeys(arms))}, so the last round was kept, and not the best."
+            f"The arms did not all start alike: they differ in {listed(ways)}. A difference "
+            "shows the effect of federation only within one of these groups: "
+            + "; ".join(f"({', '.join(arms)})" for arms in groups)
+            + "."
+        )
+    if seen := [site for site in run.study.all_sites if site in run.record.init_trained_at]:
+        yield (
+            f"Training started from a model that had been trained at {listed(seen)}. This study's test "
+            "patients there may have trained it, so those figures are no independent test."
+        )
+    elif run.record.init:
+        yield (
+            "Training started from another study's model. If that model had seen a site's images, the "
+            "figures there are no independent test."
         )
 
 
+def _absences(run: FinishedRun) -> Iterator[str]:
+    for site in run.study.sites:
+        missed = []
+        for phase, record in run.phases:
+            if numbers := [each.number for each in record.rounds if site in each.absent]:
+                rounds = f"round{'s' * (len(numbers) > 1)} {listed(spans(numbers))}"
+                missed.append(f"{rounds} of {listed(run.plan.arms[phase.key])} ({phase.title})")
+        if missed:
+            yield f"Site {site} was absent in {'; '.join(missed)}. The others went on without it."
+
+
+def _which(run: FinishedRun, found: Iterable[tuple[Phase, str]]) -> str:
+    """Names phases, each with the site that keeps its model, or `global`."""
+    names = dict.fromkeys(
+        _STAGES.get(phase.kind, "") + arm + f" at {keeper}" * (keeper != GLOBAL)
+        for phase, keeper in found
+        for arm in run.plan.arms[phase.key]
+    )
+    return _in_folds(run, names)
+
+
+def _in_folds(run: FinishedRun, names: Iterable[str]) -> str:
+    text = "; ".join(names)
+    return text and text + " (in one fold or more)" * (run.study.evaluation.folds > 1)
+
+
+def _no_validation(run: FinishedRun) -> Iterator[str]:
+    lacking = (
+        (phase, keeper)
+        for phase, record in run.phases
+        if phase.fit.keep == "best" and not phase.is_convex and len(record.rounds) > 1
+        for keeper in record.kept
+        if not run.validated(phase, keeper)
+    )
+    if which := _which(run, lacking):
+        yield f"Validation patients were too few to choose a round for {which}, so the last was kept."
+
+
 def _unconverged(run: FinishedRun) -> Iterator[str]:
-    arms = [
-        arm
-        for key, phase in run.plan.phases.items()
-        if phase.is_convex and not phase.at_sites and len(run.record.phases[key].rounds) >= phase.fit.rounds
-        for arm in run.plan.arms[key]
+    found = [(phase, keeper) for phase, record in run.phases for keeper in record.unconverged]
+    # Runs of the first release do not record it.
+    found += [
+        (phase, GLOBAL)
+        for phase, record in run.phases
+        if phase.is_convex and not phase.at_sites and len(record.rounds) >= phase.fit.rounds
     ]
-    if arms:
-        yield f"L-BFGS ran out of rounds in {named('arm', dict.fromkeys(arms))}, and may not have converged."
+    if which := _which(run, found):
+        yield f"The search for the best head used all its rounds, and may not have converged, for {which}."
 
 
-def _thresholds(run: FinishedRun) -> Iterator[str]:
-    for problem, text in _THRESHOLD_PROBLEMS.items():
-        models = [
-            model_title(model) + (f" at {chooser}" if model.kind == "personalized" else "")
-            for model in run.models
-            for chooser, points in run.evaluation.operating_points.get(model.key, {}).items()
-            if any(point.problem == problem for point in points)
-        ]
-        if models:
-            which = "; ".join(models) + " (in one fold or more)" * (run.study.evaluation.folds > 1)
-            yield text.format(which, run.study.evaluation.operating_point)
+def threshold_problems(run: FinishedRun) -> Iterator[str]:
+    found: dict[str, dict[str, None]] = {}
+    for model in run.models:
+        for chooser, points in run.evaluation.operating_points.get(model.key, {}).items():
+            for point in (point for point in points if point.problem):
+                text = "The validation data were too few to choose a threshold for {}, so 0.5 stands in."
+                if point.threshold != DEFAULT_THRESHOLD:
+                    text = "The threshold of {} gives every image the same answer: no other met the target."
+                elif point.problem == "unreachable":
+                    text = "No useful threshold met the study's rule for {}, so 0.5 stands in."
+                name = model_title(model) + f" at {chooser}" * (model.kind == "personalized")
+                found.setdefault(text, {})[name] = None
+    return (text.format(_in_folds(run, names)) for text, names in found.items())
 
 
 def _incomplete_totals(run: FinishedRun) -> Iterator[str]:
     sites = [site for site in run.study.sites if not run.evaluation.bins[site]]
-    if sites and run.classes.positive and len(run.study.sites) > 1:
-        outcome = "covers the other sites only" if run.evaluation.overall else "cannot be given"
-        yield capital(
-            f"{named('site', sites)} had too few patients to send score bins, so the AUC over all sites "
-            f"{outcome}."
-        )
+    if sites and run.classes.positive and len(run.study.sites) > 1 and not run.evaluation.private:
+        outcome = "covers the other sites only" if run.has_overall else "cannot be given"
+        yield f"Patients at {listed(sites)} were too few to summarise, so the AUC over all sites {outcome}."

@@ -1,5 +1,5 @@
 # where: the section that answers the item. if: what the run needs for that. supply: what is still left.
-# optional: the item does not apply to a run that lacks it.
+# needs: the item does not apply to a run that lacks this.
 tripod-ai:
   title: TRIPOD+AI
   source: TRIPOD+AI (Collins et al., BMJ 2024)
@@ -27,14 +27,14 @@ tripod-ai:
     "12a": {topic: use and division of the data, where: methods}
     "12b": {topic: handling of the inputs, where: methods}
     "12c": {topic: the model and how it was built, where: methods, supply: "why this model, and any tuning outside this run"}
-    "12d": {topic: how differences between centres were measured, where: methods, if: several_sites, optional: true}
+    "12d": {topic: how differences between centres were measured, where: methods, needs: several_sites, if: heterogeneity}
     "12e": {topic: measures of performance, where: methods, supply: why these measures}
-    "12f": {topic: updating of the model, where: methods, if: personalized, optional: true, supply: any updating after this evaluation}
+    "12f": {topic: updating of the model, where: methods, needs: updated, supply: any updating after this evaluation}
     "12g": {topic: how predictions were computed, where: methods}
     "13": {topic: class imbalance, where: methods, supply: the reason for the choice}
     "14": {topic: fairness, where: subgroups, if: subgroups, supply: "what was done about it, and why"}
     "15": {topic: output and thresholds, where: methods, supply: the clinical reason for the threshold}
-    "16": {topic: how training and test data differ, where: cohort, supply: differences in setting and eligibility}
+    "16": {topic: how training and test data differ, where: cohort, if: cohort, supply: differences in setting and eligibility}
     "17": {topic: ethics approval and consent}
     "18a": {topic: funding}
     "18b": {topic: competing interests}
@@ -44,13 +44,13 @@ tripod-ai:
     "18f": {topic: access to the code, where: methods, supply: where the software can be had}
     "19": {topic: involvement of patients and the public}
     "20a": {topic: flow through the study, where: flow, supply: patients screened before any file was offered}
-    "20b": {topic: the participants, where: cohort, supply: "dates, treatments, and whatever the sheets lack"}
-    "20c": {topic: test data beside training data, where: cohort, if: external}
+    "20b": {topic: the participants, where: cohort, if: cohort, supply: "dates, treatments, and whatever the sheets lack"}
+    "20c": {topic: test data beside training data, where: cohort, if: external_cohort}
     "21": {topic: numbers in each analysis, where: flow, supply: patients and cases in the training and validation splits}
     "22": {topic: the full model, where: methods, supply: "where the model files can be had, and on what terms"}
-    "23a": {topic: performance with intervals, where: performance}
-    "23b": {topic: differences between centres, where: performance, if: several_sites, optional: true}
-    "24": {topic: results of updating, where: performance, if: personalized, optional: true}
+    "23a": {topic: performance with intervals, where: performance, if: auc}
+    "23b": {topic: differences between centres, where: performance, needs: several_sites, if: heterogeneity}
+    "24": {topic: results of updating, where: performance, needs: updated, if: auc}
     "25": {topic: interpretation}
     "26": {topic: limitations}
     "27a": {topic: poor inputs in practice}
@@ -86,19 +86,19 @@ claim:
     "24": {topic: starting weights, where: methods}
     "25": {topic: training, where: methods, supply: any tuning outside this run}
     "26": {topic: choice of the final model, where: methods, supply: "which arm is put forward, and why"}
-    "27": {topic: ensembles, where: methods, if: ensemble, optional: true}
+    "27": {topic: ensembles, where: methods, needs: ensemble}
     "28": {topic: measures of performance, where: methods}
     "29": {topic: tests and intervals, where: methods}
     "30": {topic: robustness, where: subgroups, if: subgroups, supply: "other analyses, such as further seeds"}
     "31": {topic: explanation (each site's own page has attention maps)}
-    "32": {topic: internal testing, where: performance}
+    "32": {topic: internal testing, where: performance, if: auc}
     "33": {topic: external testing, where: performance, if: external}
     "34": {topic: registration}
     "35": {topic: numbers included and excluded, where: flow}
     "36": {topic: the cases in each split, where: cohort, if: characteristics, supply: the same by split}
-    "37": {topic: performance with its uncertainty, where: performance}
-    "38": {topic: diagnostic accuracy with its precision, where: performance}
-    "39": {topic: analysis of errors, where: confusion, supply: a reading of the errors on each site's own page}
+    "37": {topic: performance with its uncertainty, where: performance, if: auc}
+    "38": {topic: diagnostic accuracy with its precision, where: performance, if: decisions}
+    "39": {topic: analysis of errors, where: confusion, if: decisions, supply: a reading of the errors on each site's own page}
     "40": {topic: limitations}
     "41": {topic: meaning for practice}
     "42": {topic: protocol and technical detail, where: methods, supply: the clinical protocol}

@@ -59,6 +59,7 @@ _LONGEST_LABEL = 64
 _LINE = 14
 _SAMPLE = 30
 _MARGIN = 6
+_EDGE = 2
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("ocufed.report"),
     autoescape=True,
@@ -148,6 +149,11 @@ def to_panel(axes: Axes, description: str) -> Panel:
     """`description` is read out in place of the picture. No two panels of a page may share one."""
     canvas, drawn = axes.get_figure(), io.StringIO()
     assert isinstance(canvas, matplotlib.figure.Figure)
+    # Long numbers on the axis would push its label off the panel.
+    if axes.get_ylabel() and (box := axes.yaxis.get_tightbbox()) and box.x0 < _EDGE:
+        x, y, across, up = axes.get_position().bounds
+        shift = (_EDGE - box.x0) / canvas.bbox.width
+        axes.set_position((x + shift, y, across - shift, up))
     with matplotlib.rc_context({"svg.hashsalt": description}):
         canvas.savefig(drawn, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     width, height = (round(float(inches) * POINTS_AN_INCH, 1) for inches in canvas.get_size_inches())

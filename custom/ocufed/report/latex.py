@@ -1,33 +1,59 @@
 """A table as LaTeX, for a document that loads `booktabs` and `longtable`."""
 
+import re
+import unicodedata
+
 from ocufed.report.table import Entry, Piece, Table
 
-_ESCAPES = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        # After the end of a row, LaTeX would read these as options of `\\`.
-        "[": "{[}",
-        "*": "{*}",
-        "\N{EN DASH}": "--",
-        "\N{MINUS SIGN}": "$-$",
-        "\N{SUPERSCRIPT TWO}": r"\textsuperscript{2}",
-    }
+# What fits the text of LaTeX's standard article.
+_MOST_COLUMNS = 5
+_SYMBOLS = {
+    "\N{MINUS SIGN}": "-",
+    "\N{MULTIPLICATION SIGN}": r"\times",
+    "\N{MICRO SIGN}": r"\mu",
+    **{"≥": r"\geq", "≤": r"\leq", "≠": r"\neq", "≈": r"\approx", "±": r"\pm", "°": r"^\circ", "→": r"\to"},
+    **{"²": "^2", "³": "^3", "<": "<", ">": ">", "|": "|", "μ": r"\mu", "β": r"\beta"},
+    "\N{GREEK SMALL LETTER ALPHA}": r"\alpha",
+}
+_ESCAPES = (
+    {character: "\\" + character for character in "&%#"}
+    # LaTeX's usual font lacks these: it draws a rule for `\_`, which no search or copy finds.
+    | {character: rf"\texttt{{\char{ord(character)}}}" for character in '_~^\\"{}$'}
+    # After the end of a row, LaTeX would read these as options of `\\`.
+    | {"[": "{[}", "*": "{*}"}
+    | {character: f"${symbol}$" for character, symbol in _SYMBOLS.items()}
 )
+# What pdfLaTeX sets without a package: these, and ASCII letters with these accents.
+_LETTERS = "ßæœøłÆŒØŁ\u0131\u2013\u2014\u2018\u2019\u201c\u201d\u2026"
+_ACCENTED = re.compile("[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
+_PREAMBLE = [
+    r"% Needs \usepackage{booktabs,longtable}. pdfLaTeX gives other scripts as [U+XXXX]; XeLaTeX sets them.",
+    r"\begingroup\scriptsize\setlength{\tabcolsep}{3pt}",
+    r"\ifdefined\Umathcode\def\ocufedchar#1#2{#1}\else\def\ocufedchar#1#2{{[}U+#2]\allowbreak{}}\fi",
+]
 
 
 def escape(text: str) -> str:
-    return " ".join(text.split()).translate(_ESCAPES)
+    text = "".join(map(_character, unicodedata.normalize("NFC", " ".join(text.split()))))
+    # TeX joins these pairs into dashes and other marks.
+    return re.sub(r"(?<=-)-|(?<=[!?`])`|(?<=')'", r"{}\g<0>", text)
+
+
+def _character(character: str) -> str:
+    if character in _ESCAPES or not character.isprintable():
+        return _ESCAPES.get(character, "")
+    latin = character.isascii() or _ACCENTED.fullmatch(unicodedata.normalize("NFD", character))
+    # `\ocufedchar` is defined at the top of each file.
+    return (
+        character
+        if latin or character in _LETTERS
+        else rf"\ocufedchar{{{character}}}{{{ord(character):04X}}}"
+    )
 
 
 def to_latex(table: Table, data_note: str) -> str:
-    lines = [r"% Needs \usepackage{booktabs,longtable}", r"\begingroup\scriptsize\setlength{\tabcolsep}{3pt}"]
-    for position, piece in enumerate(table.pieces):
+    lines = list(_PREAMBLE)
+    for position, piece in enumerate(table.pieces(_MOST_COLUMNS)):
         lines += _longtable(table, piece, continued=position > 0)
     notes = [rf"\textsuperscript{{{mark}}}{escape(note)}." for note, mark in table.marks.items()]
     below = " ".join(filter(None, [escape(data_note), escape(table.legend), *notes]))
@@ -36,17 +62,22 @@ def to_latex(table: Table, data_note: str) -> str:
 
 def _longtable(table: Table, piece: Piece, continued: bool) -> list[str]:
     count = len(piece.columns)
-    layout = rf"p{{{0.84 / count:.2f}\linewidth}}" if table.prose else "r"
+    layout = (
+        "l" + rf"p{{{0.84 / count:.2f}\linewidth}}" * count
+        if table.prose
+        else r"p{0.22\linewidth}" + "r" * count
+    )
     caption = rf"\caption{{{escape(table.title)}}}\label{{tab:{table.name}}}\\"
     headings = [escape(name) if table.prose else _stacked(_heading_lines(name)) for name in piece.columns]
     heading = [r"\toprule", _line([escape(table.headings[1]), *headings]), r"\midrule"]
-    lines = [r"\addtocounter{table}{-1}"] * continued + [rf"\begin{{longtable}}{{l{layout * count}}}"]
+    lines = [r"\addtocounter{table}{-1}"] * continued + [rf"\begin{{longtable}}{{{layout}}}"]
     lines += [*[caption] * (not continued), *heading, r"\endfirsthead", *heading, r"\endhead"]
     for group, rows in piece.groups:
         if group:
             lines.append(rf"\multicolumn{{{count + 1}}}{{l}}{{\textbf{{{escape(group)}}}}} \\*")
         lines += [
-            _line([escape(row.label), *(_entry(table, entry) for entry in row.entries)]) for row in rows
+            _line([r"\raggedright{}" + escape(row.label), *(_entry(table, entry) for entry in row.entries)])
+            for row in rows
         ]
     return [*lines, r"\bottomrule", r"\end{longtable}"]
 

@@ -10,6 +10,7 @@ import pandas as pd
 from ocufed.evaluation.estimates import Estimate
 from ocufed.evaluation.messages import Figures, ModelFigures
 from ocufed.evaluation.models import Model
+from ocufed.report.cautions import cautions
 from ocufed.report.run import ALL_SITES, FinishedRun, open_run
 from ocufed.report.wording import NOTES, listed, model_title, number, site_title
 from ocufed.study.classes import Classes
@@ -53,9 +54,12 @@ def headline(run: str | Path) -> str:
         cells[model_title(model)] = {site: _short(auc) for site, auc in found.items()}
     order = [*study.sites, ALL_SITES, *(site_title(study, site) for site in study.external)]
     table = pd.DataFrame(cells).T.reindex(columns=order).dropna(axis=1, how="all").fillna("")
-    lines = [study.data_note, "AUC on the test images", table.to_string()]
+    mean = ", as a mean over the classes" * (not finished.classes.positive)
+    lines = [study.data_note, f"AUC on the test images{mean}", table.to_string()]
     if "*" in lines[-1]:
         lines.append("* The report gives the reason why it is empty, or why its interval is unreliable.")
+    lines += [f"All sites: {text}." for text in finished.omissions]
+    lines += [f"Caution: {text}" for text in cautions(finished)]
     return "\n".join(line for line in lines if line)
 
 
@@ -125,12 +129,16 @@ def _overall_row(run: FinishedRun, model: Model) -> Row:
     sizes = [
         size for site in overall.sites if (size := run.evaluation.sites[site].models[model.key].pooled.size)
     ]
-    remark = f"the test images of {listed(overall.sites)} taken together, from summaries"
-    return _row("all", "auc", overall.auc, Figures(size=None, metrics={}), remark) | {
+    remarks = [
+        f"the test images of {listed(overall.sites)} taken together, from summaries"
+        * (overall.auc.value is not None),
+        run.without(model),
+    ]
+    return _row("all", "auc", overall.auc, Figures(size=None, metrics={}), *filter(None, remarks)) | {
         "arm": model.arm,
         "model": model.name,
         "site": ALL_SITES,
-        "n": sum(size.images for size in sizes),
-        "patients": sum(size.patients for size in sizes),
+        "n": sum(size.images for size in sizes) or None,
+        "patients": sum(size.patients for size in sizes) or None,
         "error_bound": overall.error_bound,
     }

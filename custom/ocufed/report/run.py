@@ -6,19 +6,29 @@ from functools import cached_property
 from pathlib import Path
 
 from ocufed.errors import OcufedError
-from ocufed.evaluation.comparisons import Comparison, compare
+from ocufed.evaluation.columns import SEVERITY
+from ocufed.evaluation.comparisons import Comparison, compare, start_differences
+from ocufed.evaluation.estimates import Estimate
 from ocufed.evaluation.messages import ModelFigures
 from ocufed.evaluation.models import Model, is_guest, models_of
 from ocufed.evaluation.record import Evaluation, read_evaluation
 from ocufed.report.table import Entry, Row
-from ocufed.report.wording import site_title, title_at
+from ocufed.report.wording import class_titles, has_grades, listed, quoted, site_title, title_at
 from ocufed.study.classes import Classes, classes_of
-from ocufed.study.plan import Plan, plan_study
-from ocufed.study.records import RUN_FILE, RunRecord, find_run, read_run
+from ocufed.study.plan import Phase, Plan, plan_study
+from ocufed.study.records import GLOBAL, RUN_FILE, PhaseRecord, RunRecord, find_run, read_run
 from ocufed.study.schema import Study
 
 # No site can bear this name, because it has a space.
 ALL_SITES = "all sites"
+_AIMS = {
+    "referable": "detecting referable diabetic retinopathy (grade 2 and above)",
+    "any_retinopathy": "detecting any diabetic retinopathy (grade 1 and above)",
+    "grade_3_and_up": "detecting diabetic retinopathy of grade 3 and above",
+    "grades": "grading diabetic retinopathy",
+    "grades_01_merged": "grading diabetic retinopathy, with grades 0 and 1 merged,",
+    "grade_0_against_3": "telling diabetic retinopathy of grade 3 from grade 0",
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,67 @@ class FinishedRun:
     @cached_property
     def comparisons(self) -> dict[str, list[Comparison]]:
         return {site: compare(self.study, site, self.evaluation.sites[site]) for site in self.study.all_sites}
+
+    @cached_property
+    def ungraded(self) -> list[str]:
+        """The sites whose numbers were taken for retinopathy grades, though they do not say so."""
+        # Only the first release took them so, and its records lack this field.
+        unchecked = has_grades(self.study) and "init_trained_at" not in self.record.model_fields_set
+        return [
+            site for site in self.study.all_sites if unchecked and not self.record.sites[site].grading_scale
+        ]
+
+    @property
+    def task_title(self) -> str:
+        task, titles = self.study.task, class_titles(self.study)
+        if isinstance(task.labels, str) and not self.ungraded:
+            aim = _AIMS[task.labels]
+            if not all(site.grading_scale for site in self.record.sites.values()):
+                aim = aim.partition(" (")[0]
+        else:
+            aim = f"telling {quoted(titles[-1])} from {listed(map(quoted, titles[:-1]))}"
+        column = f" (label column {quoted(task.column)})" * (task.column != SEVERITY)
+        return f"{aim} in {task.images} photographs{column}"
+
+    def without(self, model: Model) -> str:
+        """Names the training sites that tested a model and are not in its AUC over all sites, if any."""
+        overall, sites = self.evaluation.overall.get(model.key), self.study.sites
+        if not overall or overall.auc.value is None:
+            return ""
+        left = [s for s in sites if model.key in self.evaluation.sites[s].models and s not in overall.sites]
+        return f"without {listed(left)}, where patients were too few" if left else ""
+
+    @property
+    def omissions(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(self.without, self.models))))
+
+    def has(self, metric: str) -> bool:
+        """Whether any site gives this figure for any model."""
+        tested = (found for site in self.evaluation.sites.values() for found in site.models.values())
+        return any(each.pooled.metrics.get(metric, Estimate()).value is not None for each in tested)
+
+    @property
+    def has_overall(self) -> bool:
+        return any(each.auc.value is not None for each in self.evaluation.overall.values())
+
+    @property
+    def phases(self) -> list[tuple[Phase, PhaseRecord]]:
+        return [(phase, self.record.phases[key]) for key, phase in self.plan.phases.items()]
+
+    def validated(self, phase: Phase, keeper: str) -> bool:
+        """Whether `keeper`, a site or `global`, had a validation loss by which to choose a round."""
+        if keeper == GLOBAL or phase.fold is None:
+            return any(each.validation for each in self.record.phases[phase.key].rounds)
+        # A site chooses by its own loss, also where its patients are too few for that loss to leave.
+        return self.record.sites[keeper].folds[phase.fold].validation > 0
+
+    def is_pooled(self, arm: str) -> bool:
+        return self.study.arms[arm].strategy == "pooled"
+
+    def start_differences(self, arm: str, other: str) -> list[str]:
+        """A given model takes the place of every arm's pretrained weights."""
+        ways = start_differences(self.study, arm, other)
+        return [way for way in ways if not (self.record.init and way == "pretrained weights")]
 
     def tested_at(self, site: str, *, guests: bool = False) -> dict[Model, ModelFigures]:
         """`guests` adds the other training sites' local models."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -11,7 +10,7 @@ from ocufed.evaluation.messages import ModelFigures
 from ocufed.report.figure import Strip, new_axes, to_panel
 from ocufed.report.run import FinishedRun
 from ocufed.report.styles import REFERENCE, Style, arm_groups, style_of
-from ocufed.report.wording import series_title, site_title
+from ocufed.report.wording import site_title, title_at
 
 UNIT_TICKS = (0, 0.25, 0.5, 0.75, 1)
 
@@ -21,12 +20,6 @@ class Curve:
     bins: Bins
     figures: ModelFigures
     style: Style
-    faint: bool
-    """Whether it is one of several sites' local models, which share a style."""
-
-    @property
-    def line(self) -> dict[str, Any]:
-        return self.style.line | ({"linewidth": 0.7, "alpha": 0.55} if self.faint else {})
 
 
 def site_strips(
@@ -41,8 +34,8 @@ def site_strips(
             for model, figures in run.tested_at(site).items():
                 bins = run.evaluation.bins[site].get(model.key)
                 if model.arm in arms and bins and any(bins.positives) and any(bins.negatives):
-                    style = key[series_title(model)] = style_of(run.study, model)
-                    curves.append(Curve(bins, figures, style, model.owner not in (None, site)))
+                    style = key[title_at(model, site)] = style_of(run.study, model, site)
+                    curves.append(Curve(bins, figures, style))
             if curves:
                 axes = new_axes(site_title(run.study, site))
                 draw(axes, curves)
@@ -64,8 +57,6 @@ def about_panels(run: FinishedRun) -> str:
     """The sentences that every such figure's legend ends with."""
     study = run.study
     text = ""
-    if any(model.owner for site in study.external for model in run.tested_at(site)):
-        text += " At an external site, each training site's local model has a thin line."
     drawn = [
         site
         for site in study.all_sites

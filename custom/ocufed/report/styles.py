@@ -1,4 +1,4 @@
-"""How each model looks in every figure. Colours are Okabe and Ito's, and shapes repeat what they say."""
+"""How each model looks. The arms' colours are Okabe and Ito's, and shapes repeat what they say."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from math import cos, pi, sin
 from typing import Any
 
 from ocufed.evaluation.comparisons import start_groups
-from ocufed.evaluation.models import Model
+from ocufed.evaluation.models import Model, models_of
 from ocufed.report.table import even_parts
 from ocufed.study.schema import Study
 
@@ -50,6 +50,9 @@ _OF_ARMS = (
     Style("#CC79A7", _polygon(3, 1 / 2)),
     Style("#56B4E9", _polygon(5)),
 )
+# Where several sites' local models share a panel. Taken in step, the two lists give 20 different lines.
+_LOCAL_COLOURS = ("#D55E00", "#332288", "#999933", "#882255", "#777777")
+_LOCAL_DASHES = ((), (7, 2), (5, 1.5, 1, 1.5), (2, 1.2))
 REFERENCE = Style(RULE, dashes=(1.2, 1.8))
 
 
@@ -64,7 +67,11 @@ def arm_groups(study: Study) -> list[Sequence[str]]:
     return groups
 
 
-def style_of(study: Study, model: Model) -> Style:
+def style_of(study: Study, model: Model, site: str | None = None) -> Style:
+    """`site` is where it was tested."""
     group = next(arms for arms in arm_groups(study) if model.arm in arms)
     style = _OF_ARMS[group.index(model.arm)]
+    if model.owner and site in study.external:
+        k = [each for each in models_of(study) if each.owner and each.arm in group].index(model)
+        return replace(style, colour=_LOCAL_COLOURS[k % 5], dashes=_LOCAL_DASHES[k % 4])
     return replace(style, dashes=(3.5, 2), hollow=True) if model.kind == "personalized" else style

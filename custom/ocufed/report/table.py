@@ -70,7 +70,7 @@ class Table:
 
     @property
     def folded(self) -> bool:
-        long = len(self.rows) * len(self.pieces) > _MOST_OPEN_ROWS
+        long = len(self.rows) * len(self.pieces()) > _MOST_OPEN_ROWS
         return self.prominence == "folded" or (self.prominence == "by_length" and long)
 
     @cached_property
@@ -79,10 +79,9 @@ class Table:
         notes = dict.fromkeys(entry.note for row in self.rows for entry in row.entries if entry.note)
         return {note: ascii_lowercase[i % 26] * (i // 26 + 1) for i, note in enumerate(notes)}
 
-    @cached_property
-    def pieces(self) -> list[Piece]:
+    def pieces(self, most: int = MOST_COLUMNS) -> list[Piece]:
         pieces = []
-        for part in even_parts(range(len(self.columns)), MOST_COLUMNS):
+        for part in even_parts(range(len(self.columns)), most):
             rows = [Row(r.label, [r.entries[i] for i in part], r.group, r.strong) for r in self.rows]
             rows = [row for row in rows if any(entry.text for entry in row.entries)]
             groups = [(name, list(inside)) for name, inside in groupby(rows, lambda row: row.group)]

@@ -8,7 +8,7 @@ from ocufed.evaluation.delong import RELIABLE_PATIENTS
 from ocufed.evaluation.estimates import Note
 from ocufed.evaluation.messages import Cell
 from ocufed.evaluation.models import Model
-from ocufed.study.classes import Classes
+from ocufed.study.classes import classes_of
 from ocufed.study.schema import Study
 
 DISCLAIMER = "Ocufed is research software, not a medical device."
@@ -45,14 +45,26 @@ def title_at(model: Model, site: str) -> str:
     return series_title(model) if model.owner == site else model_title(model)
 
 
-def class_title(name: str) -> str:
-    return name.replace("non_referable", "non-referable").replace("_", " ")
+def class_titles(study: Study) -> list[str]:
+    """A study's own labels stay as written."""
+    names = classes_of(study.task).names
+    if not has_grades(study):
+        return list(names)
+    return [name.replace("non_referable", "non-referable").replace("_", " ") for name in names]
 
 
-def outcome_titles(classes: Classes) -> list[str]:
+def outcome_titles(study: Study) -> list[str]:
     """Negative then positive, or every class where none is positive."""
-    graded = classes.positive and len(classes.names) > 2
-    return ["non-referable", "referable"] if graded else [class_title(name) for name in classes.names]
+    titles = class_titles(study)
+    return ["non-referable", "referable"] if has_grades(study) and len(titles) > 2 else titles
+
+
+def has_grades(study: Study) -> bool:
+    return isinstance(study.task.labels, str)
+
+
+def quoted(text: str) -> str:
+    return f"\N{LEFT DOUBLE QUOTATION MARK}{text}\N{RIGHT DOUBLE QUOTATION MARK}"
 
 
 def site_title(study: Study, site: str) -> str:
@@ -103,28 +115,15 @@ def capital(text: str) -> str:
 
 
 def column_title(study: Study, column: str) -> str:
-    graded = isinstance(study.task.labels, str)
-    return "Grade" if column == SEVERITY and graded else capital(column)
+    return "Grade" if column == SEVERITY and has_grades(study) else capital(column)
 
 
-def cell_title(cell: Cell, classes: Classes) -> str:
+def cell_title(study: Study, cell: Cell) -> str:
     values = [value or "not recorded" for value in sorted(cell.values, key=value_order)]
     if cell.unnamed:
-        within = [class_title(classes.names[k]) for k in cell.classes if not values]
+        within = [class_titles(study)[k] for k in cell.classes if not values]
         values.append(f"other ({listed(within, 'or')})" if within else "other")
     return listed(values, "or")
-
-
-def task_title(study: Study) -> str:
-    labels = study.task.labels
-    aims = {
-        "referable": "detecting referable diabetic retinopathy (grade 2 and above)",
-        "grades": "grading diabetic retinopathy",
-        "grades_01_merged": "grading diabetic retinopathy, with grades 0 and 1 merged,",
-        "grade_0_against_3": "telling diabetic retinopathy of grade 3 from grade 0",
-    }
-    aim = aims[labels] if isinstance(labels, str) else f"telling {labels[-1]} from {listed(labels[:-1])}"
-    return f"{aim} in {study.task.images} photographs"
 
 
 def out_of_fold(study: Study) -> str:

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import yaml
 
+from ocufed.evaluation.columns import SEVERITY
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Paragraph, Section
+from ocufed.report.sections.performance import has_heterogeneity
 from ocufed.report.table import Entry, Row, Table
 from ocufed.report.wording import capital
 
@@ -25,13 +27,22 @@ def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
     titles = {other.anchor: other.title for other in others}
     sites = run.evaluation.sites.values()
     holds = {
-        "external": any(run.tested_at(site) for site in run.study.external),
+        "external": any(
+            found.pooled.metrics["auc"].value is not None
+            for site in set(run.study.external) - set(run.record.init_trained_at)
+            for found in run.tested_at(site).values()
+        ),
+        "external_cohort": any(run.evaluation.sites[site].cohort for site in run.study.external),
+        "cohort": any(site.cohort for site in sites),
+        "characteristics": any(c.column != SEVERITY for s in sites if s.cohort for c in s.cohort.cells),
+        "subgroups": any(cell.column != SEVERITY for site in sites for cell in site.subgroups),
+        "auc": run.has("auc"),
+        "decisions": run.has("sensitivity") or run.has("accuracy"),
         "several_sites": len(run.study.sites) > 1,
-        "subgroups": any(site.subgroups for site in sites),
-        "characteristics": any(c.column != "label" for s in sites if s.cohort for c in s.cohort.cells),
+        "heterogeneity": has_heterogeneity(run),
         "ensemble": any(arm.model.ensemble > 1 for arm in run.study.arms.values()),
-        "personalized": any(arm.personalize for arm in run.study.arms.values()),
-        "patient_ids": all(site.has_patient_ids for site in run.record.sites.values()),
+        "updated": bool(run.record.init) or any(arm.personalize for arm in run.study.arms.values()),
+        "patient_ids": all(run.record.sites[site].has_patient_ids for site in run.study.sites),
     }
     checklists = yaml.safe_load(files("ocufed.report").joinpath("checklists.yaml").read_text("utf-8"))
     blocks: list[Block] = []
@@ -57,9 +68,11 @@ def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
 
 
 def _item(number: str, item: dict[str, str], holds: Mapping[str, bool], titles: Mapping[str, str]) -> _Item:
+    if "needs" in item and not holds[item["needs"]]:
+        return _Item(number, item["topic"], "", "nothing: it does not apply")
     if item.get("where") in titles and ("if" not in item or holds[item["if"]]):
         return _Item(number, item["topic"], item["where"], item.get("supply", _NOTHING))
-    return _Item(number, item["topic"], "", "nothing: it does not apply" if item.get("optional") else _ALL)
+    return _Item(number, item["topic"], "", _ALL)
 
 
 def _tally(items: list[_Item]) -> str:

@@ -18,7 +18,7 @@ from ocufed.report.wording import (
     NOTES,
     capital,
     cell_title,
-    class_title,
+    class_titles,
     column_title,
     counted,
     listed,
@@ -64,7 +64,7 @@ def _class_rows(run: FinishedRun, cohorts: list[Cohort | None]) -> Iterator[Row]
             _share(of_site[classes], cohort.size) if cohort and classes in of_site else Entry()
             for cohort, of_site in zip(cohorts, sizes, strict=True)
         ]
-        yield Row(listed((class_title(run.classes.names[k]) for k in classes), "or"), entries, "Class")
+        yield Row(listed((class_titles(run.study)[k] for k in classes), "or"), entries, "Class")
 
 
 def _column_rows(
@@ -82,8 +82,8 @@ def _column_rows(
             key=lambda cell: (not cell.values, [value_order(value) for value in cell.values], cell.unnamed),
         )
         # Sites spell a value differently, such as "male" and "Male".
-        titles = {cell_title(cell, run.classes).casefold(): cell_title(cell, run.classes) for cell in ordered}
-        by_title = [{cell_title(cell, run.classes).casefold(): cell for cell in each} for each in cells]
+        titles = {cell_title(run.study, cell).casefold(): cell_title(run.study, cell) for cell in ordered}
+        by_title = [{cell_title(run.study, cell).casefold(): cell for cell in each} for each in cells]
         for key, title in titles.items():
             entries = [
                 entry(of_site[key], cohort) if cohort and key in of_site else Entry()
@@ -93,7 +93,7 @@ def _column_rows(
 
 
 def _by_outcome(run: FinishedRun, sites: list[str], cohorts: list[Cohort | None]) -> Table:
-    outcomes = outcome_titles(run.classes)
+    outcomes = outcome_titles(run.study)
 
     def entry(cell: Cell, cohort: Cohort) -> Entry:
         if cell.by_outcome is None:
@@ -103,7 +103,7 @@ def _by_outcome(run: FinishedRun, sites: list[str], cohorts: list[Cohort | None]
 
     severity = column_title(run.study, SEVERITY)
     rows = [row for row in _column_rows(run, cohorts, entry) if row.group != severity]
-    legend = f"{capital(' / '.join(outcomes))}. A patient whose images differ in class counts in each."
+    legend = f"In the order {' / '.join(outcomes)}. A patient whose images differ in class counts in each."
     return Table("cohort-by-class", "Patients by class", ("Column", "Group"), sites, rows, legend, "folded")
 
 

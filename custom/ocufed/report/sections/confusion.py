@@ -15,7 +15,16 @@ from ocufed.report.figure import CHARACTER, Figure, Panel, Strip, new_axes, to_p
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Section
 from ocufed.report.table import Entry, Row, Table, missing, whole
-from ocufed.report.wording import NOTES, capital, class_title, listed, outcome_titles, site_title, title_at
+from ocufed.report.wording import (
+    NOTES,
+    capital,
+    class_titles,
+    has_grades,
+    listed,
+    outcome_titles,
+    site_title,
+    title_at,
+)
 
 _SHADES = LinearSegmentedColormap.from_list("shades", ["#f5f7f9", "#6db1dc"])
 _COUNTS = ["True negative", "False positive", "False negative", "True positive"]
@@ -44,7 +53,7 @@ def confusion_section(run: FinishedRun) -> Section:
             for label, _, found in run.titled_at(site)
             for true, counts in _matrix(run, found).items()
         ]
-        columns = [f"Called {class_title(name)}" for name in run.classes.names]
+        columns = [f"Called {name}" for name in class_titles(study)]
         title, headings = "Confusion matrices of every model", ("Site and model", "True class")
         blocks.append(Table("class-confusion", title, headings, columns, rows, repeated.strip(), "file"))
     return Section("confusion", "Confusion matrices", blocks)
@@ -52,11 +61,12 @@ def confusion_section(run: FinishedRun) -> Section:
 
 def _threshold(run: FinishedRun, model: Model, site: str) -> Entry:
     folds = range(run.study.evaluation.folds)
-    values = sorted(run.evaluation.threshold(model.arm, model.name, fold, site) or 0.0 for fold in folds)
+    points = [p for fold in folds if (p := run.evaluation.operating_point(model.arm, model.name, fold, site))]
+    values = sorted(point.threshold for point in points)
     ends = dict.fromkeys(f"{value:.3g}" for value in (values[0], values[-1]))
-    return Entry(
-        " to ".join(ends), data={"": values[0]} | ({"highest": values[-1]} if len(values) > 1 else {})
-    )
+    note = "the study's rule gave no usable threshold" + " in one fold or more" * (len(folds) > 1)
+    data = {"": values[0]} | ({"highest": values[-1]} if len(values) > 1 else {})
+    return Entry(" to ".join(ends), note=note * any(point.problem for point in points), data=data)
 
 
 def _counts(found: ModelFigures) -> list[Entry]:
@@ -69,9 +79,9 @@ def _matrix(run: FinishedRun, found: ModelFigures) -> dict[str, list[int]]:
     """By the title of the true class."""
     if len(run.classes.names) == 2:
         counts = found.confusion
-        return dict(zip(outcome_titles(run.classes), (counts[:2], counts[2:]), strict=True)) if counts else {}
+        return dict(zip(outcome_titles(run.study), (counts[:2], counts[2:]), strict=True)) if counts else {}
     return {
-        listed((class_title(run.classes.names[k]) for k in row.classes), "or"): row.predicted
+        listed((class_titles(run.study)[k] for k in row.classes), "or"): row.predicted
         for row in found.class_confusion
     }
 
@@ -84,9 +94,9 @@ def _panels(run: FinishedRun) -> Iterator[Panel]:
 
 
 def _panel(run: FinishedRun, site: str, model: Model, matrix: dict[str, list[int]]) -> Panel:
-    graded = isinstance(run.study.task.labels, str) and run.study.task.labels != "referable"
+    graded = has_grades(run.study) and len(run.classes.names) > 2
     true = [_short(name, graded) for name in matrix]
-    called = [_short(class_title(name), graded) for name in run.classes.names]
+    called = [_short(name, graded) for name in class_titles(run.study)]
     longest = max(len(line) for name in (*true, *called) for line in name.splitlines())
     cell = max(
         100 / len(called), 26, CHARACTER * max(len(x) for name in called for x in name.splitlines()) + 4

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,7 +27,7 @@ def roc_section(run: FinishedRun) -> Section:
 def _draw_roc(axes: Axes, curves: Sequence[Curve]) -> None:
     unit_square(axes, "1 \N{MINUS SIGN} specificity", "Sensitivity")
     for curve in curves:
-        axes.plot(*roc_points(curve.bins), **curve.line)
+        axes.plot(*roc_points(curve.bins), **curve.style.line)
         metrics = curve.figures.pooled.metrics
         sensitivity, specificity = metrics["sensitivity"].value, metrics["specificity"].value
         if sensitivity is not None and specificity is not None:
@@ -65,10 +64,7 @@ def calibration_section(run: FinishedRun) -> Section:
 def _draw_calibration(axes: Axes, curves: Sequence[Curve]) -> None:
     unit_square(axes, "Mean score", "Share positive")
     for curve in curves:
-        look: dict[str, Any] = curve.line | (
-            {} if curve.faint else curve.style.marker | {"markersize": 3, "linewidth": 0.9}
-        )
-        axes.plot(*calibration_points(curve.bins), **look)
+        axes.plot(*calibration_points(curve.bins), **curve.style.line, **curve.style.marker, ms=3, lw=0.9)
 
 
 def _draw_decisions(axes: Axes, curves: Sequence[Curve]) -> None:
@@ -77,7 +73,7 @@ def _draw_decisions(axes: Axes, curves: Sequence[Curve]) -> None:
     axes.axhline(0, color=RULE, linewidth=0.6)
     axes.plot(_THRESHOLDS, prevalence - (1 - prevalence) * _THRESHOLDS / (1 - _THRESHOLDS), **REFERENCE.line)
     for curve in curves:
-        axes.plot(_THRESHOLDS, net_benefit(curve.bins, _THRESHOLDS), **curve.line)
+        axes.plot(_THRESHOLDS, net_benefit(curve.bins, _THRESHOLDS), **curve.style.line)
     axes.set(xlim=(0, _THRESHOLDS[-1]), ylim=(-0.15 * prevalence, 1.05 * prevalence))
     axes.set(xlabel="Threshold probability", ylabel="Net benefit", xticks=[0, 0.2, 0.4, 0.6, 0.8])
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -1,13 +1,16 @@
 """The methods, written from the record of what ran."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ocufed.evaluation.delong import RELIABLE_PATIENTS
 from ocufed.report.arm_sentences import describe_arms
+from ocufed.report.cautions import threshold_problems
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Listing, Paragraph, Section
-from ocufed.report.wording import counted, listed, task_title
-from ocufed.study.records import Machine
+from ocufed.report.sections.performance import has_heterogeneity
+from ocufed.report.wording import capital, counted, has_grades, listed, named
+from ocufed.study.plan import Phase
+from ocufed.study.records import GLOBAL, Machine, PhaseRecord
 
 _CROPS = {
     "field_of_view": "cropped to the field of view",
@@ -16,6 +19,7 @@ _CROPS = {
     "none": "padded to a square",
 }
 _SCALES = {"icdr": "the international (ICDR) scale", "messidor": "MESSIDOR's scale"}
+_STAGES = {"pretrain": "pretraining", "train": "training", "personalize": "personalization"}
 _SOFTWARE = {"ocufed": "Ocufed", "nvflare": "NVIDIA FLARE", "torch": "PyTorch", "monai": "MONAI"}
 _SOFTWARE |= {"python": "Python", "numpy": "NumPy"}
 
@@ -36,15 +40,18 @@ def _by_site(texts: dict[str, str]) -> str:
 
 def _data(run: FinishedRun) -> Iterator[str]:
     study, sites, folds = run.study, run.record.sites, run.study.evaluation.folds
-    yield f"The task was {task_title(study)}."
-    external = f", and also tested at {listed(study.external)}, which took no part in training"
+    yield f"The task was {run.task_title}."
+    external = f", and also tested at {listed(study.external)}, which took no part in this study's training"
     yield (
         f"Models were trained and tested at {counted(len(study.sites), 'site')} ({listed(study.sites)})"
         f"{external * bool(study.external)}."
     )
-    scales = {name: _SCALES[site.grading_scale] for name, site in sites.items() if site.grading_scale}
-    if scales and isinstance(study.task.labels, str):
-        yield f"Grades followed {_by_site(scales)}."
+    unscaled = "no recorded scale" if run.ungraded else "the site's own calls of referable or not"
+    scales = {
+        name: _SCALES[site.grading_scale] if site.grading_scale else unscaled for name, site in sites.items()
+    }
+    if has_grades(study):
+        yield f"Labels followed {_by_site(scales)}."
     prepared = {
         name: f"{_CROPS[way.method]}{', enhanced by CLAHE' * way.clahe} and stored at {way.size} pixels"
         for name, way in ((name, site.preprocessing) for name, site in sites.items())
@@ -56,72 +63,138 @@ def _data(run: FinishedRun) -> Iterator[str]:
         f"{held_out if folds > 1 else 'a test fifth and the rest'}; an eighth of the remaining patients "
         "served for validation."
     )
-    yield "All images of a patient stayed in one split, in every phase, and all arms shared the splits."
-    if lacking := [name for name, site in sites.items() if not site.has_patient_ids]:
+    if tiny := [name for name in study.sites if not all(fold.validation for fold in sites[name].folds)]:
+        yield f"That left no validation patient at {listed(tiny)}{' in one fold or more' * (folds > 1)}."
+    yield "All arms and phases shared the splits."
+    lacking = [name for name, site in sites.items() if not site.has_patient_ids]
+    if lacking:
         yield f"Without patient ids at {listed(lacking)}, each distinct photograph counted as a patient."
+    if not set(study.sites) <= set(lacking):
+        yield f"{'Elsewhere, all' if lacking else 'All'} images of a patient stayed in one split."
 
 
 def _training(run: FinishedRun) -> Iterator[str]:
     yield from describe_arms(run.study)
-    if run.record.init:
-        yield f"The starting weights were replaced by those of {run.record.init}."
-    stepped = {key: phase for key, phase in run.plan.phases.items() if not phase.is_convex}
-    chosen = [key for key, phase in stepped.items() if phase.kind == "train" and phase.fit.keep == "best"]
-    if kept := {number for key in chosen for number in run.record.phases[key].kept.values()}:
-        which = f"round {min(kept)}" if len(kept) == 1 else f"rounds {min(kept)} to {max(kept)}"
-        yield f"The models chosen by validation loss came from {which}."
-    if stopped := sum(
-        len(run.record.phases[key].rounds) < phase.fit.rounds for key, phase in stepped.items()
-    ):
-        yield f"Early stopping ended {stopped} of {counted(len(stepped), 'training phase')}."
-    if missed := sum(bool(each.absent) for phase in run.record.phases.values() for each in phase.rounds):
+    yield from _starts(run)
+    stepped = [(phase, record) for phase, record in run.phases if not phase.is_convex]
+    yield from _kept_rounds(run, stepped)
+    ended = [
+        sum(keeper == GLOBAL or keeper in each.training for each in record.rounds) < phase.fit.rounds
+        for phase, record in stepped
+        for keeper in record.kept
+    ]
+    if any(ended):
+        yield f"Early stopping ended {sum(ended)} of {counted(len(ended), 'run')} of training."
+    if missed := sum(bool(each.absent) for _, record in run.phases for each in record.rounds):
         yield f"A site was absent in {counted(missed, 'round')}, which went on with the others."
 
 
-def _operating_point(run: FinishedRun) -> str:
+def _for_arms(run: FinishedRun, texts: Iterable[tuple[Phase, str]]) -> Iterator[str]:
+    """Each text as a sentence, with the arms of its phases unless those are all."""
+    arms: dict[str, dict[str, None]] = {}
+    for phase, text in texts:
+        arms.setdefault(text, {}).update(dict.fromkeys(run.plan.arms[phase.key]))
+    for text, names in arms.items():
+        yield capital(f"in {named('arm', names)}, " * (len(names) < len(run.study.arms)) + f"{text}.")
+
+
+def _starts(run: FinishedRun) -> Iterator[str]:
+    def start(phase: Phase, record: PhaseRecord) -> str:
+        weights = phase.model.pretrained
+        if not run.record.init:
+            usual = "the network's published pretrained weights" if weights else "random weights"
+            return f"the weights {weights}" if isinstance(weights, str) else usual
+        # The first release did not record what it took, and never took a head that it solved.
+        if record.given == "encoder" or (not record.given and (phase.is_convex or phase.kind != "train")):
+            return f"the encoder of {run.record.init}, with a new head"
+        head = "its head included" if record.given else "whose head was kept if its classes were this study's"
+        return f"{run.record.init}, {head}"
+
+    first = (
+        (phase, f"training started from {start(phase, r)}") for phase, r in run.phases if not phase.start
+    )
+    return _for_arms(run, first)
+
+
+def _kept_rounds(run: FinishedRun, stepped: list[tuple[Phase, PhaseRecord]]) -> Iterator[str]:
+    texts, chosen = [], set()
+    for phase, record in stepped:
+        for keeper, number in record.kept.items() if phase.kind != "public" else ():
+            text = f"{_STAGES[phase.kind]} kept its last round"
+            if phase.fit.keep == "best" and run.validated(phase, keeper):
+                text = f"{_STAGES[phase.kind]} kept the round of the lowest validation loss"
+                chosen |= {number} if phase.kind == "train" else set()
+            elif phase.fit.keep == "best":
+                text += " wherever it had no validation loss"
+            texts.append((phase, text))
+    yield from _for_arms(run, texts)
+    if chosen:
+        which = f"round {min(chosen)}" if len(chosen) == 1 else f"rounds {min(chosen)} to {max(chosen)}"
+        yield f"The models chosen by validation loss came from {which}."
+
+
+def _operating_point(run: FinishedRun) -> Iterator[str]:
     settings = run.study.evaluation
     if settings.operating_point == "default":
-        return "An image was called positive at a score of 0.5 or more, a threshold fixed beforehand."
-    aim = f"to reach a {settings.operating_point} of {settings.target:g}"
-    if settings.operating_point == "youden":
-        aim = "by Youden's index"
-    return (
-        f"Thresholds were chosen on validation data {aim}, from the sites' summed counts for a global model "
-        "and from the site's own data for its own models, and then applied unchanged to all test images."
-    )
+        yield "An image was called positive at a score of 0.5 or more, a threshold fixed beforehand."
+        return
+    aim = f"a {settings.operating_point} of {settings.target:g}"
+    aim = "the highest Youden's index" if settings.operating_point == "youden" else aim
+    by_model = run.evaluation.operating_points.values()
+    failed = [bool(point.problem) for by_site in by_model for points in by_site.values() for point in points]
+    if all(failed):
+        yield f"The study asked for thresholds with {aim}, but none could be chosen."
+    elif run.evaluation.private:
+        yield f"Thresholds aimed at {aim} on noised validation counts, which does not assure it."
+    else:
+        own = ", and from a site's own data for its own models" * any(m.kind != "global" for m in run.models)
+        yield (
+            f"{'Where possible, thresholds' if any(failed) else 'Thresholds'} were chosen for {aim} from the "
+            f"training sites' validation summaries{own}, and applied unchanged to the test images."
+        )
+    yield from threshold_problems(run)
 
 
 def _statistics(run: FinishedRun) -> Iterator[str]:
-    study, classes = run.study, run.classes
-    yield "Figures were computed at each site, with the image as the unit and the patient as the cluster."
-    if classes.positive and len(classes.names) > 2:
+    if run.classes.positive and len(run.classes.names) > 2:
         yield "The score of referable disease was the summed probability of grade 2 and above."
-    if classes.positive:
-        yield _operating_point(run)
-    if study.evaluation.folds > 1:
+    if run.classes.positive:
+        yield from _operating_point(run)
+    if run.evaluation.private:
+        yield (
+            "Each site sent noised counts of its test scores on a fixed grid, in which each patient counted "
+            "once, shared equally among their images. The 95% intervals reflect the sampling of patients, "
+            "the noise and the grid, not variation between training runs."
+        )
+        return
+    yield "Figures were computed at each site, with the image as the unit and the patient as the cluster."
+    if run.study.evaluation.folds > 1:
         yield "Figures are given for the pooled out-of-fold predictions, and as mean and SD over folds."
     yield (
         "AUCs have DeLong's variance, summed by patient after Obuchowski, and 95% intervals on the logit "
         f"scale, marked unreliable under {RELIABLE_PATIENTS} patients in a class or at an AUC of 1. "
         "Proportions have Wilson's intervals at the effective sample size."
     )
-    if classes.positive:
-        yield (
-            "The other figures have cluster-robust intervals by the delta method. Calibration was assessed "
-            "by logistic regression on the scores' log-odds, and net benefit by decision curves."
-        )
-    if any(run.comparisons.values()):
+    if run.has("brier"):
+        yield "The other figures have cluster-robust intervals by the delta method."
+    if run.has("calibration_intercept"):
+        yield "Calibration was assessed by logistic regression on the scores' log-odds."
+    if any(each.test for found in run.comparisons.values() for each in found):
         yield (
             "Models were compared by DeLong's paired, two-sided test, with Bonferroni's correction at each "
             "site within two families: federated models against training alone, and all other pairs."
         )
+    if any(
+        each.joining and each.difference is not None for found in run.comparisons.values() for each in found
+    ):
+        yield "Falls at the threshold were judged by Newcombe's interval, unpaired and uncorrected."
     yield "Intervals and tests reflect the sampling of test patients, not variation between training runs."
-    if run.evaluation.overall:
-        yield "The AUC over all sites came from the sites' exact AUCs and score bins, with an error bound."
-    if len(study.sites) > 1:
+    if run.has_overall:
+        yield "The AUC over all sites came from the sites' summaries, with an error bound."
+    if has_heterogeneity(run):
         yield "Differences between sites were measured by Q and I\N{SUPERSCRIPT TWO} of the AUCs' logits."
     cells = _by_site({name: counted(site.min_cell, "patient") for name, site in run.record.sites.items()})
-    yield f"Groups were merged or withheld under a minimum of {cells}."
+    yield f"The minimum cell size, under which a group is merged or withheld, was {cells}."
 
 
 def _versions(versions: dict[str, str]) -> str:

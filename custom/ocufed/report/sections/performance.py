@@ -6,7 +6,7 @@ from math import ceil
 
 import numpy as np
 
-from ocufed.evaluation.comparisons import Comparison, start_differences
+from ocufed.evaluation.comparisons import Comparison
 from ocufed.evaluation.messages import ModelFigures
 from ocufed.evaluation.metrics import metrics_for
 from ocufed.evaluation.models import Model
@@ -21,7 +21,7 @@ from ocufed.report.wording import (
     EMPTY,
     NOTES,
     capital,
-    class_title,
+    class_titles,
     interval,
     listed,
     model_title,
@@ -93,7 +93,7 @@ def _forest(run: FinishedRun) -> Figure:
 
     def trees(site: str) -> list[Tree]:
         return [
-            Tree(label, found.pooled.metrics["auc"], style_of(study, model))
+            Tree(label, found.pooled.metrics["auc"], style_of(study, model, site))
             for label, model, found in run.titled_at(site)
         ]
 
@@ -109,7 +109,8 @@ def _forest(run: FinishedRun) -> Figure:
         "Forest plot of the AUCs",
         [forest({title: rows for title, rows in panels.items() if rows}, "AUC")],
         "Lines are 95% intervals, dotted where unreliable. Two models can differ clearly although their "
-        "intervals overlap, because they were tested on the same patients.",
+        "intervals overlap, because they were tested on the same patients."
+        + "".join(f" All sites: {text}." for text in run.omissions),
     )
 
 
@@ -118,21 +119,30 @@ def _class_table(run: FinishedRun, figure: str, title: str) -> Table:
         f"class-{figure}",
         title,
         ("Site", "Model"),
-        [capital(class_title(name)) for name in run.classes.names],
+        class_titles(run.study),
         run.rows_by_site(lambda found: [estimated(getattr(each, figure)) for each in found.pooled.classes]),
         f"With 95% intervals.{out_of_fold(run.study)}",
     )
 
 
-def auc_tables(run: FinishedRun) -> list[Table]:
-    study = run.study
+def _series(run: FinishedRun) -> dict[str, dict[str, Model]]:
+    """By row: the model that stands in it at each site."""
     series: dict[str, dict[str, Model]] = {}
     for model in run.models:
-        sites = [model.owner] if model.owner else study.all_sites
+        sites = [model.owner] if model.owner else run.study.all_sites
         series.setdefault(series_title(model), {}).update(dict.fromkeys(sites, model))
-    own = {label: _entries(run, models) for label, models in series.items()}
+    return series
+
+
+def has_heterogeneity(run: FinishedRun) -> bool:
+    return len(run.study.sites) > 1 and any(_between_sites(run, each).data for each in _series(run).values())
+
+
+def auc_tables(run: FinishedRun) -> list[Table]:
+    study, spread = run.study, has_heterogeneity(run)
+    own = {label: _entries(run, models, spread) for label, models in _series(run).items()}
     shared = {
-        model_title(model): _entries(run, dict.fromkeys(study.all_sites, model))
+        model_title(model): _entries(run, dict.fromkeys(study.all_sites, model), spread)
         for model in run.models
         if model.owner and run.record.sites[model.owner].releases_models and len(study.all_sites) > 1
     }
@@ -140,7 +150,7 @@ def auc_tables(run: FinishedRun) -> list[Table]:
     rows = [Row(label, list(entries.values())) for label, entries in own.items()]
     more = [Row(label, list(entries.values()), _SHARED) for label, entries in shared.items()]
     main = Table(
-        "auc", "AUC of each arm at each site", ("Group", "Model"), columns, rows, _legend(run), "open"
+        "auc", "AUC of each arm at each site", ("Group", "Model"), columns, rows, _legend(run, spread), "open"
     )
     if len(more) <= _MOST_SHARED_IN_MAIN_TABLE:
         return [replace(main, rows=rows + more)]
@@ -159,7 +169,7 @@ def mean_over_folds(found: ModelFigures, metric: str) -> Entry:
     return Entry(number(spread.mean), f"SD {number(spread.sd)}", note, data)
 
 
-def _entries(run: FinishedRun, models: dict[str, Model]) -> dict[str, Entry]:
+def _entries(run: FinishedRun, models: dict[str, Model], spread: bool) -> dict[str, Entry]:
     """A row, by column. `models` holds the model that stands in it at each site."""
     study = run.study
 
@@ -173,17 +183,17 @@ def _entries(run: FinishedRun, models: dict[str, Model]) -> dict[str, Entry]:
         return entries
 
     together = {capital(ALL_SITES): _overall(run, models)} if run.evaluation.overall else {}
-    between = {"Between sites": _between_sites(run, models)} if len(study.sites) > 1 else {}
+    between = {"Between sites": _between_sites(run, models)} if spread else {}
     return at(study.sites) | together | between | at(study.external)
 
 
 def _overall(run: FinishedRun, models: dict[str, Model]) -> Entry:
-    keys = {model.key for model in models.values()}
-    found = run.evaluation.overall.get(keys.pop()) if len(keys) == 1 else None
-    if found is None:
+    model, *others = set(models.values())
+    if others or not (found := run.evaluation.overall.get(model.key)):
         return Entry()
     entry = estimated(found.auc)
-    return replace(entry, data={**(entry.data or {}), "error bound": found.error_bound})
+    note = "; ".join(filter(None, [entry.note, run.without(model)]))
+    return replace(entry, note=note, data={**(entry.data or {}), "error bound": found.error_bound})
 
 
 def _between_sites(run: FinishedRun, models: dict[str, Model]) -> Entry:
@@ -202,21 +212,20 @@ def _between_sites(run: FinishedRun, models: dict[str, Model]) -> Entry:
     return Entry(f"I\N{SUPERSCRIPT TWO} {spread.i_squared:.0%}", f"p {p_value(spread.p, '= ')}", data=data)
 
 
-def _legend(run: FinishedRun) -> str:
+def _legend(run: FinishedRun, spread: bool) -> str:
     legend = f"Test images, with 95% intervals.{out_of_fold(run.study)} A blank does not apply."
     if not run.classes.positive:
         legend += " The AUC is the mean over the classes, each against the rest."
     elif len(run.classes.names) > 2:
         legend += " The AUC is that of referable disease against the rest."
-    if bounds := [
-        each.error_bound for each in run.evaluation.overall.values() if each.error_bound is not None
-    ]:
+    given = [each for each in run.evaluation.overall.values() if each.auc.value is not None]
+    if bounds := [each.error_bound for each in given if each.error_bound is not None]:
         legend += (
             " All sites: the training sites' test images taken together, which is not a mean of AUCs. It "
             f"comes from summaries, with an error bound of {ceil(max(bounds) * 1e4) / 1e4:.4f}: the AUC of "
             "the gathered scores cannot lie further from it."
         )
-    if len(run.study.sites) > 1:
+    if spread:
         legend += (
             " Between sites: the share of the variation between the training sites' AUCs that chance does "
             "not explain, with the p of Cochran's Q."
@@ -258,7 +267,7 @@ def comparisons_section(run: FinishedRun) -> Section:
 
 def _comparison_row(run: FinishedRun, found: Comparison) -> Row:
     notes = [NOTES[found.note]] if found.note else []
-    if differences := start_differences(run.study, found.model.arm, found.baseline.arm):
+    if differences := run.start_differences(found.model.arm, found.baseline.arm):
         notes.append(f"not the same start: the two differ in {listed(differences)}")
     difference = EMPTY if found.difference is None else signed(found.difference)
     entries = [Entry(difference, note="; ".join(notes), data={"": found.difference})]

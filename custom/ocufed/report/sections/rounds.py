@@ -15,16 +15,16 @@ from ocufed.report.wording import listed, series_title
 from ocufed.study.plan import Phase
 from ocufed.study.records import GLOBAL, RoundRecord
 
-# For one round: each site's figure, and its number of images.
-Measure = Callable[[RoundRecord], list[tuple[float, int]]]
+# For one round, by site: its figure, and its number of images.
+Measure = Callable[[RoundRecord], dict[str, tuple[float, int]]]
 MEASURES: dict[str, Measure] = {
-    "Training loss": lambda r: [(part.loss, part.images) for part in r.training.values()],
-    "Validation loss": lambda r: [(part.loss, part.images) for part in r.validation.values()],
-    "Validation accuracy": lambda r: [
-        (part.correct / part.images, part.images)
-        for part in r.validation.values()
+    "Training loss": lambda r: {site: (part.loss, part.images) for site, part in r.training.items()},
+    "Validation loss": lambda r: {site: (part.loss, part.images) for site, part in r.validation.items()},
+    "Validation accuracy": lambda r: {
+        site: (part.correct / part.images, part.images)
+        for site, part in r.validation.items()
         if part.correct is not None
-    ],
+    },
 }
 _STAGES = {
     "public": ("rounds-public", "Pretraining on the public set, by epoch", "Epoch"),
@@ -36,6 +36,16 @@ _STAGES = {
 
 def rounds_section(run: FinishedRun) -> Section:
     legend = "Means over the sites, weighted by their numbers of images."
+    histories = [record.rounds for _, record in run.phases]
+    if any(
+        set(each.training) != set(rounds[0].training) or each.absent
+        for rounds in histories
+        for each in rounds
+    ):
+        legend += (
+            " So that every round covers the same sites, one that was absent or had stopped counts with its "
+            "last figure, or with its first if it had given none yet."
+        )
     if run.study.evaluation.folds > 1 or any(arm.model.ensemble > 1 for arm in run.study.arms.values()):
         legend += " Folds and members of an ensemble are averaged for as long as they trained."
     of_training = (
@@ -44,7 +54,8 @@ def rounds_section(run: FinishedRun) -> Section:
     )
     if any(phase.is_convex for phase in run.plan.phases.values()):
         of_training += (
-            " Under L-BFGS a round is one trial, which may lie off the scale; a local head is one point."
+            " Where a head is solved, a round is one trial, which may lie off the scale; "
+            "a local head is one point."
         )
     blocks: list[Block] = [
         Figure(name, title, list(_strips(run, kind, axis)), legend + of_training * (kind == "train"))
@@ -56,9 +67,12 @@ def rounds_section(run: FinishedRun) -> Section:
 def mean_curve(histories: Sequence[Sequence[RoundRecord]], measure: Measure) -> dict[int, float]:
     """By round: the mean over the histories that reached it, of the size-weighted mean over sites."""
     values: dict[int, list[float]] = {}
-    for each in (each for history in histories for each in history):
-        if parts := [part for part in measure(each) if part[1]]:
-            values.setdefault(each.number, []).append(fmean(*zip(*parts, strict=True)))
+    for history in histories:
+        sent = {each.number: {s: part for s, part in measure(each).items() if part[1]} for each in history}
+        latest = {site: part for parts in reversed(sent.values()) for site, part in parts.items()}
+        for number in filter(sent.get, sent):
+            latest |= sent[number]
+            values.setdefault(number, []).append(fmean(*zip(*latest.values(), strict=True)))
     return {number: fmean(values[number]) for number in sorted(values)}
 
 
@@ -80,6 +94,7 @@ def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
 
 def _strip(run: FinishedRun, histories: dict[Model, list[list[RoundRecord]]], kind: str, axis: str) -> Strip:
     styles = {model: style_of(run.study, model) for model in histories}
+    solved = {arm for phase, _ in run.phases if phase.is_convex for arm in run.plan.arms[phase.key]}
     panels = []
     for title, measure in MEASURES.items():
         curves = {model: curve for model in histories if (curve := mean_curve(histories[model], measure))}
@@ -90,7 +105,7 @@ def _strip(run: FinishedRun, histories: dict[Model, list[list[RoundRecord]]], ki
         for model, curve in curves.items():
             look = styles[model].line | styles[model].marker
             axes.plot(list(curve), list(curve.values()), **look, markersize=3, markevery=last // 12 + 1)
-        if title.endswith("loss") and any(run.study.arms[m.arm].train.optimizer == "lbfgs" for m in curves):
+        if title.endswith("loss") and solved & {model.arm for model in curves}:
             # A search's wild early trial would flatten all that follows it.
             first = max(curve[min(curve)] for curve in curves.values())
             lowest = min(min(curve.values()) for curve in curves.values())
@@ -128,7 +143,7 @@ def _rows(run: FinishedRun, key: str, phase: Phase) -> Iterator[Row]:
                 plain(validation.loss if validation else None),
                 plain(right),
                 whole(validation.images) if validation else Entry(),
-                plain(each.mu) if phase.strategy == "fedprox" else Entry(),
+                plain(each.mu) if phase.mu else Entry(),
                 Entry(", ".join(["absent"] * (site in each.absent) + ["kept"] * kept)),
             ]
             label = "all sites" if phase.strategy == "pooled" else site

@@ -38,13 +38,13 @@ def subgroups_section(run: FinishedRun) -> Section:
 
 
 def _label(run: FinishedRun, cell: Cell) -> str:
-    return f"{column_title(run.study, cell.column)}: {cell_title(cell, run.classes)}"
+    return f"{column_title(run.study, cell.column)}: {cell_title(run.study, cell)}"
 
 
 def _forest(run: FinishedRun, models: dict[str, Model]) -> Figure:
     panels = {}
     for site, model in models.items():
-        found, style = run.evaluation.sites[site], style_of(run.study, model)
+        found, style = run.evaluation.sites[site], style_of(run.study, model, site)
         figures = found.models[model.key]
         trees = [
             Tree(_label(run, cell), each.metrics["auc"], style)

@@ -3,87 +3,88 @@
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.table import Entry, Row, Table, whole
-from ocufed.report.wording import counted, named, site_title
+from ocufed.report.wording import counted, named, quoted, site_title
 from ocufed.study.records import Traffic
 
 # A kind that is not listed here is still shown, under its name in the log.
 KINDS = {
-    "weights": ("Weight updates", "The model's weights after a round of training at the site."),
-    "variates": ("SCAFFOLD variates", "Changes in the site's mean gradient."),
-    "moments": (
-        "Feature moments",
-        "The mean and mean square of each feature over the site's training images.",
-    ),
-    "gradient": (
-        "Gradients",
-        "The gradient of the model's last layer, averaged over the site's training images.",
-    ),
+    "weights": ("Model updates", "The numbers that make up the model, after training on the site's images."),
+    "variates": ("Training corrections", "How the site's images pull the model, on average."),
+    "moments": ("Image averages", "Averages, over all training images, of what the model measures in each."),
+    "gradient": ("Suggested changes", "How the model should change, averaged over all training images."),
     "local_model": (
-        "Own models",
-        "Local or personalized models, which both the study and the site's policy released. Local models "
-        "go on to the other sites, to be tested there.",
+        "The site's own models",
+        "Both the study and the site allowed them to leave. Other sites may receive them, to test them.",
     ),
     "statistics": (
-        "Statistics",
-        "The cohort's counts, the figures of this report, and score bins: for ranges of scores, the "
-        "numbers of patients and of positive and negative images, and their mean score. The other training "
-        "sites receive the test bins, to compute the AUC over all sites.",
+        "Test results",
+        "Counts and figures for groups of patients, such as those of this report, and how many images "
+        "scored within each of some ranges. Other training sites may receive those last counts.",
     ),
-    "curves": ("Curves", "A round's mean losses, its numbers of images, and how many were classed rightly."),
+    "curves": ("Training progress", "The model's average error in each round, and the number of images."),
     "description": (
-        "Description",
-        "Numbers of images by split and by reason for exclusion, the preprocessing, the processor and "
-        "versions.",
+        "Site description",
+        "How many images were used or left out and why, how they were cropped, and the computer's type.",
     ),
-    "receipt": ("Receipts", "Which step of the run a message answers."),
-    "error": ("Errors", "The kind of a failure, from a fixed list."),
-    "gate_log": ("Log totals", "The sums from which this table is made."),
+    "receipt": ("Acknowledgements", "Which request a message answers."),
+    "error": ("Failure notices", "The kind of a failure, from a fixed list."),
+    "gate_log": ("Totals sent", "The sums from which this table is made."),
 }
+_MIXED = "includes what the pooled arm sent, which this run's record does not tell apart"
 
 
 def traffic_section(run: FinishedRun) -> Section:
     study = run.study
-    logs = [{each.kind: each for each in run.record.traffic.get(site, [])} for site in study.all_sites]
+    sent = [run.record.traffic.get(site, []) for site in study.all_sites]
+    logs = [{each.kind: each for each in log if not getattr(each, "pooled", False)} for log in sent]
     seen = dict.fromkeys(kind for log in logs for kind in log)
     kinds = [kind for kind in KINDS | seen if kind in seen]
     rows = [Row(KINDS.get(kind, [kind])[0], [_entry(log.get(kind)) for log in logs]) for kind in kinds]
-    totals = [sum(each.bytes for each in log.values()) for log in logs]
-    rows.append(Row("In all", [Entry(size(total), data={"bytes": total}) for total in totals], strong=True))
+    pooled = [arm for arm in study.arms if run.is_pooled(arm)]
+    mixed = pooled and not any(getattr(each, "pooled", False) for log in sent for each in log)
+    totals = [
+        Entry(size(total), note=_MIXED if mixed and site == min(study.sites) else "", data={"bytes": total})
+        for site, log in zip(study.all_sites, logs, strict=True)
+        for total in [sum(each.bytes for each in log.values())]
+    ]
     cells = [whole(run.record.sites[site].min_cell) for site in study.all_sites]
-    rows.append(Row("Minimum cell size, patients", cells))
-
+    rows.append(Row("In all", totals, strong=True))
+    rows += [Row("Fewest patients in a reported group", cells)] * (not run.evaluation.private)
+    legend = (
+        "The size of the content, without the messages that open and keep the connection. Each site's last "
+        "message, which carried these totals, is not in them."
+    )
+    sites = [site_title(study, site) for site in study.all_sites]
     blocks: list[Block] = [
         Paragraph(
-            "Every answer of a site passes one gate at that site, which lets out only the listed kinds of "
-            "content and logs each with its size and checksum. None of the kinds holds an image, a file "
-            "name, a patient id or a row per patient. The site keeps the full log, gate.jsonl."
+            "A program at each site checks every message before it leaves, lets out only fixed kinds of "
+            "content, and records each in the site's file gate.jsonl. None of the kinds holds a photograph, "
+            "a file name, a patient id or a row per patient."
         ),
-        Table(
-            "traffic",
-            "What left each site",
-            ("", "Kind"),
-            [site_title(study, site) for site in study.all_sites],
-            rows,
-            "Sizes of the content, without FLARE's own framing and its messages for signing in and keeping "
-            "the connection. Each site's last message, which carried these totals, is not in them.",
-            "open",
-        ),
+        Table("traffic", "What left each site", ("", "Kind"), sites, rows, legend, "open"),
         *(Paragraph(KINDS[kind][1], f"{KINDS[kind][0]}.", "term") for kind in kinds if kind in KINDS),
-        Paragraph(
-            "Weights and gradients are computed from patients' images, and can reveal something of them to "
-            "a determined attacker. Ocufed applies neither differential privacy nor secure aggregation."
-        ),
+        Paragraph(_protection(run)),
     ]
     if run.record.simulated:
         text = "This run was a simulation: all sites ran on one machine, and nothing crossed a network."
-        if pooled := [name for name, arm in study.arms.items() if arm.strategy == "pooled"]:
+        if pooled:
             text += (
-                f" The pooled {named('arm', pooled)} read every training site's images directly, past the "
-                f"gates, and what it sent is counted under {min(study.sites)}. Real hospitals cannot run "
-                "such an arm."
+                f" The pooled {named('arm', map(quoted, pooled))} read every training site's photographs "
+                "directly, which real hospitals cannot do."
             )
+            text += " That training is not counted in the table." * (not mixed)
         blocks.append(Paragraph(text))
     return Section("traffic", "What left each site", blocks)
+
+
+def _protection(run: FinishedRun) -> str:
+    if run.evaluation.private:
+        return "Each site added random noise to its results before they left (differential privacy)."
+    return (
+        "Whatever is computed from patients' images, a model above all, can reveal something of them to a "
+        "determined attacker. This run added no noise against that (differential privacy), and did not hide "
+        "one site's part among the others' (secure aggregation)."
+    )
 
 
 def size(count: int) -> str:
