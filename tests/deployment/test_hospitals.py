@@ -16,7 +16,7 @@ import ocufed
 from deployment_drill import bad_night
 from hospitals import SERVER, Hospitals, provision, run, wait_for
 from ocufed.federation.job import write_job
-from ocufed.federation.kit.identity import Kit
+from ocufed.federation.kit.folder import Kit
 from ocufed.study.loading import read_study_file
 from ocufed.study.records import EVALUATION_FILE, find_run
 from small_sites import MARKER, marked_files, write_study

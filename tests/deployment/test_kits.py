@@ -2,16 +2,19 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from hospitals import PROJECT_FILE, SERVER, run
 from ocufed import OcufedError, load_study
+from ocufed.federation.kit import checks
 from ocufed.federation.kit.checks import check_kit
-from ocufed.federation.kit.identity import Kit
-from ocufed.federation.kit.settings import set_up
+from ocufed.federation.kit.folder import GUARD, RESOURCES, Kit, set_up
+from ocufed.federation.kit.poc import run_poc
 from ocufed.study.policy import Policy, read_site_settings
 from ocufed.study.problems import Problem
 from small_sites import write_study
@@ -36,7 +39,8 @@ def kit(provisioned, tmp_path, monkeypatch):
         raise ConnectionRefusedError
 
     monkeypatch.setattr("socket.create_connection", no_server)
-    return Kit.at(shutil.copytree(provisioned / "north", tmp_path / "unpacked here"))
+    monkeypatch.setattr(checks, "PCI_DEVICES", tmp_path / "pci")
+    return Kit.at(shutil.copytree(provisioned / "north", tmp_path / "unpacked"))
 
 
 def problems(kit, study=None):
@@ -88,3 +92,69 @@ def test_a_slip_in_the_policy_is_an_error_and_never_a_default(kit, two_sites):
 def test_the_example_policy_is_valid():
     settings = read_site_settings(PROJECT_FILE.with_name("site-policy.yaml"))
     assert (settings.folder, settings.policy.min_cell) == (Path("/srv/ocufed/site"), 10)
+
+
+def test_check_tells_an_older_kit_how_to_gain_the_guard_and_set_up_adds_it_once(kit, two_sites):
+    set_up(kit, two_sites["north"])
+    built = kit.read(RESOURCES)
+    kit.write(RESOURCES, built | {"components": [each for each in built["components"] if each != GUARD]})
+    assert f"Run `ocufed site setup {kit.folder} {two_sites['north']}`, and then restart" in problems(kit)
+    for _ in range(2):
+        set_up(kit, two_sites["north"])
+    assert kit.read(RESOURCES) == built and "guard" not in problems(kit).replace(str(kit.folder), "")
+
+
+def test_a_kit_that_takes_code_starts_without_ocufed_until_it_is_set_up(provisioned, two_sites, tmp_path):
+    kit = Kit.at(shutil.copytree(provisioned / "open", tmp_path / "open"))
+    assert all(each["path"].startswith("nvflare.") for each in kit.read(RESOURCES)["components"])
+    set_up(kit, two_sites["north"])
+    assert kit.has_guard
+
+
+def test_check_reads_the_folder_that_the_kit_holds_for_the_study(kit, two_sites, tmp_path):
+    path = set_up(kit, two_sites["north"])
+    path.write_text(f"{path.read_text()}folders: {{trial: {two_sites['south']}}}")
+    findings = dict(check_kit(kit, load_study(write_study(tmp_path))))
+    assert findings["data"].endswith(f"patients in {two_sites['south']}")
+
+
+@pytest.mark.parametrize("name", ["my kit", "it's", "kit#2"])
+def test_a_path_that_flare_would_split_is_named_beforehand(kit, two_sites, tmp_path, monkeypatch, name):
+    assert f"cannot run jobs from {tmp_path / name}. Choose a folder" in problems(
+        Kit.at(shutil.copytree(kit.folder, tmp_path / name))
+    )
+    with pytest.raises(OcufedError, match="Choose a folder"):
+        run_poc(two_sites, tmp_path / name / "poc", 8002, print)
+    monkeypatch.setattr(sys, "executable", f"/{name}/bin/python")
+    assert "Make Python's environment anew" in problems(kit)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "kind", "cuda", "visible", "said"),
+    [
+        ("0x10de", "0x030200", "13.0", "0", "no driver for CUDA 13.0"),
+        ("0x10de", "0x030000", None, "0", "built without CUDA"),
+        ("0x10de", "0x030000", "13.0", "", "CUDA_VISIBLE_DEVICES hides the card"),
+        ("0x10de", "0x020000", "13.0", "0", None),
+        ("0x8086", "0x030000", "13.0", "0", None),
+    ],
+)
+def test_check_says_why_a_card_is_not_used(kit, tmp_path, monkeypatch, vendor, kind, cuda, visible, said):
+    (card := tmp_path / "pci/0000:01:00.0").mkdir(parents=True)
+    (card / "vendor").write_text(f"{vendor}\n")
+    (card / "class").write_text(f"{kind}\n")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    warnings = [
+        found for topic, found in check_kit(kit, None) if topic == "device" and isinstance(found, Problem)
+    ]
+    assert [(said in each.text, each.warning) for each in warnings] == [(True, True)] * bool(said)
+
+
+def test_check_runs_a_kernel(kit, monkeypatch):
+    def too_old(*tensors):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nAdvice.")
+
+    monkeypatch.setattr(torch, "conv2d", too_old)
+    assert "no kernel image is available for execution on the device). Install a build" in problems(kit)

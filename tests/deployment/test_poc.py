@@ -26,8 +26,12 @@ def test_poc_listens_on_loopback_and_stops_cleanly(two_sites, tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         root = psutil.Process(process.pid)
         try:
+            printed = next(line for line in process.stdout if "another terminal" in line).partition(": ")[2]
             assert any("Ctrl-C" in line for line in process.stdout)
             Console(tmp_path / "poc/poc/prod_00" / ADMIN).wait_for_sites(2)
+            new_terminal = {"env": {"PATH": os.defpath}, "shell": True, "text": True, "timeout": 120}
+            said = subprocess.check_output(printed, input="check_status client\nbye\n", **new_terminal)
+            assert said.count("No Jobs") == 2
             children = root.children(recursive=True)
             listening = [
                 c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"

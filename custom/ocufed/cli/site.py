@@ -16,11 +16,11 @@ def site() -> None:
 @_KIT
 @click.argument("folder", metavar="SITE", type=click.Path(path_type=Path))
 def setup(kit: Path, folder: Path) -> None:
-    """Point KIT at SITE, the folder from `ocufed prepare`."""
-    from ocufed.federation.kit.identity import Kit
-    from ocufed.federation.kit.settings import set_up
+    """Point KIT at SITE, the folder from `ocufed prepare`, and bring its safeguards up to date."""
+    from ocufed.federation.kit.folder import Kit, set_up
 
     click.echo(f"The kit now uses {folder}. This site's policy is in {set_up(Kit.at(kit), folder)}")
+    click.echo("If the site is running, restart it.")
 
 
 @site.command()
@@ -29,7 +29,7 @@ def setup(kit: Path, folder: Path) -> None:
 @options.changes
 def check(kit: Path, study: str | None, changes: tuple[str, ...]) -> None:
     """Check data, weights, versions, device and connection. KIT is a site's or the server's."""
-    from ocufed.federation.kit.identity import Kit
+    from ocufed.federation.kit.folder import Kit
     from ocufed.study.loading import load_study
     from ocufed.study.problems import Problem, refuse
 

@@ -1,6 +1,5 @@
 """The provisioning builder that makes FLARE's kits ready for Ocufed, and closes what they leak by default."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +7,9 @@ from nvflare.lighter.entity import Participant, Project
 from nvflare.lighter.spec import Builder, ProvisionContext
 
 from ocufed.federation.job import GATE, PACKAGE, SERVER_CLASSES, SITE_CLASSES
-from ocufed.federation.kit.settings import settings_text
+from ocufed.federation.kit.folder import AUTHORIZATION, GUARD, PRIVACY, RESOURCES, Kit, settings_text
 from ocufed.study.policy import settings_name
 
-RESOURCES, AUTHORIZATION, PRIVACY = "resources.json", "authorization.json", "privacy.json"
 _STORAGE = {"path": PACKAGE + "kit.server.KitStorage"}
 # FLARE waits a quarter of an hour for a site that died as the job ended.
 _OUTCOME_SECONDS = 60
@@ -22,17 +20,20 @@ class KitBuilder(Builder):
 
     def build(self, project: Project, ctx: ProvisionContext) -> None:
         server = project.get_server()
-        _build_server(Path(ctx.get_local_dir(server)), server)
+        _build_server(Kit(Path(ctx.get_local_dir(server)).parent, "server"), server)
         for site in project.get_clients():
-            _build_site(Path(ctx.get_local_dir(site)), site)
+            _build_site(Kit(Path(ctx.get_local_dir(site)).parent, "client"), site)
 
 
-def _build_site(local: Path, site: Participant) -> None:
-    resources = _default(local, RESOURCES)
+def _build_site(kit: Kit, site: Participant) -> None:
+    resources = _default(kit, RESOURCES)
     resources["class_allow_list"] = SITE_CLASSES
     resources["allow_log_streaming"] = False
     resources["components"] = [each for each in resources["components"] if each["id"] != "site_log_streamer"]
-    _write(local / RESOURCES, resources)
+    # A site that takes code may lack Ocufed. If it has it, `ocufed site setup` adds the guard.
+    if _code_right(site) == "none":
+        resources["components"].append(GUARD)
+    kit.write(RESOURCES, resources)
 
     # Those who submit studies may start, watch and abort them here. None may read this machine's files.
     submitter = {"submit_job": "any", "manage_job": "any", "view": "any", "operate": "o:site"}
@@ -42,45 +43,39 @@ def _build_site(local: Path, site: Participant) -> None:
         "lead": submitter | closed,
         "org_admin": {"view": "any", "operate": "o:site", "shell_commands": "none", "byoc": "none"},
     }
-    _write(local / AUTHORIZATION, {"format_version": "1.0", "permissions": permissions})
+    kit.write(AUTHORIZATION, {"format_version": "1.0", "permissions": permissions})
 
     scope = {"name": "ocufed", "task_result_filters": [{"path": GATE}]}
-    _write(local / PRIVACY, {"scopes": [scope], "default_scope": scope["name"]})
-    (local / settings_name(site.name)).write_text(settings_text(), encoding="utf-8")
+    kit.write(PRIVACY, {"scopes": [scope], "default_scope": scope["name"]})
+    (kit.local / settings_name(site.name)).write_text(settings_text(), encoding="utf-8")
 
 
-def _build_server(local: Path, server: Participant) -> None:
-    resources = _default(local, RESOURCES)
+def _build_server(kit: Kit, server: Participant) -> None:
+    resources = _default(kit, RESOURCES)
     resources["class_allow_list"] = SERVER_CLASSES
     resources["snapshot_persistor"]["args"]["storage"] = _STORAGE | {"args": {"folder": "store/snapshots"}}
     components = {each["id"]: each for each in resources["components"]}
     del components["log_receiver"]
     components["job_manager"]["args"]["uri_root"] = "store/jobs"
     components["job_store"] |= _STORAGE
-    components["caretaker"] = {"id": "caretaker", "path": PACKAGE + "kit.server.Caretaker"}
+    components["job_reaper"] = {"id": "job_reaper", "path": PACKAGE + "kit.server.JobReaper"}
     resources["components"] = list(components.values())
     resources["client_outcome_wait_timeout"] = _OUTCOME_SECONDS
-    _write(local / RESOURCES, resources)
+    kit.write(RESOURCES, resources)
 
-    authorization = _default(local, AUTHORIZATION)
+    authorization = _default(kit, AUTHORIZATION)
     permissions = authorization["permissions"]
     permissions["project_admin"] = dict.fromkeys(permissions["lead"], "any")
     for role in ("project_admin", "lead"):
         permissions[role] |= {"byoc": _code_right(server), "server-predeployed-flwr": "none"}
-    _write(local / AUTHORIZATION, authorization)
+    kit.write(AUTHORIZATION, authorization)
 
 
 def _code_right(participant: Participant) -> str:
     return "any" if participant.get_prop("accept_code") is True else "none"
 
 
-def _default(local: Path, name: str) -> dict[str, Any]:
-    path = local / f"{name}.default"
-    if not path.exists():
+def _default(kit: Kit, name: str) -> dict[str, Any]:
+    if not (kit.local / f"{name}.default").exists():
         raise ValueError("In the project's builders, list KitBuilder after StaticFileBuilder.")
-    content: dict[str, Any] = json.loads(path.read_bytes())
-    return content
-
-
-def _write(path: Path, content: dict[str, Any]) -> None:
-    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    return kit.read(f"{name}.default")

@@ -1,12 +1,16 @@
 """Whether a kit is ready for a study: data, weights, versions, device, safeguards and connection."""
 
 import json
+import os
+import shlex
 import socket
 import ssl
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from importlib import metadata
+from pathlib import Path
 
+import torch
 from packaging.requirements import Requirement
 
 from ocufed.data.checks import unreadable_images
@@ -14,8 +18,7 @@ from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
 from ocufed.federation.checks import machine_problems, weights_problems
 from ocufed.federation.job import GATE
-from ocufed.federation.kit.builder import AUTHORIZATION, PRIVACY, RESOURCES
-from ocufed.federation.kit.identity import Kit
+from ocufed.federation.kit.folder import AUTHORIZATION, PRIVACY, RESOURCES, Kit, path_problems
 from ocufed.federation.site.readiness import site_problems
 from ocufed.study.policy import read_site_settings, settings_name
 from ocufed.study.problems import Problem
@@ -26,6 +29,8 @@ from site_data_prep.site import read_site
 
 _RENEW_WITHIN = timedelta(days=60)
 _CONNECT_SECONDS = 10
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 Findings = Iterator[str | Problem]
 """What is as it should be, and what is not."""
@@ -37,12 +42,13 @@ def check_kit(kit: Kit, study: Study | None) -> Iterator[tuple[str, str | Proble
         "data": _data,
         "weights": _weights,
         "versions": _versions,
+        "paths": _paths,
         "device": _device,
         "safeguards": _safeguards,
         "certificates": _certificates,
         "connection": _connection,
     }
-    for topic in checks if kit.role == "client" else ("weights", "versions", "certificates"):
+    for topic in checks if kit.role == "client" else ("weights", "versions", "paths", "certificates"):
         try:
             yield from ((topic, finding) for finding in checks[topic](kit, study))
         except (OcufedError, PrepError, OSError, json.JSONDecodeError) as error:
@@ -51,6 +57,7 @@ def check_kit(kit: Kit, study: Study | None) -> Iterator[tuple[str, str | Proble
 
 def _data(kit: Kit, study: Study | None) -> Findings:
     settings = read_site_settings(kit.local / settings_name(kit.name))
+    settings = settings.for_study(study) if study else settings
     if study is None:
         _, manifest = read_site(settings.folder)
         yield from unreadable_images("data", [str(settings.folder / image) for image in manifest["image"]])
@@ -90,38 +97,76 @@ def _versions(kit: Kit, study: Study | None) -> Findings:
     yield ", ".join(f"{name} {version}" for name, version in versions().items())
 
 
+def _paths(kit: Kit, study: Study | None) -> Findings:
+    yield from path_problems(kit.folder)
+
+
 def _device(kit: Kit, study: Study | None) -> Findings:
+    compute = study.compute if study else Compute()
+    if compute.device != "cpu" and not torch.cuda.is_available() and (cause := _why_no_cuda()):
+        text = f"this machine has an NVIDIA card, but only its CPU can be used: {cause}"
+        yield Problem("device", text, warning=True)
     if problems := machine_problems(study) if study else []:
         yield from problems
-    else:
-        machine = choose_device(study.compute if study else Compute()).describe()
-        yield f"{machine.processor}, {machine.threads} threads, {machine.precision}"
+        return
+    try:
+        device = choose_device(compute)
+        # torch lists a card that is too old for it, and fails only at the first kernel.
+        with device.autocast():
+            ones = torch.ones(1, 1, 8, 8, device=device.device)
+            torch.conv2d(ones, ones).item()
+    except RuntimeError as error:
+        raise OcufedError(
+            f"torch cannot compute on this machine's card ({str(error).splitlines()[0]}). Install a build of "
+            "torch for that card, or set CUDA_VISIBLE_DEVICES to nothing to train on the CPU."
+        ) from None
+    machine = device.describe()
+    yield f"{machine.processor}, {machine.threads} threads, {machine.precision}"
+
+
+def _why_no_cuda() -> str | None:
+    """None if the machine has no NVIDIA card."""
+    vendors = (path for path in PCI_DEVICES.glob("*/vendor") if path.read_text().strip() == _NVIDIA)
+    if not any(path.with_name("class").read_text().startswith(_DISPLAY_CLASS) for path in vendors):
+        return None
+    if not torch.version.cuda:
+        return "this torch was built without CUDA. Install a CUDA build of the same version."
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides the card."
+    return (
+        f"torch finds no driver for CUDA {torch.version.cuda}. Install one, or a build of this torch "
+        "version for the CUDA version that `nvidia-smi` shows."
+    )
 
 
 def _safeguards(kit: Kit, study: Study | None) -> Findings:
-    if not all((kit.local / name).exists() for name in (PRIVACY, RESOURCES, AUTHORIZATION)):
+    if kit.is_stock:
         raise OcufedError("this kit was not made with Ocufed's builder. Ask the study lead for one that was.")
-    privacy, resources, authorization = (
-        json.loads((kit.local / name).read_bytes()) for name in (PRIVACY, RESOURCES, AUTHORIZATION)
-    )
+    privacy = kit.read(PRIVACY)
     filters = [scope.get("task_result_filters", []) for scope in privacy.get("scopes", [])]
     gated = privacy.get("default_scope") and all({"path": GATE} in each for each in filters)
-    roles = authorization.get("permissions", {}).values()
-
-    def granted(right: str) -> bool:
-        return any((role if isinstance(role, str) else role.get(right, "none")) != "none" for role in roles)
-
+    streams = kit.read(RESOURCES).get("allow_log_streaming") is not False
     faults = {
-        f"{PRIVACY} does not put the gate before every job.": not (filters and gated),
-        f"{RESOURCES} lets logs stream to the server.": resources.get("allow_log_streaming") is not False,
-        f"{AUTHORIZATION} lets the console read files here.": granted("shell_commands"),
+        f"{PRIVACY} does not put the gate before every job. Restore the file.": not (filters and gated),
+        f"{RESOURCES} lets logs stream to the server. Restore the file.": streams,
+        f"{AUTHORIZATION} lets the console read files here. Restore the file.": kit.grants("shell_commands"),
+        "this kit lacks the guard, so a changed server could read this machine's files. "
+        f"Run `{_setup_command(kit)}`, and then restart the site.": not kit.has_guard,
     }
-    problems = [Problem("safeguards", f"{text} Restore the file.") for text, found in faults.items() if found]
+    problems = [Problem("safeguards", text) for text, found in faults.items() if found]
     yield from problems
     if not problems:
-        yield "the gate is in place; no log streaming and no console shell"
-    if granted("byoc"):
+        yield "the gate and the guard are in place; no log streaming and no console shell"
+    if kit.grants("byoc"):
         yield Problem("safeguards", "this site accepts jobs that carry code, which can do anything.", True)
+
+
+def _setup_command(kit: Kit) -> str:
+    try:
+        folder = str(read_site_settings(kit.local / settings_name(kit.name)).folder)
+    except OcufedError:
+        folder = "SITE"
+    return shlex.join(["ocufed", "site", "setup", str(kit.folder), folder])
 
 
 def _certificates(kit: Kit, study: Study | None) -> Findings:

@@ -1,6 +1,7 @@
 """FLARE's proof-of-concept mode: a real server and real sites, all on this machine's loopback."""
 
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -16,16 +17,18 @@ from nvflare.lighter.provisioner import Provisioner
 
 from ocufed.errors import OcufedError
 from ocufed.federation.job import PACKAGE
-from ocufed.federation.kit.identity import Kit
-from ocufed.federation.kit.settings import set_up
+from ocufed.federation.kit.folder import Kit, path_problems, set_up
 from ocufed.federation.processes import kill_all
 from ocufed.folders import require_empty
+from ocufed.study.problems import refuse
 from site_data_prep.site import read_site
 
 ADMIN = "lead@example.org"
 # With this name, and with no other, FLARE's server listens on loopback alone.
 _SERVER = "localhost"
 _PROJECT = "poc"
+# A kit's scripts run whichever python3 comes first.
+_PYTHONS = str(Path(sys.executable).parent)
 _BUILDERS = (
     "nvflare.lighter.impl.workspace.WorkspaceBuilder",
     "nvflare.lighter.impl.static_file.StaticFileBuilder",
@@ -38,8 +41,7 @@ def run_poc(sites: Mapping[str, Path], out: Path, port: int, say: Callable[[str]
     """Runs until it is interrupted. Kits that are in `out` already are used again, with their jobs."""
     for folder in sites.values():
         read_site(folder)
-    if any(character.isspace() for character in str(out.resolve())):
-        raise OcufedError(f"FLARE cannot run jobs in {out.resolve()}. Choose an --out without spaces.")
+    refuse(path_problems(out))
     kits = out.resolve() / _PROJECT / "prod_00"
     if not all((kits / name).is_dir() for name in (_SERVER, *sites)):
         require_empty(out)
@@ -50,7 +52,7 @@ def run_poc(sites: Mapping[str, Path], out: Path, port: int, say: Callable[[str]
     with ExitStack() as stack:
         processes = {name: _start(kits / name, stack) for name in (_SERVER, *sites)}
         say(f"The server and {len(sites)} sites are starting. Their kits and logs are in {kits}")
-        say(f"In another terminal: {kits / ADMIN}/startup/fl_admin.sh")
+        say(f"In another terminal: {shlex.quote(str(_console(kits / ADMIN)))}")
         say("Ctrl-C stops them.")
         while not (ended := [name for name, process in processes.items() if process.poll() is not None]):
             time.sleep(0.2)
@@ -79,9 +81,18 @@ def _provision(sites: list[str], out: Path, port: int) -> None:
         raise OcufedError("FLARE could not provision the kits. Its reason is above.")
 
 
+def _console(kit: Path) -> Path:
+    """A script that opens the admin console in a terminal where our environment is not active."""
+    script, admin = kit / "console.sh", shlex.quote(str(kit / "startup" / "fl_admin.sh"))
+    script.write_text(
+        f'#!/bin/sh\nPATH={shlex.quote(_PYTHONS)}:"$PATH" exec {admin} "$@"\n', encoding="utf-8"
+    )
+    script.chmod(0o755)
+    return script
+
+
 def _start(kit: Path, stack: ExitStack) -> "subprocess.Popen[bytes]":
-    # The kit's script runs whichever python3 comes first.
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    path = os.pathsep.join([_PYTHONS, os.environ.get("PATH", os.defpath)])
     log = stack.enter_context((kit / "console.log").open("ab"))
     command = [str(kit / "startup" / "sub_start.sh"), "--once"]
     process = subprocess.Popen(

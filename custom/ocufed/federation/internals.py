@@ -1,0 +1,102 @@
+"""Every use of what FLARE does not publish. `test_flare_internals.py` tells when FLARE changes one."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from nvflare.apis.fl_constant import RunProcessKey
+from nvflare.apis.fl_context import FLContext
+from nvflare.fuel.f3.cellnet.core_cell import CoreCell
+from nvflare.fuel.f3.cellnet.defs import MessageHeaderKey, ReturnCode
+from nvflare.fuel.f3.cellnet.utils import make_reply
+from nvflare.fuel.f3.message import Message
+from nvflare.fuel.f3.streaming.stream_const import STREAM_CHANNEL, STREAM_DATA_TOPIC, StreamHeaderKey
+from nvflare.fuel.utils.fobs import lobs
+from nvflare.fuel.utils.fobs.fobs import FOBS_TYPE, Packer
+from nvflare.private import admin_defs
+from nvflare.private.defs import ERROR_MSG_PREFIX
+from nvflare.private.fed.client.admin import FedAdminAgent
+
+AdminMessage = admin_defs.Message
+
+
+def end_abandoned_jobs(fl_ctx: FLContext) -> None:
+    """Those that were running when the server stopped."""
+    if runner := fl_ctx.get_engine().job_runner:
+        runner.update_unfinished_jobs(fl_ctx)
+
+
+def report_restarted_sites(fl_ctx: FLContext) -> None:
+    """A site that was restarted has a new token, and no part in the jobs that began before."""
+    engine = fl_ctx.get_engine()
+    for job, process in list(engine.run_processes.items()):
+        for token, site in process[RunProcessKey.PARTICIPANTS].items():
+            if token not in engine.client_manager.clients:
+                engine.notify_dead_job(job, site.name, "restarted")
+
+
+def screen_messages(allows: Callable[[str, str], bool], refusal: str, error: str) -> None:
+    """Cells started from now on take a request only if `allows(channel, topic)`. Any error reads `error`."""
+    start = CoreCell.start
+
+    def intercept(request: Message, cell: CoreCell) -> Message | None:
+        header = request.get_header
+        if header(MessageHeaderKey.DESTINATION) != cell.get_fqcn():
+            return None  # only passing through, to or from a job's process, which screens its own
+        channel, topic = header(MessageHeaderKey.CHANNEL), header(MessageHeaderKey.TOPIC)
+        if (channel, topic) == (STREAM_CHANNEL, STREAM_DATA_TOPIC):
+            if header(StreamHeaderKey.ERROR_MSG):
+                return None  # ends a stream, and reaches no handler
+            channel, topic = header(StreamHeaderKey.CHANNEL), header(StreamHeaderKey.TOPIC)
+        return None if allows(channel, topic) else make_reply(ReturnCode.INVALID_REQUEST, refusal)
+
+    def drop_address(message: Message) -> None:
+        # FLARE would connect to any address that a message names.
+        message.remove_header(MessageHeaderKey.CONN_URL)
+
+    def reword(message: Message) -> None:
+        for key in (MessageHeaderKey.ERROR, StreamHeaderKey.ERROR_MSG):
+            if message.get_header(key) not in (None, "", refusal):
+                message.set_header(key, error)
+
+    def start_screened(cell: CoreCell) -> None:
+        cell.set_message_interceptor(intercept, cell)
+        cell.add_incoming_filter("*", "*", drop_address)
+        cell.add_outgoing_request_filter("*", "*", reword)
+        cell.add_outgoing_reply_filter("*", "*", reword)
+        start(cell)
+
+    CoreCell.start = start_screened
+
+
+def screen_admin_requests(
+    refusal_of: Callable[[AdminMessage], str | None], reword: Callable[[str], str]
+) -> None:
+    """Before FLARE's own checks, which run only when the request's headers ask for them."""
+    dispatch = FedAdminAgent._dispatch_request
+
+    def dispatch_screened(agent: FedAdminAgent, request: Message) -> Message:
+        if not (words := refusal_of(request.payload)):
+            reply: Message = dispatch(agent, request)
+            code, body = reply.payload.get_header(admin_defs.MsgHeader.RETURN_CODE), reply.payload.body
+            # A job that cannot start is told by the prefix alone.
+            if code != admin_defs.ReturnCode.ERROR and not str(body).startswith(ERROR_MSG_PREFIX):
+                return reply
+            words = reword(body)
+        return Message({}, admin_defs.error_reply(f"{ERROR_MSG_PREFIX}: {words}"))
+
+    FedAdminAgent._dispatch_request = dispatch_screened
+
+
+def restrict_payloads(types: Collection[str]) -> None:
+    """This process decodes only objects of these types, and stores no file that a message carries."""
+    unpack = Packer.unpack
+
+    def unpack_listed(packer: Packer, item: dict[Any, Any]) -> Any:
+        if FOBS_TYPE in item and item[FOBS_TYPE] not in types:
+            raise ValueError(f"A message holds an object of an unlisted type: {item[FOBS_TYPE]!r:.100}")
+        return unpack(packer, item)
+
+    def no_folder() -> str:
+        raise ValueError("A message holds a file.")
+
+    Packer.unpack, lobs.get_datum_dir = unpack_listed, no_folder

@@ -1,0 +1,56 @@
+"""The parts of FLARE that `federation/internals.py` and the guard lean on, each with a digest of its source.
+
+When one fails, read what FLARE changed in that part, mend our use of it, and then enter the new digest.
+"""
+
+import hashlib
+import inspect
+import pkgutil
+from pathlib import Path
+
+import pytest
+
+import ocufed.federation.kit
+
+PARTS = {
+    # The job reaper.
+    "private.fed.server.job_runner:JobRunner.update_unfinished_jobs": "5a9afbbb",
+    "private.fed.server.server_engine:ServerEngine.__init__": "6cbfe801",
+    "private.fed.server.server_engine:ServerEngine.notify_dead_job": "55383245",
+    "private.fed.server.client_manager:ClientManager.__init__": "d4c2ae09",
+    # The guard: when it is built, and how a request reaches its handler.
+    "private.fed.app.client.client_train:main": "21d6cd8b",
+    "private.fed.app.client.worker_process:main": "12392e69",
+    "fuel.f3.cellnet.core_cell:CoreCell.start": "627d734b",
+    "fuel.f3.cellnet.core_cell:CoreCell._process_received_msg": "04cc7fbf",
+    "fuel.f3.cellnet.core_cell:CoreCell._send_target_messages": "c71fd7e4",
+    "fuel.f3.cellnet.core_cell:CoreCell._send_reply": "2817e120",
+    "fuel.f3.cellnet.registry:Registry.find": "bcaee6cf",
+    "fuel.f3.cellnet.defs:CellChannel": "8beee16e",
+    "fuel.f3.streaming.stream_const": "0dd07240",
+    "fuel.f3.streaming.byte_receiver:ByteReceiver._data_handler": "cfa97815",
+    "fuel.f3.streaming.byte_receiver:RxTask.find_or_create_task": "f668cbd4",
+    "private.admin_defs": "025ca601",
+    "private.fed.client.admin:FedAdminAgent": "24b700d6",
+    # The guard: what the allowed requests do, and how payloads are decoded.
+    "private.defs:TrainingTopic": "fa79186d",
+    "private.fed.client.scheduler_cmds": "7eabf9b2",
+    "private.fed.client.training_cmds": "5e64f649",
+    "private.fed.client.client_executor:JobExecutor.start_app": "fc84a725",
+    "private.fed.utils.app_deployer:AppDeployer": "3f3b88a3",
+    "fuel.f3.streaming.download_service:DownloadService._handle_download": "1bfb152d",
+    "fuel.utils.fobs.fobs:Packer.unpack": "05cd1805",
+    "fuel.utils.fobs.lobs:load_from_stream": "74600c23",
+}
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_flare_has_not_changed(name):
+    source = inspect.getsource(pkgutil.resolve_name(f"nvflare.{name}"))
+    assert hashlib.sha256(source.encode()).hexdigest()[:8] == PARTS[name]
+
+
+def test_the_kits_leave_those_parts_to_internals():
+    files = list(Path(ocufed.federation.kit.__file__).parent.glob("*.py"))
+    private = ("from nvflare.private", "from nvflare.fuel", "get_engine(")
+    assert files and [file.name for file in files if any(use in file.read_text() for use in private)] == []
