@@ -45,8 +45,8 @@ def test_a_doctor_can_look_up_every_error(model_file, table, tmp_path):
     write_site_page(out, [Entry(model_file(threshold=0.7), table)], [], site="north")
     text = " ".join(re.sub("<[^>]*>", "", out.read_text()).split())
     assert "Errors and attention at north" in text
-    assert "Labelled 3 (ill), predicted healthy. Score 0.600, below the threshold of 0.7." in text
-    assert "Labelled 1 (healthy), predicted ill. Score 0.990, at or above the threshold of 0.7." in text
+    assert "Labelled grade 3 (ill), predicted healthy. Score 0.600, below the threshold of 0.7." in text
+    assert "Labelled grade 1 (healthy), predicted ill. Score 0.990, at or above the threshold of 0.7." in text
     assert "errors.csv lists 1 more" in text
     listed = pd.read_csv(tmp_path / "errors.csv")
     assert listed["patient"].tolist() == [f"person{i}" for i in range(5)]

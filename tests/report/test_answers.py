@@ -24,24 +24,24 @@ def run_with(folder, skills, patients=600, **changes):
 @pytest.mark.parametrize(
     ("fedavg", "fedprox", "heading", "counts"),
     [
-        (2.0, 3.0, "Joining helped", "2 of 2 federated models clearly beat training alone, and none clearly"),
+        (2.0, 3.0, "Joining helped", "2 clearly beat training alone in AUC, and none had"),
         (
             0.2,
             3.0,
             "It depends on the method",
-            "1 of 2 federated models clearly beat training alone, and 1 clearly",
+            "1 clearly beat training alone in AUC, and 1 had",
         ),
         (
             0.2,
             1.2,
             "Not settled by these data",
-            "none of 2 federated models clearly beat training alone, and 1 clearly",
+            "none clearly beat training alone in AUC, and 1 had",
         ),
         (
             0.1,
             0.4,
             "Training alone did better",
-            "none of 2 federated models clearly beat training alone, and 2 clearly",
+            "none clearly beat training alone in AUC, and 2 had",
         ),
     ],
 )

@@ -118,8 +118,8 @@ def answer_for(run: FinishedRun, site: str) -> Answer:
     if len(by_model) > 1:
         rival = "every site's model tested here" if external else "training alone"
         sentences.append(
-            f"In AUC, {len(better) or 'none'} of {len(by_model)} federated models clearly beat {rival}, "
-            f"and {len(worse) or 'none'} clearly did worse."
+            f"Of {len(by_model)} federated models, {len(better) or 'none'} clearly beat {rival} in AUC, "
+            f"and {len(worse) or 'none'} had a clearly lower AUC."
         )
     best_alone = max((each for each in aucs if each.kind == "local"), key=aucs.__getitem__)
     if best_alone.arm != shown.baseline.arm and aucs[best_alone] > aucs[model]:
@@ -136,7 +136,7 @@ def answer_for(run: FinishedRun, site: str) -> Answer:
     if len(warnings) > _MOST_FALLS_TOLD:
         others = sum(map(bool, falls.values())) - bool(falls[model])
         warnings[len(falls[model]) :] = [
-            f"{others} other federated models clearly make more errors of a kind."
+            f"Of the other federated models, {others} clearly lost {listed(_decisions(run), 'or')}."
         ]
     heading = _heading(run, shown, verdict, [_DECISIONS[metric][1] for metric in falls[model]])
     verdict = "mixed" if falls[model] and verdict != "worse" else verdict

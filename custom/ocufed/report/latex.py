@@ -5,8 +5,8 @@ import unicodedata
 
 from ocufed.report.table import Entry, Piece, Table
 
-# What fits the text of LaTeX's standard article.
-_MOST_COLUMNS = 5
+# The columns with intervals that fit the text of LaTeX's standard article.
+_MOST_INTERVALS = 5
 _SYMBOLS = {
     "\N{MINUS SIGN}": "-",
     "\N{MULTIPLICATION SIGN}": r"\times",
@@ -53,11 +53,12 @@ def _character(character: str) -> str:
 
 def to_latex(table: Table, data_note: str) -> str:
     lines = list(_PREAMBLE)
-    for position, piece in enumerate(table.pieces(_MOST_COLUMNS)):
+    wide = any(entry.detail for row in table.rows for entry in row.entries)
+    for position, piece in enumerate(table.pieces(_MOST_INTERVALS) if wide else table.pieces()):
         lines += _longtable(table, piece, continued=position > 0)
     notes = [rf"\textsuperscript{{{mark}}}{escape(note)}." for note, mark in table.marks.items()]
     below = " ".join(filter(None, [escape(data_note), escape(table.legend), *notes]))
-    return "\n".join([*lines, rf"\noindent {below}\par", r"\endgroup", ""])
+    return "\n".join([*lines, rf"\raggedright {below}\par", r"\endgroup", ""])
 
 
 def _longtable(table: Table, piece: Piece, continued: bool) -> list[str]:
