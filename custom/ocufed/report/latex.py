@@ -21,7 +21,7 @@ _ESCAPES = (
     | {character: rf"\texttt{{\char{ord(character)}}}" for character in '_~^\\"{}$'}
     # After the end of a row, LaTeX would read these as options of `\\`.
     | {"[": "{[}", "*": "{*}"}
-    | {character: f"${symbol}$" for character, symbol in _SYMBOLS.items()}
+    | {character: rf"${symbol}$\allowbreak{{}}" for character, symbol in _SYMBOLS.items()}
 )
 # What pdfLaTeX sets without a package: these, and ASCII letters with these accents.
 _LETTERS = "ßæœøłÆŒØŁ\u0131\u2013\u2014\u2018\u2019\u201c\u201d\u2026"
