@@ -15,7 +15,8 @@ from ocufed.report.run import open_run
 def compare(folder):
     run = open_run(folder)
     for model in run.models:
-        if overall := run.evaluation.overall.get(model.key):
+        overall = run.evaluation.overall.get(model.key)
+        if overall and overall.error_bound is not None:
             files = f"scores/{model.arm}/{model.name.replace(':', '-')}-fold-*.csv"
             rows = pd.concat(
                 pd.read_csv(path)

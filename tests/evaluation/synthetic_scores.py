@@ -9,6 +9,7 @@ from ocufed.evaluation.at_site import answer
 from ocufed.evaluation.columns import USUAL_COLUMNS
 from ocufed.evaluation.messages import Reply, Request
 from ocufed.evaluation.models import models_of
+from ocufed.evaluation.private import histogram, private_evaluation, private_operating_point
 from ocufed.evaluation.scores import SiteScores
 from ocufed.study.classes import classes_of
 from ocufed.study.schema import Study
@@ -107,6 +108,30 @@ def run_exchanges(study, sites, min_cell=5, columns=USUAL_COLUMNS, sent=None):
         return replies
 
     return evaluate(study, ask)
+
+
+def run_private(study, sites, sigma=2.0, seed=0):
+    """The evaluation of a study under differential privacy, with seeded noise."""
+    rng, classes = np.random.default_rng(seed), classes_of(study.task)
+
+    def noised(site, split, key, threshold=None):
+        sample = sites[site].samples(split, classes)[key]
+        exact = histogram(sample.truth, sample.score, sample.patient, threshold)
+        return exact + sigma * rng.normal(size=len(exact))
+
+    points = {
+        model.key: private_operating_point(
+            [noised(site, "validation", model.key) for site in study.sites],
+            [sigma] * len(study.sites),
+            study.evaluation,
+        )
+        for model in models_of(study)
+    }
+    tested = {
+        site: {key: noised(site, "test", key, point.threshold) for key, point in points.items()}
+        for site in study.all_sites
+    }
+    return private_evaluation(study, tested, dict.fromkeys(tested, sigma), points)
 
 
 def gathered(scores, arm, model, split="test"):

@@ -1,16 +1,19 @@
 """Thresholds come from validation data alone, and are then applied everywhere."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_curve
 
+from evaluation.random_federations import Clinic, random_clinics, split_scores
 from evaluation.synthetic_scores import gathered, make_sites, make_study, run_exchanges
 from ocufed.errors import OcufedError
 from ocufed.evaluation.at_site import answer
 from ocufed.evaluation.bins import bin_scores
 from ocufed.evaluation.messages import AskBins, Request
-from ocufed.evaluation.operating_point import choose_operating_point
+from ocufed.evaluation.operating_point import choose_operating_point, shared_operating_point
 from ocufed.evaluation.scores import SiteScores
 from ocufed.study.schema import EvaluationSettings
 
@@ -77,12 +80,54 @@ def test_problems_are_recorded():
     settings = EvaluationSettings(operating_point="sensitivity")
     lowest_is_positive = bin_scores(np.array([1, 0, 0, 1], bool), score, patient, 1, None)
     found = choose_operating_point([lowest_is_positive], settings)
-    assert (found.threshold, found.problem) == (0, "unreachable")
+    assert (found.threshold, found.problem) == (0.5, "unreachable")
     found = choose_operating_point([bin_scores(np.zeros(4, bool), score, patient, 1, None)], settings)
     assert (found.threshold, found.problem) == (0.5, "no_validation")
 
 
-@pytest.mark.parametrize(("rule", "thresholds"), [("default", [0.0]), ("youden", [0.123456]), ("youden", [])])
+@pytest.mark.parametrize("rule", RULES)
+def test_a_threshold_that_gives_a_whole_class_the_wrong_answer_is_not_chosen(rule):
+    truth, score = np.arange(30) < 15, np.linspace(0.05, 0.95, 30)
+    bins = bin_scores(truth, score, np.arange(30), 1, None)
+    found = choose_operating_point([bins], EvaluationSettings(operating_point=rule))
+    assert (found.threshold, found.problem) == (0.5, "unreachable")
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_chosen_threshold_meets_its_target_on_the_gathered_validation_scores(rule):
+    rng, settings, chosen = np.random.default_rng(0), EvaluationSettings(operating_point=rule), 0
+    for _ in range(60):
+        drawn = [replace(c, patients=max(c.patients // 10, 5)).draw(rng) for c in random_clinics(rng)]
+        own = [choose_operating_point([bin_scores(*each, 1, None)], settings) for each in drawn]
+        found = shared_operating_point(
+            [(bin_scores(*d, 5), p) for d, p in zip(drawn, own, strict=True)], settings
+        )
+        if found.problem:
+            assert found.threshold == 0.5
+            continue
+        chosen += 1
+        truth, score = (np.concatenate([each[i] for each in drawn]) for i in (0, 1))
+        reached = rates({"target": truth, "p_1": score}, found.threshold)
+        assert min(reached.values()) > 0 and reached.get(rule, 1) >= 0.9
+    assert chosen >= 25
+
+
+@pytest.mark.parametrize("sites", [["north"], ["north", "south", "east"]])
+def test_sites_of_60_patients_in_five_folds_usually_get_a_useful_threshold(sites):
+    settings = {"operating_point": "sensitivity", "folds": 5}
+    study = make_study(sites=sites, external=[], arms=FEDAVG, evaluation=settings)
+    rng, clinic, points = np.random.default_rng(0), Clinic(60), []
+    for seed in range(8):
+        scores = {site: split_scores(clinic.draw(rng), 5, seed) for site in sites}
+        points += run_exchanges(study, scores).operating_points["fedavg/global"]["global"]
+    true_rates = [clinic.rates(point.threshold) for point in points if not point.problem]
+    assert len(true_rates) > 0.7 * len(points)
+    assert (np.median(true_rates, axis=0) > [0.75, 0.4]).all()
+
+
+@pytest.mark.parametrize(
+    ("rule", "thresholds"), [("default", [0.0]), ("youden", [0.0]), ("youden", [0.123456]), ("youden", [])]
+)
 def test_a_site_refuses_a_threshold_that_the_study_cannot_give(rule, thresholds):
     study = make_study(arms=FEDAVG, evaluation={"operating_point": rule})
     request = Request(body=AskBins(thresholds={"fedavg/global": thresholds}))

@@ -1,20 +1,36 @@
 """The AUC over all sites, against the AUC of the gathered scores."""
 
+from collections import Counter
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from evaluation.synthetic_scores import make_study, run_exchanges, scores_from
+from evaluation.random_federations import (
+    Clinic,
+    covers,
+    heterogeneity_trials,
+    overall_trials,
+    random_clinics,
+    split_scores,
+)
+from evaluation.synthetic_scores import gathered, make_study, run_exchanges, scores_from
 from ocufed.evaluation.delong import area
+from ocufed.evaluation.estimates import Estimate, Note
+from ocufed.evaluation.overall import heterogeneity
+from ocufed.evaluation.record import read_evaluation
+from ocufed.study.records import EVALUATION_FILE
 
 KEY = "fedavg/global"
+FEDAVG = {"fedavg": {"strategy": "fedavg"}}
 
 
 def overall(sites):
     """`sites` holds (truth, score, patient) for each."""
     names = [f"site{i}" for i in range(len(sites))]
-    study = make_study(sites=names, external=[], arms={"fedavg": {"strategy": "fedavg"}})
+    study = make_study(sites=names, external=[], arms=FEDAVG)
     scores = {name: scores_from(t, {KEY: s}, p) for name, (t, s, p) in zip(names, sites, strict=True)}
     return run_exchanges(study, scores).overall.get(KEY)
 
@@ -52,7 +68,7 @@ def test_it_is_no_mean_of_aucs():
 
 
 def test_the_bound_holds_whatever_the_scores():
-    rng = np.random.default_rng(1)
+    rng, given = np.random.default_rng(1), 0
     for _ in range(60):
         sites = []
         for _ in range(rng.integers(2, 5)):
@@ -64,7 +80,10 @@ def test_the_bound_holds_whatever_the_scores():
             sites.append((truth, np.round(score, rng.choice([1, 17])), patient))
         found = overall(sites)
         assert len(found.sites) == len(sites)
-        assert abs(found.auc.value - gathered_auc(sites)) <= found.error_bound + 1e-12
+        if found.auc.note != Note.COARSE_BINS:
+            given += 1
+            assert abs(found.auc.value - gathered_auc(sites)) <= min(0.02, found.error_bound + 1e-12)
+    assert given >= 8
 
 
 def test_its_interval_is_that_of_the_gathered_scores():
@@ -82,4 +101,100 @@ def test_a_site_that_withholds_its_bins_is_named_as_left_out():
     found = overall(sites)
     assert found.sites == ["site0", "site2"]
     assert abs(found.auc.value - gathered_auc(sites[::2])) <= found.error_bound
-    assert overall(sites[:2]) is None
+    assert overall(sites[:2]).auc == Estimate(note=Note.TOO_FEW_SITES)
+
+
+def study_of(clinics, folds, seed=0, **evaluation):
+    """Whole sites, split as in a study. Returns its evaluation, and each site's test rows."""
+    rng, names = np.random.default_rng(seed), [f"site{i}" for i in range(len(clinics))]
+    study = make_study(sites=names, external=[], arms=FEDAVG, evaluation={"folds": folds, **evaluation})
+    scores = {name: split_scores(c.draw(rng), folds) for name, c in zip(names, clinics, strict=True)}
+    rows = {name: gathered(each, "fedavg", "global") for name, each in scores.items()}
+    return study, run_exchanges(study, scores, columns=[]), rows
+
+
+def auc_of(rows):
+    return roc_auc_score(rows["target"], rows["p_1"])
+
+
+def test_twelve_clinics_of_30_that_the_threshold_separates_have_an_auc_of_1():
+    _, evaluation, _ = study_of([Clinic(30, 0.5, skill=12, scale=0.4)] * 12, folds=1)
+    found = evaluation.overall[KEY]
+    assert (found.auc.value, found.auc.high, found.error_bound) == (1, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "clinics", [[Clinic(30, 0.5, skill=12, scale=0.1, shift=20)] * 12, [Clinic(50, 0.5, skill=1.9)] * 6]
+)
+def test_clinics_of_one_or_two_bins_give_no_figure(clinics):
+    assert study_of(clinics, folds=1)[1].overall[KEY].auc == Estimate(note=Note.COARSE_BINS)
+
+
+def test_three_sites_of_40_test_patients_give_a_figure_although_the_bound_is_wide():
+    _, evaluation, rows = study_of([Clinic(200, skill=1)] * 3, folds=1)
+    found = evaluation.overall[KEY]
+    assert found.error_bound > 0.02
+    assert found.auc.value == pytest.approx(auc_of(pd.concat(rows.values())), abs=0.005)
+
+
+def test_over_random_federations_it_is_right_or_withheld_and_covers_the_truth():
+    found = overall_trials(100, np.random.default_rng(0))
+    given = found[found["given"]]
+    assert found.query("smallest >= 100")["given"].mean() >= 0.75 and len(given) >= 50
+    assert (given["error"] <= np.minimum(given["bound"] + 1e-9, 0.02)).all()
+    assert given["holds_gathered"].all() and given["holds_truth"].mean() >= 0.93
+
+
+@pytest.mark.parametrize("folds", [1, 5])
+def test_in_whole_studies_each_figure_from_summaries_is_that_of_the_gathered_scores(folds):
+    rng, seen = np.random.default_rng(folds), Counter()
+    for seed in range(6):
+        rule = ["default", "sensitivity"][seed % 2]
+        clinics = [*random_clinics(rng)[:5], Clinic(10, 0.2)]
+        study, evaluation, rows = study_of(clinics, folds, seed, operating_point=rule)
+        found, left_out = evaluation.overall[KEY], evaluation.left_out(study, KEY)
+        assert sorted(found.sites + left_out) == sorted(study.sites)
+        assert left_out == [site for site in study.sites if not evaluation.bins[site]]
+        if found.auc.value is None:
+            assert found.auc.note in (Note.COARSE_BINS, Note.TOO_FEW_SITES, Note.MISSING_CLASS)
+        else:
+            exact = auc_of(pd.concat(rows[site] for site in found.sites))
+            assert abs(found.auc.value - exact) <= 0.02 and covers(found.auc, exact)
+        seen.update(given=found.auc.value is not None, left_out=len(left_out))
+
+        for site, tested in rows.items():
+            figures = evaluation.sites[site].models[KEY]
+            points = [evaluation.operating_point("fedavg", "global", k, site) for k in range(folds)]
+            assert all(0 < p.threshold < 1 and (p.threshold == 0.5 or not p.problem) for p in points)
+            called = tested["p_1"] >= tested["fold"].map(dict(enumerate(p.threshold for p in points)))
+            assert figures.confusion in (
+                None,
+                np.bincount(2 * tested["target"] + called, minlength=4).tolist(),
+            )
+            for k, fold in enumerate(figures.folds):
+                if (value := fold.metrics["auc"].value) is not None:
+                    assert value == pytest.approx(auc_of(tested[tested["fold"] == k]))
+                    seen.update(folds=1)
+    assert min(seen["given"], seen["left_out"], seen["folds"]) > 0
+
+
+def test_a_stored_figure_that_may_be_wrong_is_withheld_on_reading_and_a_right_one_is_kept(tmp_path):
+    def reread(evaluation):
+        (tmp_path / "summaries").mkdir(exist_ok=True)
+        (tmp_path / EVALUATION_FILE).write_text(evaluation.model_dump_json())
+        return read_evaluation(tmp_path)
+
+    right = study_of([Clinic(200, skill=1)] * 3, folds=1)[1]
+    assert reread(right) == right
+
+    clinics = study_of([Clinic(30, 0.5, skill=12, scale=0.4)] * 12, folds=1)[1]
+    as_released = {"auc": Estimate(value=0.542, low=0.537, high=0.546), "error_bound": 0.458}
+    wrong = clinics.model_copy(update={"overall": {KEY: clinics.overall[KEY].model_copy(update=as_released)}})
+    assert reread(wrong).overall[KEY].auc == Estimate(note=Note.COARSE_BINS)
+
+
+def test_cochrans_q_seldom_rejects_like_sites_and_is_flagged_where_it_does():
+    rng = np.random.default_rng(0)
+    assert (heterogeneity_trials([Clinic(100, eyes=2)] * 3, 600, rng) < 0.05).mean() <= 0.07
+    flags = [heterogeneity(np.array([0.9, auc]), np.full(2, 1e-4)).unreliable for auc in (0.93, 0.99)]
+    assert flags == [False, True]

@@ -79,6 +79,9 @@ def test_a_report_is_rebuilt_with_the_same_figures(name):
     (run / "report.html").unlink()
     command(["report", str(run)])
     assert before["value"].notna().sum() > 10 and (run / "report.html").is_file()
+    # These two could lie 0.25 from the gathered scores' AUC, and so are now withheld.
+    for arm in ("fedprox", "scaffold") * (name == "fundus"):
+        before.loc[(arm, "global", "all sites", "all", "auc"), :] = np.nan
     pd.testing.assert_frame_equal(figures(run / "metrics.csv").loc[before.index], before, atol=1e-9)
 
 

@@ -8,12 +8,11 @@ import pytest
 from scipy.special import expit
 
 from evaluation.synthetic_scores import make_sites, make_study
-from ocufed.evaluation.bins import bin_scores
+from ocufed.evaluation.bins import bin_scores, calibration_points, net_benefit, roc_points
 from ocufed.evaluation.models import Model
 from ocufed.report import arm_sentences
 from ocufed.report.arm_sentences import describe_arms
 from ocufed.report.build import build_report
-from ocufed.report.score_curves import calibration_points, net_benefit, roc_points
 from ocufed.report.sections.rounds import MEASURES, mean_curve
 from ocufed.report.styles import arm_groups, style_of
 from ocufed.study.records import RoundRecord

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ocufed.errors import OcufedError
+from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.messages import (
     AskBins,
     AskFigures,
@@ -15,8 +16,8 @@ from ocufed.evaluation.messages import (
     SiteValidation,
 )
 from ocufed.evaluation.models import Model, models_of
-from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point
-from ocufed.evaluation.overall import OverallAuc, SitePart, overall_auc
+from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point, shared_operating_point
+from ocufed.evaluation.overall import OverallAuc, overall_auc
 from ocufed.evaluation.record import Evaluation, chooser
 from ocufed.study.classes import classes_of
 from ocufed.study.records import GLOBAL
@@ -48,24 +49,25 @@ def evaluate(study: Study, ask: Ask) -> Evaluation:
     requests = {site: Request(body=AskBins(thresholds=thresholds[site])) for site in study.all_sites}
     bins = _exchange(ask, requests, SiteBins)
     together = {model.key: [site for site in study.sites if model.key in bins[site].test] for model in scored}
-    together = {key: sites for key, sites in together.items() if len(sites) > 1}
 
     requests = {}
     for site in study.all_sites:
         others = {
             key: [bins[other].test[key] for other in sites if other != site]
             for key, sites in together.items()
-            if site in sites
+            if site in sites and len(sites) > 1
         }
         requests[site] = Request(body=AskFigures(thresholds=thresholds[site], other_sites=others))
     figures = _exchange(ask, requests, SiteFigures)
 
-    return Evaluation(
+    found = Evaluation(
         sites=figures,
         bins={site: reply.test for site, reply in bins.items()},
         operating_points=points,
-        overall={key: _overall(key, sites, bins, figures) for key, sites in together.items()},
+        overall={},
     )
+    shared = [key for key in together if sum(key in figures[site].models for site in study.sites) > 1]
+    return found.model_copy(update={"overall": {key: _overall(found, key, together[key]) for key in shared}})
 
 
 def _exchange(ask: Ask, requests: dict[str, Request], kind: type[Body]) -> dict[str, Body]:
@@ -84,21 +86,24 @@ def _operating_points(
 ) -> dict[str, list[OperatingPoint]]:
     folds, settings = study.evaluation.folds, study.evaluation
     if model.kind == "global":
-        sent = [reply.bins[model.key] for reply in validation.values() if model.key in reply.bins]
-        by_fold = [[bins for of_site in sent if (bins := of_site[fold])] for fold in range(folds)]
-        return {GLOBAL: [choose_operating_point(fold, settings) for fold in by_fold]}
+        sent = [
+            (reply.bins[model.key], reply.operating_points[model.key])
+            for reply in validation.values()
+            if model.key in reply.bins and model.key in reply.operating_points
+        ]
+        by_fold = [[(found, own[k]) for bins, own in sent if (found := bins[k])] for k in range(folds)]
+        return {GLOBAL: [shared_operating_point(fold, settings) for fold in by_fold]}
     without_data = [choose_operating_point([], settings)] * folds
     chosen = {site: reply.operating_points.get(model.key) for site, reply in validation.items()}
     return {site: chosen.get(site) or without_data for site in study.sites if model.belongs_to(site)}
 
 
-def _overall(
-    key: str, sites: list[str], bins: dict[str, SiteBins], figures: dict[str, SiteFigures]
-) -> OverallAuc:
-    parts = {}
-    for site in sites:
-        found = figures[site].models.get(key)
-        if found is None or found.ranking is None:
-            raise OcufedError(f"Site {site} sent score bins for the model {key}, and then no figures for it.")
-        parts[site] = SitePart(bins[site].test[key], found.pooled.metrics["auc"].value, found.ranking)
+def _overall(found: Evaluation, key: str, sites: list[str]) -> OverallAuc:
+    if len(sites) < 2:
+        return OverallAuc(auc=Estimate(note=Note.TOO_FEW_SITES), sites=sites)
+    parts = {site: part for site in sites if (part := found.part(key, site))}
+    if silent := [site for site in sites if site not in parts]:
+        raise OcufedError(
+            f"Site {silent[0]} sent score bins for the model {key}, and then no figures for it."
+        )
     return overall_auc(parts)

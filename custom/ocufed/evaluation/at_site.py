@@ -63,7 +63,7 @@ class _Answers:
                 folds = [sample.where(sample.fold == fold) for fold in range(self.study.evaluation.folds)]
                 if model.kind == "global":
                     bins[model.key] = [self._bin(fold) for fold in folds]
-                elif model.belongs_to(self.site):
+                if model.kind == "global" or model.belongs_to(self.site):
                     points[model.key] = [self._own_operating_point(fold) for fold in folds]
         return SiteValidation(bins=bins, operating_points=points)
 
@@ -146,7 +146,7 @@ class _Answers:
         if len(asked) != settings.folds:
             raise OcufedError(f"The request lacks a threshold for each fold of the model {model.key}.")
         for threshold in asked:
-            on_grid = threshold in (0, 1) or step_of(threshold) is not None
+            on_grid = step_of(threshold) is not None
             if not (threshold == DEFAULT_THRESHOLD if settings.operating_point == "default" else on_grid):
                 raise OcufedError(f"The request has a threshold for {model.key} that the study cannot give.")
         return np.array(asked)

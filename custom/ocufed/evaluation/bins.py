@@ -1,11 +1,13 @@
-"""Score bins: the only form in which the distribution of a site's scores leaves it."""
+"""Score bins: the only form in which a site's scores leave it, and the curves that are drawn from them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, Strict, model_validator
+from scipy.integrate import trapezoid
 from scipy.special import expit
 
 from ocufed.evaluation.estimates import Bools, Count, Floats, Ints, Share, Summary, count_patients
@@ -16,6 +18,11 @@ LAST_STEP = 16 * STEPS_PER_LOGIT
 GRID = expit(np.arange(-LAST_STEP, LAST_STEP + 1) / STEPS_PER_LOGIT)
 MOST_BINS = 100
 MEAN_DECIMALS = 4
+_MOST_GROUPS = 10
+# A share of fewer images is mostly noise.
+_IMAGES_A_GROUP = 25
+_FEWEST_BINS_A_CURVE = 4
+_MOST_AREA_LOST = 0.05
 
 
 class Bins(Summary):
@@ -40,7 +47,7 @@ class Bins(Summary):
     @property
     def edges(self) -> Floats:
         """One more than the bins, from 0 to 1."""
-        return np.concatenate([[0.0], GRID[np.array(self.steps, dtype=int) + LAST_STEP], [1.0]])
+        return _layout(tuple(self.steps), tuple(self.means))[0]
 
     @property
     def spans(self) -> Floats:
@@ -48,14 +55,39 @@ class Bins(Summary):
 
         The starts and ends alternate. It matters most in the outer bins, which run on to 0 and 1.
         """
-        low, high = self.edges[:-1], self.edges[1:]
-        mean = np.clip(self.means, low, high)
-        half = np.minimum(mean - low, high - mean) + 10.0**-MEAN_DECIMALS
-        return np.column_stack([np.maximum(mean - half, low), np.minimum(mean + half, high)]).reshape(-1)
+        return _layout(tuple(self.steps), tuple(self.means))[1]
 
     def below(self, positive: bool) -> Ints:
         """How many of one class lie below each edge."""
         return np.cumsum([0, *(self.positives if positive else self.negatives)])
+
+    def split(self, threshold: float, negatives: int, positives: int) -> "Bins":
+        """With an edge at `threshold`, given the counts below it. The two halves repeat their bin's mean."""
+        step = step_of(threshold)
+        if step is None or step in self.steps:
+            return self
+        k = int(np.searchsorted(self.steps, step))
+
+        def counts(positive: bool, below: int) -> list[int]:
+            return np.diff(np.insert(self.below(positive), k + 1, below)).tolist()
+
+        return Bins(
+            steps=sorted([*self.steps, step]),
+            patients=self.patients[: k + 1] + self.patients[k:],
+            positives=counts(True, positives),
+            negatives=counts(False, negatives),
+            means=self.means[: k + 1] + self.means[k:],
+        )
+
+
+@lru_cache(maxsize=256)
+def _layout(steps: tuple[int, ...], means: tuple[float, ...]) -> tuple[Floats, Floats]:
+    """The edges and the spans. Every site's are read several times for each other site."""
+    edges = np.concatenate([[0.0], GRID[np.array(steps, dtype=int) + LAST_STEP], [1.0]])
+    low, high = edges[:-1], edges[1:]
+    mean = np.clip(means, low, high)
+    half = np.minimum(mean - low, high - mean) + 10.0**-MEAN_DECIMALS
+    return edges, np.column_stack([np.maximum(mean - half, low), np.minimum(mean + half, high)]).reshape(-1)
 
 
 def count_below(all_bins: Sequence[Bins], positive: bool, points: Floats) -> Floats:
@@ -136,3 +168,33 @@ def _roundest(first: int, last: int) -> int:
     while last // size * size < first:
         size //= 2
     return last // size * size
+
+
+def roc_points(bins: Bins) -> tuple[Floats, Floats]:
+    """One less the specificity, and the sensitivity. Both are exact at every edge."""
+    negatives, positives = bins.below(False), bins.below(True)
+    return 1 - negatives / negatives[-1], 1 - positives / positives[-1]
+
+
+def calibration_points(bins: Bins) -> tuple[Floats, Floats]:
+    """The mean score and the share of positive images, in groups of whole bins of about equal size."""
+    sizes = np.add(bins.positives, bins.negatives)
+    groups = int(np.clip(sizes.sum() // _IMAGES_A_GROUP, 3, _MOST_GROUPS))
+    middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
+    group = np.unique((middles * groups).astype(int), return_inverse=True)[1]
+    images = np.bincount(group, sizes)
+    return np.bincount(group, sizes * bins.means) / images, np.bincount(group, bins.positives) / images
+
+
+def net_benefit(bins: Bins, thresholds: Floats) -> Floats:
+    """Vickers and Elkin's (2006). Exact at the edges of the bins, and estimated between them."""
+    true, false = (
+        bins.below(positive)[-1] - count_below([bins], positive, thresholds)[1] for positive in (True, False)
+    )
+    return (true - false * thresholds / (1 - thresholds)) / (sum(bins.positives) + sum(bins.negatives))
+
+
+def can_join(bins: Bins, auc: float) -> bool:
+    """Whether lines between the exact points follow the true curves. One bin would draw any ROC as chance."""
+    area = -trapezoid(*roc_points(bins)[::-1])
+    return len(bins.means) >= _FEWEST_BINS_A_CURVE and bool(abs(area - auc) <= _MOST_AREA_LOST)

@@ -131,6 +131,8 @@ def _compare(
     if first.value is None or second.value is None:
         return Comparison(site, model, baseline, joining, None, None, note)
     difference = first.value - second.value
+    if baseline.key not in a.covariance:
+        return Comparison(site, model, baseline, joining, difference, None, Note.PRIVATE)
     variance = a.covariance[model.key] + b.covariance[baseline.key] - 2 * a.covariance[baseline.key]
     test = paired_test(difference, variance, family)
     return Comparison(site, model, baseline, joining, difference, test, note if test else Note.NO_SPREAD)

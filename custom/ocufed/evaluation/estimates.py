@@ -45,6 +45,10 @@ class Note(StrEnum):
     NO_SPREAD = "no_spread"
     FEW_PATIENTS = "few_patients"
     SEPARATED = "separated"
+    COARSE_BINS = "coarse_bins"
+    TOO_FEW_SITES = "too_few_sites"
+    PRIVATE = "private"
+    NOISE = "noise"
 
 
 class Estimate(Summary):

@@ -102,7 +102,7 @@ class SiteValidation(Summary):
     bins: dict[ModelKey, list[Bins | None]]
     """By fold, for the global models."""
     operating_points: dict[ModelKey, list[OperatingPoint]]
-    """By fold, for the site's own models."""
+    """By fold, on the site's data alone, for the global models and its own."""
 
 
 class AskBins(Summary):

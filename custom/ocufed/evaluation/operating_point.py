@@ -14,7 +14,10 @@ from ocufed.study.schema import EvaluationSettings
 class OperatingPoint(Summary):
     threshold: Share = DEFAULT_THRESHOLD
     problem: Literal["no_validation", "unreachable"] | None = None
-    """The default stands in for want of validation data, or only a threshold of 0 or 1 meets the target."""
+    """Why the default stands in: too few validation data, or no useful threshold is known to meet the target.
+
+    In runs of the first release, `unreachable` comes with a threshold of 0 or 1, which was used.
+    """
 
 
 def choose_operating_point(all_bins: Sequence[Bins], settings: EvaluationSettings) -> OperatingPoint:
@@ -31,22 +34,39 @@ def choose_operating_point(all_bins: Sequence[Bins], settings: EvaluationSetting
         return OperatingPoint(problem="no_validation")
 
     # A bin that a candidate cuts counts against the target, so a target that is met here is truly met.
+    missed = count_below(all_bins, True, np.nextafter(candidates, 0))[2]
+    cleared = count_below(all_bins, False, candidates)[0]
+    # One answer for everyone meets any target, so a threshold must get some of the other class right.
     if rule == "sensitivity":
-        missed = count_below(all_bins, True, np.nextafter(candidates, 0))[2]
-        met = candidates[(positives - missed) / positives >= settings.target]
-        return _outermost(met[-1:].tolist(), otherwise=0.0)
-    if rule == "specificity":
-        met = candidates[count_below(all_bins, False, candidates)[0] / negatives >= settings.target]
-        return _outermost(met[:1].tolist(), otherwise=1.0)
-    youden = (
-        count_below(all_bins, False, candidates)[1] / negatives
-        - count_below(all_bins, True, candidates)[1] / positives
-    )
-    best = candidates[np.isclose(youden, youden.max(), rtol=0, atol=1e-12)]
+        met = (positives - missed) / positives >= settings.target
+        best = candidates[met & (cleared >= min(negatives, 1))][-1:]
+    elif rule == "specificity":
+        met = cleared / negatives >= settings.target
+        best = candidates[met & (positives - missed >= min(positives, 1))][:1]
+    else:
+        youden = (
+            count_below(all_bins, False, candidates)[1] / negatives
+            - count_below(all_bins, True, candidates)[1] / positives
+        )
+        best = candidates[(youden >= youden.max() - 1e-12) & (youden > 1e-12)]
+    if not len(best):
+        return OperatingPoint(problem="unreachable")
     return OperatingPoint(threshold=float(best[(len(best) - 1) // 2]))
 
 
-def _outermost(met: list[float], otherwise: float) -> OperatingPoint:
-    if met:
-        return OperatingPoint(threshold=met[0])
-    return OperatingPoint(threshold=otherwise, problem="unreachable")
+def shared_operating_point(
+    sites: Sequence[tuple[Bins, OperatingPoint]], settings: EvaluationSettings
+) -> OperatingPoint:
+    """A global model's, from each site's validation bins and the point that it would choose alone."""
+    found = choose_operating_point([bins for bins, _ in sites], settings)
+    rule = settings.operating_point
+    if not found.problem or rule not in ("sensitivity", "specificity"):
+        return found
+    # The bins are too coarse. But a target that is met at every site is met over all of them.
+    side = rule == "sensitivity"
+    own = [(point, bins) for bins, point in sites if bins.below(side)[-1]]
+    if not own or any(point.problem for point, _ in own):
+        return found
+    point, bins = (min if side else max)(own, key=lambda each: each[0].threshold)
+    # Only at a site that has the other class is its threshold known to get some of that class right.
+    return point if bins.below(not side)[-1] else found

@@ -30,6 +30,13 @@ from ocufed.evaluation.scores import Sample
 
 # Shares are rounded to this, so that a finely made request cannot read many counts out of one number.
 RESOLUTION = 1e-4
+# An AUC that may lie further than this from the gathered scores' is withheld.
+TOLERANCE = 0.02
+# Where both sides of a pair are ranked exactly, the errors of binning mostly cancel, and this share of the
+# bound is ample: see benchmarks/intervals.py. That fails where scores crowd closer than bins can part them.
+_LEFT_BY_RANKING = 0.25
+_CROWDED_PATIENTS = 15
+_HIGHEST_AUC_FOR_Q = 0.97
 
 
 class Ordered(Summary):
@@ -56,6 +63,9 @@ class OverallAuc(Summary):
     error_bound: Share | None = None
     """The AUC of the gathered scores is certain to lie within this of `auc.value`."""
     sites: list[str]
+    sensitivity: Estimate | None = None
+    specificity: Estimate | None = None
+    """These two are given under differential privacy, where a site's own are noisy."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,8 @@ class SitePart:
     auc: float | None
     """None where the site has one class."""
     ranking: Ranking
+    finest: Bins
+    """`bins`, split at the threshold where the confusion matrix allows it."""
 
 
 def rank_among(sample: Sample, own: Bins, others: Sequence[Bins], min_cell: int) -> Ranking:
@@ -87,26 +99,72 @@ def overall_auc(parts: dict[str, SitePart]) -> OverallAuc:
     if not pairs:
         return OverallAuc(auc=Estimate(note=Note.MISSING_CLASS), sites=list(parts))
 
-    within = 0.0
-    by_positives, by_negatives, by_bins = np.zeros((3, 3))
-    for site, part in parts.items():
-        own, others = [part.bins], [other.bins for name, other in parts.items() if name != site]
-        within += (part.auc or 0.0) * _total(own, True) * _total(own, False)
-        by_bins += _binned_pairs(own, others)
-        by_positives += _pairs(part.ranking.positives, own, others)
-        by_negatives += _pairs(part.ranking.negatives, others, own)
+    within = sum((p.auc or 0.0) * sum(p.bins.positives) * sum(p.bins.negatives) for p in parts.values())
+    across, low, high, _ = _pairs_across(list(parts.values()))
+    by_finest = sum(_binned_pairs([own], others) for own, others in _each([p.finest for p in parts.values()]))
+    low, high = max(low, by_finest[0]), min(high, by_finest[2])
+    across = min(max(across, low), high)
 
-    low = max(by_positives[0], by_negatives[0], by_bins[0])
-    high = min(by_positives[2], by_negatives[2], by_bins[2])
-    # Each exact side mends the error that binning made on that side, so both corrections are added.
-    across = float(np.clip(by_positives[1] + by_negatives[1] - by_bins[1], low, high))
     rankings = [part.ranking for part in parts.values()]
     patients = min(sum(r.positive_patients for r in rankings), sum(r.negative_patients for r in rankings))
-    return OverallAuc(
-        auc=auc_estimate(min(1.0, (within + across) / pairs), sum(r.variance for r in rankings), patients),
+    value = min(1.0, round((within + across) / pairs, 12))
+    found = OverallAuc(
+        auc=auc_estimate(value, sum(r.variance for r in rankings), patients),
         error_bound=float(max(across - low, high - across, 0.0) / pairs),
         sites=list(parts),
     )
+    return allow_for_binning(found, list(parts.values()))
+
+
+def allow_for_binning(found: OverallAuc, parts: Sequence[SitePart]) -> OverallAuc:
+    """Withholds an AUC that the summaries leave in doubt, and otherwise has its interval hold the doubt."""
+    auc, everyone = found.auc, [part.bins for part in parts]
+    if auc.value is None or auc.low is None or auc.high is None or not found.error_bound:
+        return found
+    doubt = found.error_bound
+    if doubt > TOLERANCE and not any(map(_is_crowded, everyone)):
+        doubt = min(doubt, _pairs_across(parts)[3] / (_total(everyone, True) * _total(everyone, False)))
+    if doubt > TOLERANCE:
+        return found.model_copy(update={"auc": Estimate(note=Note.COARSE_BINS), "error_bound": None})
+    ends = {
+        "low": min(auc.low, max(auc.value - doubt, 0.0)),
+        "high": max(auc.high, min(auc.value + doubt, 1.0)),
+    }
+    return found.model_copy(update={"auc": auc.model_copy(update=ends)})
+
+
+def _is_crowded(bins: Bins) -> bool:
+    return max(bins.patients) > max(3 * min(bins.patients), _CROWDED_PATIENTS)
+
+
+def _pairs_across(parts: Sequence[SitePart]) -> tuple[float, float, float, float]:
+    """The pairs across sites that are in the right order: as estimated, at least, and at most.
+
+    Last comes how far out the estimate may likely be. A class that its site did not rank counts in full.
+    """
+    by_positives, by_negatives, by_bins = np.zeros((3, 3))
+    unranked = 0.0
+    for part, (own, others) in zip(parts, _each([part.bins for part in parts]), strict=True):
+        by_bins += _binned_pairs([own], others)
+        for counts, ordered, sides in (
+            (by_positives, part.ranking.positives, ([own], others)),
+            (by_negatives, part.ranking.negatives, (others, [own])),
+        ):
+            found = _pairs(ordered, *sides)
+            counts += found
+            unranked += 0.0 if ordered else float(np.diff(found).max())
+    low = max(by_positives[0], by_negatives[0], by_bins[0])
+    high = min(by_positives[2], by_negatives[2], by_bins[2])
+    # Each exact side mends the error that binning made on that side, so both corrections are added.
+    corrections = np.array([by_positives[1], by_negatives[1]]) - by_bins[1]
+    across = float(np.clip(by_bins[1] + corrections.sum(), low, high))
+    ranked = max(_LEFT_BY_RANKING * max(across - low, high - across), np.abs(corrections).sum())
+    return across, low, high, unranked + ranked
+
+
+def _each(all_bins: list[Bins]) -> list[tuple[Bins, list[Bins]]]:
+    """Each site's bins, with the other sites'."""
+    return [(own, all_bins[:k] + all_bins[k + 1 :]) for k, own in enumerate(all_bins)]
 
 
 def _total(all_bins: Sequence[Bins], positive: bool) -> int:
@@ -136,18 +194,16 @@ def _pairs(ordered: Ordered | None, positives: Sequence[Bins], negatives: Sequen
 
 def _binned_pairs(positives: Sequence[Bins], negatives: Sequence[Bins]) -> Floats:
     """The pairs in the right order, from bins alone: at least, as estimated, and at most."""
-    counts = np.zeros(3)
-    for bins in positives:
-        edges = bins.edges
-        tops = np.append(np.nextafter(edges[1:-1], 0), 1.0)
-        least, most = count_below(negatives, False, edges[:-1])[0], count_below(negatives, False, tops)[2]
-        counts += np.array([least, _mean_below(bins, negatives, False), most]) @ bins.positives
-    return counts
+    bottoms = np.concatenate([bins.edges[:-1] for bins in positives])
+    tops = np.concatenate([np.append(np.nextafter(bins.edges[1:-1], 0), 1.0) for bins in positives])
+    least, most = count_below(negatives, False, bottoms)[0], count_below(negatives, False, tops)[2]
+    counts = np.concatenate([bins.positives for bins in positives])
+    return np.array([least, _mean_below(positives, negatives, False), most]) @ counts
 
 
-def _mean_below(bins: Bins, others: Sequence[Bins], positive: bool) -> Floats:
+def _mean_below(all_bins: Sequence[Bins], others: Sequence[Bins], positive: bool) -> Floats:
     """For each bin, the mean number of the others' class below a score spread evenly over its span."""
-    spans = bins.spans
+    spans = np.concatenate([bins.spans for bins in all_bins])
     points = np.unique(np.concatenate([spans, *(other.spans for other in others)]))
     below = count_below(others, positive, points)[1]
     areas = np.append(np.diff(points) * (below[1:] + below[:-1]) / 2, 0)
@@ -160,8 +216,8 @@ def _variance_part(sample: Sample, own: Bins, everyone: Sequence[Bins]) -> float
     if not positives or not negatives:
         return 0.0
     centre = _binned_pairs(everyone, everyone)[1] / (positives * negatives)
-    of_positive = (_mean_below(own, everyone, False) / negatives - centre) / positives
-    of_negative = (1 - _mean_below(own, everyone, True) / positives - centre) / negatives
+    of_positive = (_mean_below([own], everyone, False) / negatives - centre) / positives
+    of_negative = (1 - _mean_below([own], everyone, True) / positives - centre) / negatives
     index = np.searchsorted(own.edges[1:-1], sample.score, "right")
     totals = np.bincount(sample.patient, np.where(sample.truth, of_positive[index], of_negative[index]))
     return float(totals @ totals)
@@ -171,6 +227,8 @@ def _variance_part(sample: Sample, own: Bins, everyone: Sequence[Bins]) -> float
 class Heterogeneity:
     i_squared: float
     p: float
+    unreliable: bool
+    """Whether an AUC is so near 1 that Q finds differences too readily."""
 
 
 def heterogeneity(aucs: Floats, variances: Floats) -> Heterogeneity | None:
@@ -183,4 +241,5 @@ def heterogeneity(aucs: Floats, variances: Floats) -> Heterogeneity | None:
     weights = (aucs * (1 - aucs)) ** 2 / variances
     q = float(weights @ (logit(aucs) - np.average(logit(aucs), weights=weights)) ** 2)
     freedom = len(aucs) - 1
-    return Heterogeneity(1 - freedom / q if q > freedom else 0.0, float(chdtrc(freedom, q)))
+    i_squared = 1 - freedom / q if q > freedom else 0.0
+    return Heterogeneity(i_squared, float(chdtrc(freedom, q)), bool(aucs.max() > _HIGHEST_AUC_FOR_Q))

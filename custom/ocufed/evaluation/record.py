@@ -11,8 +11,9 @@ from ocufed.evaluation.estimates import Real, Summary
 from ocufed.evaluation.messages import SiteFigures
 from ocufed.evaluation.models import ModelKey, model_key
 from ocufed.evaluation.operating_point import OperatingPoint
-from ocufed.evaluation.overall import OverallAuc
+from ocufed.evaluation.overall import OverallAuc, SitePart, allow_for_binning
 from ocufed.study.records import EVALUATION_FILE, GLOBAL
+from ocufed.study.schema import Study
 
 
 class Evaluation(Summary):
@@ -40,16 +41,42 @@ class Evaluation(Summary):
         point = self.operating_point(arm, model, fold, site)
         return point.threshold if point else None
 
+    def left_out(self, study: Study, key: str) -> list[str]:
+        """The training sites that tested a model, and are missing from its AUC over all sites."""
+        tested = [site for site in study.sites if key in self.sites[site].models]
+        return [site for site in tested if site not in self.overall[key].sites]
+
+    def part(self, key: str, site: str) -> SitePart | None:
+        """What a site gave towards a model's AUC over all sites. None if it gave no bins or no ranks."""
+        bins = self.bins.get(site, {}).get(key)
+        figures = self.sites[site].models.get(key) if site in self.sites else None
+        if bins is None or figures is None or figures.ranking is None:
+            return None
+        points = self.operating_points.get(key, {}).get(chooser(key.split("/")[1], site), [])
+        thresholds, finest = {point.threshold for point in points}, bins
+        if figures.confusion and len(thresholds) == 1:
+            finest = bins.split(thresholds.pop(), figures.confusion[0], figures.confusion[2])
+        return SitePart(bins, figures.pooled.metrics["auc"].value, figures.ranking, finest)
+
 
 def chooser(model: str, site: str) -> str:
     """Whose validation data fix the threshold of a model that is tested at `site`."""
     return {GLOBAL: GLOBAL, "personalized": site}.get(model, model.removeprefix("local:"))
 
 
+def _checked(stored: Evaluation) -> Evaluation:
+    """The first release stored every AUC over all sites, however coarse the bins behind it."""
+    overall = {}
+    for key, found in stored.overall.items():
+        parts = [part for site in found.sites if (part := stored.part(key, site))]
+        overall[key] = allow_for_binning(found, parts) if len(parts) > 1 else found
+    return stored.model_copy(update={"overall": overall})
+
+
 def read_evaluation(run: Path) -> Evaluation:
     path = run / EVALUATION_FILE
     try:
-        return Evaluation.model_validate_json(path.read_bytes())
+        return _checked(Evaluation.model_validate_json(path.read_bytes()))
     except FileNotFoundError:
         raise OcufedError(f"{path} is missing. Restore it from a copy.") from None
     except ValidationError as error:

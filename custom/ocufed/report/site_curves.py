@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
 
-from ocufed.evaluation.bins import Bins
+from ocufed.evaluation.bins import Bins, can_join
 from ocufed.evaluation.messages import ModelFigures
 from ocufed.report.figure import Strip, new_axes, to_panel
 from ocufed.report.run import FinishedRun
@@ -20,6 +21,20 @@ class Curve:
     bins: Bins
     figures: ModelFigures
     style: Style
+
+    @property
+    def joined(self) -> bool:
+        return _joined(self.bins, self.figures)
+
+    @property
+    def line(self) -> dict[str, Any]:
+        dots = self.style.marker | {"linewidth": 0, "markersize": 2.5}
+        return self.style.line if self.joined else dots
+
+
+def _joined(bins: Bins, figures: ModelFigures) -> bool:
+    auc = figures.pooled.metrics["auc"].value
+    return auc is None or can_join(bins, auc)
 
 
 def site_strips(
@@ -57,6 +72,13 @@ def about_panels(run: FinishedRun) -> str:
     """The sentences that every such figure's legend ends with."""
     study = run.study
     text = ""
+    if not all(
+        _joined(bins, found)
+        for site in study.all_sites
+        for model, found in run.tested_at(site).items()
+        if (bins := run.evaluation.bins[site].get(model.key))
+    ):
+        text += " Where a site has too few score bins to fix a curve, only its exact points are drawn."
     drawn = [
         site
         for site in study.all_sites

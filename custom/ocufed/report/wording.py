@@ -27,6 +27,10 @@ NOTES = {
     Note.NO_SPREAD: "no interval: the figure does not vary between these patients",
     Note.FEW_PATIENTS: f"unreliable interval: fewer than {RELIABLE_PATIENTS} patients in a class",
     Note.SEPARATED: "unreliable interval: the scores separate the classes completely",
+    Note.COARSE_BINS: "withheld: the sites' score bins are too coarse to fix it within 0.02",
+    Note.TOO_FEW_SITES: "withheld: fewer than two sites had enough patients to send score bins",
+    Note.PRIVATE: "not released under differential privacy",
+    Note.NOISE: "withheld: a class has too few patients to show through the noise of differential privacy",
 }
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from ocufed.evaluation.bins import calibration_points, net_benefit, roc_points
 from ocufed.report.figure import Figure
 from ocufed.report.run import FinishedRun
-from ocufed.report.score_curves import calibration_points, net_benefit, roc_points
 from ocufed.report.sections import Block, Section
 from ocufed.report.sections.performance import metrics_table
 from ocufed.report.site_curves import Curve, about_panels, site_strips, unit_square
@@ -27,7 +27,7 @@ def roc_section(run: FinishedRun) -> Section:
 def _draw_roc(axes: Axes, curves: Sequence[Curve]) -> None:
     unit_square(axes, "1 \N{MINUS SIGN} specificity", "Sensitivity")
     for curve in curves:
-        axes.plot(*roc_points(curve.bins), **curve.style.line)
+        axes.plot(*roc_points(curve.bins), **curve.line)
         metrics = curve.figures.pooled.metrics
         sensitivity, specificity = metrics["sensitivity"].value, metrics["specificity"].value
         if sensitivity is not None and specificity is not None:
@@ -73,7 +73,8 @@ def _draw_decisions(axes: Axes, curves: Sequence[Curve]) -> None:
     axes.axhline(0, color=RULE, linewidth=0.6)
     axes.plot(_THRESHOLDS, prevalence - (1 - prevalence) * _THRESHOLDS / (1 - _THRESHOLDS), **REFERENCE.line)
     for curve in curves:
-        axes.plot(_THRESHOLDS, net_benefit(curve.bins, _THRESHOLDS), **curve.style.line)
+        thresholds = _THRESHOLDS if curve.joined else curve.bins.edges[1:-1]
+        axes.plot(thresholds, net_benefit(curve.bins, thresholds), **curve.line)
     axes.set(xlim=(0, _THRESHOLDS[-1]), ylim=(-0.15 * prevalence, 1.05 * prevalence))
     axes.set(xlabel="Threshold probability", ylabel="Net benefit", xticks=[0, 0.2, 0.4, 0.6, 0.8])
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
