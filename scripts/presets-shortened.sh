@@ -162,7 +162,7 @@ from pathlib import Path
 
 from ocufed.study.plan import plan_study
 from ocufed.study.records import read_run
-from ocufed.training.selection import mean_loss
+from ocufed.updates.weighting import mean_loss
 
 record = read_run(Path(sys.argv[1]))
 for key, phase in plan_study(record.study).phases.items():

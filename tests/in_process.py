@@ -18,7 +18,7 @@ from nvflare.apis.workspace import Workspace
 from safetensors.numpy import load_file
 
 from ocufed.federation.job import write_job
-from ocufed.federation.messages import read_order
+from ocufed.federation.shareables import read_config
 from ocufed.study.loading import load_study, read_study_file
 from ocufed.study.policy import Policy, Simulation, SiteSettings, settings_name
 from ocufed.study.records import read_run
@@ -53,7 +53,7 @@ class Engine:
 
 
 class Federation:
-    """Hooks take (site, task, order, shareable).
+    """Hooks take (site, task, config, shareable).
 
     `before` sees the task, and may return False to keep the site silent. `inside` may replace an answer
     before the site's gate, and `outside` after it.
@@ -61,7 +61,7 @@ class Federation:
 
     def __init__(self, folder, sites, policy=None, public=None):
         self.folder, self.sites, self.policy, self.public = folder, sites, policy or {}, public or {}
-        self.before = self.inside = self.outside = lambda site, task, order, shareable: None
+        self.before = self.inside = self.outside = lambda site, task, config, shareable: None
         self.answers, self.lost = [], set()
         for name in ("server", *sites):
             for part in ("startup", "local"):
@@ -106,7 +106,7 @@ class Federation:
 
     def _start_site(self, name, study, job):
         kit = self.folder / name
-        self._pooled = any(arm.strategy == "pooled" for arm in study.arms.values())
+        self._pooled = any(arm.method.place == "pool" for arm in study.arms.values())
         simulation = Simulation(
             pool={site: self.sites[site] for site in study.sites},
             features={site: self.folder / site / "results" / "features" for site in self.sites},
@@ -126,18 +126,18 @@ class Federation:
     # What a controller asks of its communicator.
 
     def broadcast(self, task, fl_ctx, sites, *limits):
-        order, silent = read_order(task.data), False
+        config, silent = read_config(task.data), False
         # Against the order of names, which the sums must not depend on.
         for site in sorted(sites, reverse=True):
             engine, executor, gate = self._executors[site]
-            if self.before(site, task.name, order, task.data) is False:
+            if self.before(site, task.name, config, task.data) is False:
                 silent = True
                 continue
             context = engine.new_context()
             answer = executor.execute(task.name, copy.deepcopy(task.data), context, engine.abort)
-            answer = gate.process(self.inside(site, task.name, order, answer) or answer, context)
-            answer = self.outside(site, task.name, order, answer) or answer
-            self.answers.append((site, task.name, order, answer))
+            answer = gate.process(self.inside(site, task.name, config, answer) or answer, context)
+            answer = self.outside(site, task.name, config, answer) or answer
+            self.answers.append((site, task.name, config, answer))
             client_task = ClientTask(Client(site, site), task)
             client_task.result = copy.deepcopy(answer)
             task.result_received_cb(client_task, fl_ctx)

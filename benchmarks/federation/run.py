@@ -20,7 +20,7 @@ import ocufed
 from measure import measure
 from ocufed.cli import options
 from ocufed.data.site import SiteData
-from ocufed.federation.site.memory import ALLOCATOR
+from ocufed.site.memory import ALLOCATOR
 from ocufed.study.plan import plan_study
 from ocufed.study.records import read_run
 from ocufed.training.device import choose_device

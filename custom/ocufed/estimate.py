@@ -9,13 +9,13 @@ import numpy as np
 import psutil
 
 from ocufed.data.site import SiteData
-from ocufed.federation.shapes import frozen_names, shapes_of
-from ocufed.federation.site.memory import reusing_memory
 from ocufed.progress import duration
-from ocufed.study.plan import Outcome, Phase, plan_study, trainers
+from ocufed.site.memory import reusing_memory
+from ocufed.study.plan import FittedModel, Phase, plan_study, trainers
 from ocufed.study.schema import PretrainSettings, Study
 from ocufed.study.workload import Workload
 from ocufed.training.pace import Pace, measure_pace
+from ocufed.training.shapes import frozen_names, shapes_of
 
 # What is not timed here: the start and the report, and checking, sending and saving a site's update.
 _START_SECONDS, _SITE_SECONDS = 25.0, 2.5
@@ -43,7 +43,7 @@ class Estimate:
 def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Path]) -> Estimate:
     costs = _Costs(study, folders, public)
     for step in plan_study(study).steps:
-        if isinstance(step, Outcome):
+        if isinstance(step, FittedModel):
             costs.add_scoring(step)
         else:
             costs.add_training(step)
@@ -62,17 +62,17 @@ class _Costs:
         self._encoders: set[object] = set()
         self.seconds, self.sent_bytes = _START_SECONDS + _SITE_SECONDS * len(self._data), 0.0
 
-    def add_scoring(self, outcome: Outcome) -> None:
-        phase = outcome.members[0]
-        if not phase.is_convex:
-            self.seconds += self._work.scored(outcome) * self._pace(phase).scoring
-        if outcome.kind != "global":
-            models = len(self._work.releasing) * len(outcome.members)
+    def add_scoring(self, fitted: FittedModel) -> None:
+        phase = fitted.members[0]
+        if not phase.strategy.reads_features:
+            self.seconds += self._work.scored(fitted) * self._pace(phase).scoring
+        if fitted.kind != "global":
+            models = len(self._work.releasing) * len(fitted.members)
             self.sent_bytes += models * _message_bytes(self._study, phase)
 
     def add_training(self, phase: Phase) -> None:
         pace, rounds = self._pace(phase), phase.fit.rounds
-        if phase.is_convex:
+        if phase.strategy.reads_features:
             rounds = 1 if phase.at_sites else min(rounds, _CONVEX_ROUNDS)
             if (encoder := (phase.frozen_key, phase.model.size)) not in self._encoders:
                 self._encoders.add(encoder)
@@ -80,7 +80,7 @@ class _Costs:
         else:
             a_round = self._trained(phase) * pace.training + self._work.validated(phase) * pace.scoring
             self.seconds += rounds * a_round
-        size = _message_bytes(self._study, phase) * (2 if phase.strategy == "scaffold" else 1)
+        size = _message_bytes(self._study, phase) * len(phase.strategy.sends.get("train", [0]))
         tasks = rounds * len(trainers(self._study, phase))
         self.seconds += tasks * (_TASK_SECONDS + size / _BYTES_A_SECOND)
         self.sent_bytes += 0 if phase.at_sites else tasks * size
@@ -88,7 +88,7 @@ class _Costs:
     def site_bytes(self) -> float:
         """This process, which has trained as a site does, and the largest cache of images."""
         study, images = self._study, [len(data.rows) for data in self._data.values()]
-        if any(arm.strategy == "pooled" for arm in study.arms.values()):
+        if any(arm.method.place == "pool" for arm in study.arms.values()):
             images.append(sum(images[: len(study.sites)]))
         pixels = max(images) * 3 * max(arm.model.size for arm in study.arms.values()) ** 2
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
@@ -102,7 +102,14 @@ class _Costs:
 
     def _pace(self, phase: Phase) -> Pace:
         model = phase.model
-        key = model.name, model.size, model.trainable, phase.method, phase.fit.batch_size, phase.is_convex
+        key = (
+            model.name,
+            model.size,
+            model.trainable,
+            phase.method,
+            phase.fit.batch_size,
+            phase.strategy.reads_features,
+        )
         if key not in self._paces:
             rows = self._data[self._study.sites[0]].split(0, "train")
             with reusing_memory():

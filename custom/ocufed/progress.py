@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ocufed.study.plan import Outcome, Phase, plan_study
+from ocufed.study.plan import FittedModel, Phase, plan_study
 from ocufed.study.records import RoundRecord, RunRecord
 from ocufed.study.schema import Study
 from ocufed.study.workload import Workload
-from ocufed.training.selection import mean_loss
+from ocufed.updates.weighting import mean_loss
 
 # Scoring is the forward pass alone, about a third of a training step.
 _SCORING_COST = 1 / 3
@@ -26,13 +26,13 @@ class Progress:
         for key, phase in self._plan.phases.items():
             rounds = record.phases[key].rounds if key in record.phases else []
             for each in rounds[self._told.get(key, 0) :]:
-                if not phase.is_convex or each.number % _CONVEX_ROUNDS_A_LINE == 1:
+                if not phase.strategy.reads_features or each.number % _CONVEX_ROUNDS_A_LINE == 1:
                     yield self._line(phase, each, record)
             self._told[key] = len(rounds)
         step = steps[record.steps_done] if record.steps_done < len(steps) else None
         if step is None:
             yield from self._once("Computing the statistics at the sites")
-        elif isinstance(step, Phase) and step.is_convex:
+        elif isinstance(step, Phase) and step.strategy.reads_features:
             model = step.model
             yield from self._once(
                 f"Computing the features of {model.name} at {model.size} px, once for each image. "
@@ -46,7 +46,7 @@ class Progress:
 
     def _line(self, phase: Phase, each: RoundRecord, record: RunRecord) -> str:
         start, loss = f"{self._plan.arm_of(phase)}: {phase.title}", mean_loss(each.training.values())
-        if phase.is_convex:
+        if phase.strategy.reads_features:
             # Neither the number of rounds is known, nor how many features are cached.
             return f"{start}, {'solved' if phase.at_sites else f'round {each.number}'}, loss {loss:.3f}"
         absent = f", without {', '.join(each.absent)}" if each.absent else ""
@@ -61,14 +61,14 @@ class Progress:
         paces: dict[object, list[tuple[float, float]]] = {}
         for key, progress in record.phases.items():
             phase = self._plan.phases[key]
-            for each in [] if phase.is_convex else progress.rounds:
+            for each in [] if phase.strategy.reads_features else progress.rounds:
                 images = _trained(phase, each)
                 paces.setdefault(_network(phase), []).append((each.seconds, images * phase.model.size**2))
         overall = [pair for pairs in paces.values() for pair in pairs]
 
         left = 0.0
         for step in self._plan.steps[record.steps_done :]:
-            if isinstance(step, Outcome):
+            if isinstance(step, FittedModel):
                 phase, to_do = step.members[0], _SCORING_COST * work.scored(step)
             else:
                 done = record.phases[step.key].rounds if step.key in record.phases else []
@@ -76,7 +76,11 @@ class Progress:
                 a_round = _trained(step, done[0]) if step.kind == "public" and done else work.trained(step)
                 phase, to_do = step, (step.fit.rounds - len(done)) * a_round
             seconds, pixels = zip(*paces.get(_network(phase), overall), strict=True)
-            left += 0 if phase.is_convex else to_do * phase.model.size**2 * sum(seconds) / sum(pixels)
+            left += (
+                0
+                if phase.strategy.reads_features
+                else to_do * phase.model.size**2 * sum(seconds) / sum(pixels)
+            )
         return left
 
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ocufed.errors import OcufedError
-from ocufed.federation.checks import simulation_problems
-from ocufed.federation.resuming import refuse_if_changed
 from ocufed.federation.simulator import LOG_FILE, run_simulator
-from ocufed.federation.site.fingerprint import what_changed
 from ocufed.folders import require_empty
 from ocufed.progress import Progress
 from ocufed.report.build import build_report
+from ocufed.server.run import refuse_if_changed
+from ocufed.site.enrolment import what_changed
+from ocufed.study.checks import simulation_problems
 from ocufed.study.loading import read_study_file
 from ocufed.study.policy import Policy
 from ocufed.study.problems import refuse

@@ -9,7 +9,8 @@ from ocufed.data.images import read_image
 from ocufed.data.sampling import epoch_order
 from ocufed.data.site import SiteData
 from ocufed.data.transforms import to_tensor
-from ocufed.federation.messages import SERVER_VARIATE, WEIGHTS, Message, read_tensors
+from ocufed.federation.shareables import pack_answer, read_answer, read_tensors
+from ocufed.models.model_file import load_model
 from ocufed.models.networks import build_network
 from ocufed.study.plan import plan_study
 from ocufed.study.seeds import seed_for
@@ -22,18 +23,18 @@ assert_same = np.testing.assert_equal
 def updates(hospitals, task, kind, number):
     found = [
         (site, answer)
-        for site, name, order, answer in hospitals.answers
-        if (name, order.round) == (task, number)
+        for site, name, config, answer in hospitals.answers
+        if (name, config.round) == (task, number)
     ]
-    return {site: Message.from_shareable(answer).tensors[kind] for site, answer in found}
+    return {site: read_answer(answer).tensors[kind] for site, answer in found}
 
 
 def tasks_of(hospitals):
     """From now on, the tensors of each task, by (task, step, round)."""
     seen = {}
 
-    def note(site, task, order, shareable):
-        seen[task, order.step, order.round] = {
+    def note(site, task, config, shareable):
+        seen[task, config.step, config.round] = {
             k: {n: a.copy() for n, a in v.items()} for k, v in read_tensors(shareable).items()
         }
 
@@ -69,7 +70,7 @@ def test_fedprox_at_mu_0_is_fedavg_and_all_arms_start_alike(federation, tmp_path
     assert not np.array_equal(
         *(weights[f"server/{arm}/fold-0"]["head.weight"] for arm in ("adaptive", "fedavg"))
     )
-    starts = [each[WEIGHTS] for (task, _, number), each in seen.items() if number == 1 and "train" in task]
+    starts = [each["weights"] for (task, _, number), each in seen.items() if number == 1 and "train" in task]
     assert len(starts) == 5
     for start in starts:
         assert_same(start, starts[0])
@@ -123,8 +124,8 @@ def test_the_servers_variate_is_the_size_weighted_mean_over_all_enrolled_sites(f
     hospitals = federation()
     seen = tasks_of(hospitals)
     note = hospitals.before
-    hospitals.before = lambda site, task, order, data: (
-        note(site, task, order, data) or not (absent and (site, task, order.round) == ("south", "train", 2))
+    hospitals.before = lambda site, task, config, data: (
+        note(site, task, config, data) or not (absent and (site, task, config.round) == ("south", "train", 2))
     )
     study = write_study(tmp_path, arms={"a": {"strategy": "scaffold"}}, federation={"min_sites": 1})
     record = hospitals.run(study)
@@ -135,26 +136,26 @@ def test_the_servers_variate_is_the_size_weighted_mean_over_all_enrolled_sites(f
         for site, change in updates(hospitals, "train", "variates", number).items():
             variates[site] = variates[site] + change["head.weight"]
     expected = (39 * variates["north"] + 34 * variates["south"]) / 73
-    np.testing.assert_allclose(seen["train", 0, 3][SERVER_VARIATE]["head.weight"], expected, atol=1e-6)
+    np.testing.assert_allclose(seen["train", 0, 3]["variate"]["head.weight"], expected, atol=1e-6)
 
 
 def test_the_best_round_is_kept_and_personalization_starts_from_it(federation, tmp_path):
     hospitals = federation()
     seen = tasks_of(hospitals)
 
-    def second_round_is_best(site, task, order, answer):
-        message = Message.from_shareable(answer)
+    def second_round_is_best(site, task, config, answer):
+        message = read_answer(answer)
         if task in ("train", "validate") and (validation := message.documents["curves"].validation):
-            validation.loss = 0.1 if (task, order.round) == ("train", 3) else 0.9
-            return message.to_shareable()
+            validation.loss = 0.1 if (task, config.round) == ("train", 3) else 0.9
+            return pack_answer(message)
 
     hospitals.outside = second_round_is_best
     arms = {"a": {"strategy": "fedavg", "personalize": {"epochs": 1}}}
     record = hospitals.run(write_study(tmp_path, arms=arms), "train.rounds=9", "train.patience=2")
     trained = next(iter(record.phases.values()))
     assert trained.kept == {"global": 2} and len(trained.rounds) == 5
-    assert_same(hospitals.weights()["server/a/fold-0"], seen["train", 0, 3][WEIGHTS])
-    assert_same(seen["personalize", 2, 1][WEIGHTS], seen["train", 0, 3][WEIGHTS])
+    assert_same(hospitals.weights()["server/a/fold-0"], seen["train", 0, 3]["weights"])
+    assert_same(seen["personalize", 2, 1]["weights"], seen["train", 0, 3]["weights"])
 
 
 @pytest.mark.parametrize(("method", "model"), [("mae", "tiny_vit"), ("simclr", "tiny_cnn")])
@@ -169,7 +170,7 @@ def test_federated_pretraining_lowers_held_out_loss_and_hands_on_its_encoder(
     rounds = next(iter(record.phases.values())).rounds
     assert rounds[0].training["north"].images == 39 + 5  # the unlabelled join
     assert rounds[-1].validation["north"].loss < rounds[0].validation["north"].loss
-    pretrained, start = seen["validate", 0, 5][WEIGHTS], seen["train", 1, 1][WEIGHTS]
+    pretrained, start = seen["validate", 0, 5]["weights"], seen["train", 1, 1]["weights"]
     encoder = [name for name in start if name.startswith("encoder.")]
     assert len(encoder) == len(start) - 2
     assert_same([start[name] for name in encoder], [pretrained[name] for name in encoder])
@@ -182,17 +183,31 @@ def test_a_start_from_another_studys_model(federation, tmp_path):
     record = second.run(
         write_study(tmp_path), "train.rounds=1", init=first.download / "models/fedavg/fold-0.safetensors"
     )
-    assert_same(seen["train", 0, 1][WEIGHTS], first.weights()["server/fedavg/fold-0"])
+    assert_same(seen["train", 0, 1]["weights"], first.weights()["server/fedavg/fold-0"])
     assert "SHA-256" in record.init
+
+
+def test_a_model_file_says_when_the_default_threshold_stood_in(federation, tmp_path):
+    hospitals = federation(policy={"min_cell": 10})
+    hospitals.run(write_study(tmp_path, evaluation={"operating_point": "sensitivity"}), "train.rounds=1")
+    _, info = load_model(hospitals.download / "models/fedavg/fold-0.safetensors")
+    assert (info.threshold, info.operating_point, info.threshold_problem) == (0.5, "default", "no_validation")
+
+
+def test_a_site_that_missed_every_round_did_not_train_the_model(federation, tmp_path):
+    hospitals = federation()
+    hospitals.before = lambda site, task, config, data: (site, task) != ("south", "train")
+    hospitals.run(write_study(tmp_path, federation={"min_sites": 1}))
+    assert load_model(hospitals.download / "models/fedavg/fold-0.safetensors")[1].trained_at == ("north",)
 
 
 def test_the_frozen_part_travels_once_and_the_model_file_is_whole(federation, tmp_path):
     hospitals = federation()
     seen = tasks_of(hospitals)
     hospitals.run(write_study(tmp_path), "model.trainable=last_stage", "evaluation.folds=2")
-    (frozen,) = (each[WEIGHTS] for (task, *_), each in seen.items() if task == "receive")
+    (frozen,) = (each["weights"] for (task, *_), each in seen.items() if task == "receive")
     moving = {
-        name.rsplit(".", 2)[0] for key, each in seen.items() if key[0] == "train" for name in each[WEIGHTS]
+        name.rsplit(".", 2)[0] for key, each in seen.items() if key[0] == "train" for name in each["weights"]
     }
     assert moving == {"encoder.trunk.stages.3", "head"}
     sent, whole = (

@@ -14,7 +14,7 @@ from nvflare.apis.fl_component import FLComponent
 
 from in_process import PowerCut
 from ocufed.errors import OcufedError
-from ocufed.federation.messages import Message
+from ocufed.federation.shareables import pack_answer, read_answer
 from ocufed.report.build import build_report
 from ocufed.study.records import EVALUATION_FILE
 from ocufed.training import checkpoints
@@ -30,7 +30,7 @@ def wrong_shape(message):
 
 
 def old_round(message):
-    message.documents["receipt"].round -= 1
+    message.documents["task_id"].round -= 1
 
 
 def no_update(message):
@@ -54,10 +54,10 @@ def assert_claims_nothing(hospitals, record):
     ],
 )
 def test_a_bad_update_ends_the_run_and_names_site_and_cause(federation, tmp_path, spoil, cause):
-    def spoiled(site, task, order, answer):
-        if (site, task, order.round) == ("south", "train", 2):
-            spoil(message := Message.from_shareable(answer))
-            return message.to_shareable()
+    def spoiled(site, task, config, answer):
+        if (site, task, config.round) == ("south", "train", 2):
+            spoil(message := read_answer(answer))
+            return pack_answer(message)
 
     hospitals = federation()
     hospitals.outside = spoiled
@@ -80,7 +80,7 @@ def test_a_full_card_is_named_with_its_remedy(federation, tmp_path, monkeypatch)
     def full(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr("ocufed.training.trainer.descend", full)
+    monkeypatch.setattr("ocufed.training.trainer.optimize", full)
     hospitals = federation()
     record = hospitals.run(write_study(tmp_path))
     assert "ran out of memory. Set compute.micro_batch" in record.failure
@@ -90,7 +90,7 @@ def test_a_full_card_is_named_with_its_remedy(federation, tmp_path, monkeypatch)
 def test_a_silent_site_is_named_and_the_run_resumes(federation, tmp_path):
     study, calm, hospitals = write_study(tmp_path), federation(), federation()
     calm.run(study)
-    hospitals.before = lambda site, task, order, data: (site, order.round) != ("north", 2)
+    hospitals.before = lambda site, task, config, data: (site, config.round) != ("north", 2)
     record = hospitals.run(study)
     assert record.failure.startswith("Site north did not answer the task 'train' within")
     assert_claims_nothing(hospitals, record)
@@ -135,8 +135,8 @@ def test_a_power_cut_at_every_task_changes_no_weight_and_costs_one_round(
 
     cut = set()
 
-    def once_after_the_last_site_has_worked(site, task, order, answer):
-        moment = task, order.step, order.round
+    def once_after_the_last_site_has_worked(site, task, config, answer):
+        moment = task, config.step, config.round
         if site == "north" and moment not in cut:
             cut.add(moment)
             raise PowerCut
@@ -179,8 +179,8 @@ def test_a_full_disk_is_named_and_the_last_good_state_resumes(federation, tmp_pa
 
 
 def interrupted(hospitals, study, number=3):
-    def cut(site, task, order, data):
-        if order.round == number:
+    def cut(site, task, config, data):
+        if config.round == number:
             raise PowerCut
 
     usual, hospitals.before = hospitals.before, cut
@@ -224,6 +224,13 @@ def test_a_changed_study_is_refused_and_the_run_is_kept(federation, tmp_path):
     assert hospitals.run(study, resume=True).finished
 
 
+def test_another_minimum_cell_size_is_refused(federation, tmp_path):
+    study, hospitals = write_study(tmp_path), federation()
+    interrupted(hospitals, study)
+    hospitals.policy = {"min_cell": 2}
+    assert "was 5 when the run began, and is now 2" in hospitals.run(study, resume=True).failure
+
+
 @pytest.mark.parametrize("part", ["images", "labels"])
 def test_changed_data_are_refused_saying_what_changed(federation, two_sites, tmp_path, part):
     south = shutil.copytree(two_sites["south"], tmp_path / "south")
@@ -249,13 +256,13 @@ def test_the_disk_keeps_only_what_results_and_a_resume_need(federation, tmp_path
 def test_round_50_holds_no_more_tensors_than_round_5(federation, tmp_path):
     hospitals, held = federation(), {}
 
-    def count(site, task, order, data):
-        if (site, task) == ("south", "train") and order.round in (5, 50):
+    def count(site, task, config, data):
+        if (site, task) == ("south", "train") and config.round in (5, 50):
             gc.collect()
             arrays = tracemalloc.take_snapshot().filter_traces(
                 [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
             )
-            held[order.round] = (
+            held[config.round] = (
                 sum(type(each) is torch.Tensor for each in gc.get_objects()),
                 len(arrays.traces),
             )
@@ -277,8 +284,8 @@ def test_round_50_holds_no_more_tensors_than_round_5(federation, tmp_path):
 def test_flares_vague_reason_for_a_lost_site_gives_way_to_its_name(federation, tmp_path):
     hospitals = federation()
 
-    def lose(site, task, order, data):
-        if (site, order.round) == ("north", 2):
+    def lose(site, task, config, data):
+        if (site, config.round) == ("north", 2):
             hospitals.lost.add("north")
             FLComponent().system_panic(
                 "Aborting job due to deployment policy violation", hospitals.server.new_context()

@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from ocufed.data.images import read_image
 from ocufed.data.site import SiteData
 from ocufed.data.transforms import to_tensor
+from ocufed.errors import OcufedError
 from ocufed.models.encoder import Encoder
 from ocufed.models.ensemble import load_ensemble
 from ocufed.study.loading import load_study
@@ -19,11 +20,12 @@ from ocufed.study.schema import ModelSettings
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
 from ocufed.training.start import fresh_weights
-from small_sites import write_study
+from small_sites import make_site, write_study
 
 VIT = {"name": "tiny_vit", "size": 32, "pretrained": False, "trainable": "head", "layers": [2, 4]}
 CNN = {"name": "tiny_cnn", "size": 32, "pretrained": False, "trainable": "head"}
 TRAIN = {"optimizer": "lbfgs", "rounds": 100, "penalty": 30}
+PROBE = {"strategy": "linear_probe"}
 ARMS = {
     "local": {"strategy": "local"},
     "pooled": {"strategy": "pooled"},
@@ -52,6 +54,47 @@ def test_federated_pooled_and_local_heads_are_scikit_learns(federation, two_site
         theirs.fit(encoder(pixels(rows)).double().numpy(), rows["target"])
         expected = theirs.predict_proba(encoder(pixels(test)).double().numpy())
         np.testing.assert_allclose(ours(pixels(test)), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("change", ["train.balance=class_weights", "train.loss=focal"])
+def test_class_weights_are_those_of_the_pooled_images(federation, two_sites, tmp_path, change):
+    lopsided = make_site(tmp_path / "lopsided", [2] * 27 + [0] * 5, seed=4)
+    hospitals, arms = federation(two_sites | {"south": lopsided}), {"pooled": ARMS["pooled"], "a": PROBE}
+    study = hospitals.run(write_study(tmp_path, model=CNN, train=TRAIN, arms=arms), change).study
+    images = pixels(SiteData(two_sites["north"], study).rows)
+    pooled, federated = (
+        load_ensemble(hospitals.download / f"models/{arm}/fold-0.safetensors")[0] for arm in arms
+    )
+    np.testing.assert_allclose(federated(images), pooled(images), atol=1e-3)
+
+
+def test_a_given_head_is_the_start_and_the_penalty_pulls_towards_it(federation, tmp_path):
+    study, first = write_study(tmp_path, model=CNN, train=TRAIN, arms={"a": PROBE}), federation()
+    first.run(study, "train.penalty=0.1")
+    given = first.weights()["server/a/fold-0"]["head.weight"]
+
+    def head(*changes):
+        hospitals = federation()
+        record = hospitals.run(study, *changes, init=first.download / "models/a/fold-0.safetensors")
+        assert record.init_trained_at == ["north", "south"]
+        return hospitals.weights()["server/a/fold-0"]["head.weight"], next(iter(record.phases.values())).given
+
+    np.testing.assert_equal(head("train.rounds=1"), (given, "model"))
+    assert np.abs(head("train.penalty=1e6")[0] - given).max() < 1e-3 * np.abs(given).max()
+    blank, taken = head("train.rounds=1", "task.labels=grade_0_against_3", "sites=[north]")
+    assert taken == "encoder" and not blank.any()
+
+
+@pytest.mark.parametrize(("rounds", "expected"), [(2, [["north", "south"], ["global"]]), (200, [[], []])])
+def test_a_head_that_runs_out_of_rounds_is_on_record(federation, tmp_path, rounds, expected):
+    study = write_study(tmp_path, model=CNN, train=TRAIN, arms={"local": ARMS["local"], "a": PROBE})
+    record = federation().run(study, f"train.rounds={rounds}")
+    assert [phase.unconverged for phase in record.phases.values()] == expected
+
+
+def test_a_loss_that_is_not_smooth_is_refused(tmp_path):
+    with pytest.raises(OcufedError, match="needs a smooth loss"):
+        load_study(write_study(tmp_path, model=CNN, train=TRAIN), ["train.loss=ordinal"])
 
 
 def test_each_image_is_computed_once_over_folds_arms_layers_and_studies(federation, tmp_path, monkeypatch):

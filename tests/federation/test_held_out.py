@@ -9,7 +9,7 @@ from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.evaluation.record import Evaluation
 from ocufed.evaluation.scores import SiteScores
-from ocufed.study.plan import Outcome, plan_study
+from ocufed.study.plan import FittedModel, plan_study
 from ocufed.study.records import EVALUATION_FILE
 from ocufed.training.features import FeatureCache
 from ocufed.training.trainer import Trainer
@@ -51,7 +51,7 @@ def test_no_phase_reads_a_held_out_patient_in_any_fold(federation, all_sites, tm
     )
     sites = {name: all_sites[name] for name in ("north", "south")}
     hospitals = federation(sites, public={"open": all_sites["coast"]})
-    hospitals.before = lambda site, task, order, data: now.update(step=order.step)
+    hospitals.before = lambda site, task, config, data: now.update(step=config.step)
     study = write_study(tmp_path, arms=ARMS, evaluation={"folds": 3}, train={"rounds": 2, "patience": 1})
     record = hospitals.run(study)
     assert record.finished
@@ -66,7 +66,7 @@ def test_no_phase_reads_a_held_out_patient_in_any_fold(federation, all_sites, tm
     steps = plan_study(record.study).steps
     assert {step.kind for step in steps} >= {"public", "pretrain", "train", "personalize"}
     for position, step in enumerate(steps):
-        if isinstance(step, Outcome):
+        if isinstance(step, FittedModel):
             assert read[position] >= images_of_patients_in(step.fold, "test")
         elif step.fold is None:
             assert len(read[position]) == 20 and all("coast" in path for path in read[position])

@@ -3,7 +3,7 @@ from unittest.mock import MagicMock
 import pytest
 from nvflare.apis.event_type import EventType
 
-from ocufed.federation.server import pacing
+from ocufed.federation.server import components as pacing
 
 ASKS, GETS = EventType.BEFORE_PROCESS_TASK_REQUEST, EventType.AFTER_TASK_DATA_FILTER
 ANSWERS = EventType.AFTER_PROCESS_SUBMISSION

@@ -9,7 +9,7 @@ import pytest
 from nvflare.apis.dxo import DXO, DataKind
 from nvflare.apis.shareable import Shareable
 
-from ocufed.federation.messages import Message, attach_order
+from ocufed.federation.shareables import pack_task, read_answer, read_tensors
 from ocufed.report.build import build_report
 from ocufed.training.trainer import Trainer
 from small_sites import MARKER, marked_files, write_study
@@ -100,7 +100,7 @@ def another_executors_answer(answer):
 )
 def test_the_gate_fails_closed_and_logs_its_refusal(federation, tmp_path, smuggle):
     hospitals = federation()
-    hospitals.inside = lambda site, task, order, answer: smuggle(answer) if task == "train" else None
+    hospitals.inside = lambda site, task, config, answer: smuggle(answer) if task == "train" else None
     assert "Site south failed" in hospitals.run(write_study(tmp_path)).failure
     assert MARKER.lower() not in everything_sent(hospitals) and "head.weight" not in everything_sent(
         hospitals
@@ -109,10 +109,10 @@ def test_the_gate_fails_closed_and_logs_its_refusal(federation, tmp_path, smuggl
 
 
 def test_nothing_rides_along_in_headers_or_meta(federation, tmp_path):
-    def decorated(site, task, order, answer):
+    def decorated(site, task, config, answer):
         answer.set_header("note", MARKER)
         answer["DXO"]["meta"] = {"note": MARKER}
-        answer["DXO"]["data"]["receipt"].set_meta_prop("note", MARKER)
+        answer["DXO"]["data"]["task_id"].set_meta_prop("note", MARKER)
         return answer
 
     hospitals = federation()
@@ -131,7 +131,7 @@ def test_the_gate_logs_kind_size_and_hash(federation, tmp_path):
     hospitals = federation()
     record = hospitals.run(write_study(tmp_path), "train.rounds=1")
     (answer,) = (answer for site, task, _, answer in hospitals.answers if (site, task) == ("north", "train"))
-    weights = Message.from_shareable(answer).tensors["weights"]
+    weights = read_answer(answer).tensors["weights"]
     sent = b"".join(weights[name].tobytes() for name in sorted(weights))
     (entry,) = (entry for entry in gate_log(hospitals, "north") if entry["kind"] == "weights")
     assert (entry["bytes"], entry["sha256"]) == (len(sent), hashlib.sha256(sent).hexdigest())
@@ -142,7 +142,7 @@ def test_the_gate_logs_kind_size_and_hash(federation, tmp_path):
 def test_a_job_that_asks_for_more_than_the_policy_allows_is_refused(federation, tmp_path, policy):
     hospitals = federation(policy=policy)
     assert "its policy does not accept" in hospitals.run(write_study(tmp_path, arms=LOCAL)).failure
-    assert {entry["kind"] for entry in gate_log(hospitals, "north")} == {"receipt", "error"}
+    assert {entry["kind"] for entry in gate_log(hospitals, "north")} == {"task_id", "error"}
 
 
 @pytest.mark.parametrize("by_study", [False, True])
@@ -158,9 +158,9 @@ def test_local_models_leave_only_if_study_and_policy_agree(federation, tmp_path,
 def test_a_server_cannot_have_a_local_arms_weights_by_asking_for_a_round(federation, tmp_path):
     hospitals = federation()
 
-    def as_if_for_the_local_arm(site, task, order, data):
+    def as_if_for_the_local_arm(site, task, config, data):
         if task == "train":
-            attach_order(data, order.model_copy(update={"step": 0}))
+            data.update(pack_task(config.model_copy(update={"step": 0}), read_tensors(data)))
 
     hospitals.before = as_if_for_the_local_arm
     assert "its gate refused" in hospitals.run(write_study(tmp_path, arms=LOCAL), "train.rounds=1").failure

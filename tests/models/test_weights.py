@@ -8,8 +8,8 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import save_file
 
 from ocufed.errors import OcufedError
-from ocufed.federation.checks import weights_problems
 from ocufed.models.weights import fetch_weights, starting_weights
+from ocufed.study.checks import weights_problems
 from ocufed.study.loading import load_study
 from ocufed.study.schema import ModelSettings
 from small_sites import write_study

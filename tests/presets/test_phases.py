@@ -15,7 +15,7 @@ def plan():
 
 
 def members(plan, arm, kind, fold=0):
-    (outcome,) = (each for each in plan.outcomes if (each.arm, each.kind, each.fold) == (arm, kind, fold))
+    (outcome,) = (each for each in plan.models if (each.arm, each.kind, each.fold) == (arm, kind, fold))
     return outcome.members
 
 
@@ -23,7 +23,7 @@ def test_fedted_runs_no_phase_twice(plan):
     # A fold trains nine single models and four more members, pretrains five and personalizes three.
     counts = {"public": 2, "pretrain": 10 * 5, "train": 10 * (9 + 4), "personalize": 10 * 3}
     assert Counter(phase.kind for phase in plan.phases.values()) == counts
-    assert len(plan.steps) == sum(counts.values()) + len(plan.outcomes)
+    assert len(plan.steps) == sum(counts.values()) + len(plan.models)
 
 
 def test_the_local_resnet_is_the_ensembles_first_member(plan):

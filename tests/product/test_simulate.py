@@ -74,6 +74,8 @@ def test_after_a_kill_a_lost_site_and_an_interrupt_it_resumes_to_the_same_weight
 
     with pytest.raises(ocufed.OcufedError, match="seed was 0 and is now 1"):
         ocufed.simulate(study, sites, run, changes=["seed=1"], resume=True)
+    with pytest.raises(ocufed.OcufedError, match="--min-cell was 5"):
+        ocufed.simulate(study, sites, run, min_cell=2, resume=True)
     # The last leg starts its site as a machine with a GPU does.
     monkeypatch.setattr("ocufed.federation.simulator._start_method", lambda: "spawn")
     assert ocufed.simulate(ocufed.load_study(study), sites, run, resume=True) == run / "report.html"

@@ -112,7 +112,7 @@ def test_an_unfinished_run_resumes(sites, tmp_path):
     resumed.job_id = resumed.run_id = job["id"]
     for federation in (resumed, fresh):
         assert federation.run("studies/fundus.yaml", *job["changes"], resume=federation is resumed).finished
-    assert {order.round for _, task, order, _ in resumed.answers if task == "train"} == {3}
+    assert {config.round for _, task, config, _ in resumed.answers if task == "train"} == {3}
     for name, weights in fresh.weights().items():
         for key, array in weights.items():
             np.testing.assert_allclose(resumed.weights()[name][key], array, atol=1e-4)

@@ -14,7 +14,7 @@ SIZES = {
 def test_scoring_counts_each_model_at_each_site_that_scores_it():
     study = load_study("three-hospitals")
     work = Workload(study, SIZES, releasing=["rahim"])
-    scored = {outcome.kind: work.scored(outcome) for outcome in plan_study(study).outcomes}
+    scored = {fitted.kind: work.scored(fitted) for fitted in plan_study(study).models}
     assert scored == {"global": 70 + 1007, "personalized": 70 + 7, "local": 70 + 7 + 1005}
 
 

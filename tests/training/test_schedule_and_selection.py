@@ -3,7 +3,7 @@ import torch
 
 from ocufed.study.records import Validation
 from ocufed.study.schema import FitSettings
-from ocufed.training.schedule import learning_rate
+from ocufed.training.optimizers import learning_rate
 from ocufed.training.selection import kept_round, mean_loss, out_of_patience
 
 

@@ -26,7 +26,7 @@ def check(
 
     file = read_study_file(study, changes)
 
-    from ocufed.federation.checks import simulation_problems
+    from ocufed.study.checks import simulation_problems
 
     problems = simulation_problems(file, sites, public, init)
     for problem in problems:

@@ -29,7 +29,7 @@ def job(
     require_empty(out)
     file = read_study_file(study, changes)
 
-    from ocufed.federation.checks import study_problems
+    from ocufed.study.checks import study_problems
 
     refuse(study_problems(file, init))
     file, pooled = without_pooled_arms(file)

@@ -8,30 +8,16 @@ from typing import Any
 
 import ocufed
 import site_data_prep
+from ocufed.messages import TASKS
 from ocufed.study.loading import StudyFile
 from ocufed.study.schema import Study
 
 STUDY_FILE = "study.yaml"
 INIT_FILE = "init.safetensors"
 SIMULATION_FILE = "ocufed-simulation.txt"
-ERROR_LOG = "errors.log"
 JOB_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 LEDGER_ID, LEARNER_ID, PERSISTOR_ID = "ledger", "learner", "persistor"
-TASKS = (
-    "describe",
-    "receive",
-    "train",
-    "moments",
-    "gradient",
-    "validate",
-    "train_alone",
-    "personalize",
-    "score",
-    "release",
-    "summarise",
-    "finish",
-)
 
 PACKAGE = "ocufed.federation."
 GATE = PACKAGE + "gate.Gate"
@@ -98,7 +84,7 @@ def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict
     arms = [
         _component(
             f"arm-{name}",
-            f"{_SERVER}arm.ArmScatterAndGather{'Scaffold' * (arm.strategy == 'scaffold')}",
+            f"{_SERVER}arm.ArmScatterAndGather{'Scaffold' * ('variate' in arm.method.broadcasts)}",
             arm=name,
         )
         for name, arm in study.arms.items()
@@ -130,8 +116,8 @@ def _site_config() -> dict[str, Any]:
         "format_version": 2,
         **_TRANSFER,
         "components": [_component(LEARNER_ID, _LEARNER)],
-        "executors": [{"tasks": TASKS, "executor": _component("executor", _EXECUTOR)}],
-        "task_result_filters": [{"tasks": TASKS, "filters": [_component("gate", GATE)]}],
+        "executors": [{"tasks": list(TASKS), "executor": _component("executor", _EXECUTOR)}],
+        "task_result_filters": [{"tasks": list(TASKS), "filters": [_component("gate", GATE)]}],
     }
 
 

@@ -15,13 +15,12 @@ import psutil
 import torch
 
 from ocufed.errors import OcufedError
-from ocufed.federation.failures import ABORTED
 from ocufed.federation.job import SERVER_CLASSES, SIMULATION_FILE, SITE_CLASSES, write_job
 from ocufed.federation.processes import is_alive, kill_all, noted_sites
-from ocufed.federation.site.memory import ALLOCATOR
+from ocufed.site.memory import ALLOCATOR
 from ocufed.study.loading import StudyFile
 from ocufed.study.policy import FEATURES, Policy, Simulation, SiteSettings, settings_name
-from ocufed.study.records import RUN_FILE, RunRecord, read_run
+from ocufed.study.records import ABORTED, RUN_FILE, RunRecord, read_run
 
 LOG_FILE = "flare.log"
 _PROCESS = "ocufed.federation.simulator_process"

@@ -5,8 +5,8 @@ from pathlib import Path
 from nvflare.apis.fl_context import FLContext
 
 from ocufed.errors import OcufedError
-from ocufed.federation.failures import Refusal
 from ocufed.federation.job import STUDY_FILE
+from ocufed.messages import Refusal
 from ocufed.study.loading import StudyFile, read_study_file
 from ocufed.study.policy import SiteSettings, read_site_settings, settings_name
 

@@ -14,7 +14,11 @@ from torch import Tensor
 
 from ocufed import __version__
 from ocufed.errors import OcufedError
-from ocufed.study.schema import ModelSettings
+from ocufed.study.classes import classes_of
+from ocufed.study.plan import FittedModel
+from ocufed.study.records import Provenance
+from ocufed.study.schema import ModelSettings, Study
+from ocufed.updates.weighting import Arrays
 from site_data_prep.files import write_atomically
 from site_data_prep.site import Preprocessing
 
@@ -48,6 +52,9 @@ class ModelInfo(BaseModel):
     """Why the default stands in for the study's rule: `OperatingPoint.problem`."""
     trained_at: tuple[str, ...] = ()
     """The sites whose images trained it."""
+    label_column: str = "label"
+    started_from: str | None = None
+    """Describes the model of `--init`."""
     data_note: str = ""
     ocufed_version: str = __version__
 
@@ -70,6 +77,38 @@ def save_model(path: Path, members: Sequence[Mapping[str, Tensor]], info: ModelI
     record["sha256"] = _checksum(record, tensors)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, save(tensors, {RECORD_KEY: json.dumps(record)}))
+
+
+def write_model(
+    path: Path,
+    study: Study,
+    model: FittedModel,
+    site: str,
+    members: Sequence[Arrays],
+    preprocessing: Preprocessing,
+    provenance: Provenance,
+) -> None:
+    """A study's finished model. `site` holds it, if it is a local or personalized one."""
+    classes, chosen = (
+        classes_of(study.task),
+        provenance.threshold is not None and not provenance.threshold_problem,
+    )
+    info = ModelInfo(
+        study=study.name,
+        arm=model.arm,
+        kind=model.kind,
+        site=None if model.kind == "global" else site,
+        fold=model.fold,
+        model=study.arms[model.arm].model,
+        classes=classes.names,
+        positive=classes.positive,
+        preprocessing=preprocessing,
+        operating_point=study.evaluation.operating_point if chosen else "default",
+        label_column=study.task.column,
+        data_note=study.data_note,
+        **provenance.model_dump(),
+    )
+    save_model(path, [{name: torch.tensor(a) for name, a in weights.items()} for weights in members], info)
 
 
 def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:

@@ -1,14 +1,17 @@
 """The methods' sentences about an arm's settings.
 
 To describe a new setting, add a function under `@about`, with the settings that it covers. It returns a
-sentence without its capital and full stop, or None. A setting that none covers is listed by its name.
+sentence without its capital and full stop, or None, and is left out where its first setting has no effect.
+A setting that none covers is listed by its name.
 """
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ocufed.report.wording import capital, counted, listed, named
-from ocufed.study.plan import PERSONALIZE_LR_SHARE
+from ocufed.strategies import StrategySettings
+from ocufed.strategies.strategy import PERSONALIZE_LR_SHARE
+from ocufed.study.effects import why_idle
 from ocufed.study.schema import Arm, Augmentation, FitSettings, Study
 
 Sentence = Callable[[Arm], str | None]
@@ -22,14 +25,14 @@ _NETWORKS = {
     "dinov2_small": "DINOv2 ViT-S/14",
 }
 _OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
-_OPTIMIZER_SETTINGS = ("optimizer", "momentum", "lr", "weight_decay", "batch_size")
+_OPTIMIZER_SETTINGS = ("lr", "optimizer", "momentum", "weight_decay", "batch_size")
 _SCHEDULE_SETTINGS = ("schedule", "min_lr", "warmup_epochs", "warmup_start")
 _AUGMENT_SETTINGS = ("horizontal_flip", "vertical_flip", "rotation", "crop", "colour_jitter", "rand_augment")
 
 
 def about(*settings: str) -> Callable[[Sentence], Sentence]:
     def register(sentence: Sentence) -> Sentence:
-        SENTENCES.append(sentence)
+        SENTENCES.append(lambda arm: None if settings and why_idle(arm, settings[0]) else sentence(arm))
         COVERED.update(settings)
         return sentence
 
@@ -49,20 +52,9 @@ def describe_arms(study: Study) -> Iterator[str]:
         yield f"In {named('arm', arms)}, {'; '.join(said[arms])}."
 
 
-@about("strategy", "mu")
+@about("strategy", *StrategySettings.model_fields, "train.penalty")
 def _strategy(arm: Arm) -> str:
-    if arm.strategy == "fedavg" and _is_convex(arm):
-        return (
-            "the sites' gradients were summed in each round, which gives the gradient of their pooled images"
-        )
-    mu = "that adapted to the training loss from 0.1" if arm.mu == "adaptive" else f"of {arm.mu:g}"
-    return {
-        "local": "each site trained alone",
-        "pooled": "one model was trained on all sites' images in one place, for reference",
-        "fedavg": "the sites' models were averaged after each round, weighted by training images (FedAvg)",
-        "fedprox": f"the models were averaged, and training had a proximal term with a mu {mu} (FedProx)",
-        "scaffold": "the models were averaged, and control variates corrected each gradient (SCAFFOLD)",
-    }.get(arm.strategy, f"the strategy was {arm.strategy}")
+    return arm.method.sentence(arm)
 
 
 @about("model.name", "model.size", "model.pretrained")
@@ -138,15 +130,9 @@ def _pretraining_augmentation(arm: Arm) -> str | None:
     return f"images for pretraining were {_augmented(arm.pretrain.augment)}" if arm.pretrain else None
 
 
-@about("train.rounds", "train.local_epochs", "train.penalty")
+@about("train.local_epochs", "train.rounds")
 def _rounds(arm: Arm) -> str:
-    train = arm.train
-    if _is_convex(arm):
-        return (
-            "a linear head on standardised features, without augmentation, was solved by L-BFGS in at most "
-            f"{counted(train.rounds, 'round')}, with an L2 penalty of {train.penalty:g} on the summed loss"
-        )
-    return f"training was set to {_length(train)}"
+    return f"training was set to {_length(arm.train)}"
 
 
 @about("train.arriving")
@@ -155,10 +141,8 @@ def _arriving(arm: Arm) -> str | None:
 
 
 @about(*(f"train.{name}" for name in (*_OPTIMIZER_SETTINGS, *_SCHEDULE_SETTINGS)))
-def _training_recipe(arm: Arm) -> str | None:
-    return (
-        None if _is_convex(arm) else f"the optimizer was {_optimizer(arm.train)}, with {_schedule(arm.train)}"
-    )
+def _training_recipe(arm: Arm) -> str:
+    return f"the optimizer was {_optimizer(arm.train)}, with {_schedule(arm.train)}"
 
 
 @about("train.loss", "train.focal_gamma", "train.balance")
@@ -178,23 +162,26 @@ def _loss(arm: Arm) -> str:
 
 @about(*(f"train.augment.{name}" for name in _AUGMENT_SETTINGS))
 def _augmentation(arm: Arm) -> str | None:
-    return None if _is_convex(arm) else f"training images were {_augmented(arm.train.augment)}"
+    return f"training images were {_augmented(arm.train.augment)}"
 
 
 @about("train.keep", "train.patience")
 def _kept(arm: Arm) -> str | None:
-    return None if _is_convex(arm) else _selection(arm.train)
+    return _selection(arm.train)
 
 
-@about("personalize.epochs", "personalize.lr", "personalize.penalty")
+@about("personalize.penalty")
+def _personalized_head(arm: Arm) -> str | None:
+    return arm.personalize and (
+        "each site finally solved the head anew on its own training images, with a penalty of "
+        f"{arm.personalize.penalty:g} on the distance from the global head (personalization)"
+    )
+
+
+@about("personalize.epochs", "personalize.lr")
 def _personalization(arm: Arm) -> str | None:
     if not arm.personalize:
         return None
-    if _is_convex(arm):
-        return (
-            "each site finally solved the head anew on its own training images, with a penalty of "
-            f"{arm.personalize.penalty:g} on the distance from the global head (personalization)"
-        )
     rate = arm.personalize.lr or arm.train.lr * PERSONALIZE_LR_SHARE
     return (
         f"each site finally fine-tuned the model on its own training images for up to "
@@ -212,10 +199,6 @@ def _further_settings(arm: Arm) -> str | None:
 def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
         yield from _leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
-
-
-def _is_convex(arm: Arm) -> bool:
-    return arm.train.optimizer == "lbfgs"
 
 
 def _length(fit: FitSettings) -> str:

@@ -98,7 +98,7 @@ def _no_validation(run: FinishedRun) -> Iterator[str]:
     lacking = (
         (phase, keeper)
         for phase, record in run.phases
-        if phase.fit.keep == "best" and not phase.is_convex and len(record.rounds) > 1
+        if phase.fit.keep == "best" and not phase.strategy.reads_features and len(record.rounds) > 1
         for keeper in record.kept
         if not run.validated(phase, keeper)
     )
@@ -112,7 +112,7 @@ def _unconverged(run: FinishedRun) -> Iterator[str]:
     found += [
         (phase, GLOBAL)
         for phase, record in run.phases
-        if phase.is_convex and not phase.at_sites and len(record.rounds) >= phase.fit.rounds
+        if phase.strategy.reads_features and not phase.at_sites and len(record.rounds) >= phase.fit.rounds
     ]
     if which := _which(run, found):
         yield f"The search for the best head used all its rounds, and may not have converged, for {which}."

@@ -111,7 +111,7 @@ class FinishedRun:
         return self.record.sites[keeper].folds[phase.fold].validation > 0
 
     def is_pooled(self, arm: str) -> bool:
-        return self.study.arms[arm].strategy == "pooled"
+        return self.study.arms[arm].method.place == "pool"
 
     def start_differences(self, arm: str, other: str) -> list[str]:
         """A given model takes the place of every arm's pretrained weights."""

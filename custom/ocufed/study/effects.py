@@ -5,6 +5,7 @@ from typing import Any
 
 from ocufed.study.classes import classes_of
 from ocufed.study.overrides import SHARED_SECTIONS
+from ocufed.study.plan import plan_study
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Arm, FitSettings, Study
 
@@ -15,10 +16,6 @@ LARGEST = {
     **dict.fromkeys(("batch_size", "micro_batch", "cache_mb"), 10**7),
     **{"threads": 1024, "timeout": 10**8, "penalty": 10**12},
 }
-_NOT_FOR_LBFGS = (
-    *(f"train.{name}" for name in FitSettings.model_fields if name not in ("rounds", "optimizer")),
-    *("model.dropout", "personalize.epochs", "personalize.lr"),
-)
 
 
 def effect_problems(study: Study) -> Iterator[Problem]:
@@ -28,9 +25,8 @@ def effect_problems(study: Study) -> Iterator[Problem]:
     idle |= {key: "every arm has its own" for key in given if key.partition(".")[0] in SHARED_SECTIONS}
     acting = set()
     for name, arm in study.arms.items():
-        reasons = dict(_idle_in_arm(arm))
         for key, value in _leaves(arm.model_dump(exclude_unset=True)):
-            reason = reasons.get(key) or reasons.get(key.rpartition(".")[0])
+            reason = why_idle(arm, key)
             if key not in given or given[key] != value:
                 yield from _problems(f"arms.{name}.{key}", value, reason)
             elif reason:
@@ -41,6 +37,12 @@ def effect_problems(study: Study) -> Iterator[Problem]:
         yield from _problems(key, value, None if key in acting else idle.get(key))
 
 
+def why_idle(arm: Arm, key: str) -> str | None:
+    """Why a setting such as `train.lr` has no effect in this arm. None if it has one."""
+    reasons = dict(_idle_in_arm(arm))
+    return reasons.get(key) or reasons.get(key.rpartition(".")[0])
+
+
 def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
         if isinstance(value, dict):
@@ -49,27 +51,25 @@ def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield prefix + name, value
 
 
-def _problems(key: str, value: Any, why_idle: str | None) -> Iterator[Problem]:
+def _problems(key: str, value: Any, reason: str | None) -> Iterator[Problem]:
     largest = LARGEST.get(key.rpartition(".")[2])
     if largest and isinstance(value, int | float) and value > largest:
         yield Problem(key, f"{value} is not allowed. It should be at most {largest:,}.")
-    elif why_idle:
-        yield Problem(key, f"has no effect: {why_idle}. Remove it.", warning=True)
+    elif reason:
+        yield Problem(key, f"has no effect: {reason}. Remove it.", warning=True)
 
 
 def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
     arms, evaluation = study.arms.values(), study.evaluation
-    stepped = [
-        (arm, fit) for arm in arms for fit in (arm.pretrain, arm.train) if fit and fit.optimizer != "lbfgs"
-    ]
+    stepped = [phase for phase in plan_study(study).phases.values() if not phase.strategy.reads_features]
     if not stepped:
         for name in ("precision", "micro_batch", "cache_mb"):
             yield f"compute.{name}", "cached features are computed one image at a time, in float32"
-    elif (study.compute.micro_batch or 0) >= max(fit.batch_size for _, fit in stepped):
+    elif (study.compute.micro_batch or 0) >= max(phase.fit.batch_size for phase in stepped):
         yield "compute.micro_batch", "no batch is larger"
-    if all(arm.strategy in ("local", "pooled") for arm, _ in stepped):
+    if not any(phase.strategy.place == "federation" and phase.kind != "public" for phase in stepped):
         yield "federation.min_sites", "no arm has rounds that can go on without a site"
-    if not any(arm.personalize or arm.strategy == "local" for arm in arms):
+    if not any(arm.personalize or arm.method.place == "sites" for arm in arms):
         yield "share_local_models", "no arm has local or personalized models"
     if evaluation.operating_point not in ("sensitivity", "specificity"):
         yield "evaluation.target", f"the operating point is {evaluation.operating_point}"
@@ -93,8 +93,7 @@ def _idle_in_arm(arm: Arm) -> Iterator[tuple[str, str]]:
         yield "train.balance", "the focal loss always has class weights"
     if train.rounds == 1:
         yield "train.arriving", "there is one round"
-    unused = _NOT_FOR_LBFGS if train.optimizer == "lbfgs" else ("train.penalty", "personalize.penalty")
-    yield from ((key, f"the optimizer is {train.optimizer}") for key in unused)
+    yield from ((key, f"the optimizer is {train.optimizer}") for key in arm.method.ignores)
 
 
 def _idle_in_fit(fit: FitSettings) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ocufed.errors import OcufedError
+from ocufed.strategies import STRATEGIES
 from ocufed.study.documents import parse_yaml
 
 SHARED_SECTIONS = ("model", "pretrain", "train")
@@ -15,7 +16,16 @@ def hand_down(document: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(document.get("arms"), dict):
         return document
     shared = {section: document[section] for section in SHARED_SECTIONS if section in document}
-    return document | {"arms": {name: _merged(shared, arm) for name, arm in document["arms"].items()}}
+    return document | {
+        "arms": {
+            name: _merged(_merged(_defaults(arm), shared), arm) for name, arm in document["arms"].items()
+        }
+    }
+
+
+def _defaults(arm: Any) -> dict[str, Any]:
+    strategy = STRATEGIES.get(str(arm.get("strategy"))) if isinstance(arm, dict) else None
+    return strategy.defaults if strategy else {}
 
 
 def _merged(base: Any, own: Any) -> Any:

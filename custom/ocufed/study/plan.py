@@ -6,18 +6,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+from ocufed.strategies import Strategy, build_strategy
 from ocufed.study.schema import (
     Arm,
     Method,
     ModelSettings,
     Personalize,
     PretrainSettings,
-    Strategy,
     Study,
     TrainSettings,
 )
-
-PERSONALIZE_LR_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,6 @@ class Phase:
 
     kind: Literal["public", "pretrain", "train", "personalize"]
     strategy: Strategy
-    mu: float | Literal["adaptive"]
     fold: int | None
     """None on a public set, which has no folds."""
     member: int
@@ -38,7 +35,7 @@ class Phase:
 
     @cached_property
     def key(self) -> str:
-        recipe = [self.kind, self.strategy, self.mu, self.fold, self.member, self.start and self.start.key]
+        recipe = [self.kind, *self.strategy.identity(), self.fold, self.member, self.start and self.start.key]
         # Defaults are left out, so that a new setting does not rename the phases of stored runs.
         recipe += [settings.model_dump_json(exclude_defaults=True) for settings in (self.model, self.fit)]
         return _key(self.kind, recipe)
@@ -57,11 +54,6 @@ class Phase:
         return _key("frozen", [self.member, self.start and self.start.key, model])
 
     @property
-    def is_convex(self) -> bool:
-        """Whether it solves a head on cached features."""
-        return self.fit.optimizer == "lbfgs"
-
-    @property
     def method(self) -> Method:
         return self.fit.method if isinstance(self.fit, PretrainSettings) else "classify"
 
@@ -73,7 +65,7 @@ class Phase:
     @property
     def at_sites(self) -> bool:
         """Whether each site keeps a model of its own, and the server none."""
-        return self.strategy == "local"
+        return self.strategy.place == "sites"
 
 
 def _key(kind: str, recipe: Sequence[object]) -> str:
@@ -81,7 +73,7 @@ def _key(kind: str, recipe: Sequence[object]) -> str:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FittedModel:
     """A model that is evaluated: one phase, or the members of an ensemble."""
 
     arm: str
@@ -100,8 +92,8 @@ class Outcome:
 
 @dataclass
 class Plan:
-    steps: list[Phase | Outcome] = field(default_factory=list)
-    """In running order. An outcome follows the phases that make it."""
+    steps: list[Phase | FittedModel] = field(default_factory=list)
+    """In running order. A model follows the phases that make it."""
     arms: dict[str, list[str]] = field(default_factory=dict)
     """The arms that use each phase, by its key."""
 
@@ -110,16 +102,21 @@ class Plan:
         return {step.key: step for step in self.steps if isinstance(step, Phase)}
 
     @property
-    def outcomes(self) -> list[Outcome]:
-        return [step for step in self.steps if isinstance(step, Outcome)]
+    def models(self) -> list[FittedModel]:
+        return [step for step in self.steps if isinstance(step, FittedModel)]
 
-    def arm_of(self, step: Phase | Outcome) -> str:
+    def phase_at(self, position: int) -> Phase:
+        """The phase of that step, or the first of its model."""
+        step = self.steps[position]
+        return step.members[0] if isinstance(step, FittedModel) else step
+
+    def arm_of(self, step: Phase | FittedModel) -> str:
         """The arm that runs a step: the first that needs it."""
-        return step.arm if isinstance(step, Outcome) else self.arms[step.key][0]
+        return step.arm if isinstance(step, FittedModel) else self.arms[step.key][0]
 
     def needed_from(self, position: int) -> set[str]:
         """The keys of the phases whose weights are results, or start a step from `position` on."""
-        members = [phase for outcome in self.outcomes for phase in outcome.members]
+        members = [phase for fitted in self.models for phase in fitted.members]
         results = {key for phase in members for key in (phase.key, phase.frozen_key) if key}
         ahead = [step for step in self.steps[position:] if isinstance(step, Phase)]
         return results | {phase.key for step in ahead for phase in (step, step.start) if phase}
@@ -138,14 +135,14 @@ def plan_study(study: Study) -> Plan:
     for name, arm in study.arms.items():
         for fold in range(study.evaluation.folds):
             trained = tuple(_training(arm, fold, member) for member in range(arm.model.ensemble))
-            outcomes = [Outcome(name, "local" if arm.strategy == "local" else "global", fold, trained)]
+            models = [FittedModel(name, "local" if trained[0].at_sites else "global", fold, trained)]
             if arm.personalize:
                 tuned = tuple(_personalization(phase, arm.personalize) for phase in trained)
-                outcomes.append(Outcome(name, "personalized", fold, tuned))
-            for outcome in outcomes:
-                for phase in outcome.members:
+                models.append(FittedModel(name, "personalized", fold, tuned))
+            for fitted in models:
+                for phase in fitted.members:
                     plan._add(name, phase)
-                plan.steps.append(outcome)
+                plan.steps.append(fitted)
     return plan
 
 
@@ -155,11 +152,10 @@ def trainers(study: Study, phase: Phase) -> list[str]:
         return [phase.fit.public.site]
     names = sorted(study.sites)
     # In a simulation, the first site's process reads every site's folder for the pooled arm.
-    return names[:1] if phase.strategy == "pooled" else names
+    return names[:1] if phase.strategy.place == "pool" else names
 
 
 def _training(arm: Arm, fold: int, member: int) -> Phase:
-    mu = arm.mu if arm.strategy == "fedprox" else 0.0
     model = arm.model.model_copy(update={"ensemble": 1})
     start = None
     if fit := arm.pretrain:
@@ -167,23 +163,15 @@ def _training(arm: Arm, fold: int, member: int) -> Phase:
         encoder = ModelSettings(name=model.name, size=model.size, pretrained=model.pretrained)
         if fit.public:
             on_public = {"rounds": fit.public.epochs, "local_epochs": 1, "keep": "last", "patience": None}
-            start = Phase("public", "fedavg", 0.0, None, 0, encoder, fit.model_copy(update=on_public), None)
-        start = Phase("pretrain", arm.strategy, mu, fold, 0, encoder, fit, start)
-    return Phase("train", arm.strategy, mu, fold, member, model, arm.train, start)
+            alone = build_strategy("fedavg", fit.optimizer)
+            start = Phase("public", alone, None, 0, encoder, fit.model_copy(update=on_public), None)
+        start = Phase(
+            "pretrain", build_strategy(arm.strategy, fit.optimizer, arm), fold, 0, encoder, fit, start
+        )
+    return Phase("train", arm.method, fold, member, model, arm.train, start)
 
 
 def _personalization(trained: Phase, settings: Personalize) -> Phase:
-    fit = trained.fit
-    changes: dict[str, object] = {"penalty": settings.penalty}
-    if not trained.is_convex:
-        lr = settings.lr or fit.lr * PERSONALIZE_LR_SHARE
-        changes = {
-            "rounds": settings.epochs,
-            "local_epochs": 1,
-            "warmup_epochs": 0.0,
-            "arriving": False,
-            "lr": lr,
-            "min_lr": min(lr, fit.min_lr),
-        }
-    fit = fit.model_copy(update=changes)
-    return replace(trained, kind="personalize", strategy="local", mu=0.0, fit=fit, start=trained)
+    fit = trained.fit.model_copy(update=trained.strategy.personalization(trained.fit, settings))
+    alone = build_strategy("local", fit.optimizer)
+    return replace(trained, kind="personalize", strategy=alone, fit=fit, start=trained)

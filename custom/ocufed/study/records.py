@@ -13,6 +13,7 @@ RUN_FILE = Path("summaries/run.json")
 EVALUATION_FILE = Path("summaries/evaluation.json")
 STATE_FOLDER = "state"
 GLOBAL = "global"
+ABORTED = "The job was aborted"
 
 Phrase = Annotated[str, StringConstraints(max_length=200)]
 
@@ -106,6 +107,17 @@ class Traffic(Record):
     kind: Phrase
     messages: int
     bytes: int
+    pooled: bool = False
+    """Sent for a pooled arm, which no hospital can run."""
+
+
+class Provenance(Record):
+    """What only the server knows of a finished model."""
+
+    threshold: float | None
+    threshold_problem: Phrase | None
+    trained_at: tuple[Phrase, ...]
+    started_from: Phrase | None
 
 
 class RunRecord(Record):

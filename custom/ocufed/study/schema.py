@@ -1,52 +1,33 @@
-"""The study file's schema. Every setting and every default stands here, once."""
+"""The study file's schema. Every setting and every default stands here, or in its strategy, once."""
 
-import json
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import Field
 
-_TRUTH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-def _as_text(value: Any) -> Any:
-    return json.dumps(value) if isinstance(value, int | float) else value
-
-
-def _no_truth_value(value: Any) -> Any:
-    if isinstance(value, bool) or str(value).casefold() in _TRUTH_WORDS:
-        raise ValueError("should be a number, not true or false")
-    return value
-
-
-def _truth_value(value: Any) -> Any:
-    return _TRUTH_WORDS.get(str(value).casefold(), value)
-
-
-# Names become folder names and FLARE participants.
-Name = Annotated[
-    str,
-    StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=48),
-    BeforeValidator(_as_text),
-]
-Text = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_as_text)]
-Whole = Annotated[int, BeforeValidator(_no_truth_value)]
-Number = Annotated[float, BeforeValidator(_no_truth_value)]
-Count = Annotated[Whole, Field(ge=1)]
-Positive = Annotated[Number, Field(gt=0)]
-NotNegative = Annotated[Number, Field(ge=0)]
-Probability = Annotated[Number, Field(ge=0, le=1)]
-BelowOne = Annotated[Number, Field(ge=0, lt=1)]
-Fraction = Annotated[Number, Field(gt=0, lt=1)]
+from ocufed.settings import (
+    BelowOne,
+    Count,
+    Fraction,
+    Name,
+    Note,
+    NotNegative,
+    Positive,
+    Probability,
+    Settings,
+    Text,
+    TruthOrText,
+    Whole,
+)
+from ocufed.strategies import STRATEGIES, Strategy, StrategySettings, build_strategy
 
 Scheme = Literal[
     "referable", "grades", "grades_01_merged", "grade_0_against_3", "any_retinopathy", "grade_3_and_up"
 ]
-Strategy = Literal["local", "pooled", "fedavg", "fedprox", "scaffold"]
 Method = Literal["classify", "mae", "simclr"]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+if TYPE_CHECKING:
+    StrategyName = str
+else:
+    StrategyName = Literal[tuple(STRATEGIES)]
 
 
 class Task(Settings):
@@ -70,7 +51,7 @@ class PreprocessingSettings(Settings):
 class ModelSettings(Settings):
     name: Text = "resnet18"
     size: Annotated[Whole, Field(ge=32, le=2048)] = 224
-    pretrained: Annotated[bool | Text, BeforeValidator(_truth_value)] = True
+    pretrained: TruthOrText = True
     """True for the backbone's usual weights, or a name on the model hub."""
     dropout: BelowOne = 0.0
     trainable: Literal["all", "last_stage", "head"] = "all"
@@ -185,16 +166,19 @@ class Federation(Settings):
     """The fewest sites with which a round may go on. None requires every site."""
 
 
-class Arm(Settings):
+class Arm(StrategySettings):
     """One way of training. What it leaves out of `model`, `pretrain` and `train` is the study's."""
 
-    strategy: Strategy
-    mu: NotNegative | Literal["adaptive"] = 0.01
-    """For `fedprox` alone."""
+    strategy: StrategyName
     personalize: Personalize | None = None
     model: ModelSettings = ModelSettings()
     pretrain: PretrainSettings | None = None
     train: TrainSettings = TrainSettings()
+
+    @property
+    def method(self) -> Strategy:
+        """The strategy that trains its classifier."""
+        return build_strategy(self.strategy, self.train.optimizer, self)
 
 
 class Study(Settings):
@@ -214,7 +198,7 @@ class Study(Settings):
     federation: Federation = Federation()
     seed: Annotated[Whole, Field(ge=0)] = 0
     share_local_models: bool = False
-    data_note: Annotated[str, BeforeValidator(_as_text)] = ""
+    data_note: Note = ""
     """Shown at the top of the report, for example to say that the data are synthetic."""
     arms: Annotated[dict[Name, Arm], Field(min_length=1)]
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from ocufed.study.plan import Outcome, Phase
+from ocufed.study.plan import FittedModel, Phase
 from ocufed.study.records import SplitSizes
 from ocufed.study.schema import Study, TrainSettings
 
@@ -26,12 +26,12 @@ class Workload:
         """In one round."""
         return 0 if phase.fold is None else self._count("validation", phase, self.study.sites)
 
-    def scored(self, outcome: Outcome) -> int:
-        study, phase = self.study, outcome.members[0]
-        testing = list(study.all_sites if outcome.kind == "global" else study.sites)
-        if outcome.kind == "local":
+    def scored(self, fitted: FittedModel) -> int:
+        study, phase = self.study, fitted.members[0]
+        testing = list(study.all_sites if fitted.kind == "global" else study.sites)
+        if fitted.kind == "local":
             testing += [site for holder in self.releasing for site in study.all_sites if site != holder]
-        return (self.validated(phase) + self._count("test", phase, testing)) * len(outcome.members)
+        return (self.validated(phase) + self._count("test", phase, testing)) * len(fitted.members)
 
     def _count(self, split: str, phase: Phase, sites: Sequence[str]) -> int:
         return sum(getattr(self.sizes[site][phase.fold or 0], split) for site in sites)

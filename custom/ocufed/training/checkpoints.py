@@ -12,7 +12,7 @@ from safetensors.numpy import save
 
 from ocufed.errors import OcufedError
 from ocufed.study.plan import Phase
-from ocufed.training.averaging import Arrays
+from ocufed.updates.weighting import Arrays
 from site_data_prep.files import write_atomically
 
 

@@ -15,10 +15,10 @@ from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.models.encoder import Encoder
 from ocufed.models.unset import UnsetWeights
 from ocufed.study.schema import ModelSettings
-from ocufed.training.averaging import Arrays
 from ocufed.training.checkpoints import LostState, read_arrays, write_arrays
 from ocufed.training.device import Device
 from ocufed.training.trainer import to_tensors
+from ocufed.updates.weighting import Arrays
 
 ENCODER = "encoder."
 
@@ -35,10 +35,10 @@ class FeatureCache:
         weights: Arrays,
         folders: Mapping[str, Path],
         device: Device,
-        checkpoint: Callable[[], None],
+        check_abort: Callable[[], None],
     ) -> None:
-        """`folders` are by site. `checkpoint` is called before each image, and may raise to stop."""
-        self._model, self._device, self._checkpoint = model, device.device, checkpoint
+        """`folders` are by site. `check_abort` is called before each image, and may raise to stop."""
+        self._model, self._device, self._check_abort = model, device.device, check_abort
         self._weights = {k.removeprefix(ENCODER): a for k, a in weights.items() if k.startswith(ENCODER)}
         digest = hashlib.sha256(repr((model.name, model.size, bool(model.layers))).encode())
         for name in sorted(self._weights):
@@ -87,7 +87,7 @@ class FeatureCache:
     @torch.no_grad()
     def _compute(self, encoder: Encoder, path: str) -> np.ndarray:
         """Alone and in float32, so that an image's features depend on no batch and no precision."""
-        self._checkpoint()
+        self._check_abort()
         image = to_tensor(to_model_size(read_image(path), self._model.size)[None]).to(self._device)
         network = encoder.summaries if self._model.layers else encoder
         return network(image)[0].cpu().numpy()

@@ -8,41 +8,50 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ocufed.strategies.linear_probe import BIAS, WEIGHT, moments, solve_head
 from ocufed.study.records import Training, Validation
 from ocufed.study.schema import TrainSettings
-from ocufed.training.averaging import Arrays
-from ocufed.training.convex import BIAS, WEIGHT, moments, solve_head
 from ocufed.training.features import FeatureCache
 from ocufed.training.loop import NotFinite
 from ocufed.training.losses import classification_loss
+from ocufed.updates.weighting import Arrays
 
 
 class HeadFitter:
     def __init__(self, fit: TrainSettings, classes: int, rows: pd.DataFrame, cache: FeatureCache) -> None:
         """`rows` are the training images, with `site`, `path` and `target`."""
         self._fit, self._rows, self._cache = fit, rows, cache
-        self._criterion = classification_loss(fit, np.bincount(rows["target"], minlength=classes).tolist())
+        self._own_counts = np.bincount(rows["target"], minlength=classes)
+        self.weigh_classes_by(self._own_counts)
+
+    def weigh_classes_by(self, counts: np.ndarray) -> None:
+        self._criterion = classification_loss(self._fit, counts.tolist())
 
     @property
     def images(self) -> int:
         return len(self._rows)
 
     def moments(self) -> Arrays:
-        return moments(self._features.numpy())
+        return moments(self._features.numpy()) | {"classes": self._own_counts / self.images}
 
-    def slope(self, head: Arrays) -> tuple[float, Arrays]:
+    def gradient(self, head: Arrays) -> tuple[float, Arrays]:
         """The mean loss of a training image, and its gradient."""
         logits = _logits(head, self._features).requires_grad_()
         loss = self._criterion(logits, _targets(self._rows))
-        (slopes,) = torch.autograd.grad(loss, logits)
-        gradient = {WEIGHT: slopes.T @ self._features, BIAS: slopes.sum(dim=0)}
+        (of_logits,) = torch.autograd.grad(loss, logits)
+        gradient = {WEIGHT: of_logits.T @ self._features, BIAS: of_logits.sum(dim=0)}
         return loss.item(), {name: each.float().numpy() for name, each in gradient.items()}
 
-    def solve_alone(self, origin: Arrays) -> tuple[Arrays, Training]:
-        """The optimum for this site's images, with the penalty on its distance from `origin`."""
+    def solve_alone(self, origin: Arrays) -> tuple[Arrays, Training, bool]:
+        """The optimum for this site's images, with the penalty on its distance from `origin`.
+
+        Also its loss, and whether the search converged.
+        """
         fit = self._fit
-        head, _ = solve_head(self.slope, origin, self.moments(), fit.penalty, self.images, fit.rounds)
-        return head, Training(loss=self.slope(head)[0], images=self.images)
+        head, _, converged = solve_head(
+            self.gradient, origin, self.moments(), fit.penalty, self.images, fit.rounds
+        )
+        return head, Training(loss=self.gradient(head)[0], images=self.images), converged
 
     def validate(self, head: Arrays, rows: pd.DataFrame) -> Validation | None:
         if rows.empty:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Protocol
 
 from torch import Tensor, optim
+
+from ocufed.strategies.strategy import Correction
 
 
 class NotFinite(Exception):
@@ -23,15 +24,8 @@ class Step:
     ends_batch: bool = True
 
 
-class Correction(Protocol):
-    """A remedy for the drift of a site away from the federation."""
-
-    def correct(self, rate: float) -> None:
-        """Change the gradients, just before the optimizer's step."""
-
-
-def descend(steps: Iterable[Step], optimizer: optim.Optimizer, correction: Correction | None = None) -> float:
-    """Take the steps, and return the mean loss of an image."""
+def optimize(steps: Iterable[Step], optimizer: optim.Optimizer, correction: Correction) -> float:
+    """Returns the mean loss of an image."""
     total, images = 0.0, 0
     for step in steps:
         for group in optimizer.param_groups:
@@ -39,8 +33,7 @@ def descend(steps: Iterable[Step], optimizer: optim.Optimizer, correction: Corre
         loss = step.loss()
         (loss * step.share).backward()
         if step.ends_batch:
-            if correction:
-                correction.correct(step.rate)
+            correction.correct(step.rate)
             optimizer.step()
             optimizer.zero_grad()
         total += loss.item() * step.images

@@ -1,12 +1,13 @@
 """Losses. Each is the mean of one number an image, so that means of batches weighted by size are exact."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from ocufed.study.schema import TrainSettings
+from ocufed.study.schema import PretrainSettings, TrainSettings
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:
@@ -15,10 +16,10 @@ def _cross_entropy(logits: Tensor, targets: Tensor, train: TrainSettings) -> Ten
 
 def _focal(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:
     """-(1 - p)^gamma log p (Lin et al. 2017). Its alpha is the class weight."""
-    surprise = _cross_entropy(logits, targets, train)
-    # At p = 1, a gamma below 1 has an infinite slope.
-    doubt = (-torch.expm1(-surprise)).clamp_min(1e-12)
-    return doubt**train.focal_gamma * surprise
+    nll = _cross_entropy(logits, targets, train)
+    # At p = 1, a gamma below 1 has an infinite gradient.
+    one_minus_p = (-torch.expm1(-nll)).clamp_min(1e-12)
+    return one_minus_p**train.focal_gamma * nll
 
 
 def _ordinal(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:
@@ -62,3 +63,33 @@ def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:
         similarity = (views @ views.T / temperature).masked_fill(itself, -torch.inf)
         partners = torch.arange(len(views), device=views.device).roll(len(first))
         return functional.cross_entropy(similarity, partners)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What a network learns from a batch: labels, hidden patches, or two views of each image."""
+
+    views: int
+    """Augmented copies of each image. A batch holds all the first views, then all the second."""
+    loss: Callable[[nn.Module, Tensor, Tensor], tuple[Tensor, Tensor | None]]
+    """(network, images, targets) to the mean loss, and the logits where there are any."""
+
+
+def build_objective(fit: TrainSettings | PretrainSettings, class_counts: Sequence[int]) -> Objective:
+    if isinstance(fit, TrainSettings):
+        criterion = classification_loss(fit, class_counts)
+
+        def classify(network: nn.Module, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+            logits = network(images).float()
+            return criterion(logits, targets), logits
+
+        return Objective(1, classify)
+
+    def rebuild(network: nn.Module, images: Tensor, targets: Tensor) -> tuple[Tensor, None]:
+        return network(images, fit.mask_ratio), None
+
+    def contrast(network: nn.Module, images: Tensor, targets: Tensor) -> tuple[Tensor, None]:
+        first, second = network(images).float().chunk(2)
+        return nt_xent(first, second, fit.temperature), None
+
+    return {"mae": Objective(1, rebuild), "simclr": Objective(2, contrast)}[fit.method]

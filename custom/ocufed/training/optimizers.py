@@ -1,5 +1,6 @@
-"""Optimizers, and their state as plain tensors."""
+"""Optimizers, their state as plain tensors, and the learning rate across a phase's rounds."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from torch import Tensor, empty_like, nn, optim
@@ -37,3 +38,13 @@ def build_optimizer(network: nn.Module, fit: FitSettings, state: Mapping[str, Te
 def optimizer_state(optimizer: optim.Optimizer) -> dict[str, Tensor]:
     state = optimizer.state_dict()["state"]
     return {f"{index}.{name}": value for index in state for name, value in state[index].items()}
+
+
+def learning_rate(fit: FitSettings, epoch: float) -> float:
+    """The rate after `epoch` epochs. Counting epochs, not steps, keeps sites of unequal size in step."""
+    if epoch < fit.warmup_epochs:
+        return fit.lr * (fit.warmup_start + (1 - fit.warmup_start) * epoch / fit.warmup_epochs)
+    if fit.schedule == "constant":
+        return fit.lr
+    progress = (epoch - fit.warmup_epochs) / (fit.rounds * fit.local_epochs - fit.warmup_epochs)
+    return fit.min_lr + (fit.lr - fit.min_lr) * (1 + math.cos(math.pi * progress)) / 2

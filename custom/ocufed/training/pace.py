@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from ocufed.data.images import ImageCache
+from ocufed.strategies import build_strategy
 from ocufed.study.plan import Phase
 from ocufed.study.schema import Study
 from ocufed.training.device import choose_device
@@ -36,7 +37,7 @@ def measure_pace(study: Study, phase: Phase, rows: pd.DataFrame) -> Pace:
         torch.set_num_threads(study.compute.threads)
     whole = images_at_once(study, phase)
     probe = _timed(study, phase, rows, 2)
-    if phase.is_convex:
+    if phase.strategy.reads_features:
         return probe
     if probe.training * whole < _MOST_SECONDS:
         return replace(_timed(study, phase, rows, whole), more_bytes=0)
@@ -46,7 +47,8 @@ def measure_pace(study: Study, phase: Phase, rows: pd.DataFrame) -> Pace:
 def _timed(study: Study, phase: Phase, rows: pd.DataFrame, batch: int) -> Pace:
     """With random weights, which are as fast as any, and at a rate at which they cannot diverge."""
     brief = {"rounds": 1, "local_epochs": 1, "arriving": False, "lr": 1e-9, "min_lr": 0, "batch_size": batch}
-    phase = replace(phase, fit=phase.fit.model_copy(update=brief))
+    alone = build_strategy("local", phase.fit.optimizer)
+    phase = replace(phase, strategy=alone, fit=phase.fit.model_copy(update=brief))
     rows = pd.concat([rows.sample(batch, replace=True, random_state=0)] * _MOST_STEPS)
     trainer = Trainer(study, phase, rows, ImageCache(study.compute.cache_mb), choose_device(study.compute))
     weights = to_arrays(trainer.network.state_dict())
@@ -65,10 +67,10 @@ def _timed(study: Study, phase: Phase, rows: pd.DataFrame, batch: int) -> Pace:
             tick()
 
         with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-            trainer.train_round(1, weights, {}, checkpoint=step)
+            trainer.train_round(1, {"weights": weights}, {}, check_abort=step)
 
-    training = 0.0 if phase.is_convex else _step_seconds(train)
-    scoring = _step_seconds(lambda tick: trainer.validate(weights, rows, checkpoint=tick))
+    training = 0.0 if phase.strategy.reads_features else _step_seconds(train)
+    scoring = _step_seconds(lambda tick: trainer.validate(weights, rows, check_abort=tick))
     return Pace(training / batch, scoring / batch, max(sum(each.values()) for each in saved) / batch)
 
 

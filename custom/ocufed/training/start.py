@@ -1,11 +1,12 @@
 """The weights that a phase starts from."""
 
+from ocufed.models.model_file import ModelInfo
 from ocufed.models.weights import starting_weights
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import Phase
-from ocufed.study.schema import Study
+from ocufed.study.schema import ModelSettings, Study
 from ocufed.study.seeds import seed_for
-from ocufed.training.averaging import Arrays
+from ocufed.updates.weighting import Arrays
 
 
 def fresh_weights(study: Study, phase: Phase, pretrained: bool) -> Arrays:
@@ -14,6 +15,10 @@ def fresh_weights(study: Study, phase: Phase, pretrained: bool) -> Arrays:
     classes = len(classes_of(study.task).names)
     weights = starting_weights(model, phase.method, classes, seed_for(study.seed, "start", phase.member))
     return {name: tensor.numpy() for name, tensor in weights.items()}
+
+
+def head_fits(given: ModelInfo, study: Study, model: ModelSettings) -> bool:
+    return (given.classes, given.model.layers) == (classes_of(study.task).names, model.layers)
 
 
 def with_encoder(weights: Arrays, source: Arrays) -> Arrays:

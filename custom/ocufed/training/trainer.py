@@ -17,16 +17,13 @@ from ocufed.study.plan import Phase
 from ocufed.study.records import Training, Validation
 from ocufed.study.schema import Study, TrainSettings
 from ocufed.study.seeds import seed_for
-from ocufed.training.averaging import Arrays
 from ocufed.training.batches import Batch, Batches
 from ocufed.training.device import Device
-from ocufed.training.fedprox import Proximal
-from ocufed.training.loop import Correction, NotFinite, Step, descend
-from ocufed.training.objectives import build_objective
-from ocufed.training.optimizers import build_optimizer, optimizer_state, trainable
-from ocufed.training.scaffold import ControlVariates
-from ocufed.training.schedule import learning_rate
+from ocufed.training.loop import NotFinite, Step, optimize
+from ocufed.training.losses import build_objective
+from ocufed.training.optimizers import build_optimizer, learning_rate, optimizer_state, trainable
 from ocufed.training.winograd import use_winograd
+from ocufed.updates.weighting import Arrays, Tensors
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
@@ -44,10 +41,10 @@ def images_at_once(study: Study, phase: Phase) -> int:
 
 @dataclass(frozen=True)
 class RoundResult:
-    weights: Arrays
-    state: dict[str, Arrays]
-    """What the site's next round goes on from: the optimizer's state, and SCAFFOLD's variate."""
-    variate_change: Arrays
+    update: Tensors
+    """The weights, and what else the strategy sends."""
+    state: Tensors
+    """What the site's next round goes on from: the optimizer's state and the strategy's."""
     training: Training
 
 
@@ -85,41 +82,34 @@ class Trainer:
     def train_round(
         self,
         number: int,
-        weights: Arrays,
-        state: Mapping[str, Arrays],
-        *,
+        received: Tensors,
+        state: Tensors,
         mu: float = 0.0,
-        server_variate: Arrays | None = None,
-        checkpoint: Callable[[], None] = lambda: None,
+        check_abort: Callable[[], None] = lambda: None,
     ) -> RoundResult:
-        """Round `number`, from 1. `checkpoint` is called before each step, and may raise to stop."""
-        self._load(weights, training=True)
-        parameters = trainable(self.network)
+        """Round `number`, from 1. `check_abort` is called before each step, and may raise to stop."""
+        self._load(received["weights"], training=True)
         optimizer = build_optimizer(self.network, self.phase.fit, to_tensors(state.get("optimizer", {})))
-        variates = None
-        if server_variate is not None:
-            variates = ControlVariates(
-                parameters, to_tensors(server_variate), to_tensors(state.get("variate", {}))
-            )
-        del state  # twice the model's size under Adam, and the optimizer has its own copy
-        correction: Correction | None = variates or (Proximal(parameters, mu) if mu else None)
+        given = ({k: to_tensors(v) for k, v in each.items()} for each in (received, state))
+        correction = self.phase.strategy.correction(trainable(self.network), next(given), next(given), mu)
+        del state, given  # twice the model's size under Adam, and the optimizer has its own copy
 
         rows, fit = self._rows, self.phase.fit
         if isinstance(fit, TrainSettings) and fit.arriving:
             rows = arrival(rows, fit.rounds, number - 1, self._seed("arrival"))
-        loss = descend(self._steps(rows, number, checkpoint), optimizer, correction)
+        loss = optimize(self._steps(rows, number, check_abort), optimizer, correction)
 
-        new_weights = to_arrays(self._moving)
-        if not all(np.isfinite(array).all() for array in new_weights.values()):
+        update = {
+            kind: to_arrays(each) for kind, each in {"weights": self._moving, **correction.update()}.items()
+        }
+        if not all(np.isfinite(array).all() for arrays in update.values() for array in arrays.values()):
             raise NotFinite
         # The optimizer ends here, so its state needs no copy.
         new_state = {"optimizer": {k: each.cpu().numpy() for k, each in optimizer_state(optimizer).items()}}
-        if variates:
-            new_state["variate"] = to_arrays(variates.variate())
-        change = to_arrays(variates.change()) if variates else {}
-        return RoundResult(new_weights, new_state, change, Training(loss=loss, images=len(rows)))
+        new_state |= {kind: to_arrays(each) for kind, each in correction.state().items()}
+        return RoundResult(update, new_state, Training(loss=loss, images=len(rows)))
 
-    def _steps(self, rows: pd.DataFrame, number: int, checkpoint: Callable[[], None]) -> Iterator[Step]:
+    def _steps(self, rows: pd.DataFrame, number: int, check_abort: Callable[[], None]) -> Iterator[Step]:
         fit = self.phase.fit
         oversample = isinstance(fit, TrainSettings) and fit.balance == "oversample"
         for epoch in range((number - 1) * fit.local_epochs, number * fit.local_epochs):
@@ -132,7 +122,7 @@ class Trainer:
             for position, parts in enumerate(cuts):
                 rate, whole = learning_rate(fit, epoch + position / len(cuts)), sum(map(len, parts))
                 for part in parts:
-                    checkpoint()
+                    check_abort()
                     loss = partial(self._training_loss, next(batches))
                     yield Step(loss, len(part), rate, len(part) / whole, ends_batch=part is parts[-1])
 
@@ -141,7 +131,7 @@ class Trainer:
 
     @torch.no_grad()
     def validate(
-        self, weights: Arrays, rows: pd.DataFrame, checkpoint: Callable[[], None] = lambda: None
+        self, weights: Arrays, rows: pd.DataFrame, check_abort: Callable[[], None] = lambda: None
     ) -> Validation | None:
         """Pretraining's masks and views are the same at every round, so that its losses compare."""
         if rows.empty:
@@ -150,7 +140,7 @@ class Trainer:
         self._reseed("validation")
         total, correct, views = 0.0, 0, self._objective.views
         for batch in self._in_order(rows, views if views > 1 else 0):
-            checkpoint()
+            check_abort()
             loss, logits = self._loss(batch)
             total += loss.item() * len(batch.targets)
             if logits is not None:

@@ -76,12 +76,15 @@ class _Convolution(torch.autograd.Function):
         return result
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         kernels, *kept = ctx.saved_tensors
-        of_images, of_kernels = slope.new_empty(*slope.shape[:3], kernels.shape[2]), torch.empty_like(kernels)
-        parts = zip(slope.split(ctx.at_once), of_images.split(ctx.at_once), kept, strict=True)
+        of_images, of_kernels = (
+            gradient.new_empty(*gradient.shape[:3], kernels.shape[2]),
+            torch.empty_like(kernels),
+        )
+        parts = zip(gradient.split(ctx.at_once), of_images.split(ctx.at_once), kept, strict=True)
         for place, (part, out, tiles) in enumerate(parts):
-            products = (_A.T @ _cut(part, border=0)).view(36, -1, slope.shape[3])
+            products = (_A.T @ _cut(part, border=0)).view(36, -1, gradient.shape[3])
             of_kernels.baddbmm_(products.mT, tiles, beta=min(place, 1))
             _join(_B.T @ (products @ kernels).flatten(1), out, border=1)
         return of_images, of_kernels

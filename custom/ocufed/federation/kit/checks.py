@@ -16,10 +16,9 @@ from packaging.requirements import Requirement
 from ocufed.data.checks import unreadable_images
 from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
-from ocufed.federation.checks import machine_problems, weights_problems
 from ocufed.federation.job import GATE
 from ocufed.federation.kit.folder import AUTHORIZATION, PRIVACY, RESOURCES, Kit, path_problems
-from ocufed.federation.site.readiness import site_problems
+from ocufed.study.checks import machine_problems, site_problems, weights_problems
 from ocufed.study.policy import read_site_settings, settings_name
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Compute, Study

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from nvflare.fuel.utils.memory_utils import try_malloc_trim
 
-from ocufed.federation.site.context import Site
+from ocufed.site.context import Site
 
 
 @contextmanager

@@ -76,7 +76,7 @@ def _data(run: FinishedRun) -> Iterator[str]:
 def _training(run: FinishedRun) -> Iterator[str]:
     yield from describe_arms(run.study)
     yield from _starts(run)
-    stepped = [(phase, record) for phase, record in run.phases if not phase.is_convex]
+    stepped = [(phase, record) for phase, record in run.phases if not phase.strategy.reads_features]
     yield from _kept_rounds(run, stepped)
     ended = [
         sum(keeper == GLOBAL or keeper in each.training for each in record.rounds) < phase.fit.rounds
@@ -105,7 +105,9 @@ def _starts(run: FinishedRun) -> Iterator[str]:
             usual = "the network's published pretrained weights" if weights else "random weights"
             return f"the weights {weights}" if isinstance(weights, str) else usual
         # The first release did not record what it took, and never took a head that it solved.
-        if record.given == "encoder" or (not record.given and (phase.is_convex or phase.kind != "train")):
+        if record.given == "encoder" or (
+            not record.given and (phase.strategy.reads_features or phase.kind != "train")
+        ):
             return f"the encoder of {run.record.init}, with a new head"
         head = "its head included" if record.given else "whose head was kept if its classes were this study's"
         return f"{run.record.init}, {head}"

@@ -52,7 +52,7 @@ def rounds_section(run: FinishedRun) -> Section:
         " Accuracy is that of the most probable class. A local arm validates each site's own model, and a "
         "site with too few validation patients reports nothing."
     )
-    if any(phase.is_convex for phase in run.plan.phases.values()):
+    if any(phase.strategy.reads_features for phase in run.plan.phases.values()):
         of_training += (
             " Where a head is solved, a round is one trial, which may lie off the scale; "
             "a local head is one point."
@@ -83,7 +83,7 @@ def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
         for arm in arms:
             model = Model(arm, "personalized" if kind == "personalize" else "global")
             for key, phase in run.plan.phases.items():
-                solved_at_once = phase.is_convex and kind == "personalize"
+                solved_at_once = phase.strategy.reads_features and kind == "personalize"
                 if phase.kind == kind and arm in run.plan.arms[key] and not solved_at_once:
                     histories = by_method.setdefault(phase.method, {}).setdefault(model, [])
                     histories.append(run.record.phases[key].rounds)
@@ -94,7 +94,9 @@ def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
 
 def _strip(run: FinishedRun, histories: dict[Model, list[list[RoundRecord]]], kind: str, axis: str) -> Strip:
     styles = {model: style_of(run.study, model) for model in histories}
-    solved = {arm for phase, _ in run.phases if phase.is_convex for arm in run.plan.arms[phase.key]}
+    solved = {
+        arm for phase, _ in run.phases if phase.strategy.reads_features for arm in run.plan.arms[phase.key]
+    }
     panels = []
     for title, measure in MEASURES.items():
         curves = {model: curve for model in histories if (curve := mean_curve(histories[model], measure))}
@@ -146,5 +148,5 @@ def _rows(run: FinishedRun, key: str, phase: Phase) -> Iterator[Row]:
                 plain(each.mu) if phase.mu else Entry(),
                 Entry(", ".join(["absent"] * (site in each.absent) + ["kept"] * kept)),
             ]
-            label = "all sites" if phase.strategy == "pooled" else site
+            label = "all sites" if phase.strategy.place == "pool" else site
             yield Row(label, entries, f"{listed(run.plan.arms[key])}: {phase.title}")

@@ -26,7 +26,7 @@ KINDS = {
         "Site description",
         "How many images were used or left out and why, how they were cropped, and the computer's type.",
     ),
-    "receipt": ("Acknowledgements", "Which request a message answers."),
+    **dict.fromkeys(("receipt", "task_id"), ("Acknowledgements", "Which request a message answers.")),
     "error": ("Failure notices", "The kind of a failure, from a fixed list."),
     "gate_log": ("Totals sent", "The sums from which this table is made."),
 }

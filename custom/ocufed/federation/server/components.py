@@ -1,0 +1,144 @@
+"""The components of a job at the server."""
+
+import re
+import shutil
+import time
+from pathlib import Path
+
+from nvflare.apis.dxo import DXO, DataKind
+from nvflare.apis.event_type import EventType
+from nvflare.apis.fl_component import FLComponent
+from nvflare.apis.fl_constant import FLContextKey
+from nvflare.apis.fl_context import FLContext
+from nvflare.apis.shareable import Shareable
+from nvflare.app_common.abstract.aggregator import Aggregator
+from nvflare.app_common.abstract.learnable_persistor import LearnablePersistor
+from nvflare.app_common.abstract.model import ModelLearnable, make_model_learnable
+from nvflare.app_common.app_constant import AlgorithmConstants, AppConstants
+
+from ocufed.errors import OcufedError
+from ocufed.federation.job import INIT_FILE, JOB_ID, LEDGER_ID, SIMULATION_FILE
+from ocufed.federation.workspace import job_config, kit_config, study_of_job
+from ocufed.messages import SIMULATION
+from ocufed.server.phases import Rounds
+from ocufed.server.run import Run
+from ocufed.study.records import ABORTED
+from ocufed.training.checkpoints import write_durably
+
+# The kit is on Python's path, so no folder in it may be named as our package is.
+_RUNS, _DOWNLOAD = "runs", "ocufed"
+_SHORTEST, _LONGEST = 0.01, 1.0
+_SHARE_SINCE_TASK, _SHARE_SINCE_ANSWER = 0.02, 0.5
+_ASKS, _GETS_A_TASK = EventType.BEFORE_PROCESS_TASK_REQUEST, EventType.AFTER_TASK_DATA_FILTER
+_ANSWERED = EventType.AFTER_PROCESS_SUBMISSION
+
+
+class Ledger(FLComponent):
+    """Holds the job's run, and the rounds that are going on."""
+
+    def __init__(self, resume: str | None = None, left_out: list[str] | None = None) -> None:
+        super().__init__()
+        self._resume, self._left_out = resume, left_out or []
+        self._flares_reason: str | None = None
+        self.run: Run | None = None
+        self.rounds: Rounds | None = None
+
+    def open(self, fl_ctx: FLContext) -> Run:
+        init, simulation = job_config(fl_ctx) / INIT_FILE, kit_config(fl_ctx) / SIMULATION_FILE
+        if simulated := simulation.exists():
+            self._download = Path(simulation.read_text(encoding="utf-8"))
+        else:
+            self._download = Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())) / _DOWNLOAD
+        file = study_of_job(fl_ctx)
+        self.run = Run(file, init if init.exists() else None, self._download, simulated, self._left_out)
+        with self.run.recording_failure():
+            self.run.open(*((SIMULATION, self._download) if simulated else self._lasting_folder(fl_ctx)))
+        return self.run
+
+    def _lasting_folder(self, fl_ctx: FLContext) -> tuple[str, Path]:
+        """FLARE deletes a job's folder at its end, so a run lives beside them, under its first job's id."""
+        runs, run_id = Path(fl_ctx.get_workspace().get_root_dir()) / _RUNS, fl_ctx.get_job_id()
+        if self._resume:
+            link = runs / f"{self._resume}.run"
+            if not (re.fullmatch(JOB_ID, self._resume) and link.exists()):
+                raise OcufedError(
+                    f"This server has no run of job {self._resume}. Take the id from `list_jobs`."
+                )
+            run_id = link.read_text(encoding="ascii")
+        write_durably(runs / f"{fl_ctx.get_job_id()}.run", run_id.encode())
+        return run_id, runs / run_id
+
+    def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
+        if self.run and event_type == EventType.FATAL_SYSTEM_ERROR:
+            self._flares_reason = self._flares_reason or str(fl_ctx.get_prop(FLContextKey.EVENT_DATA))
+        elif self.run and event_type == EventType.ABOUT_TO_END_RUN:
+            # Recorded last, since FLARE's reasons name no site, and one of ours may come just after them.
+            self.run.fail(self._flares_reason or f"{ABORTED}.")
+            for part in ("summaries", "models"):
+                if self._download != self.run.folder and (self.run.folder / part).exists():
+                    shutil.copytree(self.run.folder / part, self._download / part, dirs_exist_ok=True)
+
+
+def _rounds(fl_ctx: FLContext) -> Rounds:
+    rounds: Rounds = fl_ctx.get_engine().get_component(LEDGER_ID).rounds
+    return rounds
+
+
+class CheckedAggregator(Aggregator):
+    """Hands FLARE's workflow the strategy's next model.
+
+    FLARE's own aggregator weighs by steps, sums in the order of arrival, and makes floats of all buffers.
+    """
+
+    def accept(self, shareable: Shareable, fl_ctx: FLContext) -> bool:
+        """Refuses: an update counts only once the server has checked it."""
+        return False
+
+    def aggregate(self, fl_ctx: FLContext) -> Shareable:
+        model = DXO(DataKind.WEIGHTS, _rounds(fl_ctx).weights)
+        if "variate" not in _rounds(fl_ctx).broadcast:
+            return model.to_shareable()
+        # The strategy has moved the variate already.
+        unmoved = DXO(DataKind.WEIGHT_DIFF, {})
+        parts = {AppConstants.MODEL_WEIGHTS: model, AlgorithmConstants.SCAFFOLD_CTRL_DIFF: unmoved}
+        return DXO(DataKind.COLLECTION, parts).to_shareable()
+
+
+class PhasePersistor(LearnablePersistor):
+    """Saves the strategy's state with the weights that it belongs to."""
+
+    def load(self, fl_ctx: FLContext) -> ModelLearnable:
+        return make_model_learnable(_rounds(fl_ctx).weights, {})
+
+    def save(self, learnable: ModelLearnable, fl_ctx: FLContext) -> None:
+        with fl_ctx.get_engine().get_component(LEDGER_ID).run.recording_failure():
+            _rounds(fl_ctx).save()
+
+
+class Pacing(FLComponent):
+    """FLARE's fixed 2 s would be added to every round, and a fixed short wait would burn the sites' cores.
+
+    So a site waits for a small share of the time since its last task was sent. Its answer may have been the
+    round's last, so just after it the site asks more often.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._task_sent: dict[str, float] = {}
+        self._answered: dict[str, float] = {}
+
+    def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
+        if event_type not in (_ASKS, _GETS_A_TASK, _ANSWERED):
+            return
+        site, now = fl_ctx.get_peer_context().get_identity_name(), time.monotonic()
+        if event_type == _ANSWERED:
+            self._answered[site] = now
+            return
+        if event_type == _GETS_A_TASK:
+            self._task_sent[site] = now
+        wait = _SHORTEST + min(
+            _SHARE_SINCE_TASK * (now - self._task_sent.setdefault(site, now)),
+            _SHARE_SINCE_ANSWER * (now - self._answered.setdefault(site, now)),
+        )
+        # FLARE reads this as it answers the request.
+        fl_ctx.get_prop(FLContextKey.RUNNER).config.task_request_interval = min(wait, _LONGEST)

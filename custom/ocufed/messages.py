@@ -1,0 +1,136 @@
+"""What the server and the sites say to each other. A failure is told in fixed words."""
+
+import errno
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, StringConstraints
+
+from ocufed.evaluation.messages import Reply, Request
+from ocufed.settings import Name
+from ocufed.study.records import Provenance, Record, SiteDescription, Traffic, Training, Validation
+from ocufed.updates.weighting import Tensors
+
+SIMULATION = "simulation"
+ERROR_LOG = "errors.log"
+RunId = Annotated[str, StringConstraints(pattern=rf"^({SIMULATION}|[0-9a-f-]{{36}})$")]
+# Each task, and the documents that must answer it.
+TASKS = {
+    "describe": {"description"},
+    "receive": set(),
+    "train": {"curves"},
+    "moments": {"curves"},
+    "gradient": {"curves"},
+    "validate": {"curves"},
+    "train_alone": {"curves"},
+    "personalize": {"curves"},
+    "score": set(),
+    "release": set(),
+    "summarise": {"statistics"},
+    "finish": {"gate_log"},
+}
+
+
+class TaskId(Record):
+    run: RunId
+    step: int
+    """A position in the study's plan."""
+    round: int
+
+
+class TaskConfig(TaskId):
+    """Tensors travel beside it."""
+
+    mu: float = 0.0
+    accepted: dict[str, int] = {}
+    """The last round that the server took from each site. A site goes on from its state of that round."""
+    member: int = 0
+    holder: Name | None = None
+    """The site whose released model is to be scored."""
+    requests: dict[str, Request] = {}
+    provenance: dict[str, dict[int, Provenance]] = {}
+    """By site, then by the step of each model."""
+
+    def task_id(self) -> TaskId:
+        return TaskId(run=self.run, step=self.step, round=self.round)
+
+
+class Curves(Record):
+    training: Training | None = None
+    validation: Validation | None = None
+    kept: int | None = None
+    """Set when a site has finished a model of its own: the round that it kept."""
+    converged: bool = True
+
+
+class GateLog(Record):
+    totals: list[Traffic]
+
+
+# An exception's own text may name a patient, so it stays at the site.
+CAUSES = {
+    "settings": "its kit has no usable Ocufed settings. The site should run `ocufed site setup`",
+    "policy": "its policy does not accept this study, or one of the study's tasks",
+    "folder": "its site folder is missing or damaged",
+    "preparation": "its images were not prepared as the study requires",
+    "labels": "its labels or grading scale do not fit the study's task",
+    "classes": "it has too few patients of some class for this study",
+    "public": "it lacks the study's public pretraining set",
+    "image": "a prepared image cannot be read",
+    "changed_images": "its images changed after the study began. Restore them, or start afresh",
+    "changed_labels": "its labels changed after the study began. Restore them, or start afresh",
+    "changed_patients": "its patient ids changed after the study began. Restore them, or start afresh",
+    "device": "it has no CUDA device, and compute.device asks for one",
+    "not_finite": "its loss or weights are not finite (NaN or infinity). Lower the learning rate",
+    "memory": "it ran out of memory. Set compute.micro_batch, or lower the model's size",
+    "disk": "its disk is full. Free some space, and resume",
+    "checkpoint": "one of its checkpoints is missing, cut short or damaged",
+    "gate": "its gate refused a message that is not on the list of what may leave",
+    "unexpected": "an unexpected error",
+}
+
+
+def is_full_disk(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def _listed(cause: str) -> str:
+    if cause not in CAUSES:
+        raise ValueError("not a listed cause")
+    return cause
+
+
+class Failure(Record):
+    cause: Annotated[str, AfterValidator(_listed)]
+    exception: Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]{1,60}$")] | None = None
+    """The name of an unexpected exception's class."""
+
+    def __str__(self) -> str:
+        return CAUSES[self.cause] + (f" ({self.exception})" if self.exception else "")
+
+
+class Refusal(Exception):
+    """The site will not go on. `cause` leaves the site, and the detail does not."""
+
+    def __init__(self, cause: str, detail: str = "") -> None:
+        super().__init__(detail or CAUSES[cause])
+        self.cause = cause
+
+
+# The documents that may leave a site. Its tensors are those of the step's strategy, or a released model.
+DOCUMENTS: dict[str, type[BaseModel]] = {
+    "task_id": TaskId,
+    "description": SiteDescription,
+    "curves": Curves,
+    "statistics": Reply,
+    "gate_log": GateLog,
+    "error": Failure,
+}
+
+
+@dataclass
+class Message:
+    """A site's answer, by kind of content."""
+
+    documents: dict[str, Any] = field(default_factory=dict)
+    tensors: Tensors = field(default_factory=dict)

@@ -1,0 +1,69 @@
+"""The end of a run: statistics from the sites' summaries, then the model files."""
+
+from ocufed.evaluation.at_server import evaluate
+from ocufed.evaluation.messages import Reply, Request
+from ocufed.evaluation.record import Evaluation
+from ocufed.models.model_file import write_model
+from ocufed.server.exchange import Exchange
+from ocufed.server.run import Run
+from ocufed.study.plan import FittedModel
+from ocufed.study.records import EVALUATION_FILE, Provenance
+from ocufed.training.checkpoints import write_durably
+
+
+def conclude(exchange: Exchange) -> None:
+    run, study = exchange.run, exchange.run.study
+    if run.record.finished:
+        return
+
+    def summaries(requests: dict[str, Request]) -> dict[str, Reply]:
+        answers = exchange.ask("summarise", run.config(requests=requests), list(requests))
+        return {site: answers[site].documents["statistics"] for site in requests}
+
+    evaluation = evaluate(study, summaries)
+    models = {step: each for step, each in enumerate(run.plan.steps) if isinstance(each, FittedModel)}
+    provenance = {
+        site: {
+            step: _provenance(run, evaluation, model, site)
+            for step, model in models.items()
+            if model.is_kept_at(study, site)
+        }
+        for site in study.all_sites
+    }
+    answers = exchange.ask("finish", run.config(provenance=provenance), study.all_sites)
+    run.record.traffic = {site: answers[site].documents["gate_log"].totals for site in study.all_sites}
+
+    released = [site for site in study.sites if run.record.sites[site].releases_models]
+    for model in models.values():
+        for site in study.sites[:1] if model.kind == "global" else released:
+            _write(run, model, site, _provenance(run, evaluation, model, site))
+    write_durably(run.folder / EVALUATION_FILE, evaluation.model_dump_json().encode())
+    run.finish()
+
+
+def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str) -> Provenance:
+    point = evaluation.operating_point(model.arm, model.model_name(site), model.fold, site)
+    trained, phases = {site} if model.kind != "global" else set(), list(model.members)
+    for phase in phases:
+        phases += [phase.start] if phase.start else []
+        if phase.strategy.place == "pool":
+            trained |= set(run.study.sites)
+        elif not phase.at_sites and phase.kind != "public":
+            trained |= {name for each in run.progress(phase).rounds for name in each.training}
+    names = [name for name in run.study.sites if name in trained] + run.record.init_trained_at
+    return Provenance(
+        threshold=point.threshold if point else None,
+        threshold_problem=point.problem if point else None,
+        trained_at=tuple(dict.fromkeys(names)),
+        started_from=run.record.init,
+    )
+
+
+def _write(run: Run, model: FittedModel, site: str, provenance: Provenance) -> None:
+    holder = "" if model.kind == "global" else site
+    members = [
+        run.checkpoints.frozen_part(phase) | run.checkpoints.load_result(f"{phase.key}.{holder}".rstrip("."))
+        for phase in model.members
+    ]
+    path = run.folder / "models" / model.arm / holder / f"fold-{model.fold}.safetensors"
+    write_model(path, run.study, model, site, members, run.record.sites[site].preprocessing, provenance)

@@ -1,0 +1,72 @@
+"""Asking sites, and accepting only answers that are whole, current and sound."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
+
+from ocufed.errors import OcufedError
+from ocufed.messages import ERROR_LOG, TASKS, Message, TaskConfig
+from ocufed.server.run import Run
+from ocufed.training.checkpoints import LostState
+from ocufed.training.shapes import tensor_fault
+from ocufed.updates.weighting import Tensors
+
+if TYPE_CHECKING:
+    from ocufed.server.phases import Rounds
+
+
+class Transport(Protocol):
+    """What FLARE does for the server."""
+
+    def gather(
+        self,
+        task: str,
+        config: TaskConfig,
+        tensors: Tensors,
+        sites: Sequence[str],
+        fewest: int,
+        check: Callable[[str, Message], None],
+    ) -> dict[str, Message]:
+        """At least `fewest` answers, by site. `check` sees each as it comes, and raises to refuse it."""
+
+    def run_rounds(self, rounds: "Rounds") -> None: ...
+
+    def track(self, tag: str, value: float, step: int) -> None: ...
+
+
+class Exchange:
+    def __init__(self, run: Run, transport: Transport) -> None:
+        self.run, self.transport = run, transport
+
+    def ask(
+        self,
+        task: str,
+        config: TaskConfig,
+        sites: Sequence[str],
+        tensors: Tensors | None = None,
+        fewest: int | None = None,
+    ) -> dict[str, Message]:
+        """Every site's answer, by name. With `fewest`, sites may stay silent while that many answer."""
+        fewest, check = min(fewest or len(sites), len(sites)), partial(self._check, task, config)
+        return self.transport.gather(task, config, tensors or {}, sites, fewest, check)
+
+    def _check(self, task: str, config: TaskConfig, site: str, message: Message) -> None:
+        if error := message.documents.get("error"):
+            failure = LostState if error.cause == "checkpoint" else OcufedError
+            raise failure(f"Site {site} failed: {error}. The site has the details in its {ERROR_LOG}.")
+        if (answered := message.documents["task_id"]) != config.task_id():
+            raise OcufedError(
+                f"Site {site} answered for round {answered.round} of step {answered.step}, "
+                f"and not for round {config.round} of step {config.step}. The answer was refused."
+            )
+        study, plan, required = self.run.study, self.run.plan, set(TASKS[task])
+        if config.step < len(plan.steps):
+            phase = plan.phase_at(config.step)
+            required |= {"local_model"} if task == "release" else set(phase.strategy.sends.get(task, ()))
+            for kind, arrays in message.tensors.items():
+                if fault := tensor_fault(study, phase, kind, arrays):
+                    raise OcufedError(f"Site {site} sent {fault}. The update was refused.")
+        if missing := required - message.documents.keys() - message.tensors.keys():
+            raise OcufedError(
+                f"Site {site} sent no {' and no '.join(sorted(missing))}. The answer was refused."
+            )

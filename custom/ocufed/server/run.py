@@ -1,0 +1,131 @@
+"""The server's memory of a run. It is on disk after every round, so that a resume finds it there."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ocufed.errors import OcufedError
+from ocufed.messages import SIMULATION, TaskConfig, is_full_disk
+from ocufed.study.loading import StudyFile, differences
+from ocufed.study.plan import Phase, plan_study
+from ocufed.study.records import RUN_FILE, STATE_FOLDER, PhaseRecord, RunRecord, read_run
+from ocufed.study.schema import Study
+from ocufed.training.checkpoints import Checkpoints, LostState, write_durably
+from ocufed.training.device import versions
+
+# How long to wait, and for whom, changes no weight that was already computed.
+_MAY_CHANGE = {"federation": {"timeout", "min_sites"}, "compute": {"cache_mb"}}
+
+
+class Run:
+    def __init__(
+        self, file: StudyFile, init: Path | None, folder: Path, simulated: bool, left_out: Sequence[str]
+    ) -> None:
+        """Until `open` has accepted a run's own folder, a failure is recorded in `folder`."""
+        self.study, self.plan, self.init = file.study, plan_study(file.study), init
+        self.id, self.folder = SIMULATION, folder
+        self.record = RunRecord(
+            study=self.study,
+            study_file=file.text,
+            simulated=simulated,
+            init=_describe(init),
+            left_out=list(left_out),
+            versions=versions(),
+            started=_now(),
+        )
+
+    def open(self, run_id: str, folder: Path) -> None:
+        """Goes on with the run that is there, if there is one."""
+        if (folder / RUN_FILE).exists():
+            earlier = read_run(folder)
+            refuse_if_changed(earlier, self.study, self.init)
+            self.record = earlier.model_copy(update={"failure": None})
+        self.id, self.folder, self.checkpoints = run_id, folder, Checkpoints(folder / STATE_FOLDER)
+        self.save()
+
+    def save(self, record: RunRecord | None = None) -> None:
+        write_durably(self.folder / RUN_FILE, (record or self.record).model_dump_json().encode())
+
+    def config(self, number: int = 0, **settings: object) -> TaskConfig:
+        task_id = {"run": self.id, "step": self.record.steps_done, "round": number}
+        return TaskConfig.model_validate(task_id | settings)
+
+    def progress(self, phase: Phase) -> PhaseRecord:
+        return self.record.phases.setdefault(phase.key, PhaseRecord())
+
+    def finish_step(self) -> None:
+        self.record.steps_done += 1
+        self.save()
+        self.checkpoints.prune(None, self.plan.needed_from(self.record.steps_done))
+
+    def finish(self) -> None:
+        """The run counts as finished once that is on disk."""
+        self.save(finished := self.record.model_copy(update={"finished": _now()}))
+        self.record = finished
+        shutil.rmtree(self.folder / STATE_FOLDER, ignore_errors=True)
+
+    def fail(self, cause: str, lost_state: bool = False) -> None:
+        """Record why the run ends, on top of the last state that was saved whole. The first cause stands."""
+        if self.record.failure or self.record.finished:
+            return
+        self.record.failure = cause
+        with suppress(OSError, OcufedError):
+            saved = read_run(self.folder) if (self.folder / RUN_FILE).exists() else self.record
+            saved.failure = f"{cause} {_step_back(saved)}" if lost_state else cause
+            self.save(saved)
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OcufedError as error:
+            self.fail(str(error), lost_state=isinstance(error, LostState))
+            raise
+        except OSError as error:
+            full = is_full_disk(error)
+            self.fail(
+                "The server's disk is full. Free some space, and resume." if full else f"Server: {error}"
+            )
+            raise
+
+
+def refuse_if_changed(earlier: RunRecord, study: Study, init: Path | None) -> None:
+    """A run goes on only with the study and the starting weights that it began with."""
+    old, new = (each.model_dump(mode="json", exclude=_MAY_CHANGE) for each in (earlier.study, study))
+    changes = differences(old, new)
+    # A change to a shared section shows in every arm too.
+    changes = [
+        line for line in changes if not (line.startswith("arms.") and line.split(".", 2)[-1] in changes)
+    ]
+    if not changes and list(old["arms"]) != list(new["arms"]):
+        changes.append("the arms stand in another order")
+    if earlier.init != _describe(init):
+        changes.append("the starting weights (--init) differ")
+    if changes:
+        raise OcufedError(
+            f"The study changed after the run began: {'; '.join(changes)}. "
+            "Undo that to resume, or start afresh."
+        )
+
+
+def _describe(init: Path | None) -> str | None:
+    if init is None:
+        return None
+    with init.open("rb") as file:
+        return f"a model file with SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _step_back(record: RunRecord) -> str:
+    """Takes the phase in progress back to its last good state, and says what the user can do."""
+    for progress in record.phases.values():
+        if progress.rounds and not progress.finished:
+            progress.step_back()
+            return f"Resume, and the phase goes on from round {len(progress.rounds) + 1}."
+    return "Restore it from a backup, or start the study afresh."

@@ -1,0 +1,65 @@
+"""The start of a run, and an arm's steps of the plan."""
+
+from collections.abc import Collection
+
+from ocufed import __version__
+from ocufed.errors import OcufedError
+from ocufed.server.exchange import Exchange
+from ocufed.server.phases import PhaseServer
+from ocufed.study.plan import FittedModel
+
+
+def enrol(exchange: Exchange, connected: Collection[str]) -> None:
+    """Every site checks and describes itself."""
+    run, sites = exchange.run, exchange.run.study.all_sites
+    if missing := [site for site in sites if site not in connected]:
+        raise OcufedError(f"Site {', '.join(missing)} is not connected. Every site must be, at the start.")
+    answers = exchange.ask("describe", run.config(), sites)
+    described = {site: answers[site].documents["description"] for site in sites}
+    for site, description in described.items():
+        if (theirs := description.machine.versions.get("ocufed")) != __version__:
+            raise OcufedError(
+                f"Site {site} runs Ocufed {theirs}, and the server {__version__}. Install the same."
+            )
+        if (before := run.record.sites.get(site, description).min_cell) != description.min_cell:
+            raise OcufedError(
+                f"The minimum cell size of site {site} was {before} when the run began, and is now "
+                f"{description.min_cell}. Undo that to resume, or start afresh."
+            )
+    run.record.sites = described
+    run.save()
+
+
+def run_arm(exchange: Exchange, arm: str) -> None:
+    """The steps that are this arm's, fold after fold."""
+    run, plan = exchange.run, exchange.run.plan
+    while run.record.steps_done < len(plan.steps) and plan.arm_of(plan.steps[run.record.steps_done]) == arm:
+        step = plan.steps[run.record.steps_done]
+        if isinstance(step, FittedModel):
+            _score(exchange, step)
+        else:
+            server = PhaseServer(exchange, step)
+            server.share_frozen_part()
+            step.strategy.fit(server)
+        run.finish_step()
+
+
+def _score(exchange: Exchange, model: FittedModel) -> None:
+    run, study = exchange.run, exchange.run.study
+    keys = [phase.key for phase in model.members]
+    if model.kind == "global":
+        exchange.ask(
+            "score", run.config(), study.all_sites, {k: run.checkpoints.load_result(k) for k in keys}
+        )
+        return
+
+    exchange.ask("score", run.config(), study.sites)
+    for holder in (site for site in study.sites if run.record.sites[site].releases_models):
+        members = {}
+        for member, key in enumerate(keys):
+            answer = exchange.ask("release", run.config(member=member), [holder])[holder]
+            members[key] = answer.tensors["local_model"]
+            run.checkpoints.save_result(f"{key}.{holder}", members[key])
+        others = [site for site in study.all_sites if site != holder]
+        if model.kind == "local" and others:
+            exchange.ask("score", run.config(holder=holder), others, members)

@@ -1,0 +1,107 @@
+"""The tasks that evaluate. Each image's scores stay in the site's folder, and summaries leave."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ocufed.data.site import NO_CLASS
+from ocufed.evaluation.at_site import answer
+from ocufed.evaluation.scores import SiteScores
+from ocufed.inference.site_page import Entry, write_site_page
+from ocufed.messages import GateLog, Message, Refusal, TaskConfig
+from ocufed.models.model_file import write_model
+from ocufed.site.context import Site
+from ocufed.site.fitting import RECONSTRUCTIONS
+from ocufed.site.gate import traffic
+from ocufed.study.plan import FittedModel
+from ocufed.updates.weighting import Arrays
+from site_data_prep.tables import read_csv, write_csv
+
+SCORES = "scores"
+PAGE = "errors.html"
+
+
+def score(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Message:
+    """Score a global model, a model of the site's own, or the one that `config.holder` released."""
+    fitted = site.fitted(config)
+    keys = [phase.key for phase in fitted.members]
+    members = [tensors[key] if tensors else site.checkpoints.load_result(key) for key in keys]
+    if fitted.kind == "global" and fitted.is_kept_at(site.study, site.name):
+        for key, weights in zip(keys, members, strict=True):
+            site.checkpoints.save_result(key, weights)
+
+    splits = ["test"] if config.holder else ["validation", "test"]
+    rows = pd.concat(
+        [site.data.split(fitted.fold, split).assign(split=split, site=site.name) for split in splits]
+    )
+    pairs = zip(fitted.members, members, strict=True)
+    probabilities = np.mean([site.scorer(phase).probabilities(weights, rows) for phase, weights in pairs], 0)
+
+    model = fitted.model_name(config.holder or site.name)
+    table = rows[["split", "patient", "target"]].assign(
+        arm=fitted.arm, model=model, fold=fitted.fold, case=rows.index, source=site.data.manifest["source"]
+    )
+    table[[f"p_{target}" for target in range(probabilities.shape[1])]] = probabilities
+    path = _scores_file(site, fitted, model)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(path, table)
+    return Message()
+
+
+def release(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Message:
+    if not site.releases_models:
+        raise Refusal("policy", "The job asked for a local model, which the study or the policy keeps here.")
+    phase = site.fitted(config).members[config.member]
+    return Message(tensors={"local_model": site.checkpoints.load_result(phase.key)})
+
+
+def summarise(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Message:
+    data, policy = site.data, site.settings.policy
+    cases = data.manifest.assign(target=data.rows["target"])[data.rows["target"] != NO_CLASS]
+    tables = [_read_scores(path) for path in sorted((site.folder / SCORES).glob("*/*.csv"))]
+    # An external site has none if every model stayed at its own site.
+    predictions = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+    scores = SiteScores(cases, predictions.drop(columns=["source", "patient", "target"], errors="ignore"))
+    request = config.requests[site.name]
+    reply = answer(request, site.study, site.name, scores, min_cell=policy.min_cell, columns=policy.columns)
+    return Message({"statistics": reply})
+
+
+def finish(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Message:
+    """Write the models that stay here and the site's page, and drop the checkpoints. It can be repeated."""
+    entries = []
+    for step, provenance in config.provenance[site.name].items():
+        fitted = site.plan.steps[step]
+        assert isinstance(fitted, FittedModel)
+        path = site.folder / "models" / fitted.arm / f"{fitted.kind}-fold-{fitted.fold}.safetensors"
+        if not path.exists():
+            stored = site.checkpoints
+            members = [stored.frozen_part(phase) | stored.load_result(phase.key) for phase in fitted.members]
+            write_model(
+                path, site.study, fitted, site.name, members, site.data.info.preprocessing, provenance
+            )
+        if fitted.fold == 0:
+            table = _read_scores(_scores_file(site, fitted, fitted.model_name(site.name)))
+            table = table[table["split"] == "test"]
+            image, label = (
+                table["case"].map(each) for each in (site.data.rows["path"], site.data.manifest["label"])
+            )
+            entries.append(Entry(path, table.assign(image=image, label=label)))
+    rebuilt = sorted((site.folder / RECONSTRUCTIONS).glob("*.png"))
+    write_site_page(site.folder / PAGE, entries, rebuilt, site=site.name)
+    shutil.rmtree(site.state, ignore_errors=True)
+    return Message(
+        {"gate_log": GateLog(totals=traffic(site.settings.output, config.run, site.study, site.plan))}
+    )
+
+
+def _scores_file(site: Site, fitted: FittedModel, model: str) -> Path:
+    return site.folder / SCORES / fitted.arm / f"{model.replace(':', '-')}-fold-{fitted.fold}.csv"
+
+
+def _read_scores(path: Path) -> pd.DataFrame:
+    table = read_csv(path)
+    types = dict.fromkeys(["fold", "case", "target"], int) | {c: float for c in table if c.startswith("p_")}
+    return table.astype(types)

@@ -1,0 +1,47 @@
+"""The ways in which sites train together: a file a method, and this table. None imports FLARE or torch."""
+
+from typing import TYPE_CHECKING, Any
+
+from pydantic import create_model
+
+from ocufed.settings import Settings
+from ocufed.strategies.baselines import Local, Pooled
+from ocufed.strategies.fedavg import FedAvg
+from ocufed.strategies.fedprox import FedProx
+from ocufed.strategies.linear_probe import LinearProbe, LocalProbe, PooledProbe
+from ocufed.strategies.scaffold import Scaffold
+from ocufed.strategies.strategy import Strategy
+
+STRATEGIES: dict[str, type[Strategy]] = {
+    "local": Local,
+    "pooled": Pooled,
+    "fedavg": FedAvg,
+    "fedprox": FedProx,
+    "scaffold": Scaffold,
+    "linear_probe": LinearProbe,
+}
+_UNDER_LBFGS: dict[type[Strategy], type[Strategy]] = {
+    Local: LocalProbe,
+    Pooled: PooledProbe,
+    FedAvg: LinearProbe,
+}
+
+_FIELDS: dict[str, Any] = {
+    name: (field.annotation, field)
+    for each in STRATEGIES.values()
+    for name, field in each.model_fields.items()
+}
+if TYPE_CHECKING:
+    StrategySettings = Settings
+else:
+    StrategySettings = create_model("StrategySettings", __base__=Settings, **_FIELDS)
+
+
+def build_strategy(name: str, optimizer: str, arm: Settings | None = None) -> Strategy:
+    """With the settings that it finds in `arm`. A linear probe's encoder is pretrained by FedAvg."""
+    kind = STRATEGIES[name]
+    if optimizer == "lbfgs":
+        kind = _UNDER_LBFGS.get(kind, kind)
+    elif kind is LinearProbe:
+        kind = FedAvg
+    return kind(**{setting: getattr(arm, setting) for setting in kind.model_fields if arm})

@@ -1,0 +1,172 @@
+"""Every check that can be made before training, in one list."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ocufed.data.checks import (
+    class_problems,
+    image_problems,
+    label_problems,
+    preparation_problems,
+    shared_photographs,
+)
+from ocufed.data.site import SiteData
+from ocufed.errors import OcufedError
+from ocufed.models.model_file import load_model
+from ocufed.models.networks import model_problems
+from ocufed.models.weights import pixel_scaling
+from ocufed.study.loading import StudyFile
+from ocufed.study.plan import plan_study
+from ocufed.study.problems import Problem
+from ocufed.study.schema import Method, ModelSettings, Study
+from ocufed.training.device import NoDevice, choose_device
+from ocufed.training.shapes import encoder_shapes
+from ocufed.training.start import head_fits
+from site_data_prep.errors import PrepError
+from site_data_prep.site import read_site
+
+_CHECKS = {
+    "preparation": preparation_problems,
+    "labels": label_problems,
+    "classes": class_problems,
+    "image": image_problems,
+}
+
+
+def study_problems(file: StudyFile, init: Path | None) -> list[Problem]:
+    """What can be known without the sites' data."""
+    problems = list(file.problems)
+    if study := file.readable:
+        problems += _network_problems(study)
+        problems += _init_problems(study, init) if init else []
+    return problems
+
+
+def simulation_problems(
+    file: StudyFile, folders: Mapping[str, Path], public: Mapping[str, Path], init: Path | None
+) -> list[Problem]:
+    problems = study_problems(file, init)
+    study = file.readable
+    if study is None:
+        return problems + list(_folder_problems(folders))
+    for site in study.all_sites:
+        if site in folders:
+            problems += [problem for _, problem in site_problems(study, site, folders[site], public)]
+        else:
+            problems.append(Problem(f"site {site}", f"has no folder. Add --site {site}=FOLDER."))
+    for site in folders:
+        if site not in study.all_sites:
+            text = f"is not in the study, whose sites are {', '.join(study.all_sites)}. Remove or rename it."
+            problems.append(Problem(f"--site {site}", text))
+    problems += shared_photographs(folders, study)
+    return problems + machine_problems(study) + ([] if init else weights_problems(study))
+
+
+def public_sets(study: Study, site: str) -> list[str]:
+    """The public pretraining sets that the study expects at this site."""
+    sets = [arm.pretrain.public for arm in study.arms.values() if arm.pretrain and arm.pretrain.public]
+    return sorted({public.name for public in sets if public.site == site})
+
+
+def site_problems(
+    study: Study, site: str, folder: Path, public: Mapping[str, Path]
+) -> Iterator[tuple[str, Problem]]:
+    """Each problem, after the cause by which the server may hear of it."""
+    where = f"site {site}"
+    try:
+        data = SiteData(folder, study, external=site not in study.sites)
+    except PrepError as error:
+        yield "folder", Problem(where, str(error))
+    else:
+        for cause, check in _CHECKS.items():
+            yield from ((cause, problem) for problem in check(where, data))
+        task, scale = study.task, data.info.grading_scale
+        stated = "scale" in task.model_fields_set and task.labels in ("referable", "any_retinopathy")
+        if stated and not data.external and scale not in (None, task.scale):
+            text = f"is graded on {scale}. Under {task.labels}, task.scale has no effect. Remove it."
+            yield "labels", Problem(where, text, warning=True)
+
+    for name in public_sets(study, site):
+        where = f"public set {name}"
+        if name not in public:
+            remedy = (
+                f"Add --public {name}=FOLDER, or at a hospital `public: {{{name}: FOLDER}}` to its settings."
+            )
+            yield "public", Problem(where, f"has no folder. {remedy}")
+            continue
+        try:
+            data = SiteData(public[name], study)
+        except PrepError as error:
+            yield "public", Problem(where, str(error))
+            continue
+        if len(data.rows) < 2:
+            yield "public", Problem(where, "holds fewer than two images. Prepare it from more.")
+        for check in (preparation_problems, image_problems):
+            yield from (("public", problem) for problem in check(where, data))
+
+
+def machine_problems(study: Study) -> list[Problem]:
+    try:
+        choose_device(study.compute)
+    except NoDevice as error:
+        return [Problem("compute.device", str(error))]
+    return []
+
+
+def weights_problems(study: Study) -> list[Problem]:
+    """Fetches the pretrained weights, so that training does not wait for them or fail for them."""
+    problems = []
+    for model in dict.fromkeys(arm.model for arm in study.arms.values()):
+        try:
+            if model.pretrained and not model_problems(model, "classify") and not pixel_scaling(model):
+                text = (
+                    f"nothing says how {model.pretrained} wants its pixels scaled, so {model.name}'s usual "
+                    "scaling stands in. Put a preprocessor_config.json with image_mean and image_std beside "
+                    "the weights."
+                )
+                problems.append(Problem("model.pretrained", text, warning=True))
+        except OcufedError as error:
+            problems.append(Problem("model.pretrained", str(error)))
+    return problems
+
+
+def _network_problems(study: Study) -> Iterator[Problem]:
+    plan = plan_study(study)
+    users: dict[tuple[ModelSettings, Method], dict[str, None]] = {}
+    for key, phase in plan.phases.items():
+        users.setdefault((phase.model, phase.method), {}).update(dict.fromkeys(plan.arms[key]))
+    for (model, method), arms in users.items():
+        where = "model" if len(arms) == len(study.arms) else f"model of arms.{', '.join(arms)}"
+        yield from (Problem(where, text) for text in model_problems(model, method))
+
+
+def _init_problems(study: Study, init: Path) -> Iterator[Problem]:
+    try:
+        members, info = load_model(init)
+    except (OcufedError, OSError) as error:
+        yield Problem("--init", str(error))
+        return
+    given = {name: tuple(tensor.shape) for name, tensor in members[0].items() if name.startswith("encoder.")}
+    for name, arm in study.arms.items():
+        if not model_problems(arm.model, "classify") and given != encoder_shapes(arm.model):
+            yield Problem(
+                "--init",
+                f"{init} is a {info.model.name} at {info.model.size} px, and arm {name} trains a "
+                f"{arm.model.name} at {arm.model.size} px. Give another file, or change the arm's model.",
+            )
+        elif arm.pretrain or not head_fits(info, study, arm.model):
+            why = "pretrains first" if arm.pretrain else "has other classes or layers"
+            yield Problem(
+                "--init", f"arm {name} {why}, so it takes the encoder and not the head.", warning=True
+            )
+    if seen := [site for site in study.all_sites if site in info.trained_at]:
+        text = f"the model was trained at {', '.join(seen)}, perhaps on patients that this study tests."
+        yield Problem("--init", text, warning=True)
+
+
+def _folder_problems(folders: Mapping[str, Path]) -> Iterator[Problem]:
+    for site, folder in folders.items():
+        try:
+            read_site(folder)
+        except PrepError as error:
+            yield Problem(f"site {site}", str(error))

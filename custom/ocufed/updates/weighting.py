@@ -1,0 +1,48 @@
+"""Means over sites, weighted by their images."""
+
+from collections.abc import Iterable, Mapping
+from typing import Protocol
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+Tensors = dict[str, Arrays]
+"""By kind: `weights`, `gradient`, ..."""
+
+
+class Loss(Protocol):
+    loss: float
+    images: int
+
+
+Losses = Mapping[str, Loss]
+"""Of one round, by site."""
+
+
+def weighted_sum(updates: Mapping[str, Arrays], sizes: Mapping[str, int]) -> Arrays:
+    """The sum of each site's update times its share of `sizes`. Each array keeps its shape and type.
+
+    With the sizes of the sites that answered, this is their weighted mean. A site that has a size and no
+    update adds nothing.
+    """
+    total = sum(sizes.values())
+    # A fixed order makes the sum the same whichever site answers first.
+    sites = sorted(updates)
+    result = {}
+    for name, first in updates[sites[0]].items():
+        mean = sum(updates[site][name].astype(np.float64) * (sizes[site] / total) for site in sites)
+        result[name] = np.asarray(np.rint(mean) if first.dtype.kind in "iub" else mean).astype(first.dtype)
+    return result
+
+
+def mean_loss(parts: Iterable[Loss]) -> float | None:
+    """None if no site gave one."""
+    parts = list(parts)
+    images = sum(part.images for part in parts)
+    return sum(part.loss * part.images for part in parts) / images if images else None
+
+
+def loss_change(before: Losses, after: Losses) -> float | None:
+    """Over the sites that both rounds have, since sites differ more than rounds. None if there are none."""
+    old, new = (mean_loss(each[site] for site in before if site in after) for each in (before, after))
+    return None if old is None or new is None else new - old
