@@ -163,7 +163,8 @@ def test_a_server_cannot_have_a_local_arms_weights_by_asking_for_a_round(federat
             data.update(pack_task(config.model_copy(update={"step": 0}), read_tensors(data)))
 
     hospitals.before = as_if_for_the_local_arm
-    assert "its gate refused" in hospitals.run(write_study(tmp_path, arms=LOCAL), "train.rounds=1").failure
+    assert "its policy does not" in hospitals.run(write_study(tmp_path, arms=LOCAL), "train.rounds=1").failure
+    assert "head.weight" not in everything_sent(hospitals)
 
 
 def test_the_validation_loss_of_a_few_patients_stays(federation, tmp_path):

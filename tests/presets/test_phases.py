@@ -36,7 +36,7 @@ def test_personalization_follows_federated_fine_tuning_and_pretraining_of_its_ow
     (personalized,) = members(plan, "vit-mae-federated", "personalized", fold=7)
     assert (personalized.start,) == members(plan, "vit-mae-federated", "global", fold=7)
     chain = [personalized, personalized.start, personalized.start.start]
-    assert [(phase.method, phase.strategy, phase.fold) for phase in chain] == [
+    assert [(phase.method, phase.strategy.identity()[0], phase.fold) for phase in chain] == [
         ("classify", "local", 7),
         ("classify", "fedavg", 7),
         ("mae", "fedavg", 7),

@@ -31,6 +31,7 @@ _WORK: dict[str, Callable[[Site, TaskConfig, Tensors], Message]] = {
     "summarise": results.summarise,
     "finish": results.finish,
 }
+_UPDATES = ("train", "moments", "gradient")
 _CAUSE_OF = {
     UnreadableImage: "image",
     NotFinite: "not_finite",
@@ -42,10 +43,10 @@ _CAUSE_OF = {
 
 
 def answer(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Message:
-    if task not in _WORK:
-        raise Refusal("policy", f"unknown task {task}")
+    if task not in _WORK or (task in _UPDATES and not _sends(site, task, config)):
+        raise Refusal("policy", f"The study has no task '{task}' at step {config.step}.")
     message = _WORK[task](site, config, tensors)
-    if message.tensors and task != "release":
+    if task in _UPDATES:
         study, phase, images = site.study, site.phase(config), message.documents["curves"].training.images
         codec, question = codec_of(study, phase), question_of(study, phase, task, config, tensors)
         message.tensors = {
@@ -53,6 +54,10 @@ def answer(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Messa
         }
     message.documents["task_id"] = config.task_id()
     return message
+
+
+def _sends(site: Site, task: str, config: TaskConfig) -> bool:
+    return task in site.phase(config).strategy.sends and not site.phase(config).at_sites
 
 
 def failure_of(error: Exception) -> Failure:

@@ -145,7 +145,7 @@ def _rows(run: FinishedRun, key: str, phase: Phase) -> Iterator[Row]:
                 plain(validation.loss if validation else None),
                 plain(right),
                 whole(validation.images) if validation else Entry(),
-                plain(each.mu) if phase.mu else Entry(),
+                plain(each.mu) if phase.strategy.next_mu([]) is not None else Entry(),
                 Entry(", ".join(["absent"] * (site in each.absent) + ["kept"] * kept)),
             ]
             label = "all sites" if phase.strategy.place == "pool" else site
