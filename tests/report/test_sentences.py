@@ -2,8 +2,9 @@
 
 import pytest
 
-from evaluation.synthetic_scores import make_sites, make_study, run_exchanges
+from evaluation.synthetic_scores import make_sites, make_study, run_exchanges, run_private
 from ocufed.evaluation.operating_point import OperatingPoint
+from ocufed.report.build import build_report
 from ocufed.report.cautions import cautions
 from ocufed.report.figure import drawing
 from ocufed.report.results import headline, read_results
@@ -57,6 +58,7 @@ def test_thresholds_are_told_apart_where_only_some_were_chosen(tmp_path):
     study = make_study(arms=ARMS, external=[], evaluation={"operating_point": "sensitivity"})
     sites = make_sites(study)
     evaluation = run_exchanges(study, sites)
+    evaluation.overall.clear()
     points = evaluation.operating_points
     points["joint/global"]["global"] = [OperatingPoint(threshold=0.25)]
     points["alone/local:north"]["north"] = [OperatingPoint(threshold=0.0, problem="unreachable")]
@@ -200,3 +202,18 @@ def test_a_released_runs_traffic_says_where_it_holds_a_pooled_arm(finished):
     (total,) = [row for row in section.blocks[1].rows if row.strong]
     assert ["pooled arm" in entry.note for entry in total.entries] == [True, False]
     assert "not counted" not in section.blocks[-1].text
+
+
+def test_under_differential_privacy_only_what_was_released_is_described(tmp_path):
+    study = make_study(arms={"joint": FEDERATED}, evaluation={"operating_point": "sensitivity"})
+    sites = make_sites(study, patients=1500)
+    page = build_report(write_run(tmp_path, study, sites, evaluation=run_private(study, sites))).read_text(
+        "utf-8"
+    )
+    assert "noised counts of its test scores" in page and "which does not assure it" in page
+    assert [
+        word for word in ("cell size", "DeLong", "Cochran", "were too few", "added no noise") if word in page
+    ] == []
+    together = read_results(tmp_path).query("site == 'all sites'").set_index("metric")
+    assert list(together.index) == ["auc", "sensitivity", "specificity"] and together["n"].isna().all()
+    assert together["value"].between(together["ci_low"], together["ci_high"]).all()

@@ -1,7 +1,7 @@
 """The answer for each hospital: did joining help, by how much, and how sure is that?"""
 
 from dataclasses import dataclass, field
-from math import hypot
+from math import floor, hypot
 from typing import Literal
 
 from ocufed.evaluation.comparisons import Comparison, is_federated
@@ -171,7 +171,11 @@ def _figures(run: FinishedRun, site: str, models: list[Model]) -> list[tuple[str
     def text(metric: str, found: Estimate) -> str:
         if found.value is None:
             return NOTES[found.note].partition(":")[0] if found.note else ""
-        return number(found.value) if metric == "auc" else _percent(found.value)
+        write = number if metric == "auc" else _percent
+        # A comparison has the interval of its difference.
+        if len(models) == 1 and found.low is not None and found.high is not None:
+            return f"{write(found.value)} ({interval(found.low, found.high, write)})"
+        return write(found.value)
 
     titles = {"auc": "AUC"} | {metric: _DECISIONS[metric][0] for metric in _decisions(run)}
     metrics = [run.tested_at(site)[model].pooled.metrics for model in models]
@@ -180,7 +184,7 @@ def _figures(run: FinishedRun, site: str, models: list[Model]) -> list[tuple[str
 
 def _percent(share: float) -> str:
     """Only all is 100%."""
-    return f"{share:.0%}" if share < 0.995 or share == 1 else "> 99%"
+    return f"{share:.0%}" if share < 0.995 or share == 1 else f"{floor(1000 * share) / 1000:.1%}"
 
 
 def _falls(run: FinishedRun, pair: Comparison) -> dict[str, str]:
@@ -240,6 +244,8 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
     if model:
         kind = "federated " * bool(federated)
         best = f", the {kind}model with the highest AUC" * (len(federated or aucs) > 1)
-        sentences.append(f"The figures are those of {_quoted(model, site)}{best}.")
+        sentences.append(
+            f"The figures are those of {_quoted(model, site)}{best}{', with 95% intervals' * bool(aucs)}."
+        )
     figures = _figures(run, site, [model]) if model else []
     return Answer(site, site in study.external, "unknown", _HEADINGS["unknown"], sentences, model, figures)

@@ -40,11 +40,13 @@ _IN_ORDER = (
     methods_section,
     traffic_section,
 )
+_NOT_UNDER_PRIVACY = (cohort_section, comparisons_section, subgroups_section)
 
 
 def sections_of(run: FinishedRun) -> list[Section]:
+    left_out = _NOT_UNDER_PRIVACY if run.evaluation.private else ()
     with drawing():
-        sections = [section(run) for section in _IN_ORDER]
+        sections = [section(run) for section in _IN_ORDER if section not in left_out]
     sections = [replace(each, blocks=list(filter(_has_content, each.blocks))) for each in sections]
     sections = [each for each in sections if each.blocks]
     return [*sections, checklists_section(run, sections)]

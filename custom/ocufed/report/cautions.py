@@ -21,7 +21,7 @@ def cautions(run: FinishedRun) -> list[str]:
         _no_validation,
         _unconverged,
         threshold_problems,
-        _incomplete_totals,
+        _withheld,
     )
     return [text for find in finders for text in find(run)]
 
@@ -133,8 +133,13 @@ def threshold_problems(run: FinishedRun) -> Iterator[str]:
     return (text.format(_in_folds(run, names)) for text, names in found.items())
 
 
-def _incomplete_totals(run: FinishedRun) -> Iterator[str]:
+def _withheld(run: FinishedRun) -> Iterator[str]:
     sites = [site for site in run.study.sites if not run.evaluation.bins[site]]
-    if sites and run.classes.positive and len(run.study.sites) > 1 and not run.evaluation.private:
+    if run.evaluation.private:
+        yield (
+            "The sites added noise to their counts (differential privacy), which widens the intervals. They "
+            "released no cohort, subgroups, ROC curves or tests between models."
+        )
+    elif sites and run.classes.positive and len(run.study.sites) > 1:
         outcome = "covers the other sites only" if run.has_overall else "cannot be given"
         yield f"Patients at {listed(sites)} were too few to summarise, so the AUC over all sites {outcome}."

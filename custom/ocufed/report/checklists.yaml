@@ -98,7 +98,7 @@ claim:
     "36": {topic: the cases in each split, where: cohort, if: characteristics, supply: the same by split}
     "37": {topic: performance with its uncertainty, where: performance, if: auc}
     "38": {topic: diagnostic accuracy with its precision, where: performance, if: decisions}
-    "39": {topic: analysis of errors, where: confusion, if: decisions, supply: a reading of the errors on each site's own page}
+    "39": {topic: analysis of errors, where: confusion, if: counts, supply: a reading of the errors on each site's own page}
     "40": {topic: limitations}
     "41": {topic: meaning for practice}
     "42": {topic: protocol and technical detail, where: methods, supply: the clinical protocol}

@@ -70,8 +70,7 @@ def results_frame(run: FinishedRun) -> pd.DataFrame:
             if model.key in figures.models:
                 where = {"arm": model.arm, "model": model.name, "site": site}
                 rows += [where | row for row in _site_rows(run, site, figures.models[model.key])]
-        if model.key in run.evaluation.overall:
-            rows.append(_overall_row(run, model))
+        rows += [_overall_row(run, model, *each) for each in run.over_all_sites(model).items()]
     frame = pd.DataFrame(rows, columns=list(COLUMNS))
     frame["data_note"] = run.study.data_note
     return frame.astype(COLUMNS)
@@ -124,17 +123,14 @@ def _site_rows(run: FinishedRun, site: str, figures: ModelFigures) -> Iterator[R
             yield _row(str(k), metric, estimate, figures.folds[k], *always.get(metric, []))
 
 
-def _overall_row(run: FinishedRun, model: Model) -> Row:
+def _overall_row(run: FinishedRun, model: Model, metric: str, estimate: Estimate) -> Row:
     overall = run.evaluation.overall[model.key]
     sizes = [
         size for site in overall.sites if (size := run.evaluation.sites[site].models[model.key].pooled.size)
     ]
-    remarks = [
-        f"the test images of {listed(overall.sites)} taken together, from summaries"
-        * (overall.auc.value is not None),
-        run.without(model),
-    ]
-    return _row("all", "auc", overall.auc, Figures(size=None, metrics={}), *filter(None, remarks)) | {
+    remark = f"the test images of {listed(overall.sites)} taken together, from summaries"
+    remarks = filter(None, [remark * (estimate.value is not None), run.without(model)])
+    return _row("all", metric, estimate, Figures(size=None, metrics={}), *remarks) | {
         "arm": model.arm,
         "model": model.name,
         "site": ALL_SITES,

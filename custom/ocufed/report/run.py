@@ -80,11 +80,18 @@ class FinishedRun:
 
     def without(self, model: Model) -> str:
         """Names the training sites that tested a model and are not in its AUC over all sites, if any."""
-        overall, sites = self.evaluation.overall.get(model.key), self.study.sites
-        if not overall or overall.auc.value is None:
-            return ""
-        left = [s for s in sites if model.key in self.evaluation.sites[s].models and s not in overall.sites]
+        overall = self.evaluation.overall.get(model.key)
+        left = (
+            self.evaluation.left_out(self.study, model.key)
+            if overall and overall.auc.value is not None
+            else []
+        )
         return f"without {listed(left)}, where patients were too few" if left else ""
+
+    def over_all_sites(self, model: Model) -> dict[str, Estimate]:
+        """By metric."""
+        overall = self.evaluation.overall.get(model.key)
+        return {name: found for name, found in overall or () if isinstance(found, Estimate)}
 
     @property
     def omissions(self) -> list[str]:
@@ -118,13 +125,13 @@ class FinishedRun:
         ways = start_differences(self.study, arm, other)
         return [way for way in ways if not (self.record.init and way == "pretrained weights")]
 
-    def tested_at(self, site: str, *, guests: bool = False) -> dict[Model, ModelFigures]:
-        """`guests` adds the other training sites' local models."""
+    def tested_at(self, site: str) -> dict[Model, ModelFigures]:
+        """Without the other training sites' local models."""
         figures = self.evaluation.sites[site].models
         return {
             model: figures[model.key]
             for model in self.models
-            if model.key in figures and (guests or not is_guest(self.study, model, site))
+            if model.key in figures and not is_guest(self.study, model, site)
         }
 
     def titled_at(self, site: str) -> list[tuple[str, Model, ModelFigures]]:

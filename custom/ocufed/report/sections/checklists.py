@@ -38,6 +38,7 @@ def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
         "subgroups": any(cell.column != SEVERITY for site in sites for cell in site.subgroups),
         "auc": run.has("auc"),
         "decisions": run.has("sensitivity") or run.has("accuracy"),
+        "counts": run.has("accuracy"),
         "several_sites": len(run.study.sites) > 1,
         "heterogeneity": has_heterogeneity(run),
         "ensemble": any(arm.model.ensemble > 1 for arm in run.study.arms.values()),

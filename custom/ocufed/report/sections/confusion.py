@@ -39,7 +39,7 @@ def confusion_section(run: FinishedRun) -> Section:
     blocks: list[Block] = [Figure("confusion", "Confusion matrices", [Strip(panels)] * bool(panels), legend)]
     if run.classes.positive:
         rows = [
-            Row(label, [_threshold(run, model, site), *_counts(found)], site_title(study, site))
+            Row(label, [_threshold(run, model, site), *_counts(run, found)], site_title(study, site))
             for site in study.all_sites
             for label, model, found in run.titled_at(site)
         ]
@@ -69,9 +69,10 @@ def _threshold(run: FinishedRun, model: Model, site: str) -> Entry:
     return Entry(" to ".join(ends), note=note * any(point.problem for point in points), data=data)
 
 
-def _counts(found: ModelFigures) -> list[Entry]:
+def _counts(run: FinishedRun, found: ModelFigures) -> list[Entry]:
     if found.confusion is None:
-        return [missing(NOTES[Note.SMALL_CLASS if found.pooled.size else Note.SMALL_GROUP])] * len(_COUNTS)
+        few = Note.SMALL_CLASS if found.pooled.size else Note.SMALL_GROUP
+        return [missing(NOTES[Note.PRIVATE if run.evaluation.private else few])] * len(_COUNTS)
     return [whole(count) for count in found.confusion]
 
 

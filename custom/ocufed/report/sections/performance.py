@@ -7,10 +7,11 @@ from math import ceil
 import numpy as np
 
 from ocufed.evaluation.comparisons import Comparison
+from ocufed.evaluation.estimates import Note
 from ocufed.evaluation.messages import ModelFigures
 from ocufed.evaluation.metrics import metrics_for
 from ocufed.evaluation.models import Model
-from ocufed.evaluation.overall import heterogeneity
+from ocufed.evaluation.overall import OverallAuc, heterogeneity
 from ocufed.report.figure import Figure, Tree, forest
 from ocufed.report.results import over_folds
 from ocufed.report.run import ALL_SITES, FinishedRun
@@ -47,6 +48,14 @@ _OF_TESTS = (
 def performance_section(run: FinishedRun) -> Section:
     legend = f"With 95% intervals.{out_of_fold(run.study)} {_decisions(run)}"
     table = metrics_table(run, "performance", "Performance at each site", legend)
+    if run.evaluation.private:
+        together = [
+            Row(model_title(model), [estimated(each) for each in found.values()], capital(ALL_SITES))
+            for model in run.models
+            if (found := run.over_all_sites(model))
+        ]
+        legend = f"With 95% intervals that allow for the noise. Other figures are {NOTES[Note.PRIVATE]}."
+        table = replace(table, rows=[*table.rows, *together], legend=legend)
     blocks: list[Block] = [*auc_tables(run), _forest(run), table]
     if (folds := run.study.evaluation.folds) > 1:
         title = f"Mean and standard deviation over the {folds} folds"
@@ -54,7 +63,7 @@ def performance_section(run: FinishedRun) -> Section:
         blocks.append(
             replace(metrics_table(run, "performance", title, legend, mean_over_folds), name="folds")
         )
-    if len(run.classes.names) > 2:
+    if len(run.classes.names) > 2 and not run.evaluation.private:
         blocks.append(_class_table(run, "accuracy", "Accuracy within each class"))
         blocks.append(_class_table(run, "auc", "AUC of each class against the rest"))
     return Section("performance", "Arms by sites", blocks)
@@ -73,6 +82,8 @@ def metrics_table(
 ) -> Table:
     """Of the metrics whose section is `name`."""
     metrics = {key: each.title for key, each in metrics_for(run.classes).items() if each.section == name}
+    if run.evaluation.private:
+        metrics = {key: title for key, title in metrics.items() if key in OverallAuc.model_fields}
     rows = run.rows_by_site(lambda found: [entry(found, key) for key in metrics])
     return Table(name, title, ("Site", "Model"), list(metrics.values()), rows, legend)
 
@@ -209,7 +220,8 @@ def _between_sites(run: FinishedRun, models: dict[str, Model]) -> Entry:
     if spread is None:
         return missing(_NO_HETEROGENEITY)
     data = {"I squared": spread.i_squared, "p": spread.p}
-    return Entry(f"I\N{SUPERSCRIPT TWO} {spread.i_squared:.0%}", f"p {p_value(spread.p, '= ')}", data=data)
+    note = "unreliable: near an AUC of 1, the test finds differences too readily" * spread.unreliable
+    return Entry(f"I\N{SUPERSCRIPT TWO} {spread.i_squared:.0%}", f"p {p_value(spread.p, '= ')}", note, data)
 
 
 def _legend(run: FinishedRun, spread: bool) -> str:
@@ -242,27 +254,10 @@ def comparisons_section(run: FinishedRun) -> Section:
             if each.joining == joining
         ]
 
-    headings = ("Site", "Models")
-    tables = [
-        Table(
-            "joining",
-            "Federated models against training alone",
-            headings,
-            _TEST_COLUMNS,
-            rows(True),
-            _OF_TESTS,
-        ),
-        Table(
-            "comparisons",
-            "Every other pair of models",
-            headings,
-            _TEST_COLUMNS,
-            rows(False),
-            _OF_TESTS,
-            "folded",
-        ),
-    ]
-    return Section("comparisons", "Tests between arms", tables)
+    title = "Federated models against training alone"
+    joining = Table("joining", title, ("Site", "Models"), _TEST_COLUMNS, rows(True), _OF_TESTS)
+    others = replace(joining, name="comparisons", title="Every other pair of models", rows=rows(False))
+    return Section("comparisons", "Tests between arms", [joining, replace(others, prominence="folded")])
 
 
 def _comparison_row(run: FinishedRun, found: Comparison) -> Row:
