@@ -121,3 +121,10 @@ def test_a_released_models_threshold_of_a_half_is_not_called_chosen(model_file):
     released = ModelInfo(**load_model(path)[1].model_dump(exclude={"threshold_problem"}))
     card = model_card(path, released, 1, path, 0.0)
     assert "0.5 may stand in" in card and "was chosen" not in card
+
+
+def test_the_card_names_a_given_start_and_another_label_column(model_file):
+    path = model_file(started_from="a model file", label_column="glaucoma")
+    card = model_card(path, load_model(path)[1], 1, path, 0.0)
+    assert "| Started from | a model file |" in card and "model.pretrained" not in card
+    assert "as healthy or ill, by the sites' column glaucoma |" in card

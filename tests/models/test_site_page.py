@@ -32,7 +32,7 @@ def table(photographs):
 
 def test_the_worst_errors_of_each_class_are_shown_as_text(model_file, table, tmp_path):
     out = tmp_path / "site" / "page.html"
-    write_site_page(out, [Entry(model_file(threshold=0.7, data_note=MARKUP), table)], [])
+    write_site_page(out, [Entry(model_file(threshold=0.7, data_note=MARKUP), table)], [], "north")
     page = out.read_text()
     assert "Wrong on 5 of 8" in page and "Grad-CAM" in page
     assert re.findall(r"person\d", page) == ["person0", "person1", "person2", "person3"]
@@ -55,9 +55,9 @@ def test_a_doctor_can_look_up_every_error(model_file, table, tmp_path):
 
 def test_no_errors_no_images_and_no_models_each_make_a_page(model_file, table, tmp_path):
     out = tmp_path / "page.html"
-    write_site_page(out, [Entry(model_file(), table[5:]), Entry(model_file(), table[:0])], [])
+    write_site_page(out, [Entry(model_file(), table[5:]), Entry(model_file(), table[:0])], [], "north")
     assert re.findall(r"Wrong on \d of \d", out.read_text()) == ["Wrong on 0 of 3", "Wrong on 0 of 0"]
-    write_site_page(out, [], [])
+    write_site_page(out, [], [], "north")
     assert "No model was tested" in out.read_text()
 
 
@@ -80,7 +80,9 @@ def test_the_page_loads_offline_and_fits_a_phone(model_file, table, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
     out, picture = tmp_path / "page.html", tmp_path / "mae.png"
     Image.new("RGB", (900, 600)).save(picture)
-    write_site_page(out, [Entry(model_file(), table), Entry(model_file("tiny_vit"), table)], [picture])
+    write_site_page(
+        out, [Entry(model_file(), table), Entry(model_file("tiny_vit"), table)], [picture], "north"
+    )
     with playwright.sync_playwright() as driver:
         try:
             browser = driver.chromium.launch(executable_path=shutil.which("chromium"))

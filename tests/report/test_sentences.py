@@ -15,6 +15,7 @@ from ocufed.report.sections.methods import methods_section
 from ocufed.report.sections.performance import auc_tables
 from ocufed.report.sections.rounds import MEASURES, mean_curve, rounds_section
 from ocufed.report.sections.traffic import traffic_section
+from ocufed.study.records import Traffic
 from report.synthetic_run import write_run
 
 LOCAL, FEDERATED = {"strategy": "local"}, {"strategy": "fedavg"}
@@ -84,7 +85,7 @@ def test_without_a_validation_loss_no_round_is_called_the_best(finished):
         "chosen by validation loss came from round 3.",
         "That left no validation patient at south.",
     ]
-    check(finished(edit), told)
+    check(finished(edit), told, ["The round of the lowest", "Training kept the round"])
 
 
 def test_one_sites_early_stop_is_counted(finished):
@@ -113,7 +114,7 @@ def test_a_given_model_is_the_start_as_far_as_it_was_taken(finished, settings, g
 
     random = {"model": settings.get("model", {}) | {"pretrained": False}}
     run = finished(edit, arms={"alone": LOCAL | settings | random, "joint": FEDERATED | settings})
-    check(run, [told], ["differ in pretrained"])
+    check(run, [told], ["differ in pretrained", "published", "random weights"])
 
 
 def test_a_site_that_trained_the_given_model_is_no_external_test(finished):
@@ -195,6 +196,15 @@ def test_an_absent_site_makes_no_jump_in_the_curves(finished):
     assert list(curve.values()) == pytest.approx([0.6] * 8)
     with drawing():
         assert "absent or had stopped counts with its last figure" in rounds_section(run).blocks[2].legend
+
+
+def test_the_ethics_table_leaves_out_a_pooled_arm(finished):
+    def edit(record):
+        record.traffic["north"].append(Traffic(kind="weights", messages=8, bytes=10**9, pooled=True))
+
+    section = traffic_section(finished(edit, arms={"all": {"strategy": "pooled"}, "joint": FEDERATED}))
+    assert all(row.entries[0] == row.entries[1] for row in section.blocks[1].rows)
+    assert "That training is not counted in the table." in section.blocks[-1].text
 
 
 def test_a_released_runs_traffic_says_where_it_holds_a_pooled_arm(finished):

@@ -45,9 +45,7 @@ class _Section:
     """Of the first errors."""
 
 
-def write_site_page(
-    out: Path, entries: Sequence[Entry], reconstructions: Sequence[Path], site: str = "this site"
-) -> None:
+def write_site_page(out: Path, entries: Sequence[Entry], reconstructions: Sequence[Path], site: str) -> None:
     """A self-contained page, and all its models' errors as CSV. Both name patients, so they stay here."""
     sections, listing = [_section(entry) for entry in entries], out.with_suffix(".csv")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -108,7 +106,7 @@ def _section(entry: Entry) -> _Section:
             "model": info.kind,
             "image": wrong["source"],
             "patient": wrong["patient"],
-            "label": wrong.get("label", names[wrong["target"]]),
+            "label": wrong["label"],
             "class": names[wrong["target"]],
             "prediction": names[wrong["answer"]],
             "score": wrong["score"],

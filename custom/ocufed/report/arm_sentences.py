@@ -16,7 +16,8 @@ from ocufed.study.schema import Arm, Augmentation, FitSettings, Study
 
 Sentence = Callable[[Arm], str | None]
 SENTENCES: list[Sentence] = []
-COVERED: set[str] = set()
+# What became of these is in the run's record, from which the methods tell it.
+COVERED = {"model.pretrained", "pretrain.keep", "train.keep"}
 
 _NETWORKS = {
     "resnet18": "ResNet-18",
@@ -57,15 +58,9 @@ def _strategy(arm: Arm) -> str:
     return arm.method.sentence(arm)
 
 
-@about("model.name", "model.size", "model.pretrained")
+@about("model.name", "model.size")
 def _network(arm: Arm) -> str:
-    model = arm.model
-    weights = {True: "its published pretrained weights", False: "random weights"}.get(
-        model.pretrained,  # type: ignore[arg-type]
-        f"the weights {model.pretrained}",
-    )
-    name = _NETWORKS.get(model.name, model.name)
-    return f"the network was {name} at {model.size} pixels, initialised with {weights}"
+    return f"the network was {_NETWORKS.get(arm.model.name, arm.model.name)} at {arm.model.size} pixels"
 
 
 @about("model.dropout")
@@ -99,6 +94,7 @@ def _ensemble(arm: Arm) -> str | None:
     "pretrain.temperature",
     "pretrain.rounds",
     "pretrain.local_epochs",
+    "pretrain.patience",
 )
 def _pretraining(arm: Arm) -> str | None:
     if not (fit := arm.pretrain):
@@ -118,11 +114,11 @@ def _public_set(arm: Arm) -> str | None:
     return f"pretraining began with {epochs} on the public set {public.name} at {public.site}"
 
 
-@about(*(f"pretrain.{name}" for name in (*_OPTIMIZER_SETTINGS, *_SCHEDULE_SETTINGS, "keep", "patience")))
+@about(*(f"pretrain.{name}" for name in (*_OPTIMIZER_SETTINGS, *_SCHEDULE_SETTINGS)))
 def _pretraining_recipe(arm: Arm) -> str | None:
     if not (fit := arm.pretrain):
         return None
-    return f"pretraining used {_optimizer(fit)}, with {_schedule(fit)}, and {_selection(fit)}"
+    return f"pretraining used {_optimizer(fit)}, with {_schedule(fit)}"
 
 
 @about(*(f"pretrain.augment.{name}" for name in _AUGMENT_SETTINGS))
@@ -130,7 +126,7 @@ def _pretraining_augmentation(arm: Arm) -> str | None:
     return f"images for pretraining were {_augmented(arm.pretrain.augment)}" if arm.pretrain else None
 
 
-@about("train.local_epochs", "train.rounds")
+@about("train.local_epochs", "train.rounds", "train.patience")
 def _rounds(arm: Arm) -> str:
     return f"training was set to {_length(arm.train)}"
 
@@ -165,11 +161,6 @@ def _augmentation(arm: Arm) -> str | None:
     return f"training images were {_augmented(arm.train.augment)}"
 
 
-@about("train.keep", "train.patience")
-def _kept(arm: Arm) -> str | None:
-    return _selection(arm.train)
-
-
 @about("personalize.penalty")
 def _personalized_head(arm: Arm) -> str | None:
     return arm.personalize and (
@@ -202,7 +193,8 @@ def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 
 def _length(fit: FitSettings) -> str:
-    return f"{counted(fit.rounds, 'round')} of {counted(fit.local_epochs, 'epoch')}"
+    stop = fit.patience and f", or until {counted(fit.patience, 'round')} brought no lower validation loss"
+    return f"{counted(fit.rounds, 'round')} of {counted(fit.local_epochs, 'epoch')}{stop or ''}"
 
 
 def _optimizer(fit: FitSettings) -> str:
@@ -217,16 +209,6 @@ def _schedule(fit: FitSettings) -> str:
     course = f"cosine decay to {fit.min_lr:g}" if fit.schedule == "cosine" else "a constant rate"
     warmup = f" after a {fit.warmup_epochs:g}-epoch warm-up from {fit.warmup_start:g} of the rate"
     return course + warmup * bool(fit.warmup_epochs)
-
-
-def _selection(fit: FitSettings) -> str:
-    kept = (
-        "the round of the lowest validation loss was kept"
-        if fit.keep == "best"
-        else "the last round was kept"
-    )
-    stop = f", stopping after {counted(fit.patience, 'round')} without a lower loss" if fit.patience else ""
-    return kept + stop
 
 
 def _augmented(augment: Augmentation) -> str:

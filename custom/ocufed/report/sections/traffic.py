@@ -36,12 +36,12 @@ _MIXED = "includes what the pooled arm sent, which this run's record does not te
 def traffic_section(run: FinishedRun) -> Section:
     study = run.study
     sent = [run.record.traffic.get(site, []) for site in study.all_sites]
-    logs = [{each.kind: each for each in log if not getattr(each, "pooled", False)} for log in sent]
+    logs = [{each.kind: each for each in log if not each.pooled} for log in sent]
     seen = dict.fromkeys(kind for log in logs for kind in log)
     kinds = [kind for kind in KINDS | seen if kind in seen]
     rows = [Row(KINDS.get(kind, [kind])[0], [_entry(log.get(kind)) for log in logs]) for kind in kinds]
     pooled = [arm for arm in study.arms if run.is_pooled(arm)]
-    mixed = pooled and not any(getattr(each, "pooled", False) for log in sent for each in log)
+    mixed = pooled and not any(each.pooled for log in sent for each in log)
     totals = [
         Entry(size(total), note=_MIXED if mixed and site == min(study.sites) else "", data={"bytes": total})
         for site, log in zip(study.all_sites, logs, strict=True)
