@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Sets up what is missing, and runs pytest with these arguments.
 set -euo pipefail
-. "$(dirname "$0")/setup.sh" "[dev]" chromium iproute2 git
+. "$(dirname "$0")/setup.sh" "[dev]" chromium iproute2 git texlive-latex-base texlive-latex-recommended poppler-utils
 cd "$root"
 
 # Fetched now, because the tests run without a network. Those that need weights skip without them.

@@ -115,6 +115,7 @@ EVERY_PHASE = {
         "strategy": "scaffold",
         "pretrain": SIMCLR | {"public": {"name": "open", "site": "north", "epochs": 2}},
     },
+    "fedadam": {"strategy": "fedadam"},
     "head": {
         "strategy": "fedavg",
         "model": {"trainable": "head"},

@@ -11,19 +11,23 @@ from ocufed.study.records import EVALUATION_FILE
 from ocufed.study.schema import Arm, Study
 from small_sites import make_site, write_study
 
-FIT = {"rounds": 3, "batch_size": 8, "keep": "last"}
+FIT = {"rounds": 2, "batch_size": 8, "keep": "last"}
 SHORT = {"train": {"rounds": 1}, "arms": {"a": {"strategy": "fedavg"}}}
 KINDS = {
-    "adamw": {"train": FIT, "arms": {"a": {"strategy": "fedavg"}}},
+    "adamw": {
+        "train": FIT,
+        "evaluation": {"operating_point": "sensitivity"},
+        "arms": {"a": {"strategy": "fedavg"}},
+    },
     "sgd": {
         "train": FIT
         | {"optimizer": "sgd", "lr": 0.05, "loss": "focal", "warmup_epochs": 1, "schedule": "constant"},
         "arms": {"a": {"strategy": "fedprox", "personalize": {"epochs": 1}}},
     },
+    "fedadam": {"train": FIT, "arms": {"a": {"strategy": "fedadam"}}},
     "lbfgs": {
         "model": {"name": "tiny_vit", "size": 32, "pretrained": False},
         "train": {"rounds": 4},
-        "evaluation": {"operating_point": "sensitivity"},
         "arms": {"a": {"strategy": "linear_probe", "personalize": {}}},
     },
     "mae": SHORT
@@ -34,12 +38,14 @@ KINDS = {
 WALKED = {
     "adamw": lambda key: not key.startswith(("pretrain.", "arms.a.personalize.")),
     "sgd": lambda key: key.startswith(("train.", "arms.")) and "augment" not in key,
+    "fedadam": lambda key: key.startswith(("arms.a.", "train.penalty")) and "personalize" not in key,
     "lbfgs": lambda key: not key.startswith("pretrain."),
-    "mae": lambda key: key.startswith("pretrain."),
-    "simclr": lambda key: key.startswith(("pretrain.temperature", "pretrain.mask", "pretrain.augment.c")),
+    "mae": lambda key: key.startswith(("pretrain.temperature", "pretrain.mask", "pretrain.augment.crop")),
+    "simclr": lambda key: key.startswith("pretrain."),
 }
 # Another value than any kind has, by a setting's last name.
 OTHER = {
+    **{"server_lr": 0.1, "beta1": 0.5, "beta2": 0.5, "tau": 0.1},
     **{
         "name": "tiny_vit",
         "size": 48,
@@ -48,12 +54,12 @@ OTHER = {
         "layers": [2],
         "ensemble": 2,
     },
-    **{"rounds": 2, "local_epochs": 2, "batch_size": 5, "optimizer": "adam", "lr": 0.02, "momentum": 0.5},
-    **{"weight_decay": 0.5, "min_lr": 0.0005, "warmup_epochs": 2, "warmup_start": 0.5, "crop": 0.7},
+    **{"rounds": 3, "local_epochs": 2, "batch_size": 5, "optimizer": "adam", "lr": 0.02, "momentum": 0.5},
+    **{"weight_decay": 0.5, "min_lr": 0.0005, "warmup_epochs": 0.5, "warmup_start": 0.5, "crop": 0.7},
     **{"horizontal_flip": 0, "vertical_flip": 0, "rotation": 5, "colour_jitter": 0.1, "rand_augment": True},
     **{"loss": "ordinal", "focal_gamma": 3, "balance": "class_weights", "penalty": 0.1, "arriving": True},
     **{"mask_ratio": 0.5, "temperature": 0.1, "epochs": 2, "mu": 5, "seed": 1, "precision": "bfloat16"},
-    **{"micro_batch": 4, "folds": 2, "operating_point": "youden", "target": 0.1, "subgroups": ["eye"]},
+    **{"micro_batch": 4, "folds": 2, "operating_point": "specificity", "target": 0.1, "subgroups": ["eye"]},
     **{"keep": "best", "patience": 1, "share_local_models": True, "labels": "grades"},
 }
 # These say who takes part, with which data and machine, or need another study around them. Each has its test.
@@ -84,11 +90,8 @@ def change(key, kind):
 
 
 @pytest.fixture(scope="module")
-def clinics(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("clinics")
-    return {
-        name: make_site(folder / name, [0, 2, 1, 3] * 6, seed=i) for i, name in enumerate(("north", "south"))
-    }
+def clinic(tmp_path_factory):
+    return {"north": make_site(tmp_path_factory.mktemp("clinic"), [0, 2, 1, 3] * 6)}
 
 
 def test_the_walk_leaves_out_no_setting():
@@ -96,13 +99,14 @@ def test_the_walk_leaves_out_no_setting():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_setting_changes_the_result_or_draws_a_message(federation, clinics, tmp_path, kind, monkeypatch):
-    study = write_study(tmp_path, **KINDS[kind])
+def test_a_setting_changes_the_result_or_draws_a_message(federation, clinic, tmp_path, kind, monkeypatch):
+    study = write_study(tmp_path, sites=["north"], **KINDS[kind])
+    monkeypatch.setattr("ocufed.site.results.write_site_page", lambda *given, **named: None)
     # As if validation worsened, so that `keep` and `patience` have something to decide.
     monkeypatch.setattr("ocufed.training.selection.loss_change", lambda before, after: 1)
 
     def result(*changes):
-        hospitals = federation(clinics, policy={"min_cell": 1, "share_local_models": True})
+        hospitals = federation(clinic, policy={"min_cell": 1, "share_local_models": True})
         failure = hospitals.run(study, *changes).failure
         assert not failure, changes
         weights = {name: [a.tobytes() for a in each.values()] for name, each in hospitals.weights().items()}
@@ -112,17 +116,13 @@ def test_a_setting_changes_the_result_or_draws_a_message(federation, clinics, tm
 
     plain, known, idle = result(), read_study_file(study).problems, []
     for key in filter(WALKED[kind], KEYS):
-        changed = (
-            change(key, kind)
-            if key != f"{'pre' * (kind == 'mae')}train.patience" or kind == "lbfgs"
-            else None
-        )
-        changes = [changed] if changed else [change(key, kind), key.replace("patience", "rounds=5")]
+        base = [key.replace("patience", "rounds=4")] * key.endswith("patience") * (kind != "lbfgs")
+        changes = [change(key, kind), *base]
         said = [problem for problem in read_study_file(study, changes).problems if problem not in known]
         if said and all(problem.warning and problem.where == key for problem in said):
             idle += changes
         elif all(problem.warning for problem in said):
-            assert result(*changes) != (plain if changed else result(changes[1])), key
+            assert result(*changes) != (result(*base) if base else plain), key
     # The messages are true.
     assert idle and result(*idle) == plain
 

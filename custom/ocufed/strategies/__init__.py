@@ -6,6 +6,7 @@ from pydantic import create_model
 
 from ocufed.settings import Settings
 from ocufed.strategies.baselines import Local, Pooled
+from ocufed.strategies.fedadam import FedAdam
 from ocufed.strategies.fedavg import FedAvg
 from ocufed.strategies.fedprox import FedProx
 from ocufed.strategies.linear_probe import LinearProbe, LocalProbe, PooledProbe
@@ -18,6 +19,7 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "fedavg": FedAvg,
     "fedprox": FedProx,
     "scaffold": Scaffold,
+    "fedadam": FedAdam,
     "linear_probe": LinearProbe,
 }
 _UNDER_LBFGS: dict[type[Strategy], type[Strategy]] = {

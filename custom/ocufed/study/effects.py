@@ -11,7 +11,7 @@ from ocufed.study.schema import Arm, FitSettings, Study
 
 # By a setting's last name. They are not in the schema, which also reads the studies of stored runs.
 LARGEST = {
-    **dict.fromkeys(("lr", "min_lr", "weight_decay", "focal_gamma", "temperature"), 100),
+    **dict.fromkeys(("lr", "min_lr", "server_lr", "tau", "weight_decay", "focal_gamma", "temperature"), 100),
     **dict.fromkeys(("local_epochs", "epochs", "warmup_epochs", "patience", "mu"), 10_000),
     **dict.fromkeys(("batch_size", "micro_batch", "cache_mb"), 10**7),
     **{"threads": 1024, "timeout": 10**8, "penalty": 10**12},
