@@ -1,6 +1,6 @@
 # The project for FLARE's own POC commands: nvflare poc prepare -i provisioning/poc.yml
 # `ocufed poc` does the same for any sites, and sets them up and starts them too.
-# Sites refuse a shutdown from the server, so stop each with `nvflare poc stop -p NAME`.
+# Sites refuse a shutdown from the server, so stop each first with `nvflare poc stop -p NAME`.
 api_version: 3
 name: poc
 

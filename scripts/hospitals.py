@@ -74,7 +74,7 @@ class Console:
             return ""
 
     def submit(self, job):
-        said = self.type(f"submit_job {job}")
+        said = self.type(f'submit_job "{job}"')
         if not (found := re.search(r"Submitted job: (\S+)", said)):
             raise RuntimeError(said)
         return found[1]

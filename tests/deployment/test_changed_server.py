@@ -198,8 +198,10 @@ def test_the_metadata_of_a_job_loosens_nothing_and_a_job_is_deployed_once(projec
     assert not (project.kits / "south" / job).exists()
 
 
-def test_a_job_process_lets_its_idle_threads_sleep(project):
-    (job,) = psutil.Process(project.processes["south"].pid).children()
+@pytest.mark.parametrize("name", [SERVER, "south"])
+def test_a_job_process_lets_its_idle_threads_sleep_and_is_patient_with_a_slow_link(project, name):
+    (job,) = psutil.Process(project.processes[name].pid).children()
+    assert job.environ()["NVFLARE_STREAMING_RETRY_WAIT"] == "60"
     assert job.environ()["OMP_WAIT_POLICY"] == "PASSIVE"
 
 

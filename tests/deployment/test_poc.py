@@ -67,7 +67,7 @@ def test_a_job_with_code_runs_on_stock_kits_without_ocufed(two_sites, tmp_path):
     kits = tmp_path / "poc/poc/prod_00"
     (kits / "north/local/ocufed-north.yaml").write_text(f"folder: {two_sites['north']}")
 
-    write_job(read_study_file(write_study(tmp_path, sites=["north"])), tmp_path / "job", with_code=True)
+    write_job(read_study_file(write_study(tmp_path, sites=["north"])), tmp_path / "my job", with_code=True)
     started = [
         subprocess.Popen([kits / name / "startup/sub_start.sh", "--once"], **stock)
         for name in ("localhost", "north")
@@ -75,7 +75,7 @@ def test_a_job_with_code_runs_on_stock_kits_without_ocufed(two_sites, tmp_path):
     try:
         console = Console(kits / ADMIN)
         console.wait_for_sites(1)
-        job_id = console.submit(tmp_path / "job")
+        job_id = console.submit(tmp_path / "my job")
         wait_for(lambda: list(kits.glob("localhost/runs/*/models")), "the models", 240)
         assert console.wait_for_end(job_id, 120) == "FINISHED:COMPLETED"
         assert "auc" in set(ocufed.read_results(console.download(job_id))["metric"])

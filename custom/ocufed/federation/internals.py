@@ -1,7 +1,7 @@
 """Every use of what FLARE does not publish. `test_flare_internals.py` tells when FLARE changes one."""
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypeAlias
 
 from nvflare.apis.fl_constant import RunProcessKey
 from nvflare.apis.fl_context import FLContext
@@ -16,7 +16,7 @@ from nvflare.private import admin_defs
 from nvflare.private.defs import ERROR_MSG_PREFIX
 from nvflare.private.fed.client.admin import FedAdminAgent
 
-AdminMessage = admin_defs.Message
+AdminMessage: TypeAlias = admin_defs.Message
 
 
 def end_abandoned_jobs(fl_ctx: FLContext) -> None:

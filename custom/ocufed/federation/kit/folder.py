@@ -1,6 +1,7 @@
 """A kit's folder: whose it is, whom it talks to, and the site's own files in it."""
 
 import json
+import os
 import re
 import sys
 from dataclasses import dataclass
@@ -18,6 +19,16 @@ from site_data_prep.files import write_atomically
 
 RESOURCES, AUTHORIZATION, PRIVACY = "resources.json", "authorization.json", "privacy.json"
 GUARD = {"id": "guard", "path": PACKAGE + "kit.guard.Guard"}
+_ENVIRONMENT = {
+    # OpenMP's spinning threads make training many times slower beside other work.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    # FLARE sends up to 64 MB ahead, and all of that again every 5 s until it is acknowledged, which jams a
+    # slow link. With these, nothing is sent twice at 1 Mbit/s.
+    "NVFLARE_STREAMING_WINDOW_SIZE": 4 * 2**20,
+    "NVFLARE_STREAMING_ACK_INTERVAL": 2**20,
+    "NVFLARE_STREAMING_RETRY_WAIT": 60,
+    "NVFLARE_STREAMING_RETRY_TIMEOUT": 300,
+}
 
 
 @dataclass(frozen=True)
@@ -81,6 +92,12 @@ class Kit:
     @property
     def has_guard(self) -> bool:
         return GUARD in self.read(RESOURCES).get("components", [])
+
+
+def set_environment() -> None:
+    """The defaults of a kit's process, which its jobs inherit."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, str(value))
 
 
 def path_problems(folder: Path) -> list[Problem]:

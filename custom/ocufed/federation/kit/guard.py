@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_vali
 
 from ocufed.federation import internals
 from ocufed.federation.job import JOB_ID, SITE_CLASSES, STUDY_FILE
-from ocufed.federation.kit.folder import Kit
+from ocufed.federation.kit.folder import Kit, set_environment
 
 TOPICS = {
     ("admin", "*"),  # narrowed by ADMIN_TOPICS
@@ -74,8 +73,7 @@ class Guard(FLComponent):
         internals.screen_messages(self._allows, REFUSED, FAILED)
         internals.screen_admin_requests(self._refusal_of, self._keep_details)
         internals.restrict_payloads(PAYLOAD_TYPES)
-        # Jobs inherit it. OpenMP's spinning threads make training many times slower beside other work.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        set_environment()
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type == EventType.SYSTEM_BOOTSTRAP:

@@ -8,6 +8,7 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 
 from ocufed.federation.internals import end_abandoned_jobs, report_restarted_sites
+from ocufed.federation.kit.folder import set_environment
 
 
 class KitStorage(FilesystemStorage):
@@ -20,6 +21,11 @@ class KitStorage(FilesystemStorage):
 
 class JobReaper(FLComponent):
     """Ends the jobs that FLARE would show as running for ever."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Here, because every server's kit names this class, however old the kit is.
+        set_environment()
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type == EventType.SYSTEM_START:
