@@ -23,7 +23,7 @@ from site_data_prep.prepare import prepare_site
 from site_data_prep.site import Preprocessing
 
 FUNDUS = Preprocessing(images="fundus", method="field_of_view")
-LEAST_SPEED_UP, MOST_TIME_RATIO, MOST_MEMORY_RATIO = 3.0, 11.0, 1.25
+LEAST_SPEED_UP, MOST_TIME_RATIO, MOST_MEMORY_RATIO = 4.0, 11.0, 1.25
 
 
 def plain_script(images: Path, out: Path) -> None:
@@ -82,7 +82,9 @@ def measure_growth(folder: Path) -> tuple[float, float, float, int]:
     """Seconds on the clock and of CPU, the peak memory of this process in MB, and the copies found."""
     with tempfile.TemporaryDirectory() as site:
         wall, cpu = time.perf_counter(), time.process_time()
-        info = prepare_site(folder, Path(site), FUNDUS, labels=folder.with_suffix(".csv"), progress=False)
+        info = prepare_site(
+            folder, Path(site), FUNDUS, labels=folder.with_suffix(".csv"), progress=False
+        ).info
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return wall, cpu, peak, info.duplicate_groups

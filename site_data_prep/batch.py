@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from site_data_prep.crops.crop import Crop
 from site_data_prep.exclusions import Category
+from site_data_prep.image_record import ImageRecord, prepare_into
 from site_data_prep.journal import Journal
-from site_data_prep.outcome import Outcome, prepare_into
 from site_data_prep.site import Preprocessing
 
-# Raise it when a change to the code changes any outcome, so that sites are prepared afresh.
-_REVISION = 2
+# Raise it when a change to the code changes any record, so that sites are prepared afresh.
+_REVISION = 3
 _MOST_WORKERS = 8
 
 
@@ -26,10 +26,10 @@ def prepare_changed(
     preprocessing: Preprocessing,
     journal: Journal,
     progress: bool,
-) -> dict[str, Outcome]:
-    """The outcome for each source in `drawn`, which holds the boxes drawn at review."""
-    outcomes: dict[str, Outcome] = {}
-    running: deque[tuple[str, str, Future[tuple[Outcome, bytes]]]] = deque()
+) -> dict[str, ImageRecord]:
+    """The record for each source in `drawn`, which holds the boxes drawn at review."""
+    records: dict[str, ImageRecord] = {}
+    running: deque[tuple[str, str, Future[tuple[ImageRecord, bytes]]]] = deque()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores, _MOST_WORKERS)
     settings = f"{_REVISION} {preprocessing.model_dump_json()}"
@@ -44,17 +44,17 @@ def prepare_changed(
 
     def collect() -> None:
         source, key, future = running.popleft()
-        outcomes[source], fingerprint = future.result()
-        journal.record(source, key, outcomes[source], fingerprint)
+        records[source], fingerprint = future.result()
+        journal.store(source, key, records[source], fingerprint)
         bar.update()
 
     # Threads suffice, since Pillow and OpenCV release the interpreter's lock, and they start at once.
     with bar, ThreadPoolExecutor(workers) as pool:
         for source, crop in drawn.items():
-            key = f"{settings} {_stamp(images / source)} {crop and (crop.box, crop.angle)}"
-            known = journal.outcome(source, key)
+            key = f"{settings} {_stamp(images / source)} {crop and (crop.box, crop.angle, crop.oval)}"
+            known = journal.record(source, key)
             if known and _still_holds(known, site):
-                outcomes[source] = known
+                records[source] = known
                 bar.update()
                 continue
             running.append(
@@ -64,7 +64,7 @@ def prepare_changed(
                 collect()
         while running:
             collect()
-    return outcomes
+    return records
 
 
 def _stamp(path: Path) -> str:
@@ -75,8 +75,8 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def _still_holds(outcome: Outcome, site: Path) -> bool:
+def _still_holds(record: ImageRecord, site: Path) -> bool:
     # A file that could not be read may be readable now: a permission was given, or a decoder installed.
-    if outcome.category == Category.UNREADABLE:
+    if record.category == Category.UNREADABLE:
         return False
-    return all((site / name).is_file() for name in (outcome.image, outcome.preview) if name)
+    return all((site / name).is_file() for name in (record.image, record.preview) if name)

@@ -1,23 +1,64 @@
 """What `prepare` may overwrite or delete in the folder that it writes."""
 
+import errno
 import logging
 import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from site_data_prep.errors import PrepError
 from site_data_prep.files import PARTIAL_SUFFIX
+from site_data_prep.image_record import IMAGES_FOLDER, PREVIEWS_FOLDER
 from site_data_prep.journal import JOURNAL_FILE, Journal
-from site_data_prep.outcome import IMAGES_FOLDER, PREVIEWS_FOLDER
+from site_data_prep.labels.entries import Labelling
+from site_data_prep.labels.meaning import spelling
 from site_data_prep.review.corrections import CORRECTIONS_FILE
-from site_data_prep.site import INFO_FILE, MANIFEST_FILE, Preprocessing, read_info, read_manifest
+from site_data_prep.site import (
+    INFO_FILE,
+    MANIFEST_FILE,
+    OPTIONS_FILE,
+    Preprocessing,
+    read_info,
+    read_manifest,
+)
 
 logger = logging.getLogger(__name__)
 
 _STORED_NAME = re.compile(r"[0-9a-f]{20}\.jpg")
 
 
-def check_destination(out: Path, sources: set[str], preprocessing: Preprocessing) -> None:
-    """Only a new folder, an empty one, or the site of these same photographs may be written."""
+@contextmanager
+def writing(
+    site: Path, remedy: str = "Free some space and run the same command again: it continues where it stopped."
+) -> Iterator[None]:
+    """Makes the folder, and explains a full disk, or a table that is open in Excel, which Windows locks."""
+    try:
+        site.mkdir(parents=True, exist_ok=True)
+        for table in site.glob("*.csv"):
+            table.open("r+b").close()
+        yield
+    except PermissionError as error:
+        raise PrepError(
+            f"{error.filename2 or error.filename} cannot be written. If it is open in Excel or another "
+            "program, close it; otherwise ask for the right to write there. Nothing is lost: run the command "
+            "again."
+        ) from None
+    except (OSError, sqlite3.OperationalError) as error:
+        if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        cause = "is full" if isinstance(error, OSError) else f"is full or failing ({error})"
+        raise PrepError(f"The disk that holds {site} {cause}. Nothing is lost. {remedy}") from None
+
+
+def check_destination(
+    out: Path, sources: set[str], preprocessing: Preprocessing, unasked: Labelling | None
+) -> None:
+    """Only a new folder, an empty one, or the site of these same photographs may be written.
+
+    `unasked` has the labels, if no option said where they are.
+    """
     if not out.exists() or (out.is_dir() and all(path.name == CORRECTIONS_FILE for path in out.iterdir())):
         return
     if not (
@@ -36,6 +77,16 @@ def check_destination(out: Path, sources: set[str], preprocessing: Preprocessing
         raise PrepError(
             f"{out} is the site of other photographs. Choose a new folder for --out, or delete it."
         )
+    if unasked and not (out / OPTIONS_FILE).exists():
+        manifest = read_manifest(out)
+        labels = dict(zip(manifest["source"], manifest["label"].map(spelling), strict=True))
+        if any(
+            labels.get(entry.source) not in (None, "", spelling(entry.label)) for entry in unasked.entries
+        ):
+            raise PrepError(
+                f"{out} would lose its labels, and does not record where they came from. Give --labels and "
+                "the other options once more, or --folders labels or --folders ignore. They are remembered."
+            )
     if earlier.preprocessing != preprocessing:
         logger.info("%s had other settings (%s). It is being prepared afresh.", out, earlier.preprocessing)
 
@@ -44,7 +95,7 @@ def check_origin(out: Path, images: Path, journal: Journal) -> None:
     """Cameras reuse names, so a site follows its photographs to another folder only if a file is the same."""
     earlier = journal.origin()
     if earlier and earlier != images.resolve():
-        sizes = {images / source: size for source, size in journal.sizes().items() if size}
+        sizes = {images / s: each.file_size for s, each in journal.records().items() if each.file_size}
         if sizes and not any(path.is_file() and path.stat().st_size == size for path, size in sizes.items()):
             raise PrepError(
                 f"{out} is the site of other photographs, those in {earlier}. "

@@ -10,6 +10,7 @@ class Category(StrEnum):
     """Counts by these phrases leave the site, so none may hold a file name or a cell's text."""
 
     NOT_A_PHOTOGRAPH = "not a photograph"
+    HIDDEN = "hidden file"
     UNREADABLE = "file damaged or unreadable"
     TOO_LARGE = "image too large"
     BLANK = "blank image"
@@ -24,15 +25,18 @@ class Category(StrEnum):
     UNGRADABLE = "marked ungradable"
     POOR_QUALITY = "poor image quality"
     BY_REVIEWER = "excluded at review"
+    WITHDRAWN = "withdrawn"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Exclusion:
     """A row of `excluded.csv`."""
 
     source: str
     category: Category
     reason: str
+    # As far as it is known, so that a withdrawal finds this row too.
+    patient: str = ""
 
 
 class UnusablePhotograph(PrepError):

@@ -9,13 +9,19 @@ from site_data_prep.labels import messidor
 from site_data_prep.labels.entries import Labelling
 from site_data_prep.labels.folders import Folders
 from site_data_prep.labels.labelling import label_photographs
-from site_data_prep.listing import list_files
+from site_data_prep.labels.patient_ids import identify
+from site_data_prep.listing import is_hidden, list_files
 from site_data_prep.sheets.columns import Columns
 from site_data_prep.sheets.reading import SHEET_SUFFIXES
 
 
 def read_inputs(
-    images: Path, out: Path, labels: Path | None, columns: Columns, folders: Folders | None
+    images: Path,
+    out: Path,
+    labels: Path | None,
+    columns: Columns,
+    folders: Folders | None,
+    name_pattern: str | None = None,
 ) -> Labelling:
     if out.resolve().is_relative_to(images.resolve()) or images.resolve().is_relative_to(out.resolve()):
         raise PrepError(
@@ -24,8 +30,11 @@ def read_inputs(
         )
     photographs: list[str] = []
     others: list[Path] = []
+    hidden: list[str] = []
     for path in list_files(images):
-        if is_photograph(path):
+        if is_hidden(path, images):
+            hidden.append(path.relative_to(images).as_posix())
+        elif is_photograph(path):
             photographs.append(path.relative_to(images).as_posix())
         else:
             others.append(path)
@@ -37,7 +46,12 @@ def read_inputs(
     sheets = _sheets_in(labels) if labels else [path for path in others if messidor.is_workbook(path)]
     if not sheets and columns != Columns():
         raise PrepError("A column or a worksheet was named, but no sheet. Give it with --labels.")
-    labelling = label_photographs(photographs, images.resolve().name, sheets, columns, folders)
+    notes: list[str] = []
+    identities = identify(images, photographs, name_pattern, folders, notes)
+    labelling = label_photographs(photographs, images.resolve().name, sheets, columns, folders, identities)
+    labelling.notes += notes
+    reason = "It is a hidden file, or lies in a hidden folder. If it belongs to the site, move it out."
+    labelling.exclusions += [Exclusion(source, Category.HIDDEN, reason) for source in hidden]
     used = {sheet.resolve() for sheet in sheets}
     for path in others:
         if path.resolve() not in used:
@@ -54,13 +68,13 @@ def read_inputs(
 
 def _is_sheet(path: Path) -> bool:
     # Excel keeps a "~$name" lock file beside a workbook that is open.
-    return path.suffix.lower() in SHEET_SUFFIXES and not path.name.startswith(("~$", "."))
+    return path.suffix.lower() in SHEET_SUFFIXES and not path.name.startswith("~$")
 
 
 def _sheets_in(labels: Path) -> list[Path]:
     if not labels.is_dir():
         return [labels]
-    sheets = list(filter(_is_sheet, list_files(labels)))
+    sheets = [path for path in list_files(labels) if _is_sheet(path) and not is_hidden(path, labels)]
     if not sheets:
         raise PrepError(f"The folder {labels} holds no sheet (CSV, xlsx or xls).")
     return list(filter(messidor.is_workbook, sheets)) or sheets

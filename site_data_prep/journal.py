@@ -1,18 +1,21 @@
 """What has been prepared so far, so that a run continues where the last one stopped."""
 
+import hashlib
 import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from pydantic import TypeAdapter
 
+from site_data_prep.digests import digest
 from site_data_prep.errors import PrepError
-from site_data_prep.outcome import Outcome
+from site_data_prep.image_record import ImageRecord
 
 JOURNAL_FILE = "journal.sqlite"
-_OUTCOME = TypeAdapter(Outcome)
+_RECORD = TypeAdapter(ImageRecord)
 
 
 def stored_fingerprints(site: Path) -> dict[str, np.ndarray]:
@@ -27,7 +30,7 @@ def stored_fingerprints(site: Path) -> dict[str, np.ndarray]:
 
 
 class Journal:
-    """An outcome and a fingerprint for each source, under a key that holds all that they depend on."""
+    """A record and a fingerprint for each source, under a key that holds all that they depend on."""
 
     def __init__(self, site: Path) -> None:
         path = site / JOURNAL_FILE
@@ -44,6 +47,9 @@ class Journal:
                 CREATE TABLE IF NOT EXISTS done
                     (source BLOB PRIMARY KEY, key TEXT, outcome BLOB, fingerprint BLOB);
                 CREATE TABLE IF NOT EXISTS origin (folder BLOB);
+                CREATE TABLE IF NOT EXISTS crops
+                    (image TEXT PRIMARY KEY, source TEXT, patient TEXT, sha256 TEXT);
+                CREATE INDEX IF NOT EXISTS crops_by_source ON crops (source);
                 COMMIT;
                 """
             )
@@ -51,32 +57,57 @@ class Journal:
             self.close()
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 raise PrepError(f"Another `ocufed prepare` is writing {site}. Wait until it ends.") from None
+            if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                raise
             raise PrepError(
                 f"{path} cannot be used ({error}). Delete it and run the command again."
             ) from None
 
-    def outcome(self, source: str, key: str) -> Outcome | None:
+    def record(self, source: str, key: str) -> ImageRecord | None:
         query = "SELECT outcome FROM done WHERE source = ? AND key = ?"
         row = self._database.execute(query, (os.fsencode(source), key)).fetchone()
-        return _OUTCOME.validate_json(row[0]) if row else None
+        return _RECORD.validate_json(row[0]) if row else None
 
     def fingerprint(self, source: str) -> np.ndarray:
         query = "SELECT fingerprint FROM done WHERE source = ?"
         return np.frombuffer(self._database.execute(query, (os.fsencode(source),)).fetchone()[0], np.uint8)
 
-    def record(self, source: str, key: str, outcome: Outcome, fingerprint: bytes) -> None:
-        row = (os.fsencode(source), key, _OUTCOME.dump_json(outcome), fingerprint)
-        try:
-            self._database.execute("INSERT OR REPLACE INTO done VALUES (?, ?, ?, ?)", row)
-        except sqlite3.OperationalError as error:
-            raise PrepError(
-                f"The site cannot be written: {error}. Mend that and run the command again."
-            ) from None
+    def store(self, source: str, key: str, record: ImageRecord, fingerprint: bytes) -> None:
+        row = (os.fsencode(source), key, _RECORD.dump_json(record), fingerprint)
+        self._database.execute("INSERT OR REPLACE INTO done VALUES (?, ?, ?, ?)", row)
 
-    def sizes(self) -> dict[str, int]:
-        """By source, the bytes that its file had."""
+    def records(self) -> dict[str, ImageRecord]:
         rows = self._database.execute("SELECT source, outcome FROM done")
-        return {os.fsdecode(source): _OUTCOME.validate_json(row).file_size for source, row in rows}
+        return {os.fsdecode(source): _RECORD.validate_json(row) for source, row in rows}
+
+    def note_crops(self, site: Path, manifest: pd.DataFrame) -> None:
+        """Cached features are named after a crop's content, and outlast the crop. A withdrawal needs both."""
+        known = {image for (image,) in self._database.execute("SELECT image FROM crops")}
+        with self._database:
+            self._database.execute("BEGIN")
+            for image, source, patient in manifest[["image", "source", "patient"]].to_numpy():
+                path, whose = site / image, (digest(patient), digest(source))
+                if path.name not in known and path.is_file():
+                    row = (*whose, path.name, hashlib.sha256(path.read_bytes()).hexdigest())
+                    self._database.execute(
+                        "INSERT INTO crops (patient, source, image, sha256) VALUES (?, ?, ?, ?)", row
+                    )
+                self._database.execute(
+                    "UPDATE crops SET patient = ?1 WHERE source = ?2 AND patient != ?1", whose
+                )
+
+    def knows_crops(self) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM crops LIMIT 1").fetchone())
+
+    def crops_of(self, patients: set[str], sources: set[str]) -> list[tuple[str, str, str]]:
+        """For these digests, the name, the source's digest and the SHA-256 of every crop there has been."""
+        rows = self._database.execute("SELECT image, source, sha256, patient FROM crops")
+        return [row[:3] for row in rows if row[3] in patients or row[1] in sources]
+
+    def erase(self, crops: set[str]) -> None:
+        """Forget these crops, and leave nothing of any deleted row in free pages or in the log."""
+        self._database.executemany("DELETE FROM crops WHERE image = ?", [(image,) for image in crops])
+        self._database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def origin(self) -> Path | None:
         """The folder from which the photographs last came."""

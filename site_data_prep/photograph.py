@@ -1,7 +1,7 @@
 """From one file to one prepared image. `prepare` and `predict` both come this way."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -16,7 +16,7 @@ from site_data_prep.exclusions import Category, UnusablePhotograph
 from site_data_prep.formats.decoding import decode
 from site_data_prep.formats.pixels import Decoded
 from site_data_prep.formats.recognition import is_photograph
-from site_data_prep.listing import list_files
+from site_data_prep.listing import is_hidden, list_files
 from site_data_prep.site import Preprocessing
 
 _FINDERS = {
@@ -41,7 +41,7 @@ class Prepared:
 
 def list_photographs(folder: Path) -> list[Path]:
     """The photographs under the folder, in a fixed order."""
-    return [path for path in list_files(folder) if is_photograph(path)]
+    return [path for path in list_files(folder) if not is_hidden(path, folder) and is_photograph(path)]
 
 
 def prepare_photograph(path: Path, preprocessing: Preprocessing) -> np.ndarray:
@@ -62,16 +62,19 @@ def crop_photograph(
 ) -> Prepared:
     """Crop what `read_photograph` gave, or cut out the box that was `drawn` at review."""
     size, pixels = preprocessing.size, photograph.pixels
+    scale = photograph.width / pixels.shape[1], photograph.height / pixels.shape[0]
     if drawn is None:
         if (
             np.ptp(pixels[::4, ::4].reshape(-1, 3).T.copy(), axis=1).max() < 3
             and preprocessing.method != "none"
         ):
             raise UnusablePhotograph(Category.BLANK, "The picture is blank: it is all one colour.")
-        found = _FINDERS[preprocessing.method](pixels)
-        crop = found.moved(photograph.width / pixels.shape[1], photograph.height / pixels.shape[0])
+        crop = _FINDERS[preprocessing.method](pixels).moved(*scale)
     else:
         crop = _checked(drawn, photograph)
+        if preprocessing.method == "field_of_view":
+            # A name that is burned in beside the retina must stay blanked.
+            crop = replace(crop, aperture=find_field_of_view(pixels).moved(*scale).aperture)
     needed = min(photograph.width, photograph.height) * min(size / max(crop.box.w, crop.box.h), 1)
     if min(pixels.shape[:2]) < math.floor(needed):
         # The reduced copy has too few pixels inside the crop.

@@ -17,6 +17,7 @@ MANIFEST_FILE = "manifest.csv"
 EXCLUDED_FILE = "excluded.csv"
 DUPLICATES_FILE = "duplicates.csv"
 REVIEW_FILE = "review.html"
+OPTIONS_FILE = "options.json"
 # Present from the first change to a site until its last file is written.
 UNFINISHED_FILE = "UNFINISHED.txt"
 
@@ -59,10 +60,11 @@ class SiteInfo(BaseModel):
     # The heading of the labels. Empty if no sheet gave any; None in a site that is older than this field.
     label_column: str | None = None
     label_map: dict[str, str] = {}
+    name_pattern: str | None = None
     has_patient_ids: bool
-    kept: int
+    kept: int = 0
     # Counts by a fixed phrase for each kind of reason.
-    excluded: dict[str, int]
+    excluded: dict[str, int] = {}
     patients: int = 0
     unlabelled: int = 0
     to_review: int = 0

@@ -38,6 +38,8 @@ class Crop:
     eye_corners: tuple[tuple[float, float], ...] = ()
     # Why a person should look at this crop.
     doubts: tuple[str, ...] = ()
+    # The ellipse that fills the box stands in for the aperture.
+    oval: bool = False
 
     def moved(self, scale_x: float, scale_y: float, dx: float = 0, dy: float = 0) -> "Crop":
         """The same crop in a larger or smaller copy of the photograph."""
@@ -91,15 +93,22 @@ def ellipse_mask(shape: tuple[int, ...], box: Box, grow: float = 1.0) -> np.ndar
 
 def cut(pixels: np.ndarray, crop: Crop, longest: int) -> np.ndarray:
     """The crop's pixels, level, with the longer side `longest` and black outside the aperture."""
+    if crop.oval:
+        region = cut(pixels, replace(crop, aperture=None, oval=False), longest)
+        return _blanked(region, whole(region).box)
     if crop.angle:
+        pixels = _blanked(pixels, crop.aperture) if crop.aperture else pixels
         return _cut_turned(pixels, crop, longest)
     x, y, w, h = crop.box.within(pixels.shape[1], pixels.shape[0])
     width, height = max(round(w * longest / max(w, h)), 1), max(round(h * longest / max(w, h)), 1)
     region = resize(pixels[y : y + h, x : x + w], width, height)
     if crop.aperture is None:
         return region
-    aperture = crop.aperture.moved(width / w, height / h, -x * width / w, -y * height / h)
-    return cv2.bitwise_and(region, region, mask=ellipse_mask(region.shape, aperture))
+    return _blanked(region, crop.aperture.moved(width / w, height / h, -x * width / w, -y * height / h))
+
+
+def _blanked(pixels: np.ndarray, aperture: Box) -> np.ndarray:
+    return cv2.bitwise_and(pixels, pixels, mask=ellipse_mask(pixels.shape, aperture))
 
 
 def _cut_turned(pixels: np.ndarray, crop: Crop, longest: int) -> np.ndarray:

@@ -1,45 +1,130 @@
 """Reading a DICOM photograph, with its patient and laterality."""
 
+import io
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import JpegImagePlugin
 
 from site_data_prep.exclusions import Category, UnusablePhotograph
 from site_data_prep.formats.limits import admit
 from site_data_prep.formats.pixels import SEVERAL_PICTURES, Decoded, from_array, to_8_bits
+from site_data_prep.formats.recognition import PICTURE_SUFFIXES, dicom_start
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 # Ophthalmic photography, external-camera photography, and the two that converters write.
 _PHOTOGRAPHIC_MODALITIES = {"OP", "XC", "OT", "SC", ""}
 
 
-def decode_dicom(path: Path, at_least: int) -> Decoded:
-    import pydicom
-    from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
+def patient_and_eye(path: Path) -> tuple[str, str]:
+    """Empty for another format, and for a damaged file, which gets its reason when it is decoded."""
+    try:
+        return ("", "") if path.suffix.lower() in PICTURE_SUFFIXES else _patient_and_eye(_read(path))
+    except Exception:
+        return "", ""
 
-    tags = pydicom.dcmread(path, stop_before_pixels=True)
+
+def _patient_and_eye(tags: "Dataset") -> tuple[str, str]:
+    eye = tags.get("ImageLaterality") or tags.get("Laterality") or ""
+    return str(tags.get("PatientID") or "").strip(), str(eye)
+
+
+def _read(path: Path, pixels: bool = False) -> "Dataset":
+    import pydicom
+
+    start = dicom_start(path)
+    file = io.BytesIO(path.read_bytes()[start:]) if start else path
+    return pydicom.dcmread(file, stop_before_pixels=not pixels, force=start is not None)
+
+
+def decode_dicom(path: Path, at_least: int) -> Decoded:
+    from pydicom.pixels import apply_color_lut
+
+    tags = _read(path)
     if tags.get("Modality", "") not in _PHOTOGRAPHIC_MODALITIES or "Rows" not in tags:
         raise UnusablePhotograph(
             Category.NOT_A_PHOTOGRAPH,
             f"This DICOM file holds no photograph (its modality is {tags.get('Modality') or 'not given'}).",
         )
-    syntax = tags.file_meta.TransferSyntaxUID
-    if not get_decoder(syntax).is_available:
-        raise UnusablePhotograph(
-            Category.UNREADABLE,
-            f"This DICOM compression ({syntax.name}) cannot be read. Export the file uncompressed, or "
-            "install a decoder with: pip install pylibjpeg pylibjpeg-libjpeg",
-        )
+    frames = int(tags.get("NumberOfFrames") or 1)
     with admit(tags.Rows * tags.Columns):
-        # pydicom turns YBR into RGB, and reads no frame but this one when it is given a path.
-        samples = pixel_array(path if not syntax.is_deflated else pydicom.dcmread(path), index=0)
+        samples = _first_frame(_read(path, pixels=True), frames)
         if tags.PhotometricInterpretation == "PALETTE COLOR":
             pixels = to_8_bits(apply_color_lut(samples, tags))
         else:
             pixels = to_8_bits(samples, tags.BitsStored if tags.BitsStored < 16 else None)
-        if tags.PhotometricInterpretation == "MONOCHROME1":
+        if tags.PhotometricInterpretation == "MONOCHROME1" and pixels.ndim == 2:
             pixels = 255 - pixels
-        return from_array(
-            pixels,
-            at_least,
-            patient=str(tags.get("PatientID") or "").strip(),
-            laterality=str(tags.get("ImageLaterality") or tags.get("Laterality") or ""),
-            doubts=(SEVERAL_PICTURES,) if int(tags.get("NumberOfFrames") or 1) > 1 else (),
+        return from_array(pixels, at_least, *_patient_and_eye(tags), (SEVERAL_PICTURES,) * (frames > 1))
+
+
+def _first_frame(dataset: "Dataset", frames: int) -> np.ndarray:
+    from pydicom import uid
+    from pydicom.encaps import get_frame
+    from pydicom.pixels import get_decoder, pixel_array
+
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        # A bare data set. Only compressed pixels have no stated length.
+        native = uid.ExplicitVRLittleEndian if dataset.original_encoding[1] else uid.ExplicitVRBigEndian
+        compressed = dataset["PixelData"].is_undefined_length
+        dataset.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit if compressed else native
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax in uid.JPEGTransferSyntaxes and dataset.BitsStored == 8:
+        stream = get_frame(dataset.PixelData, 0, number_of_frames=frames)
+        lossless = syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1)
+        return _from_jpeg(stream, dataset, lossless)
+    if not get_decoder(syntax).is_available or syntax == uid.JPEGExtended12Bit:
+        raise UnusablePhotograph(
+            Category.UNREADABLE,
+            f"This DICOM compression ({syntax.name}) cannot be read. Export the file uncompressed"
+            + ", or install a decoder with: pip install python-gdcm" * (syntax != uid.JPEGExtended12Bit),
         )
+    if not syntax.is_compressed and dataset.SamplesPerPixel == 1:
+        _mend_samples_per_pixel(dataset, frames)
+    if syntax in uid.JPEG2000TransferSyntaxes and dataset.SamplesPerPixel == 3:
+        # If the stream's coding-style segment names a colour transform, the decoder undoes it.
+        style = get_frame(dataset.PixelData, 0, number_of_frames=frames).partition(b"\xff\x52")[2]
+        if style[6:7] == b"\1":
+            dataset.PhotometricInterpretation = "RGB"
+    # pydicom turns YBR into RGB.
+    return pixel_array(dataset, index=0)
+
+
+def _mend_samples_per_pixel(dataset: "Dataset", frames: int) -> None:
+    """Some converters say one sample a pixel and write three, which would be read as grey noise."""
+    if len(dataset.PixelData) // (dataset.Rows * dataset.Columns * frames * dataset.BitsAllocated / 8) != 3:
+        return
+    if not dataset.PhotometricInterpretation.startswith(("RGB", "YBR")):
+        raise UnusablePhotograph(
+            Category.UNREADABLE,
+            "This DICOM file's tags describe a grey picture, and it holds three times as many samples. "
+            "Export it again, or as JPEG or PNG.",
+        )
+    dataset.SamplesPerPixel, dataset.PlanarConfiguration = 3, dataset.get("PlanarConfiguration") or 0
+
+
+def _from_jpeg(stream: bytes, tags: "Dataset", lossless: bool) -> np.ndarray:
+    """The stream says how its colour is coded. The tag, often left from before compression, comes last."""
+    from pydicom.pixels import convert_color_space
+
+    image = JpegImagePlugin.JpegImageFile(io.BytesIO(stream))
+    if image.width * image.height > tags.Rows * tags.Columns:
+        raise ValueError("the stream is larger than the size that was admitted")
+    if image.mode != "RGB":
+        return np.asarray(image.convert("L" if image.mode == "L" else "RGB"))
+    jfif, adobe = "jfif" in image.info, image.info.get("adobe_transform")
+    ids = bytes(component[0] for component in image.layer)
+    if adobe is not None or ids.upper() == b"RGB":
+        ycbcr = bool(adobe)
+    else:
+        # Only brightness and colour are ever sampled or quantized differently.
+        unequal = len({component[1:] for component in image.layer}) > 1
+        ycbcr = (not lossless and (jfif or unequal)) or tags.PhotometricInterpretation.startswith("YBR")
+    # libjpeg has its own guess. Asking it for what it guesses gives the samples as they are stored.
+    if jfif or adobe or (adobe is None and not lossless and ids != b"RGB"):
+        image.draft("YCbCr", None)
+    samples = np.asarray(image)
+    return convert_color_space(samples, "YBR_FULL", "RGB") if ycbcr else samples

@@ -1,8 +1,16 @@
 """Photographs with their labels and patients, on their way into a site."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from site_data_prep.exclusions import Category, Exclusion
+
+
+class Identity(NamedTuple):
+    """Whose eye a file's name, folder or tags say that it shows."""
+
+    patient: str = ""
+    eye: str = ""
 
 
 @dataclass(slots=True)
@@ -15,6 +23,8 @@ class Entry:
     others: dict[str, str] = field(default_factory=dict)
     # The label in the sheet, before any map.
     written: str = ""
+    # L or R, or another word as it was written.
+    eye: str = ""
 
 
 @dataclass
@@ -35,4 +45,9 @@ class Labelling:
 
     def leave_out(self, entry: Entry, category: Category, reason: str) -> None:
         self.unused.append(entry)
-        self.exclusions.append(Exclusion(entry.source, category, reason))
+        self.exclusions.append(Exclusion(entry.source, category, reason, entry.patient))
+
+
+def mostly_identified(entries: list[Entry]) -> bool:
+    """Whether the site can be said to have patient ids."""
+    return sum(bool(entry.patient) for entry in entries) > len(entries) / 2

@@ -15,6 +15,7 @@ from site_data_prep.labels.meaning import (
     names_another_finding,
     names_grades,
     only_0_and_1,
+    says_nothing,
     spelling,
 )
 
@@ -31,7 +32,8 @@ def settle_labels(result: Labelling, label_map: Mapping[str, str], stated: str |
         result.advice.append(f"--map names {', '.join(unused)}, which no photograph has as its label.")
     for entry in result.entries:
         entry.written, entry.label = entry.label, becomes.get(spelling(entry.label), entry.label)
-    labels = Counter(spelling(e.label) for e in result.entries if e.label and not is_ungradable(e.label))
+    stated_labels = (e.label for e in result.entries if not (says_nothing(e.label) or is_ungradable(e.label)))
+    labels = Counter(map(spelling, stated_labels))
 
     if stated:
         result.grading_scale = None if stated == "none" else stated
@@ -117,7 +119,10 @@ def _leave_out(result: Labelling, ungradable_too: bool) -> None:
     for entry in result.entries:
         if scale or spelling(entry.label) in REFERRAL_WORDS:
             entry.label = spelling(entry.label)
-        if ungradable_too and is_ungradable(entry.label):
+        if spelling(entry.others.get("adjudicated_gradable", "")) == "0":
+            entry.label = UNGRADABLE
+            result.leave_out(entry, Category.UNGRADABLE, "Messidor-2's graders marked it as ungradable.")
+        elif ungradable_too and is_ungradable(entry.label):
             entry.label = UNGRADABLE
             result.leave_out(entry, Category.UNGRADABLE, f"Its label, '{entry.written}', means ungradable.")
         elif scale and entry.label not in ("", *scale, *REFERRAL_WORDS):

@@ -9,6 +9,12 @@ REFERRAL_WORDS = ("non_referable", "referable")
 UNGRADABLE = "ungradable"
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+# As Excel, R, pandas, databases and people write that they have no value.
+_NOTHING = re.compile(
+    r"[\W_]*|\W?(n\W?a|nan|null|\\n|unknown|missing|not (known|available|recorded))\W?"
+    r"|#(n/a|ref!|value!|name\?|div/0!|num!|null!)",
+    re.IGNORECASE,
+)
 # Both are searched in a heading's words, in lower case and without accents.
 _RETINOPATHY = re.compile(r"\b(n?pdr|r?dr|icdr|rd)\b|retinopat")
 _OTHER_FINDING = re.compile(
@@ -21,6 +27,10 @@ def whole(cell: str) -> str:
     """2.0 is 2. Leading zeros stay."""
     number = _WHOLE_NUMBER.fullmatch(cell)
     return number[1] if number else cell
+
+
+def says_nothing(cell: str) -> bool:
+    return bool(_NOTHING.fullmatch(cell))
 
 
 def spelling(label: str) -> str:

@@ -1,44 +1,91 @@
-"""Patient ids for photographs to which the sheet gives none."""
+"""Whose each photograph is, and one test of ids wherever they come from."""
 
 import re
+from collections import Counter
+from pathlib import Path
+from statistics import median
 
-from site_data_prep.labels.entries import Entry
-from site_data_prep.outcome import Outcome
+from site_data_prep.errors import PrepError
+from site_data_prep.formats.dicom import patient_and_eye
+from site_data_prep.labels.entries import Entry, Identity
+from site_data_prep.labels.folders import Folders, patient_folders
+from site_data_prep.labels.meaning import says_nothing, whole
+from site_data_prep.labels.name_pattern import read_names
 
-_NAME_AND_EYE = re.compile(r"(.*\d)[_ -](left|right|l|r|od|os)\.\w+", re.IGNORECASE)
+_DUMMY = re.compile(
+    r"anon(ym\w*)?([\W_]*(id|patient))?|de[\W_]?id(entified)?|removed|redacted|dummy|default|none|nil|empty"
+    r"|(no|patient)[\W_]?id|patient|tbd|tbc|x{3,}|ditto|dito|idem|do\.|same( as above)?",
+    re.IGNORECASE,
+)
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
-def _patient_in_name(source: str) -> str:
-    """Kaggle's 10_left.jpeg and 10_right.jpeg are the eyes of patient 10."""
-    match = _NAME_AND_EYE.fullmatch(source.rpartition("/")[2])
-    return match[1] if match else ""
+def usable_id(cell: str) -> str:
+    """Empty for what is no id. Everybody whose id is "unknown" is not one patient, nor is 1,000 patient 1."""
+    if says_nothing(cell) or _DUMMY.fullmatch(cell) or _ROUNDED.fullmatch(cell):
+        return ""
+    return cell if cell.endswith((",000", ".000")) else whole(cell)
 
 
-def complete_patient_ids(entries: list[Entry], outcomes: dict[str, Outcome], notes: list[str]) -> None:
-    """The sheet comes first, then DICOM tags. File names count only where neither gives any id."""
-    for entry in entries:
-        entry.patient = entry.patient or outcomes[entry.source].patient
-    if any(entry.patient for entry in entries):
-        notes += _lost_zeros({entry.patient for entry in entries})
-        return
-    for entry in entries:
-        entry.patient = _patient_in_name(entry.source)
-    if example := next((entry for entry in entries if entry.patient), None):
+def identify(
+    images: Path, sources: list[str], pattern: str | None, folders: Folders | None, notes: list[str]
+) -> dict[str, Identity]:
+    """What is known without the sheet: from the file's name, else its folder, else its DICOM tags."""
+    named = read_names(sources, pattern) if pattern else {}
+    if pattern and (unfitting := [source for source in sources if source not in named]):
+        problem = f"--name-pattern {pattern} does not fit {len(unfitting):,} of the file names"
+        if not named:
+            raise PrepError(
+                f"{problem}, such as {unfitting[0]}. It must match the whole name; * is anything."
+            )
+        notes.append(f"{problem}, such as {unfitting[0]}.")
+    in_folder = patient_folders(sources) if folders == "patients" else {}
+    tagged = {source: Identity(*patient_and_eye(images / source)) for source in sources}
+    tags = Counter(each.patient for each in tagged.values() if each.patient)
+    # An anonymizer may write any word for everybody, and one patient makes no site.
+    for_all = len(tags) == 1 and tags.total() > 2
+    if dummy := next((tag for tag in tags if for_all or not usable_id(tag)), None):
+        notes.append(f"DICOM's PatientID '{dummy}', in {tags[dummy]:,} files, was taken for no id.")
+    identities = {}
+    for source, tag in tagged.items():
+        name = named.get(source, Identity())
+        ids = (name.patient, in_folder.get(source, ""), "" if for_all else tag.patient)
+        identities[source] = Identity(next(filter(usable_id, ids), ""), name.eye or tag.eye)
+    return identities
+
+
+def unusable_ids(cells: Counter[str]) -> list[str]:
+    """Notes on the cells of a patient column that hold no id, given with their counts."""
+    notes = []
+    if rounded := [cell for cell in cells if _ROUNDED.fullmatch(cell)]:
         notes.append(
-            f"Patients were read from the file names: {example.source} is patient {example.patient}."
+            f"Ids such as {rounded[0]} have lost their last digits, so {sum(cells[c] for c in rounded):,} "
+            "photographs have no id. In Excel, format the column as text and copy the ids in again."
         )
+    if others := [cell for cell in cells if cell not in rounded]:
+        found = ", ".join(f"'{cell}'" if cell else "an empty cell" for cell in others[:5])
+        notes.append(
+            f"The sheet has no patient id for {sum(cells[c] for c in others):,} photographs ({found}). Each "
+            "counts as a patient of its own. If an id stands only on a patient's first row, fill it down."
+        )
+    return notes
 
 
-def _lost_zeros(ids: set[str]) -> list[str]:
-    """Excel turns 007 into 7 in one cell and not in the next. Only the hospital knows if they differ."""
-    padded = min((each for each in ids if re.match("0+[^0]", each) and each.lstrip("0") in ids), default="")
-    note = (
-        f"The ids {padded} and {padded.lstrip('0')} were taken for two patients. If they are one, "
-        "write the id the same way in every row."
-    )
-    return [note] if padded else []
-
-
-def mostly_identified(entries: list[Entry]) -> bool:
-    """Whether the site can be said to have patient ids."""
-    return sum(bool(entry.patient) for entry in entries) > len(entries) / 2
+def doubtful_ids(entries: list[Entry]) -> list[str]:
+    """Only the hospital knows whether these are right, so they stay, and are pointed out."""
+    counts, notes = Counter(entry.patient for entry in entries if entry.patient), []
+    usual = median(sorted(counts.values())[:-1] or [1])
+    for patient, count in counts.most_common(3):
+        share = count / len(entries)
+        if (count > 2 and share > 0.5) or (count >= max(6, 4 * usual) and (share >= 0.05 or count >= 40)):
+            notes.append(
+                f"The id '{patient}' has {count:,} of the {len(entries):,} photographs, which is a lot for "
+                "one patient. If it stands for several people, give each their own id, or empty those cells."
+            )
+    # Excel turns 007 into 7 in one cell and not in the next.
+    if padded := min((i for i in counts if re.match("0+[^0]", i) and i.lstrip("0") in counts), default=""):
+        notes.append(
+            f"The ids {padded} and {padded.lstrip('0')} were taken for two patients. If they are one, "
+            "write the id the same way in every row."
+        )
+    return notes

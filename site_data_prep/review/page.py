@@ -1,15 +1,17 @@
 """review.html: one page that opens from disk, and draws only the photographs in view."""
 
-import hashlib
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from site_data_prep.exclusions import Exclusion
+from site_data_prep.digests import digest
+from site_data_prep.exclusions import Category
 from site_data_prep.files import write_atomically
-from site_data_prep.manifest import Kept
-from site_data_prep.outcome import Outcome
-from site_data_prep.review.corrections import CORRECTIONS_FILE, Correction
+from site_data_prep.image_record import ImageRecord
+from site_data_prep.manifest import Tables
+from site_data_prep.review.corrections import CORRECTIONS_FILE, Corrections
 from site_data_prep.site import REVIEW_FILE, SiteInfo
 
 # A sheet for a whole archive, beside a folder of a few photographs, would otherwise swamp the page.
@@ -17,54 +19,57 @@ _MOST_WITHOUT_PICTURE = 5000
 
 
 def write_review(
-    site: Path,
-    info: SiteInfo,
-    kept: list[Kept],
-    exclusions: list[Exclusion],
-    outcomes: dict[str, Outcome],
-    decisions: dict[str, Correction],
+    site: Path, info: SiteInfo, tables: Tables, records: dict[str, ImageRecord], decisions: Corrections
 ) -> None:
     """First come the photographs that need a box, then the doubtful, the sound, and what was left out."""
-    shown = [each for each in exclusions if each.source in outcomes and outcomes[each.source].preview]
-    pictured = {each.source for each in shown}
-    unseen = [each for each in exclusions if each.source not in pictured]
-    items = [
-        _item(each.source, outcomes[each.source], [each.reason], kept=False)
-        | {"doubtful": each.source not in decisions or decisions[each.source].action != "exclude"}
-        for each in shown
-    ]
-    items += [
-        _item(each.entry.source, each.outcome, list(each.doubts), kept=True)
-        | {"label": each.entry.label, "patient": each.patient, "doubtful": bool(each.doubts)}
-        for each in sorted(kept, key=lambda each: -len(each.doubts))
-    ]
-    items.sort(key=lambda item: not item["doubtful"])
-    items += [{"source": each.source, "notes": [each.reason]} for each in unseen[:_MOST_WITHOUT_PICTURE]]
-    corrections = [
-        [source, {"action": each.action, "box": each.box, "turn": each.turn}]
-        for source, each in decisions.items()
-    ]
-    # The browser keeps changes under this key until `prepare` has taken them in.
-    draft_key = hashlib.sha256(bytes(site.resolve())).hexdigest()[:16]
-    template = Environment(loader=PackageLoader("site_data_prep", "review"), autoescape=True).get_template(
-        REVIEW_FILE
-    )
-    page = template.render(
-        name=site.resolve().name,
-        info=info,
-        corrections_file=CORRECTIONS_FILE,
-        not_listed=max(len(unseen) - _MOST_WITHOUT_PICTURE, 0),
-        data={"items": items, "corrections": corrections, "draftKey": draft_key, "file": CORRECTIONS_FILE},
+    items, by_hand, unseen = [], [], []
+    for source, reason, category in tables.excluded[["source", "reason", "category"]].to_numpy():
+        item = {"source": source, "notes": [reason]}
+        if source in records and records[source].preview:
+            items.append(
+                item
+                | _pictures(records[source])
+                | {
+                    "doubtful": True,
+                    "boxSuffices": category != Category.POOR_QUALITY and source not in decisions,
+                }
+            )
+        elif category == Category.BY_REVIEWER and source in decisions:
+            by_hand.append(item | {"mark": decisions[source].photograph})
+        else:
+            unseen.append(item)
+    kept = []
+    for row in tables.manifest.to_dict("records"):
+        record, notes = (
+            records.get(row["source"], ImageRecord()),
+            row["review"].split("; ") * bool(row["review"]),
+        )
+        item = {name: row[name] for name in ("source", "image", "label", "patient")} | _pictures(record)
+        kept.append(
+            item
+            | {"notes": notes, "doubtful": bool(notes), "boxSuffices": set(notes) <= set(record.crop_doubts)}
+        )
+    items += [*sorted(kept, key=lambda item: -len(item["notes"])), *by_hand, *unseen[:_MOST_WITHOUT_PICTURE]]
+    data = {
+        "items": items,
+        "corrections": [[source, asdict(each)] for source, each in decisions.items()],
+        # The browser keeps changes under this key until `prepare` has taken them in.
+        "draftKey": digest(str(site.resolve())),
+        "file": CORRECTIONS_FILE,
+    }
+    templates = Environment(loader=PackageLoader("site_data_prep", "review"), autoescape=True)
+    page = templates.get_template(REVIEW_FILE).render(
+        name=site.resolve().name, info=info, not_listed=max(len(unseen) - _MOST_WITHOUT_PICTURE, 0), data=data
     )
     write_atomically(site / REVIEW_FILE, page.encode("utf-8", "backslashreplace"))
 
 
-def _item(source: str, outcome: Outcome, notes: list[str], kept: bool) -> dict[str, object]:
+def _pictures(record: ImageRecord) -> dict[str, Any]:
     return {
-        "source": source,
-        "notes": notes,
-        "image": outcome.image if kept else "",
-        "preview": outcome.preview,
-        "size": [outcome.width, outcome.height],
-        "box": outcome.box if outcome.image else None,
+        "preview": record.preview,
+        "mark": record.mark,
+        "size": [record.width, record.height],
+        "box": record.turned_box or (record.box if record.image else None),
+        "angle": record.angle if record.turned_box else 0,
+        "aperture": record.aperture,
     }

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_EXTENSION = re.compile(r"\.(jpe?g?|jfif|png|tiff?|bmp|hei[cf]|dcm|dicom)$")
+EXTENSIONS = r"\.(?:jpe?g?|jfif|png|tiff?|bmp|hei[cf]|dcm|dicom)"
+_EXTENSION = re.compile(rf"{EXTENSIONS}$", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"[a-zA-Z]:|[\\/]")
 
 
@@ -21,26 +22,27 @@ def _parts(name: str) -> list[str]:
     return [part.strip() for part in text.split("/") if part.strip() not in ("", ".")]
 
 
-def _stem(name: str) -> str:
+def stem(name: str) -> str:
     return _EXTENSION.sub("", name).strip()
 
 
 def _number(name: str) -> str:
     """Excel turns the name 007 into 7, and other programs turn 7 into 7.0."""
-    digits = re.fullmatch(r"0*(\d+?)(\.0+)?", _stem(name))
-    return digits[1] if digits else _stem(name)
+    digits = re.fullmatch(r"0*(\d+?)(\.0+)?", stem(name))
+    return digits[1] if digits else stem(name)
 
 
 class FileNames:
     """An index of the photographs' paths, relative to a folder named `root`."""
 
     def __init__(self, sources: Iterable[str], root: str) -> None:
-        self._sources = set(sources)
+        self.sources = list(sources)
+        self._sources = set(self.sources)
         # For a name as it is, without extension, and without zeros: every ending of each path.
         self._endings: list[dict[str, list[str]]] = [defaultdict(list) for _ in range(3)]
         for source in sorted(self._sources):
             *folders, name = _parts(f"{root}/{source}")
-            for endings, form in zip(self._endings, (name, _stem(name), _number(name)), strict=True):
+            for endings, form in zip(self._endings, (name, stem(name), _number(name)), strict=True):
                 for start in range(len(folders) + 1):
                     endings["/".join([*folders[start:], form])].append(source)
 
@@ -51,7 +53,7 @@ class FileNames:
         if not (parts := _parts(typed)):
             return Found([])
         *folders, name = parts
-        attempts = [(0, name, False), (1, name, False), (1, _stem(name), True), (2, _number(name), True)]
+        attempts = [(0, name, False), (1, name, False), (1, stem(name), True), (2, _number(name), True)]
         for index, form, loosely in attempts:
             for start in range(len(folders) + 1):
                 sources = self._endings[index].get("/".join([*folders[start:], form]), [])

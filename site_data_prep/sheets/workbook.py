@@ -68,7 +68,8 @@ def _text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, float) and value.is_integer():
-        return str(int(value))
+        # Excel keeps 15 digits, and a longer id must not pass for an exact one.
+        return str(int(value)) if value < 1e15 else f"{value:.14E}"
     if isinstance(value, datetime.date):
         return value.isoformat()
     return str(value).strip()

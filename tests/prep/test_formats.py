@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -13,8 +14,10 @@ from pydicom.encaps import encapsulate
 
 from prep.commands import prepare
 from prep.drawings import difference, fundus, save
+from site_data_prep.exclusions import UnusablePhotograph
 from site_data_prep.formats import pictures
 from site_data_prep.formats.decoding import decode
+from site_data_prep.photograph import list_photographs
 
 RGB = fundus()
 GREY = cv2.cvtColor(RGB, cv2.COLOR_RGB2GRAY)
@@ -105,13 +108,115 @@ def test_dicom_gives_patient_and_laterality_unless_the_sheet_does(images):
     write_dicom(images / "oct.dcm", fundus(3), Modality="OPT")
     site = prepare(images)
     assert site.column("patient") == {"a.dcm": "007", "b.dcm": "007"}
-    assert site.column("laterality") == {"a.dcm": "L", "b.dcm": "R"}
+    assert site.column("eye") == {"a.dcm": "L", "b.dcm": "R"}
     assert "OPT" in site.excluded["oct.dcm"]["reason"]
     (images / "labels.csv").write_text("image,grade,patient\na,0,P1\nb,1,\n")
     assert prepare(images, "--labels", images / "labels.csv").column("patient") == {
         "a.dcm": "P1",
         "b.dcm": "007",
     }
+
+
+def jpeg_stream(markers=(), **options):
+    """A JPEG of the drawing, with only the listed application segments."""
+    file = io.BytesIO()
+    Image.fromarray(RGB).save(file, "JPEG", quality=95, **options)
+    stream = file.getvalue()[2:]
+    while stream[1] in range(0xE0, 0xF0):
+        stream = stream[2 + int.from_bytes(stream[2:4]) :]
+    return b"\xff\xd8" + b"".join(markers) + stream
+
+
+JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
+ADOBE = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0"
+STREAMS = {
+    "JFIF": jpeg_stream([JFIF]),
+    "subsampled": jpeg_stream(subsampling="4:2:0"),
+    "not subsampled": jpeg_stream(subsampling="4:4:4"),
+    "Adobe's YCbCr": jpeg_stream([ADOBE + b"\1"]),
+    "both markers": jpeg_stream([JFIF, ADOBE + b"\1"]),
+    "Adobe's RGB": jpeg_stream([ADOBE + b"\0"], keep_rgb=True),
+    "components named RGB": jpeg_stream(keep_rgb=True),
+}
+
+
+def write_compressed(path, stream, syntax, colour):
+    write_dicom(path, RGB)
+    dataset = pydicom.dcmread(path)
+    dataset.PixelData, dataset.PhotometricInterpretation = encapsulate([stream]), colour
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dataset.save_as(path)
+    return path
+
+
+@pytest.mark.parametrize("colour", ["RGB", "YBR_FULL", "YBR_FULL_422"])
+def test_dicom_colour_follows_the_compressed_stream(images, colour):
+    for name, stream in STREAMS.items():
+        path = write_compressed(images / "a.dcm", stream, uid.JPEGBaseline8Bit, colour)
+        assert difference(decode(path, 999).pixels, RGB) < 3, name
+    file = io.BytesIO()
+    Image.fromarray(RGB).save(file, "JPEG2000", mct=1, no_jp2=True)
+    path = write_compressed(images / "a.dcm", file.getvalue(), uid.JPEG2000Lossless, colour)
+    assert difference(decode(path, 999).pixels, RGB) == 0
+
+
+def test_lossless_jpeg_needs_no_plug_in_and_jpeg_ls_names_one():
+    samples = Path(pydicom.__file__).parent / "data" / "test_files"
+    same_picture = pydicom.dcmread(samples / "SC_rgb_rle.dcm").pixel_array
+    assert difference(decode(samples / "SC_rgb_jpeg_gdcm.dcm", 999).pixels, same_picture) == 0
+    with pytest.raises(UnusablePhotograph, match="pip install python-gdcm"):
+        decode(samples / "SC_rgb_jls_lossy_line.dcm", 999)
+
+
+@pytest.mark.parametrize("cut", [128, 132, None])
+@pytest.mark.parametrize("jpeg", [False, True])
+def test_dicom_without_preamble_or_extension_is_read(images, cut, jpeg):
+    write_dicom(images / "IM1", RGB, jpeg=jpeg, PatientID="P1")
+    data = (images / "IM1").read_bytes()
+    (images / "IM1").write_bytes(data[cut or 144 + int.from_bytes(data[140:144], "little") :])
+    site = prepare(images, "--method", "none", "--size", 320)
+    assert site.column("patient") == {"IM1": "P1"}
+    assert difference(np.asarray(Image.open(site.image("IM1")))[40:280], RGB) < 3
+
+
+def test_colour_samples_under_grey_tags_are_excluded(images):
+    write_dicom(images / "a.dcm", RGB)
+    dataset = pydicom.dcmread(images / "a.dcm")
+    dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
+    dataset.save_as(images / "a.dcm")
+    assert "three times as many samples" in prepare(images, exit_code=1).output
+
+
+@pytest.mark.parametrize(
+    "ids", [["0"] * 3, ["Study 12"] * 3, ["ANON", "ANON", "P1"], ["x", "Unknown", "unknown"]]
+)
+def test_an_anonymizers_id_is_no_id(images, ids):
+    for number, patient in enumerate(ids):
+        write_dicom(images / f"{number}.dcm", fundus(number), PatientID=patient)
+    site = prepare(images, "--size", 64)
+    assert len(set(site.column("patient").values())) == 3 and "taken for no id" in site.output
+
+
+def test_a_green_blue_or_purple_fundus_is_doubted_whatever_the_cause(images):
+    as_ycbcr = np.asarray(Image.fromarray(fundus(1)).convert("YCbCr"))
+    twice = np.asarray(Image.frombytes("YCbCr", (320, 240), fundus(2).tobytes()).convert("RGB"))
+    pictures = {"purple": as_ycbcr, "green": twice, "blue": fundus(3)[..., ::-1], "red": RGB, "grey": GREY}
+    for name, pixels in pictures.items():
+        save(images / f"{name}.png", pixels)
+    doubts = prepare(images, "--size", 64).column("review")
+    assert {name for name in doubts if "purple" in doubts[name]} == {"purple.png", "green.png", "blue.png"}
+
+
+def test_hidden_files_and_folders_are_listed_and_not_taken_in(images):
+    hidden = ["._a.jpg", ".thumbnails/b.jpg", "__MACOSX/c.jpg", "x/@eaDir/d.jpg", "$RECYCLE.BIN/e.jpg"]
+    folder = images / ".itself hidden"
+    for name in ["a.jpg", *hidden]:
+        save(folder / name, RGB)
+    site = prepare(folder, out=images.with_name("site"))
+    assert {name: row["category"] for name, row in site.excluded.items()} == dict.fromkeys(
+        hidden, "hidden file"
+    )
+    assert list_photographs(folder) == [folder / "a.jpg"]
 
 
 def test_prepared_images_carry_no_metadata_and_no_name(images):

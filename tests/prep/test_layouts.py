@@ -10,8 +10,6 @@ from prep.drawings import photographs
 from site_data_prep.inputs import read_inputs
 from site_data_prep.labels.grading import settle_labels
 from site_data_prep.labels.labelling import label_photographs
-from site_data_prep.labels.patient_ids import complete_patient_ids
-from site_data_prep.outcome import Outcome
 from site_data_prep.sheets.columns import Columns
 from site_data_prep.site import read_site
 
@@ -108,7 +106,6 @@ def test_messidors_errata_are_the_published_ones(real_data, images):
 def label_all(sheet, sources):
     result = label_photographs(sources, "images", [sheet], Columns(), None)
     settle_labels(result, {}, None, fundus=True)
-    complete_patient_ids(result.entries, dict.fromkeys(sources, Outcome()), [])
     return result
 
 

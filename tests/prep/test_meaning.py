@@ -29,7 +29,8 @@ def refusals(site, external=False, **task):
 def as_first_released(site, **changes):
     """The record as release 4ffec62 wrote it, without the column."""
     record = json.loads((site / "site.json").read_text())
-    del record["label_column"], record["label_map"]
+    record = {key: record[key] for key in record.keys() - {"label_column", "label_map", "name_pattern"}}
+    (site / "options.json").unlink(missing_ok=True)
     (site / "site.json").write_text(json.dumps(record | changes))
     return site
 

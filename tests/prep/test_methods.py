@@ -18,7 +18,7 @@ def test_otsu_cuts_off_a_dark_half_as_the_published_method_does(images):
     pixels[:, :170] //= 5
     save(images / "a.png", pixels)
     assert prepare(images, "--method", "otsu").box("a.png") == pytest.approx([170, 10, 110, 220], abs=1)
-    assert prepare(images).box("a.png") == pytest.approx([60, 10, 220, 220], abs=2)
+    assert prepare(images, "--forget-options").box("a.png") == pytest.approx([60, 10, 220, 220], abs=2)
 
 
 def test_the_site_records_its_preprocessing_and_predict_gets_the_same_pixels(images):

@@ -1,5 +1,6 @@
 """Running `prepare` again, and what it may and may not write."""
 
+import errno
 import json
 import shutil
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -63,6 +65,54 @@ def test_a_second_run_redoes_only_what_changed(images, redone):
     assert redone == ["a.jpg"]
     assert "other settings" in prepare(images, "--labels", sheet, "--clahe").output
     assert len(redone) == 4
+
+
+def test_the_options_are_remembered_until_they_are_given_again(images, redone):
+    sheet = photographs(images, ["1_a.jpg", "1_b.jpg", "2_a.jpg"]) / "labels.csv"
+    sheet.write_text("image,refer,oedema\n1_a,0,0\n1_b,1,1\n2_a,1,2\n")
+    flags = ["--labels", sheet, "--label-column", "refer", "--size", 64, "--clahe"]
+    flags += ["--map", "0=non_referable", "--map", "1=referable", "--name-pattern", "'{patient}_*'"]
+    first = prepare(images, *flags).kept
+    record = read_site(images.with_name("site"))[0]
+    assert (record.name_pattern, record.label_map["1"], record.patients) == ("{patient}_*", "referable", 2)
+    redone.clear()
+    again = prepare(images)
+    assert again.kept == first and not redone and "--map 1=referable" in again.output
+
+    site = prepare(images, "--label-column", "oedema", "--no-clahe")
+    record = read_site(site.folder)[0]
+    assert list(site.column("label").values()) == ["0", "1", "2"], "a map belongs to its column"
+    assert (record.preprocessing.size, record.preprocessing.clahe, record.patients) == (64, False, 2)
+    assert set(prepare(images, "--forget-options").column("label").values()) == {""}
+
+
+def test_a_site_without_remembered_options_asks_before_it_loses_its_labels(images):
+    sheet = photographs(images, NAMES) / "labels.csv"
+    sheet.write_text("image,grade\na,0\nb,1\nc,2\n")
+    site = prepare(images, "--labels", sheet, "--size", 64)
+    (site.folder / "options.json").unlink()
+    assert "would lose its labels" in prepare(images, exit_code=1).output
+    assert read_site(prepare(images, "--labels", sheet).folder)[0].preprocessing.size == 64
+
+
+@pytest.mark.parametrize(
+    ("name", "number", "message"),
+    [(".jpg", errno.ENOSPC, "is full. Nothing is lost"), ("excluded.csv", errno.EACCES, "open in Excel")],
+)
+def test_a_full_disk_or_a_locked_table_is_explained_and_loses_nothing(
+    images, monkeypatch, name, number, message
+):
+    replace = Path.replace
+
+    def failing(path, target):
+        if target.name.endswith(name):
+            raise OSError(number, "refused", str(path), None, str(target))
+        return replace(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", failing)
+        assert message in prepare(photographs(images, NAMES), exit_code=1).output
+    assert list(prepare(images).kept) == NAMES
 
 
 def test_a_killed_run_continues_and_ends_as_an_unbroken_one(images, tmp_path, redone):

@@ -132,10 +132,10 @@ def test_flags_name_unusual_columns(sheet):
     [
         ("image,grade,diagnosis\nc,1,2\n", {}, "'grade', 'diagnosis'. Name one with --label-column"),
         ("image,grade,MRN,patient\nc,1,2,3\n", {}, "'MRN', 'patient'. Name one with --patient-column"),
-        ("left,right,grade\nc,007,1\n", {}, "'left', 'right'. Name one with --image-column"),
+        ("old,new,grade\nc,007,1\n", {}, "'old', 'new'. Name one with --image-column"),
         (CLEAN, {"patient": "case"}, "no column 'case'"),
         ("image,grade\nx.jpg,1\n", {}, "No row .* could be matched"),
-        ("c.png,1\n007,2\n", {}, "no header"),
+        ("c.png,1,x\n007,2,y\n", {}, "'column 2', 'column 3'. Name one with --label-column"),
         ("image,grade\n", {}, "no rows"),
         ("\n\n", {}, "is empty"),
         ('image,grade\nc,"1\n007,2\n', {}, "row 2: a quotation mark"),

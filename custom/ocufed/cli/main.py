@@ -14,6 +14,7 @@ COMMANDS = (
     "demo",
     "prepare",
     "partition",
+    "withdraw",
     "presets",
     "weights",
     "check",

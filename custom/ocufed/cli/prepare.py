@@ -1,17 +1,25 @@
 """`ocufed prepare`."""
 
 import logging
+import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 if TYPE_CHECKING:
-    from site_data_prep.site import SiteInfo
+    from site_data_prep.prepare import LabelCount, Summary
 
 _PATH = click.Path(path_type=Path)
 _METHODS = {"fundus": ("field_of_view", "otsu", "none"), "face": ("periocular", "none")}
 _SCALES = {"icdr": "the international scale, 0 to 4", "messidor": "MESSIDOR's scale, 0 to 3"}
+_MOST_LABELS = 24
+
+
+def _text(typed: str) -> str:
+    """Windows' command prompt passes single quotes on."""
+    return typed[1:-1] if len(typed) > 1 and typed[0] == typed[-1] == "'" else typed
 
 
 def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -20,8 +28,8 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
     label_map: dict[str, str] = {}
     for pair in pairs:
         word, sign, label = (part.strip() for part in pair.rpartition("="))
-        if not sign:
-            raise click.BadParameter(f"'{pair}' is not of the form WORD=LABEL, such as mild=1.")
+        if not sign or label == "LABEL":
+            raise click.BadParameter(f"'{pair}' needs a word, an equals sign and its label, such as mild=1.")
         if any(spelling(word) == spelling(each) and label != label_map[each] for each in label_map):
             raise click.BadParameter(f"'{word}' is given two labels. Keep one.")
         label_map[word] = label
@@ -39,11 +47,13 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
     type=click.Choice(["field_of_view", "otsu", "periocular", "none"]),
     help="How to crop.  [default: field_of_view for fundus, periocular for face]",
 )
-@click.option("--clahe", is_flag=True, help="Raise the local contrast of the green channel.")
-@click.option("--image-column", metavar="HEADING", help="The column of file names.")
-@click.option("--label-column", metavar="HEADING", help="The column of labels; '' if there is none.")
-@click.option("--patient-column", metavar="HEADING", help="The column of patient ids; '' if there is none.")
-@click.option("--worksheet", metavar="NAME", help="The worksheet to read, where several list photographs.")
+@click.option("--clahe/--no-clahe", help="Raise the local contrast of the green channel.")
+@click.option("--image-column", type=_text, multiple=True, metavar="HEADING", help="A column of file names.")
+@click.option("--label-column", type=_text, metavar="HEADING", help="The column of labels; '' for none.")
+@click.option("--patient-column", type=_text, metavar="HEADING", help="The column of ids; '' for none.")
+@click.option(
+    "--worksheet", type=_text, metavar="NAME", help="The worksheet to read, where several would do."
+)
 @click.option(
     "--folders",
     type=click.Choice(["labels", "patients", "ignore"]),
@@ -52,79 +62,97 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.option(
     "--grading-scale",
     type=click.Choice([*_SCALES, "none"]),
-    help="The scale of the labels.  [default: icdr for fundus labels from 0 to 4]",
+    help="The scale of retinopathy grades, or none for other labels.  [default: icdr, where that is clear]",
 )
 @click.option(
     "--map",
     "label_map",
+    type=_text,
     multiple=True,
     metavar="WORD=LABEL",
     callback=_label_map,
     help="What a label means: a grade, referable, non_referable, ungradable, or a word of the study's own.",
 )
 @click.option(
+    "--name-pattern",
+    type=_text,
+    metavar="PATTERN",
+    help='Where file names have the patient and the eye, with * for anything: "{patient}_{eye}_*".',
+)
+@click.option(
     "--corrections", type=_PATH, metavar="FILE", help="A file saved from review.html. The site keeps it."
 )
 @click.option(
-    "--exclude-poor-quality", is_flag=True, help="Leave out blurred, badly exposed and partial images."
+    "--exclude-poor-quality/--keep-poor-quality", help="Leave out blurred, badly exposed and partial images."
 )
+@click.option("--forget-options", is_flag=True, help="Keep no option from the site's last run.")
+@click.pass_context
 def prepare(
+    ctx: click.Context,
+    /,
     kind: Any,
     images: Path,
-    labels: Path | None,
     out: Path,
-    size: int | None,
-    method: Any,
-    clahe: bool,
-    image_column: str | None,
-    label_column: str | None,
-    patient_column: str | None,
-    worksheet: str | None,
-    folders: Any,
-    grading_scale: str | None,
-    label_map: dict[str, str],
     corrections: Path | None,
-    exclude_poor_quality: bool,
+    forget_options: bool,
+    **typed: Any,
 ) -> None:
     """Turn a folder of photographs and a sheet into a site.
 
     The folder IMAGES is only read. Run the command again to continue after an interruption, to take in new
-    photographs, or to apply corrections.
+    photographs, or to apply corrections. The site remembers the options.
     """
+    from site_data_prep.options import Options, remembered
     from site_data_prep.prepare import prepare_site
     from site_data_prep.sheets.columns import Columns
     from site_data_prep.site import DEFAULT_METHOD, Preprocessing
 
-    if method and method not in _METHODS[kind]:
+    if typed["method"] not in (None, *_METHODS[kind]):
         raise click.UsageError(f"For {kind} photographs, --method is one of: {', '.join(_METHODS[kind])}.")
-    preprocessing = Preprocessing(images=kind, method=method or DEFAULT_METHOD[kind], clahe=clahe)
+    given = {name: typed[name] for name in typed if ctx.get_parameter_source(name) != ParameterSource.DEFAULT}
+    usual = Preprocessing(images=kind, method=DEFAULT_METHOD[kind]).model_dump()
+    kept = {} if forget_options else remembered(out, given)
+    kept = {name: value for name, value in kept.items() if value != usual.get(name)}
+    if kept:
+        click.echo(f"Kept from the last run: {_as_typed(ctx, kept)} (--forget-options drops them)", err=True)
+    options = Options(**kept, **given)
     logger, notes = logging.getLogger("site_data_prep"), logging.StreamHandler()
     logger.addHandler(notes)
     logger.setLevel(logging.INFO)
     try:
-        info = prepare_site(
+        summary = prepare_site(
             images,
             out,
-            preprocessing.model_copy(update={"size": size or preprocessing.size}),
-            labels=labels,
-            columns=Columns(image_column, label_column, patient_column, worksheet),
-            folders=folders,
-            grading_scale=grading_scale,
-            label_map=label_map,
+            Preprocessing(**usual | options.model_dump(include=set(usual), exclude_none=True)),
+            labels=options.labels,
+            columns=Columns(
+                options.image_column or None, options.label_column, options.patient_column, options.worksheet
+            ),
+            folders=options.folders,
+            grading_scale=options.grading_scale,
+            label_map=options.label_map,
+            name_pattern=options.name_pattern,
             corrections=corrections,
-            exclude_poor_quality=exclude_poor_quality,
+            exclude_poor_quality=options.exclude_poor_quality,
         )
     finally:
         logger.removeHandler(notes)
-    click.echo("\n".join(_summary(info, out)))
+    click.echo("\n".join(_summary(summary, out)))
 
 
-def _summary(info: "SiteInfo", out: Path) -> list[str]:
+def _as_typed(ctx: click.Context, options: dict[str, Any]) -> str:
+    flags, words = {parameter.name: parameter.opts[0] for parameter in ctx.command.params}, []
+    for name, value in options.items():
+        if isinstance(value, dict):
+            value = tuple(f"{word}={label}" for word, label in value.items())
+        for each in value if isinstance(value, tuple) else [value]:
+            words += [flags[name]] if each is True else [flags[name], str(each)]
+    return subprocess.list2cmdline(words)
+
+
+def _summary(summary: "Summary", out: Path) -> list[str]:
+    info = summary.info
     lines = [f"Site {out}", f"  Photographs kept: {info.kept:,}", f"  Patients: {info.patients:,}"]
-    if info.grading_scale:
-        lines.append(f"  Labels: grades on {_SCALES[info.grading_scale]} (--grading-scale changes that)")
-    if info.unlabelled:
-        lines.append(f"  Without a label: {info.unlabelled:,}")
     if info.excluded:
         lines.append(f"  Left out: {sum(info.excluded.values()):,} (excluded.csv has each reason)")
         lines += [f"    {category}: {count:,}" for category, count in info.excluded.items()]
@@ -136,7 +164,23 @@ def _summary(info: "SiteInfo", out: Path) -> list[str]:
     lines.append(f"  Doubtful photographs: {info.to_review:,}")
     if not info.has_patient_ids:
         lines.append(
-            "This site has no patient ids, so each photograph counts as one patient, and the report "
-            "will say so. If the sheet has them, name the column with --patient-column."
+            "This site has no patient ids, so each photograph counts as one patient, and the report will say "
+            "so. If the sheet or the file names have them, add --patient-column or --name-pattern."
         )
-    return [*lines, f"Open {out / 'review.html'} to check the crops."]
+    lines += [f"Open {out / 'review.html'} to check the crops.", ""]
+    title = f"Labels from the column '{info.label_column}'" if info.label_column else "Labels"
+    if info.grading_scale:
+        title += f": retinopathy grades on {_SCALES[info.grading_scale]} (--grading-scale changes that)"
+    return [*lines, title, *_table(summary.labels), *summary.advice]
+
+
+def _table(counts: "list[LabelCount]") -> list[str]:
+    rows = [("As written", "Became", "Photographs", "Patients")]
+    for written, became, kept, photographs, patients in counts[:_MOST_LABELS]:
+        if not kept:
+            became = f"left out: {became if became == 'ungradable' else 'not a grade'}"
+        cells = (" ".join(text.split())[:40] for text in (written or "(empty)", became or "(no label)"))
+        rows.append((next(cells), next(cells), f"{photographs:,}", f"{patients:,}"))
+    first, second = (max(len(row[at]) for row in rows) for at in (0, 1))
+    lines = [f"  {a:{first}}  {b:{second}}  {c:>11}  {d:>8}" for a, b, c, d in rows]
+    return lines + [f"  and {len(counts) - _MOST_LABELS:,} more"] * (len(counts) > _MOST_LABELS)

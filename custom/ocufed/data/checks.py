@@ -100,7 +100,7 @@ def _unclear_meaning(data: SiteData) -> str | None:
     task, column = data.study.task, data.column
     if column is None:
         others = ", ".join(["label", *sheet_columns(data.manifest)])
-        return f"has no column '{getattr(task, 'column', 'label')}'. Set task.column to one of: {others}."
+        return f"has no column '{task.column}'. Set task.column to one of: {others}."
     if not isinstance(task.labels, str) or column.scale:
         return None
     labels = sorted(set(data.labels) - {""})

@@ -10,6 +10,7 @@ from ocufed.data.labels import find_labels
 from ocufed.study.classes import classes_of
 from ocufed.study.records import SplitSizes
 from ocufed.study.schema import Study
+from site_data_prep.sheets.eyes import as_eye
 from site_data_prep.site import read_site
 
 NO_CLASS = -1
@@ -28,9 +29,12 @@ class SiteData:
         self.classes = classes_of(study.task)
         info, manifest = read_site(folder)
         # A public pretraining set need not have the column, so its absence is left to the checks.
-        self.column = find_labels(info, manifest, getattr(study.task, "column", "label"))
+        self.column = find_labels(info, manifest, study.task.column)
         self.info = info.model_copy(update={"grading_scale": self.column and self.column.scale})
         self.manifest = manifest.assign(label=self.column.cells if self.column else "")
+        if "laterality" in manifest and "eye" not in map(str.casefold, manifest):
+            # Older sites have DICOM's tag under its own name.
+            self.manifest["eye"] = manifest["laterality"].map(as_eye)
         self.labels = self.manifest["label"].str.strip().str.casefold()
         self.rows = pd.DataFrame(
             {

@@ -1,0 +1,58 @@
+"""The options of the last `prepare`, which hold for the next until they are given again."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from site_data_prep.errors import PrepError
+from site_data_prep.files import write_atomically
+from site_data_prep.labels.folders import Folders
+from site_data_prep.site import INFO_FILE, OPTIONS_FILE, Method, read_info
+
+
+class Options(BaseModel):
+    """Under the names of the command's parameters."""
+
+    labels: Path | None = None
+    size: int | None = None
+    method: Method | None = None
+    clahe: bool = False
+    image_column: tuple[str, ...] = ()
+    label_column: str | None = None
+    patient_column: str | None = None
+    worksheet: str | None = None
+    folders: Folders | None = None
+    grading_scale: str | None = None
+    label_map: dict[str, str] = {}
+    name_pattern: str | None = None
+    exclude_poor_quality: bool = False
+
+
+def write_options(site: Path, options: Options) -> None:
+    write_atomically(site / OPTIONS_FILE, options.model_dump_json(indent=2, exclude_defaults=True).encode())
+
+
+def remembered(site: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """The last run's options that are not `given` now, and that still make sense beside those."""
+    if (site / OPTIONS_FILE).is_file():
+        try:
+            earlier = Options.model_validate_json((site / OPTIONS_FILE).read_bytes())
+        except ValidationError:
+            raise PrepError(
+                f"{site / OPTIONS_FILE} is damaged. Give every option, and --forget-options."
+            ) from None
+    elif (site / INFO_FILE).is_file():
+        earlier = Options(**read_info(site).preprocessing.model_dump())
+    else:
+        return {}
+    kept = earlier.model_dump(exclude_defaults=True)
+    given = given | {"labels": given["labels"].resolve()} if "labels" in given else given
+    changed = {name for name, value in given.items() if value != kept.get(name)}
+    # What one column's numbers meant says nothing about another's.
+    stale = {"label_map", "grading_scale"} if changed & {"labels", "worksheet", "label_column"} else set()
+    if "label_map" in changed and earlier.grading_scale == "none":
+        stale.add("grading_scale")
+    if changed & {"labels", "label_column"} and earlier.folders == "labels":
+        stale.add("folders")
+    return {name: value for name, value in kept.items() if name not in given.keys() | stale}

@@ -1,0 +1,136 @@
+// Drawing, moving, resizing and turning a box. A place is {box, angle, oval}, in pixels of the upright original.
+const form = document.querySelector("#editor form");
+const boxFields = ["x", "y", "w", "h"].map((name) => form.elements[name]);
+const SMALLEST = 8;
+let editing = null;
+
+const radians = (degrees) => (degrees * Math.PI) / 180;
+const centreOf = ([x, y, w, h]) => [x + w / 2, y + h / 2];
+const minus = ([x, y], [dx, dy]) => [x - dx, y - dy];
+
+function turned([x, y], degrees) {
+  const [cos, sin] = [Math.cos(radians(degrees)), Math.sin(radians(degrees))];
+  return [x * cos - y * sin, x * sin + y * cos];
+}
+
+function placeBox(frame, place, [width, height]) {
+  const element = frame.querySelector(".box");
+  element.hidden = !place?.box;
+  if (element.hidden) return;
+  const [x, y, w, h] = place.box;
+  const shares = { left: x / width, top: y / height, width: w / width, height: h / height };
+  for (const [side, share] of Object.entries(shares)) element.style[side] = 100 * share + "%";
+  element.style.rotate = place.angle + "deg";
+}
+
+// What `prepare` will cut out, drawn from the small preview.
+function paintCrop(canvas, preview, item, place) {
+  const pen = canvas.getContext("2d");
+  pen.fillRect(0, 0, canvas.width, canvas.height);
+  if (!place?.box || !preview.naturalWidth) return;
+  const [, , w, h] = place.box;
+  const [x, y] = centreOf(place.box);
+  const keep = (outline) => (pen.beginPath(), outline(), pen.clip());
+  const ellipse = (box) => () => pen.ellipse(...centreOf(box), box[2] / 2, box[3] / 2, 0, 0, 2 * Math.PI);
+  const scale = canvas.width / Math.max(w, h);
+  pen.save();
+  pen.setTransform(scale, 0, 0, scale, canvas.width / 2, canvas.height / 2);
+  keep(place.oval ? ellipse([-w / 2, -h / 2, w, h]) : () => pen.rect(-w / 2, -h / 2, w, h));
+  pen.rotate(-radians(place.angle));
+  pen.translate(-x, -y);
+  if (item.aperture.length && !place.oval) keep(ellipse(item.aperture));
+  pen.drawImage(preview, 0, 0, ...item.size);
+  pen.restore();
+}
+
+function typedPlace() {
+  const box = boxFields.map((field) => field.valueAsNumber);
+  const angle = form.elements.angle.valueAsNumber || 0;
+  return { box: box.some(Number.isNaN) || Math.min(box[2], box[3]) <= 0 ? null : box, angle, oval: form.elements.oval.checked };
+}
+
+function showTypedPlace() {
+  const place = typedPlace();
+  const [x, y] = place.box ?? [0, 0];
+  const [width, height] = editing.item.size;
+  // A turned box may reach past the frame.
+  const reach = 2 * Math.max(width, height);
+  const most = place.angle ? Array(4).fill(reach) : [width, height, width - x, height - y];
+  boxFields.forEach((field, index) => (field.max = most[index]));
+  boxFields[0].min = boxFields[1].min = place.angle ? -reach : 0;
+  placeBox(byId("canvas"), place, editing.item.size);
+  paintCrop(byId("result"), byId("canvas").querySelector("img"), editing.item, place);
+}
+
+function setPlace({ box, angle }) {
+  angle = Math.round(2 * (((angle % 360) + 540) % 360) - 360) / 2;
+  if (box && !angle) {
+    const inside = (value, axis) => Math.min(Math.max(Math.round(value), 0), editing.item.size[axis]);
+    const [x, y] = [inside(box[0], 0), inside(box[1], 1)];
+    box = [x, y, inside(box[0] + box[2], 0) - x, inside(box[1] + box[3], 1) - y];
+  }
+  boxFields.forEach((field, index) => (field.value = box ? Math.round(box[index]) : ""));
+  form.elements.angle.value = angle;
+  showTypedPlace();
+}
+
+function openEditor(item, done) {
+  const place = decisionOn(item)?.box ? decisionOn(item) : item;
+  editing = { item, done, automatic: place === item };
+  byId("editor-title").textContent = item.source;
+  byId("canvas").querySelector("img").src = item.preview;
+  byId("canvas").style.width = `min(100%, ${(56 * item.size[0]) / item.size[1]}vh)`;
+  byId("canvas").style.aspectRatio = item.size.join("/");
+  form.elements.oval.checked = Boolean(place.oval);
+  setPlace(place);
+  byId("editor").showModal();
+}
+
+function pointAt(event) {
+  const frame = byId("canvas").getBoundingClientRect();
+  const shares = [(event.clientX - frame.left) / frame.width, (event.clientY - frame.top) / frame.height];
+  return shares.map((share, axis) => share * editing.item.size[axis]);
+}
+
+// The box at this angle that has the two points as opposite corners.
+function spanning(one, other, angle) {
+  const [w, h] = turned(minus(other, one), -angle).map((side) => Math.max(Math.abs(side), SMALLEST));
+  return { box: [(one[0] + other[0] - w) / 2, (one[1] + other[1] - h) / 2, w, h], angle };
+}
+
+// What a drag from `start` does: a function from the pointer's place to the box's.
+function dragFrom(start, grip) {
+  const { box, angle } = typedPlace();
+  if (grip === "move") {
+    const kept = (value, axis) => (angle ? value : Math.min(Math.max(value, 0), editing.item.size[axis] - box[axis + 2]));
+    return (point) => ({ box: [...minus(box, minus(start, point)).map(kept), box[2], box[3]], angle });
+  }
+  if (grip === "turn") {
+    const bearing = (point) => (Math.atan2(...minus(point, centreOf(box)).reverse()) * 180) / Math.PI;
+    return (point) => ({ box, angle: angle + bearing(point) - bearing(start) });
+  }
+  const corner = grip?.split(" ").map((sign, axis) => (sign * box[axis + 2]) / 2);
+  const fixed = corner ? minus(centreOf(box), turned(corner, angle)) : start;
+  return (point) => spanning(fixed, point, angle);
+}
+
+byId("canvas").onpointerdown = (down) => {
+  // The automatic box may fill the frame, so a drag inside it draws a new one.
+  const inside = down.target.matches(".box") && !editing.automatic;
+  const drag = dragFrom(pointAt(down), inside ? "move" : down.target.dataset.grip);
+  byId("canvas").setPointerCapture(down.pointerId);
+  byId("canvas").onpointermove = (move) => {
+    if (Math.hypot(move.clientX - down.clientX, move.clientY - down.clientY) < 3) return;
+    editing.automatic = false;
+    setPlace(drag(pointAt(move)));
+  };
+};
+byId("canvas").onlostpointercapture = () => (byId("canvas").onpointermove = null);
+byId("canvas").querySelector("img").onload = form.oninput = showTypedPlace;
+byId("quarter").onclick = () => {
+  const { box, angle } = typedPlace();
+  const [x, y, w, h] = box ?? [];
+  setPlace({ box: box && [x + (w - h) / 2, y + (h - w) / 2, h, w], angle: angle - 90 });
+};
+form.onsubmit = () => editing.done(typedPlace());
+byId("cancel").onclick = () => byId("editor").close();

@@ -1,0 +1,30 @@
+"""Which eye a cell, a heading or a file name speaks of: L, R, or "" for neither."""
+
+import re
+
+# English, Latin, French, Spanish, Portuguese and German.
+_WORDS = {
+    "L": "left l le lt os og oi oe li gauche izquierdo esquerdo links linkes",
+    "R": "right r re rt od droit derecho direito rechts rechtes",
+}
+_EYE_OF = {word: eye for eye, words in _WORDS.items() for word in words.split()}
+EYE_WORDS = "|".join(sorted([*_EYE_OF, r"o\.d\.?", r"o\.s\.?"], key=len, reverse=True))
+# A word ends at anything but a letter, or where the case changes: Left_DR, LeftDR, ODGrade, 12L.
+_EDGE = r"(?:(?<![^\W\d_])|(?![^\W\d_])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]))"
+_SIDE = re.compile(rf"{_EDGE}(?i:{EYE_WORDS}){_EDGE}|^(?i:left|right)|(?i:left|right)$")
+_THE_WORD_EYE = re.compile(rf"{_EDGE}(?i:eye|oeil|œil|ojo|olho|auge){_EDGE}")
+
+
+def eye_in(text: str) -> str:
+    eyes = {_EYE_OF.get(word.casefold().replace(".", ""), "") for word in _SIDE.findall(text)}
+    return eyes.pop() if len(eyes) == 1 else ""
+
+
+def without_eye(heading: str) -> str:
+    """`left_eye_DR_Level` is `DR Level`."""
+    return " ".join(re.findall(r"[^\W_]+", _THE_WORD_EYE.sub(" ", _SIDE.sub(" ", heading))))
+
+
+def as_eye(cell: str) -> str:
+    """L or R for a cell that says no more than that. Any other stays as it is."""
+    return (not without_eye(cell) and eye_in(cell)) or cell
