@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from site_data_prep.crops.clahe import equalise_green
-from site_data_prep.crops.crop import Box, Crop, cut, pad_to_square, whole
+from site_data_prep.crops.crop import Box, Crop, cut, ellipse_mask, pad_to_square, whole
 from site_data_prep.crops.field_of_view import find_field_of_view
 from site_data_prep.crops.otsu import find_otsu_box
 from site_data_prep.crops.periocular import find_periocular
@@ -27,6 +27,8 @@ _FINDERS = {
 }
 # The shortest side at which a crop is looked for. A face may fill little of its frame.
 _SEARCH_SIDE = {"fundus": 512, "face": 1300}
+# The grey level under which a surround holds no lettering.
+_DARK = 32
 
 
 @dataclass(frozen=True)
@@ -79,13 +81,23 @@ def crop_photograph(
     if min(pixels.shape[:2]) < math.floor(needed):
         # The reduced copy has too few pixels inside the crop.
         pixels = decode(path, math.ceil(needed)).pixels
-    region = cut(
-        pixels, crop.moved(pixels.shape[1] / photograph.width, pixels.shape[0] / photograph.height), size
-    )
+    in_copy = crop.moved(pixels.shape[1] / photograph.width, pixels.shape[0] / photograph.height)
+    if drawn and _is_dark_outside(pixels, in_copy.aperture):
+        # There is nothing to hide, and features are cached by a crop's exact pixels.
+        in_copy = replace(in_copy, aperture=None)
+    region = cut(pixels, in_copy, size)
     square = pad_to_square(region)
     return Prepared(
         crop, region, encode_jpeg(equalise_green(square) if preprocessing.clahe else square, quality=95)
     )
+
+
+def _is_dark_outside(pixels: np.ndarray, aperture: Box | None) -> bool:
+    if aperture is None:
+        return False
+    # JPEG ripples for a few pixels beyond the rim.
+    outside = ellipse_mask(pixels.shape, aperture, 1 + 8 / min(aperture.w, aperture.h)) == 0
+    return pixels[outside].max(initial=0) < _DARK
 
 
 def _checked(drawn: Crop, photograph: Decoded) -> Crop:

@@ -37,12 +37,15 @@ class Removal:
     # Crops and previews.
     files: list[Path]
     rows: int
+    # The site is older than the column that says whose a left-out photograph is.
+    unattributed: bool
 
 
 def plan_removal(site: Path, patient: str) -> Removal:
     """Changes nothing. `patient` is an id, or the file name of one of their photographs."""
-    tables, wanted = Tables.read(site, read_site(site)[1]), digest(patient)
-    manifest, excluded, duplicates = tables.manifest, tables.excluded, tables.duplicates
+    info, manifest = read_site(site)
+    tables, wanted = Tables.read(site, manifest), digest(patient)
+    excluded, duplicates = tables.excluded, tables.duplicates
     pairs = pd.concat([manifest, duplicates.assign(source=duplicates["given_patient"]), excluded])
     named = pairs[pairs["patient"].map(digest) == wanted]
     named = named if len(named) else pairs[pairs["source"].map(digest) == wanted]
@@ -85,7 +88,8 @@ def plan_removal(site: Path, patient: str) -> Removal:
     found = Withdrawal.of_all([found, *(earlier[at] for at in again[:1])])
     rows = len(own) + int(duplicates["patient"].isin(ids).sum())
     files = sorted({path for path in files if path.is_file()})
-    return Removal(site, found, [*again, len(earlier)][0] + 1, sorted(ids), sources, files, rows)
+    number, unattributed = [*again, len(earlier)][0] + 1, info.label_column is None and bool(info.excluded)
+    return Removal(site, found, number, sorted(ids), sources, files, rows, unattributed)
 
 
 def carry_out(removal: Removal) -> None:

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from ocufed.data.usage import USAGE_FILE, Usage
 from ocufed.errors import OcufedError
 from ocufed.study.policy import read_site_settings, settings_name
-from ocufed.study.records import RUN_FILE
+from ocufed.study.records import RUN_FILE, STATE_FOLDER
 from site_data_prep.errors import PrepError
 from site_data_prep.files import write_atomically
 from site_data_prep.removal import Removal, carry_out, plan_removal
@@ -56,7 +56,7 @@ class _Run:
             yield f"  Study {self.usage.study} {use} the patient's photographs: {self.folder}"
             yield f"    the models of its arms {', '.join(self.usage.arms)}, also at the study's server"
         yield from (f"    {model}" for model in models)
-        if (self.folder / "state").is_dir():
+        if (self.folder / STATE_FOLDER).is_dir():
             yield "    It is unfinished, and cannot resume without the patient. Stop it, and start afresh."
 
 
@@ -117,6 +117,8 @@ class Plan:
         yield f"Withdrawal {self.removal.number} from {self.removal.site.resolve()}, {when}. Removed:"
         yield from self._counts()
         yield "Later runs of `ocufed prepare` on this site keep the patient out."
+        if self.removal.unattributed:
+            yield "Run it once now: this site does not yet record whose its left-out photographs are."
         if self.runs:
             yield "Studies and models:"
             yield from (line for run in self.runs for line in run.lines())

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.usage import record_use
 from ocufed.messages import Message, Refusal, TaskConfig
 from ocufed.site.context import Site
 from ocufed.study.checks import public_sets, site_problems
@@ -28,6 +29,7 @@ def describe(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Mess
         raise Refusal(f"changed_{changed}")
 
     data = site.data
+    record_use(site.folder, data)
     unlabelled = int((data.labels == "").sum())
     description = SiteDescription.model_validate(
         {
