@@ -57,7 +57,7 @@ def test_the_verdict_follows_the_corrected_intervals(tmp_path, fedavg, fedprox, 
     assert (answer.heading, answer.model.arm) == (heading, "fedprox")
     assert answer.span[1] == pytest.approx(joined - alone)
     assert answer.figures[0] == ("AUC", [f"{joined:.3f}", f"{alone:.3f}"])
-    assert counts in answer.sentences[1]
+    assert counts in answer.sentences[-1]
 
 
 def test_at_an_external_site_the_best_local_model_is_the_one_to_beat(tmp_path):
@@ -125,6 +125,9 @@ def test_a_fall_at_the_threshold_is_told_though_the_auc_holds(tmp_path):
     assert answer.gain == ("No change", "in AUC")
     assert f"specificity falls from {before:.0%} to {after:.0%}." in answer.warnings[0]
     assert answer.figures[2] == ("Others cleared (specificity)", [f"{after:.0%}", f"{before:.0%}"])
+
+    answer, _, _ = paired_run(tmp_path / "reversed", lambda x: x + 1.9, [lambda x: x])
+    assert f"fewer false alarms: specificity rises from {after:.0%} to {before:.0%}." in answer.sentences[1]
 
 
 def test_a_fall_of_a_model_that_is_not_shown_is_told_and_one_within_chance_is_not(tmp_path):

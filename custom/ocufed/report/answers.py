@@ -1,6 +1,6 @@
 """The answer for each hospital: did joining help, by how much, and how sure is that?"""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import floor, hypot
 from typing import Literal
 
@@ -30,11 +30,11 @@ _HEADINGS = {
     "unsettled": "Not settled by these data",
     "unknown": "This run cannot tell",
 }
-# What a model's decisions achieve: each figure's title, and what it means when it falls.
+# What a model's decisions achieve: each figure's title, and the errors that lower it.
 _DECISIONS = {
-    "sensitivity": ("Cases found (sensitivity)", "more missed cases"),
-    "specificity": ("Others cleared (specificity)", "more false alarms"),
-    "accuracy": ("Right answers (accuracy)", "more wrong answers"),
+    "sensitivity": ("Cases found (sensitivity)", "missed cases"),
+    "specificity": ("Others cleared (specificity)", "false alarms"),
+    "accuracy": ("Right answers (accuracy)", "wrong answers"),
 }
 _MOST_FALLS_TOLD = 3
 
@@ -115,6 +115,10 @@ def answer_for(run: FinishedRun, site: str) -> Answer:
     if len({each.arm for each in run.models if each.owner}) > 1:
         alone += f" ({shown.baseline.arm})"
     sentences = [f"Joined: {_quoted(model, site)}. Alone: {alone}."]
+    sentences += [
+        f"In use, joining clearly gives fewer {_DECISIONS[metric][1]}: {metric} rises from {old} to {new}."
+        for metric, (new, old) in _falls(run, replace(shown, model=shown.baseline, baseline=model)).items()
+    ]
     if len(by_model) > 1:
         rival = "every site's model tested here" if external else "training alone"
         sentences.append(
@@ -129,16 +133,17 @@ def answer_for(run: FinishedRun, site: str) -> Answer:
     pairs = {each: max(found, key=lambda pair: aucs[pair.baseline]) for each, found in by_model.items()}
     falls = {each: _falls(run, pair) for each, pair in (pairs | {model: shown}).items()}
     warnings = [
-        f"In use, {_quoted(each, site)} clearly gives {_DECISIONS[metric][1]}: {metric} falls from {fall}."
+        f"In use, {_quoted(each, site)} clearly gives more {_DECISIONS[metric][1]}: "
+        f"{metric} falls from {old} to {new}."
         for each in dict.fromkeys([model, *falls])
-        for metric, fall in falls[each].items()
+        for metric, (old, new) in falls[each].items()
     ]
     if len(warnings) > _MOST_FALLS_TOLD:
         others = sum(map(bool, falls.values())) - bool(falls[model])
         warnings[len(falls[model]) :] = [
             f"Of the other federated models, {others} clearly lost {listed(_decisions(run), 'or')}."
         ]
-    heading = _heading(run, shown, verdict, [_DECISIONS[metric][1] for metric in falls[model]])
+    heading = _heading(run, shown, verdict, [f"more {_DECISIONS[metric][1]}" for metric in falls[model]])
     verdict = "mixed" if falls[model] and verdict != "worse" else verdict
     figures = _figures(run, site, [model, shown.baseline])
     warnings += _warnings(run, shown)
@@ -187,7 +192,7 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share < 0.995 or share == 1 else f"{floor(1000 * share) / 1000:.1%}"
 
 
-def _falls(run: FinishedRun, pair: Comparison) -> dict[str, str]:
+def _falls(run: FinishedRun, pair: Comparison) -> dict[str, tuple[str, str]]:
     """The decisions' figures that are clearly lower than alone, by Newcombe's (1998) interval.
 
     It takes the two for independent. Models that err on the same patients make it cautious.
@@ -198,7 +203,7 @@ def _falls(run: FinishedRun, pair: Comparison) -> dict[str, str]:
         if new.value is None or new.high is None or old.value is None or old.low is None:
             continue
         if old.value - new.value > hypot(new.high - new.value, old.value - old.low):
-            falls[metric] = f"{_percent(old.value)} to {_percent(new.value)}"
+            falls[metric] = _percent(old.value), _percent(new.value)
     return falls
 
 

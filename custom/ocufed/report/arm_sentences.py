@@ -163,7 +163,9 @@ def _augmentation(arm: Arm) -> str | None:
 
 @about("personalize.penalty")
 def _personalized_head(arm: Arm) -> str | None:
-    return arm.personalize and (
+    if not arm.personalize:
+        return None
+    return (
         "each site finally solved the head anew on its own training images, with a penalty of "
         f"{arm.personalize.penalty:g} on the distance from the global head (personalization)"
     )

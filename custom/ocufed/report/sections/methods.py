@@ -189,7 +189,7 @@ def _statistics(run: FinishedRun) -> Iterator[str]:
     if any(
         each.joining and each.difference is not None for found in run.comparisons.values() for each in found
     ):
-        yield "Falls at the threshold were judged by Newcombe's interval, unpaired and uncorrected."
+        yield "Changes at the threshold were judged by Newcombe's interval, unpaired and uncorrected."
     yield "Intervals and tests reflect the sampling of test patients, not variation between training runs."
     if run.has_overall:
         yield "The AUC over all sites came from the sites' summaries, with an error bound."
