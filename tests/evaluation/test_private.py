@@ -73,6 +73,11 @@ def test_the_intervals_cover_the_truth(clinics, sigma):
     assert (found["given"] > 0.9).all() and (found["coverage"] >= 0.93).all() and (found["width"] < 0.5).all()
 
 
+def test_a_figure_that_the_noise_only_sometimes_lets_through_covers_too():
+    found = private_trials([Clinic(120)], 10, 1000, np.random.default_rng(0)).loc["sensitivity"]
+    assert 0.1 < found["given"] < 0.4 and found["coverage"] >= 0.93
+
+
 def test_intervals_that_ignored_the_noise_would_not_cover():
     rng, clinic, held = np.random.default_rng(0), Clinic(100), []
     for _ in range(100):

@@ -101,7 +101,8 @@ def overall_auc(parts: dict[str, SitePart]) -> OverallAuc:
 
     within = sum((p.auc or 0.0) * sum(p.bins.positives) * sum(p.bins.negatives) for p in parts.values())
     across, low, high, _ = _pairs_across(list(parts.values()))
-    by_finest = sum(_binned_pairs([own], others) for own, others in _each([p.finest for p in parts.values()]))
+    finest = _each([part.finest for part in parts.values()])
+    by_finest = np.sum([_binned_pairs([own], others) for own, others in finest], axis=0)
     low, high = max(low, by_finest[0]), min(high, by_finest[2])
     across = min(max(across, low), high)
 

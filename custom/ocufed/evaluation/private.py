@@ -77,15 +77,26 @@ class NoisedCounts:
         """The variance of a weighted sum of one outcome's counts, for each row of `weights`."""
         return self.variance * ((weights @ _COVARIANCE) * weights).sum(axis=-1)
 
+    @property
+    def least_total(self) -> float:
+        """The smallest count of one outcome that can be told from noise."""
+        return max(_CLEAR * float(np.sqrt(self.noise(np.ones(BINS)))), 1e-6)
+
     def stands_out(self, counts: Floats) -> bool:
-        return bool(counts.sum() > max(_CLEAR * np.sqrt(self.noise(np.ones(BINS))), 1e-6))
+        return bool(counts.sum() > self.least_total)
+
+    def _relative_noise(self, weights: Floats, total: float) -> Floats:
+        # A total that barely stands out was likely lifted by its noise, so it gets up to twice the variance.
+        return self.noise(weights) / total**2 * (1 + (self.least_total / total) ** 4)
 
     def share(self, counts: Floats, chosen: Floats) -> Estimate:
         """Of one outcome's weight, in the chosen bins."""
         if not self.stands_out(counts):
             return Estimate(note=Note.NOISE)
         total = counts.sum()
-        return _score_interval(counts @ chosen / total, total, lambda x: self.noise(chosen - x) / total**2)
+        return _score_interval(
+            counts @ chosen / total, total, lambda x: self._relative_noise(chosen - x, total)
+        )
 
     def auc(self) -> Estimate:
         if not (self.stands_out(self.positives) and self.stands_out(self.negatives)):
@@ -98,7 +109,8 @@ class NoisedCounts:
             return Estimate(note=Note.COARSE_BINS)
 
         def noise(x: Floats) -> Floats:
-            return self.noise(_ORDER @ n - x) / positives**2 + self.noise(p @ _ORDER - x) / negatives**2
+            of_positives = self._relative_noise(_ORDER @ n - x, positives)
+            return of_positives + self._relative_noise(p @ _ORDER - x, negatives)
 
         # An AUC varies no more than a share of the smaller class does (Birnbaum and Klose 1957).
         return _score_interval(p @ _ORDER @ n, min(positives, negatives), noise, ties / 2)
