@@ -14,6 +14,7 @@ from site_data_prep.labels.meaning import (
     is_ungradable,
     names_another_finding,
     names_grades,
+    names_referral,
     only_0_and_1,
     says_nothing,
     spelling,
@@ -38,7 +39,7 @@ def settle_labels(result: Labelling, label_map: Mapping[str, str], stated: str |
     if stated:
         result.grading_scale = None if stated == "none" else stated
     elif fundus and labels and result.grading_scale is None:
-        doubt = _why_not_grades(labels, becomes, written, _other_finding(result))
+        doubt = _why_not_grades(labels, becomes, written, result)
         result.grading_scale = "icdr" if doubt is None else None
         result.advice += [doubt] if doubt else []
     if result.grading_scale and "0" not in labels and ("5" in labels or labels.total() >= 20):
@@ -67,7 +68,7 @@ def _other_finding(result: Labelling) -> str | None:
 
 
 def _why_not_grades(
-    labels: Counter[str], becomes: dict[str, str], written: dict[str, str], other: str | None
+    labels: Counter[str], becomes: dict[str, str], written: dict[str, str], result: Labelling
 ) -> str | None:
     """None if the labels are grades on the international scale. Empty if they need no scale."""
     grades = labels.keys() & GRADES["icdr"]
@@ -76,7 +77,7 @@ def _why_not_grades(
     if not grades and strays <= chosen:
         return ""
     start = "The labels were kept as they are, and not as retinopathy grades"
-    if other:
+    if other := _other_finding(result):
         return (
             f"{start}, since their column is '{other}'. A study lists them in task.labels. "
             "If they are such grades, add --grading-scale icdr."
@@ -86,7 +87,8 @@ def _why_not_grades(
     # A few slips of the hand do not make the grades something else.
     slips = sum(labels[label] for label in strays)
     unclear = strays - chosen
-    if any(word in GRADES["icdr"] and spelling(label) != word for word, label in becomes.items()):
+    recoded = any(word in GRADES["icdr"] and spelling(label) != word for word, label in becomes.items())
+    if recoded or (any(map(names_referral, result.label_headings)) and not only_0_and_1(grades)):
         # Once one number stands for something else, the others are not grades by default.
         unclear |= (grades & written.keys()) - becomes.keys() - {"0"}
     if (
@@ -103,7 +105,7 @@ def _why_not_grades(
             if wanted
             else ""
         )
-    if only_0_and_1(labels):
+    if only_0_and_1(grades):
         return f"{start}: there is only 0 or 1. {_YES_OR_NO}"
     return None
 

@@ -53,6 +53,11 @@ def names_another_finding(heading: str) -> bool:
     return bool(_OTHER_FINDING.search(_words(heading)))
 
 
+def names_referral(heading: str) -> bool:
+    """Its numbers are codes for a decision, even where there is a third, such as 2 for ungradable."""
+    return bool(re.search(r"\b(refer(r?able|ral|red)?|rdr)\b", _words(heading)))
+
+
 def names_grades(heading: str) -> bool:
     general = re.search(r"grad|level|label|class|diagnos|severity|target|category", _words(heading))
     return bool(general or names_retinopathy(heading)) and not names_another_finding(heading)

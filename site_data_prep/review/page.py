@@ -38,12 +38,10 @@ def write_review(
             by_hand.append(item | {"mark": decisions[source].photograph})
         else:
             unseen.append(item)
-    kept = []
+    kept: list[dict[str, Any]] = []
     for row in tables.manifest.to_dict("records"):
-        record, notes = (
-            records.get(row["source"], ImageRecord()),
-            row["review"].split("; ") * bool(row["review"]),
-        )
+        record = records.get(row["source"], ImageRecord())
+        notes = row["review"].split("; ") if row["review"] else []
         item = {name: row[name] for name in ("source", "image", "label", "patient")} | _pictures(record)
         kept.append(
             item

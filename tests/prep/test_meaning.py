@@ -47,6 +47,7 @@ def settled(labels, label_map=None, stated=None, heading="grade"):
     [
         ("0,1,02,4,", {}, "0,1,2,4,", "icdr", ""),
         ("0,1,1,0", {}, "0,1,1,0", None, "--map 0=non_referable --map 1=referable"),
+        ("0,1,1,0,9", {}, "0,1,1,0,9", None, "--map 0=non_referable --map 1=referable"),
         ("no,yes", {"no": "0", "yes": "1"}, "0,1", None, "--map 0=non_referable --map 1=referable"),
         ("0,1", {"0": "non_referable", "1": "Referable"}, "non_referable,referable", None, ""),
         ("1,2,3,4," * 30 + "5", {}, "1,2,3,4," * 30 + "5", None, "no grade 0, and some are above 4"),
@@ -78,6 +79,12 @@ def test_what_labels_become(labels, label_map, kept, scale, advice):
 def test_another_finding_is_not_graded_as_retinopathy(heading):
     assert settled("0,1,2", heading=heading).grading_scale is None
     assert settled("0,1,2", heading=heading, stated="icdr").grading_scale == "icdr"
+
+
+def test_codes_for_referral_are_no_grades():
+    result = settled("0,1,2", heading="Referable DR")
+    assert result.grading_scale is None and "--map 1=LABEL --map 2=LABEL" in result.advice[0]
+    assert settled("0,1,2", heading="Reference grade").grading_scale == "icdr"
 
 
 def test_an_unknown_heading_gives_grades_unless_another_column_does():

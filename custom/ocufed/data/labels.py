@@ -9,6 +9,7 @@ from site_data_prep.labels import messidor
 from site_data_prep.labels.meaning import (
     GRADES,
     names_another_finding,
+    names_referral,
     names_retinopathy,
     only_0_and_1,
     whole,
@@ -44,9 +45,9 @@ def find_labels(info: SiteInfo, manifest: pd.DataFrame, wanted: str) -> LabelCol
     if len(fitting) != 1:
         return None
     name, cells = fitting[0], manifest[fitting[0]].str.strip().map(whole)
-    graded = names_retinopathy(name) and not names_another_finding(name) and _span_the_scale(set(cells))
+    graded = names_retinopathy(name) and not (names_another_finding(name) or names_referral(name))
     scale = "messidor" if messidor.has_its_columns(others) else info.grading_scale or "icdr"
-    return LabelColumn(name, name, cells, scale if graded else None)
+    return LabelColumn(name, name, cells, scale if graded and _span_the_scale(set(cells)) else None)
 
 
 def _recorded_scale(info: SiteInfo, labels: set[str]) -> str | None:
