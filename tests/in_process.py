@@ -7,6 +7,7 @@ import copy
 import json
 import shutil
 import uuid
+from functools import cache
 from importlib import import_module
 
 from nvflare.apis.client import Client
@@ -15,6 +16,7 @@ from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_context import FLContextManager
 from nvflare.apis.signal import Signal
 from nvflare.apis.workspace import Workspace
+from nvflare.lighter.utils import Identity, generate_cert, generate_keys, serialize_cert, serialize_pri_key
 from safetensors.numpy import load_file
 
 from ocufed.federation.job import write_job
@@ -31,6 +33,22 @@ class PowerCut(BaseException):
 def build(config):
     module, _, name = config["path"].rpartition(".")
     return getattr(import_module(module), name)(**config["args"])
+
+
+@cache
+def identity(name, issuer="project"):
+    """A key and a certificate, as FLARE's provisioning makes them."""
+    key, public = generate_keys()
+    signer = key if name == issuer else identity(issuer, issuer)[0]
+    return key, generate_cert(Identity(name), Identity(issuer), signer, public, ca=name == issuer)
+
+
+def write_credentials(startup, name):
+    key, certificate = identity(name)
+    (startup / "client.key").write_bytes(serialize_pri_key(key))
+    (startup / "client.crt").write_bytes(serialize_cert(certificate))
+    (startup / "rootCA.pem").write_bytes(serialize_cert(identity("project", "project")[1]))
+    (startup / "fed_client.json").write_text(json.dumps({"servers": [{"identity": "hub"}]}))
 
 
 class Engine:
@@ -63,6 +81,7 @@ class Federation:
         self.folder, self.sites, self.policy, self.public = folder, sites, policy or {}, public or {}
         self.before = self.inside = self.outside = lambda site, task, config, shareable: None
         self.answers, self.lost = [], set()
+        self.simulated = True
         for name in ("server", *sites):
             for part in ("startup", "local"):
                 (folder / name / part).mkdir(parents=True, exist_ok=True)
@@ -106,7 +125,7 @@ class Federation:
 
     def _start_site(self, name, study, job):
         kit = self.folder / name
-        self._pooled = any(arm.method.place == "pool" for arm in study.arms.values())
+        self._pooled = self.simulated and any(arm.method.place == "pool" for arm in study.arms.values())
         simulation = Simulation(
             pool={site: self.sites[site] for site in study.sites},
             features={site: self.folder / site / "results" / "features" for site in self.sites},
@@ -119,6 +138,8 @@ class Federation:
             simulation=simulation if self._pooled else None,
         )
         (kit / "local" / settings_name(name)).write_text(settings.model_dump_json())
+        if study.privacy.secure_aggregation:
+            write_credentials(kit / "startup", name)
         engine = Engine(kit, name, job, self.job_id)
         gate = build(engine.config["task_result_filters"][0]["filters"][0])
         return engine, build(engine.config["executors"][0]["executor"]), gate

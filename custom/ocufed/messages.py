@@ -2,13 +2,14 @@
 
 import errno
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, StringConstraints
 
 from ocufed.evaluation.messages import Reply, Request
-from ocufed.settings import Name
+from ocufed.settings import Fraction, Name
 from ocufed.study.records import Provenance, Record, SiteDescription, Traffic, Training, Validation
+from ocufed.updates.keys import PublicKey
 from ocufed.updates.weighting import Tensors
 
 SIMULATION = "simulation"
@@ -26,7 +27,7 @@ TASKS = {
     "personalize": {"curves"},
     "score": set(),
     "release": set(),
-    "summarise": {"statistics"},
+    "summarise": set(),
     "finish": {"gate_log"},
 }
 
@@ -44,6 +45,11 @@ class TaskConfig(TaskId):
     mu: float = 0.0
     accepted: dict[str, int] = {}
     """The last round that the server took from each site. A site goes on from its state of that round."""
+    images: int = 1
+    """At least those that all sites train on."""
+    keys: dict[Name, PublicKey] = {}
+    thresholds: dict[Name, Fraction] = {}
+    """By arm, for noised histograms of the test scores."""
     member: int = 0
     holder: Name | None = None
     """The site whose released model is to be scored."""
@@ -61,6 +67,13 @@ class Curves(Record):
     kept: int | None = None
     """Set when a site has finished a model of its own: the round that it kept."""
     converged: bool = True
+    clipped: int = 0
+
+
+class Histograms(Record):
+    split: Literal["validation", "test"]
+    counts: dict[Name, list[float]]
+    """By arm, with noise."""
 
 
 class GateLog(Record):
@@ -71,6 +84,9 @@ class GateLog(Record):
 CAUSES = {
     "settings": "its kit has no usable Ocufed settings. The site should run `ocufed site setup`",
     "policy": "its policy does not accept this study, or one of the study's tasks",
+    "budget": "its privacy budget does not cover this study, or this task",
+    "ledger": "its privacy ledger cannot be read or written",
+    "keys": "it does not trust the keys or the task that it was given for secure aggregation",
     "folder": "its site folder is missing or damaged",
     "preparation": "its images were not prepared as the study requires",
     "labels": "its labels or grading scale do not fit the study's task",
@@ -121,7 +137,9 @@ class Refusal(Exception):
 DOCUMENTS: dict[str, type[BaseModel]] = {
     "task_id": TaskId,
     "description": SiteDescription,
+    "key": PublicKey,
     "curves": Curves,
+    "histograms": Histograms,
     "statistics": Reply,
     "gate_log": GateLog,
     "error": Failure,

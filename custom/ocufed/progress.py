@@ -48,7 +48,8 @@ class Progress:
         start, loss = f"{self._plan.arm_of(phase)}: {phase.title}", mean_loss(each.training.values())
         if phase.strategy.reads_features:
             # Neither the number of rounds is known, nor how many features are cached.
-            return f"{start}, {'solved' if phase.at_sites else f'round {each.number}'}, loss {loss:.3f}"
+            told = "" if loss is None else f", loss {loss:.3f}"
+            return f"{start}, {'solved' if phase.at_sites else f'round {each.number}'}{told}"
         absent = f", without {', '.join(each.absent)}" if each.absent else ""
         left = duration(self._seconds_left(record))
         return f"{start}, round {each.number}/{phase.fit.rounds}{absent}, loss {loss:.3f}, about {left} left"

@@ -15,6 +15,7 @@ from ocufed.federation.kit import checks
 from ocufed.federation.kit.checks import check_kit
 from ocufed.federation.kit.folder import GUARD, RESOURCES, Kit, set_up
 from ocufed.federation.kit.poc import run_poc
+from ocufed.site.budget import Ledger
 from ocufed.study.policy import Policy, read_site_settings
 from ocufed.study.problems import Problem
 from small_sites import write_study
@@ -158,3 +159,18 @@ def test_check_runs_a_kernel(kit, monkeypatch):
 
     monkeypatch.setattr(torch, "conv2d", too_old)
     assert "no kernel image is available for execution on the device). Install a build" in problems(kit)
+
+
+def test_site_check_shows_the_privacy_spent_and_refuses_to_overspend(kit, two_sites, tmp_path):
+    path = set_up(kit, two_sites["north"])
+    path.write_text(path.read_text().replace("total_epsilon:", "total_epsilon: 5"))
+    study = load_study(
+        write_study(tmp_path, privacy={"epsilon": 3}, arms={"a": {"strategy": "linear_probe"}})
+    )
+    assert "total_epsilon" not in problems(kit, study)
+    ledger = Ledger(read_site_settings(path))
+    ledger.open_run(study, "first")
+    ledger.release(study, "first", "a question", lambda: [0.5])
+    set_up(kit, two_sites["south"])
+    assert ("privacy", "epsilon 3 spent of 5, with delta 1e-06") in list(check_kit(kit, None))
+    assert "3 of policy.total_epsilon 5 is spent" in problems(kit, study)

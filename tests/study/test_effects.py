@@ -45,6 +45,7 @@ WALKED = {
 }
 # Another value than any kind has, by a setting's last name.
 OTHER = {
+    **{"steps": 5, "clip": 1, "step_size": 1},
     **{"server_lr": 0.1, "beta1": 0.5, "beta2": 0.5, "tau": 0.1},
     **{
         "name": "tiny_vit",
@@ -66,7 +67,7 @@ OTHER = {
 ELSEWHERE = (
     *("format_version", "name", "data_note", "sites", "external", "task.images", "task.column", "task.scale"),
     *("preprocessing.", "model.pretrained", "pretrain.public.", "pretrain.method", "arms.a.strategy"),
-    *("compute.device", "compute.threads", "compute.cache_mb", "federation."),
+    *("compute.device", "compute.threads", "compute.cache_mb", "federation.", "privacy."),
 )
 
 

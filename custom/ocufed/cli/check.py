@@ -12,6 +12,12 @@ from ocufed.cli import options
 @options.changes
 @options.init
 @click.option("--no-estimate", is_flag=True, help="Do not time a few steps to estimate the study's cost.")
+@click.option(
+    "--ethics",
+    type=click.Path(path_type=Path),
+    metavar="PAGE",
+    help="Write a page for an ethics board: what will leave a site. It needs no --site.",
+)
 def check(
     study: str,
     sites: dict[str, Path],
@@ -19,6 +25,7 @@ def check(
     changes: tuple[str, ...],
     init: Path | None,
     no_estimate: bool,
+    ethics: Path | None,
 ) -> None:
     """List every problem of a study and its sites, before any training, and estimate its cost."""
     from ocufed.study.loading import read_study_file
@@ -26,13 +33,25 @@ def check(
 
     file = read_study_file(study, changes)
 
-    from ocufed.study.checks import simulation_problems
+    from ocufed.study.checks import simulation_problems, study_problems
 
-    problems = simulation_problems(file, sites, public, init)
+    problems = (
+        study_problems(file, init) if ethics and not sites else simulation_problems(file, sites, public, init)
+    )
     for problem in problems:
         if problem.warning:
             click.echo(f"Warning: {problem}", err=True)
     refuse(problems)
+    if ethics:
+        from ocufed.folders import require_new_file
+        from ocufed.report.ethics import ethics_page
+
+        require_new_file(ethics)
+        ethics.parent.mkdir(parents=True, exist_ok=True)
+        ethics.write_text(ethics_page(file.study), encoding="utf-8")
+        click.echo(f"For the ethics board: {ethics}")
+        if not sites:
+            return
     click.echo(f"{file.study.name} is ready: arms {', '.join(file.study.arms)}; sites {', '.join(sites)}.")
     if not no_estimate:
         from ocufed.estimate import estimate

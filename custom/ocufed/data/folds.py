@@ -1,11 +1,19 @@
 """Patient-level splits. They depend on the seed and the site's labels alone, so all arms share them."""
 
+import hmac
 from collections.abc import Mapping
 
 from ocufed.study.seeds import seed_for
 
 HELD_OUT_PARTS = 5
 VALIDATION_PARTS = 8
+
+
+def stable_split(patient: str, key: bytes, folds: int = 1, fold: int = 0) -> str:
+    """From the patient's id alone, so that nobody else's coming or going changes it. It is not stratified."""
+    draw = int.from_bytes(hmac.digest(key, patient.encode(), "sha256"))
+    rest, part = divmod(draw, folds if folds > 1 else HELD_OUT_PARTS)
+    return "test" if part == fold else "train" if (rest + fold) % VALIDATION_PARTS else "validation"
 
 
 def split_patients(classes: Mapping[str, frozenset[int]], folds: int, fold: int, seed: int) -> dict[str, str]:

@@ -51,7 +51,7 @@ def write_job(
     _write_json(out / "meta.json", _meta(study))
     apps = {
         "app_server": ("server", _server_config(study, ledger, tracking)),
-        "app_site": ("client", _site_config()),
+        "app_site": ("client", _site_config(study)),
     }
     for app, (role, config) in apps.items():
         _write_json(out / app / "config" / f"config_fed_{role}.json", config)
@@ -111,10 +111,12 @@ def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict
     }
 
 
-def _site_config() -> dict[str, Any]:
+def _site_config(study: Study) -> dict[str, Any]:
     return {
         "format_version": 2,
         **_TRANSFER,
+        # By default FLARE sends an answer again after 300 s, which a thin line can need for one.
+        **dict.fromkeys(("submit_task_result_timeout", "np_min_download_timeout"), study.federation.timeout),
         "components": [_component(LEARNER_ID, _LEARNER)],
         "executors": [{"tasks": list(TASKS), "executor": _component("executor", _EXECUTOR)}],
         "task_result_filters": [{"tasks": list(TASKS), "filters": [_component("gate", GATE)]}],

@@ -16,10 +16,12 @@ import torch
 
 from ocufed.errors import OcufedError
 from ocufed.federation.job import SERVER_CLASSES, SIMULATION_FILE, SITE_CLASSES, write_job
+from ocufed.federation.kit.folder import path_problems
 from ocufed.federation.processes import is_alive, kill_all, noted_sites
 from ocufed.site.memory import ALLOCATOR
 from ocufed.study.loading import StudyFile
 from ocufed.study.policy import FEATURES, Policy, Simulation, SiteSettings, settings_name
+from ocufed.study.problems import refuse
 from ocufed.study.records import ABORTED, RUN_FILE, RunRecord, read_run
 
 LOG_FILE = "flare.log"
@@ -44,6 +46,7 @@ def run_simulator(
     # FLARE splits its workspace's path at spaces, so the workspace cannot lie under the run.
     with tempfile.TemporaryDirectory(prefix="ocufed-", ignore_cleanup_errors=True) as temporary:
         job, workspace = Path(temporary, "job"), Path(temporary, "workspace")
+        refuse(path_problems(workspace))
         write_job(file, job, init=init, tracking=False)
         local = workspace / "local"
         local.mkdir(parents=True)

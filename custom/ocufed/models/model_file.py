@@ -17,7 +17,7 @@ from ocufed.errors import OcufedError
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import FittedModel
 from ocufed.study.records import Provenance
-from ocufed.study.schema import ModelSettings, Study
+from ocufed.study.schema import ModelSettings, Privacy, Study
 from ocufed.updates.weighting import Arrays
 from site_data_prep.files import write_atomically
 from site_data_prep.site import Preprocessing
@@ -55,6 +55,7 @@ class ModelInfo(BaseModel):
     label_column: str = "label"
     started_from: str | None = None
     """Describes the model of `--init`."""
+    privacy: Privacy = Privacy()
     data_note: str = ""
     ocufed_version: str = __version__
 
@@ -105,6 +106,7 @@ def write_model(
         preprocessing=preprocessing,
         operating_point=study.evaluation.operating_point if chosen else "default",
         label_column=study.task.column,
+        privacy=study.privacy,
         data_note=study.data_note,
         **provenance.model_dump(),
     )

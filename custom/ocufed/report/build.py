@@ -40,7 +40,7 @@ _IN_ORDER = (
     methods_section,
     traffic_section,
 )
-_NOT_UNDER_PRIVACY = (cohort_section, comparisons_section, subgroups_section)
+_NOT_UNDER_PRIVACY = (cohort_section, flow_section, comparisons_section, subgroups_section, rounds_section)
 
 
 def sections_of(run: FinishedRun) -> list[Section]:

@@ -7,6 +7,7 @@ from ocufed.evaluation.comparisons import start_groups
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.report.run import FinishedRun
 from ocufed.report.wording import listed, model_title, named, spans
+from ocufed.strategies.linear_probe import LinearProbe
 from ocufed.study.plan import Phase
 from ocufed.study.records import GLOBAL
 
@@ -20,6 +21,7 @@ def cautions(run: FinishedRun) -> list[str]:
         _absences,
         _no_validation,
         _unconverged,
+        _clipped,
         threshold_problems,
         _withheld,
     )
@@ -112,10 +114,18 @@ def _unconverged(run: FinishedRun) -> Iterator[str]:
     found += [
         (phase, GLOBAL)
         for phase, record in run.phases
-        if phase.strategy.reads_features and not phase.at_sites and len(record.rounds) >= phase.fit.rounds
+        if isinstance(phase.strategy, LinearProbe)
+        and not phase.at_sites
+        and len(record.rounds) >= phase.fit.rounds
     ]
     if which := _which(run, found):
         yield f"The search for the best head used all its rounds, and may not have converged, for {which}."
+
+
+def _clipped(run: FinishedRun) -> Iterator[str]:
+    if count := sum(record.clipped for _, record in run.phases):
+        which = _which(run, ((phase, GLOBAL) for phase, record in run.phases if record.clipped))
+        yield f"Secure aggregation cut {count:,} values that were too large, so the means differ for {which}."
 
 
 def threshold_problems(run: FinishedRun) -> Iterator[str]:
@@ -140,6 +150,8 @@ def _withheld(run: FinishedRun) -> Iterator[str]:
             "The sites added noise to their counts (differential privacy), which widens the intervals. They "
             "released no cohort, subgroups, ROC curves or tests between models."
         )
+        if lacking := [site for site, each in run.record.sites.items() if not each.has_patient_ids]:
+            yield f"At {listed(lacking)}, that privacy covers single photographs, for want of patient ids."
     elif sites and run.classes.positive and len(run.study.sites) > 1:
         outcome = "covers the other sites only" if run.has_overall else "cannot be given"
         yield f"Patients at {listed(sites)} were too few to summarise, so the AUC over all sites {outcome}."

@@ -1,13 +1,19 @@
 """The end of a run: statistics from the sites' summaries, then the model files."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from ocufed.evaluation.at_server import evaluate
 from ocufed.evaluation.messages import Reply, Request
+from ocufed.evaluation.models import model_key
+from ocufed.evaluation.private import private_evaluation, private_operating_point
 from ocufed.evaluation.record import Evaluation
 from ocufed.models.model_file import write_model
 from ocufed.server.exchange import Exchange
 from ocufed.server.run import Run
-from ocufed.study.plan import FittedModel
-from ocufed.study.records import EVALUATION_FILE, Provenance
+from ocufed.study.plan import FittedModel, sigma_of
+from ocufed.study.records import EVALUATION_FILE, GLOBAL, Provenance
 from ocufed.training.checkpoints import write_durably
 
 
@@ -20,7 +26,7 @@ def conclude(exchange: Exchange) -> None:
         answers = exchange.ask("summarise", run.config(requests=requests), list(requests))
         return {site: answers[site].documents["statistics"] for site in requests}
 
-    evaluation = evaluate(study, summaries)
+    evaluation = _evaluate_privately(exchange) if study.privacy.epsilon else evaluate(study, summaries)
     models = {step: each for step, each in enumerate(run.plan.steps) if isinstance(each, FittedModel)}
     provenance = {
         site: {
@@ -41,6 +47,26 @@ def conclude(exchange: Exchange) -> None:
     run.finish()
 
 
+def _evaluate_privately(exchange: Exchange) -> Evaluation:
+    run, study = exchange.run, exchange.run.study
+    sigma, keys = sigma_of(study), {arm: model_key(arm, GLOBAL) for arm in study.arms}
+
+    def histograms(sites: Sequence[str], thresholds: dict[str, float]) -> dict[str, dict[str, np.ndarray]]:
+        answers = exchange.ask("summarise", run.config(thresholds=thresholds), sites)
+        counts = {site: answer.documents["histograms"].counts for site, answer in answers.items()}
+        return {site: {keys[arm]: np.array(counts[site].get(arm, [])) for arm in keys} for site in counts}
+
+    told = histograms(study.sites, {}) if study.evaluation.operating_point != "default" else {}
+    points = {
+        key: private_operating_point(
+            [each[key] for each in told.values()], [sigma] * len(told), study.evaluation
+        )
+        for key in keys.values()
+    }
+    tested = histograms(study.all_sites, {arm: points[key].threshold for arm, key in keys.items()})
+    return private_evaluation(study, tested, dict.fromkeys(tested, sigma), points)
+
+
 def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str) -> Provenance:
     point = evaluation.operating_point(model.arm, model.model_name(site), model.fold, site)
     trained, phases = {site} if model.kind != "global" else set(), list(model.members)
@@ -49,7 +75,9 @@ def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str)
         if phase.strategy.place == "pool":
             trained |= set(run.study.sites)
         elif not phase.at_sites and phase.kind != "public":
-            trained |= {name for each in run.progress(phase).rounds for name in each.training}
+            trained |= {
+                name for each in run.progress(phase).rounds for name in {*run.study.sites} - {*each.absent}
+            }
     names = [name for name in run.study.sites if name in trained] + run.record.init_trained_at
     return Provenance(
         threshold=point.threshold if point else None,

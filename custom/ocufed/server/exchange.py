@@ -60,6 +60,8 @@ class Exchange:
                 f"and not for round {config.round} of step {config.step}. The answer was refused."
             )
         study, plan, required = self.run.study, self.run.plan, set(TASKS[task])
+        if task == "summarise":
+            required.add("histograms" if study.privacy.epsilon else "statistics")
         if config.step < len(plan.steps):
             phase = plan.phase_at(config.step)
             required |= {"local_model"} if task == "release" else set(phase.strategy.sends.get(task, ()))

@@ -8,8 +8,8 @@ from ocufed.messages import Message, TaskConfig
 from ocufed.models.model_file import load_model
 from ocufed.server.exchange import Exchange
 from ocufed.strategies.linear_probe import WEIGHT, blank_head
-from ocufed.study.plan import Phase, trainers
-from ocufed.study.records import GLOBAL, RoundRecord
+from ocufed.study.plan import Phase, sigma_of, trainers
+from ocufed.study.records import GLOBAL, RoundRecord, Training
 from ocufed.study.schema import TrainSettings
 from ocufed.training.selection import kept_round, out_of_patience
 from ocufed.training.shapes import codec_of, frozen_names, question_of, shapes_of
@@ -27,6 +27,10 @@ class PhaseServer:
     def train(self) -> TrainSettings:
         assert isinstance(self.phase.fit, TrainSettings)
         return self.phase.fit
+
+    @property
+    def sigma(self) -> float:
+        return sigma_of(self.run.study)
 
     def share_frozen_part(self) -> None:
         run, key = self.run, self.phase.frozen_key
@@ -117,9 +121,10 @@ class PhaseServer:
             self.record_round(answers, started)
             self.record_validation(answers)
             run.save()
-        loss = mean_loss(rounds[number - 1].training.values())
-        assert loss is not None
-        return loss, run.checkpoints.load_round(key, number)[task]
+        (kind,) = self.phase.strategy.sends[task]
+        return mean_loss(rounds[number - 1].training.values()) or 0.0, run.checkpoints.load_round(
+            key, number
+        )[kind]
 
     def finish(self, weights: Arrays, kept: int, converged: bool = True) -> None:
         self.run.checkpoints.save_result(self.phase.key, weights)
@@ -131,8 +136,12 @@ class PhaseServer:
     ) -> tuple[dict[str, Message], Tensors]:
         """The sites' answers, and the size-weighted mean of each kind of tensor in them."""
         study, phase = self.run.study, self.phase
+        images = 1 if study.privacy.epsilon or phase.fold is None else sum(self._enrolled().values())
+        config = config.model_copy(update={"images": images, "keys": self.run.keys})
         answers = self.exchange.ask(task, config, self.sites, tensors, fewest)
-        codec, question, means = codec_of(study, phase), question_of(study, phase, task, config, tensors), {}
+        self.progress.clipped += sum(answer.documents["curves"].clipped for answer in answers.values())
+        codec, question = codec_of(study, phase), question_of(study, phase, task, config, tensors, images)
+        means = {}
         for kind in phase.strategy.sends[task]:
             sizes = self._enrolled() if kind in phase.strategy.over_enrolled else _sizes(answers)
             combined = codec.combine({site: each.tensors.pop(kind) for site, each in answers.items()}, sizes)
@@ -148,7 +157,7 @@ class PhaseServer:
         self, answers: dict[str, Message], started: float, mu: float = 0.0, absent: Collection[str] = ()
     ) -> None:
         rounds, seconds = self.progress.rounds, time.monotonic() - started
-        training = {site: answer.documents["curves"].training for site, answer in answers.items()}
+        training = _training(answers)
         rounds.append(
             RoundRecord(
                 number=len(rounds) + 1, training=training, mu=mu, absent=sorted(absent), seconds=seconds
@@ -228,8 +237,13 @@ class Rounds:
         self._run.save()
 
 
+def _training(answers: dict[str, Message]) -> dict[str, Training]:
+    """Empty under differential privacy."""
+    return {site: told for site, answer in answers.items() if (told := answer.documents["curves"].training)}
+
+
 def _sizes(answers: dict[str, Message]) -> dict[str, int]:
-    return {site: answer.documents["curves"].training.images for site, answer in answers.items()}
+    return dict.fromkeys(answers, 1) | {site: each.images for site, each in _training(answers).items()}
 
 
 def _same(stored: Tensors, tensors: Tensors) -> bool:

@@ -15,6 +15,7 @@ from ocufed.study.records import RUN_FILE, STATE_FOLDER, PhaseRecord, RunRecord,
 from ocufed.study.schema import Study
 from ocufed.training.checkpoints import Checkpoints, LostState, write_durably
 from ocufed.training.device import versions
+from ocufed.updates.keys import PublicKey
 
 # How long to wait, and for whom, changes no weight that was already computed.
 _MAY_CHANGE = {"federation": {"timeout", "min_sites"}, "compute": {"cache_mb"}}
@@ -27,6 +28,8 @@ class Run:
         """Until `open` has accepted a run's own folder, a failure is recorded in `folder`."""
         self.study, self.plan, self.init = file.study, plan_study(file.study), init
         self.id, self.folder = SIMULATION, folder
+        self.keys: dict[str, PublicKey] = {}
+        """The sites' own, for this job alone."""
         self.record = RunRecord(
             study=self.study,
             study_file=file.text,

@@ -26,6 +26,7 @@ def enrol(exchange: Exchange, connected: Collection[str]) -> None:
                 f"The minimum cell size of site {site} was {before} when the run began, and is now "
                 f"{description.min_cell}. Undo that to resume, or start afresh."
             )
+    run.keys = {site: each.documents["key"] for site, each in answers.items() if "key" in each.documents}
     run.record.sites = described
     run.save()
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
-from ocufed.messages import Refusal, TaskConfig
+from ocufed.messages import Message, Refusal, TaskConfig
 from ocufed.models.unset import UnsetWeights
 from ocufed.study.plan import FittedModel, Phase, plan_study
 from ocufed.study.policy import FEATURES, SiteSettings
@@ -19,16 +21,30 @@ from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
 from ocufed.training.head import HeadFitter
 from ocufed.training.trainer import Trainer
+from ocufed.updates.keys import KeyRing
+from ocufed.updates.weighting import Arrays, Tensors
 
 
 class Aborted(Exception):
     """The job was aborted in the middle of a task."""
 
 
+Work = Callable[[Any, TaskConfig, Tensors], Message]
+"""What a site does for a task."""
+
+
 class Site:
-    def __init__(self, name: str, study: Study, settings: SiteSettings, run: str) -> None:
+    def __init__(
+        self, name: str, study: Study, settings: SiteSettings, run: str, keys: KeyRing | None
+    ) -> None:
         if problems := settings.policy.problems(study, name):
             raise Refusal("policy", "\n".join(f"policy.{problem}" for problem in problems))
+        if not settings.simulation and any(arm.method.place == "pool" for arm in study.arms.values()):
+            raise Refusal(
+                "policy", "A pooled arm would send this site's own model, and only a simulation has one."
+            )
+        self.run, self.keys = run, keys
+        self.masked: dict[bytes, bytes] = {}
         self.name, self.study, self.settings = name, study, settings.for_study(study)
         self.plan = plan_study(study)
         self.folder = settings.output if settings.simulation else settings.output / run
@@ -87,13 +103,16 @@ class Site:
         if self._fitter is None or self._fitter[0] != phase:
             assert isinstance(phase.fit, TrainSettings)
             classes, rows = len(self.data.classes.names), self.rows(phase, "train")
-            self._fitter = phase, HeadFitter(phase.fit, classes, rows, self._features(phase))
+            self._fitter = phase, HeadFitter(phase.fit, classes, rows, self.features(phase))
         return self._fitter[1]
 
     def scorer(self, phase: Phase) -> Trainer | HeadFitter:
         return self.head_fitter(phase) if phase.strategy.reads_features else self.trainer(phase)
 
-    def _features(self, phase: Phase) -> FeatureCache:
+    def probabilities(self, phase: Phase, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:
+        return self.scorer(phase).probabilities(weights, rows)
+
+    def features(self, phase: Phase) -> FeatureCache:
         """Folds and arms with the same frozen encoder share one cache."""
         if self._cache is None or self._cache[0] != (phase.frozen_key, phase.model):
             simulation = self.settings.simulation

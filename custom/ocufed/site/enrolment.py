@@ -25,28 +25,34 @@ def describe(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Mess
         found = site_problems(study, site.name, settings.folder, settings.public)
         if problems := [(cause, problem) for cause, problem in found if not problem.warning]:
             raise Refusal(problems[0][0], "\n".join(str(problem) for _, problem in problems))
-    if changed := what_changed(study, site.name, settings.folder, settings.public, site.folder):
-        raise Refusal(f"changed_{changed}")
-
     data = site.data
     record_use(site.folder, data)
     unlabelled = int((data.labels == "").sum())
-    description = SiteDescription.model_validate(
-        {
-            "preprocessing": data.info.preprocessing,
-            "grading_scale": data.info.grading_scale,
-            "has_patient_ids": data.info.has_patient_ids,
-            "kept": len(data.rows),
-            "excluded": data.info.excluded,
-            "unlabelled": unlabelled,
-            "outside_scheme": int((data.rows["target"] == NO_CLASS).sum()) - unlabelled,
-            "folds": data.sizes(),
-            "min_cell": settings.policy.min_cell,
-            "releases_models": site.releases_models,
-            "machine": site.device.describe(),
-        }
-    )
-    return Message({"description": description})
+    counts = {
+        "kept": len(data.rows),
+        "excluded": data.info.excluded,
+        "unlabelled": unlabelled,
+        "outside_scheme": int((data.rows["target"] == NO_CLASS).sum()) - unlabelled,
+        "folds": data.sizes(),
+    }
+    return introduce(site, counts)
+
+
+def introduce(site: Site, counts: Mapping[str, object]) -> Message:
+    settings, info = site.settings, site.data.info
+    if changed := what_changed(site.study, site.name, settings.folder, settings.public, site.folder):
+        raise Refusal(f"changed_{changed}")
+    description = {
+        "preprocessing": info.preprocessing,
+        "grading_scale": info.grading_scale,
+        "has_patient_ids": info.has_patient_ids,
+        "min_cell": settings.policy.min_cell,
+        "releases_models": site.releases_models,
+        "machine": site.device.describe(),
+        **counts,
+    }
+    key = {"key": site.keys.public} if site.keys else {}
+    return Message({"description": SiteDescription.model_validate(description), **key})
 
 
 def what_changed(

@@ -6,7 +6,10 @@ from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ocufed.messages import Message
+import numpy as np
+
+from ocufed.messages import Curves, Message
+from ocufed.site.budget import Ledger, question_of_round
 from ocufed.study.plan import FittedModel, Plan, trainers
 from ocufed.study.policy import SiteSettings
 from ocufed.study.records import Traffic
@@ -14,12 +17,24 @@ from ocufed.study.schema import Study
 from ocufed.training.shapes import tensor_fault
 
 LOG_FILE = "gate.jsonl"
+# Under differential privacy: the documents, and the parts of a description, that tell of no patient.
+_WITHOUT_COST = {"task_id", "description", "key", "curves", "gate_log"}
+_SAME_FOR_ANY_PATIENTS = {
+    "preprocessing",
+    "grading_scale",
+    "has_patient_ids",
+    "min_cell",
+    "releases_models",
+    "machine",
+}
 
 
 def fault_of(message: Message, study: Study, plan: Plan, site: str, settings: SiteSettings) -> str | None:
     """Why this message may not leave, or None if it may."""
     if settings.policy.problems(study, site):
         return "a study that the policy does not accept"
+    if study.privacy.epsilon and not _is_paid_for(message, study, Ledger(settings)):
+        return "a release that the privacy ledger has not paid for"
     position = message.documents["task_id"].step
     for kind, arrays in message.tensors.items():
         phase = plan.phase_at(position)
@@ -35,6 +50,29 @@ def fault_of(message: Message, study: Study, plan: Plan, site: str, settings: Si
         if fault := tensor_fault(study, phase, kind, arrays):
             return fault
     return None
+
+
+def _is_paid_for(message: Message, study: Study, ledger: Ledger) -> bool:
+    documents, task = message.documents, message.documents["task_id"]
+    releases = [
+        (question_of_round(task), None if study.privacy.secure_aggregation else array)
+        for arrays in message.tensors.values()
+        for array in arrays.values()
+    ]
+    if told := documents.get("histograms"):
+        releases += [(f"{told.split} {arm}", counts) for arm, counts in told.counts.items()]
+    for question, values in releases:
+        stored = ledger.answer(task.run, question)
+        # Masked values cannot be compared.
+        if stored is None or not (values is None or np.array_equal(stored, np.ravel(values))):
+            return False
+    counts = documents["description"].model_dump(exclude_defaults=True) if "description" in documents else {}
+    return (
+        documents.keys() <= _WITHOUT_COST | {"histograms"}
+        and len(message.tensors) <= 1
+        and documents.get("curves", Curves()) == Curves()
+        and counts.keys() <= _SAME_FOR_ANY_PATIENTS
+    )
 
 
 def entries_of(message: Message) -> list[dict[str, object]]:

@@ -37,14 +37,18 @@ def score(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Message
         [site.data.split(fitted.fold, split).assign(split=split, site=site.name) for split in splits]
     )
     pairs = zip(fitted.members, members, strict=True)
-    probabilities = np.mean([site.scorer(phase).probabilities(weights, rows) for phase, weights in pairs], 0)
+    probabilities = np.mean([site.probabilities(phase, weights, rows) for phase, weights in pairs], 0)
 
     model = fitted.model_name(config.holder or site.name)
     table = rows[["split", "patient", "target"]].assign(
-        arm=fitted.arm, model=model, fold=fitted.fold, case=rows.index, source=site.data.manifest["source"]
+        arm=fitted.arm,
+        model=model,
+        fold=fitted.fold,
+        case=rows.index,
+        source=site.data.manifest["source"][rows.index],
     )
     table[[f"p_{target}" for target in range(probabilities.shape[1])]] = probabilities
-    path = _scores_file(site, fitted, model)
+    path = _scores_file(site, fitted.arm, model, fitted.fold)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_csv(path, table)
     return Message()
@@ -69,7 +73,9 @@ def summarise(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Mes
     return Message({"statistics": reply})
 
 
-def finish(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Message:
+def finish(
+    site: Site, config: TaskConfig, tensors: dict[str, Arrays], page_may_fail: bool = False
+) -> Message:
     """Write the models that stay here and the site's page, and drop the checkpoints. It can be repeated."""
     entries = []
     for step, provenance in config.provenance[site.name].items():
@@ -83,22 +89,32 @@ def finish(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Messag
                 path, site.study, fitted, site.name, members, site.data.info.preprocessing, provenance
             )
         if fitted.fold == 0:
-            table = _read_scores(_scores_file(site, fitted, fitted.model_name(site.name)))
+            table = scores_of(site, fitted.arm, fitted.model_name(site.name), fitted.fold)
             table = table[table["split"] == "test"]
             image, label = (
                 table["case"].map(each) for each in (site.data.rows["path"], site.data.manifest["label"])
             )
             entries.append(Entry(path, table.assign(image=image, label=label)))
     rebuilt = sorted((site.folder / RECONSTRUCTIONS).glob("*.png"))
-    write_site_page(site.folder / PAGE, entries, rebuilt, site=site.name)
+    try:
+        write_site_page(site.folder / PAGE, entries, rebuilt, site=site.name)
+    except Exception as error:
+        # Under differential privacy, a failure that one patient's image caused must not be told.
+        if not page_may_fail:
+            raise
+        (site.folder / PAGE).write_text(f"This page could not be made ({type(error).__name__}).")
     shutil.rmtree(site.state, ignore_errors=True)
     return Message(
         {"gate_log": GateLog(totals=traffic(site.settings.output, config.run, site.study, site.plan))}
     )
 
 
-def _scores_file(site: Site, fitted: FittedModel, model: str) -> Path:
-    return site.folder / SCORES / fitted.arm / f"{model.replace(':', '-')}-fold-{fitted.fold}.csv"
+def scores_of(site: Site, arm: str, model: str, fold: int) -> pd.DataFrame:
+    return _read_scores(_scores_file(site, arm, model, fold))
+
+
+def _scores_file(site: Site, arm: str, model: str, fold: int) -> Path:
+    return site.folder / SCORES / arm / f"{model.replace(':', '-')}-fold-{fold}.csv"
 
 
 def _read_scores(path: Path) -> pd.DataFrame:

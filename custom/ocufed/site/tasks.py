@@ -1,23 +1,32 @@
 """From a task to its answer, or to the fixed words of why there is none."""
 
+import json
 import traceback
-from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from ocufed.data.images import UnreadableImage
 from ocufed.messages import ERROR_LOG, Failure, Message, Refusal, TaskConfig, is_full_disk
 from ocufed.site import enrolment, fitting, results
-from ocufed.site.context import Site
+from ocufed.site.budget import study_digest
+from ocufed.site.context import Site, Work
+from ocufed.site.private import PRIVATE_WORK, PrivateSite
+from ocufed.study.plan import trainers
+from ocufed.study.policy import SiteSettings
+from ocufed.study.schema import Study
 from ocufed.training.checkpoints import LostState
 from ocufed.training.device import NoDevice
 from ocufed.training.loop import NotFinite
 from ocufed.training.shapes import codec_of, question_of
+from ocufed.updates.codec import Codec
+from ocufed.updates.keys import Credentials, KeyRing, UntrustedKey
+from ocufed.updates.masks import Masks
 from ocufed.updates.weighting import Tensors
 
-_WORK: dict[str, Callable[[Site, TaskConfig, Tensors], Message]] = {
+_WORK: dict[str, Work] = {
     "describe": enrolment.describe,
     "receive": fitting.receive,
     "moments": fitting.moments,
@@ -37,27 +46,60 @@ _CAUSE_OF = {
     NotFinite: "not_finite",
     LostState: "checkpoint",
     NoDevice: "device",
+    UntrustedKey: "keys",
     MemoryError: "memory",
     torch.OutOfMemoryError: "memory",
 }
 
 
+def open_site(name: str, study: Study, settings: SiteSettings, run: str, startup: Path) -> Site:
+    """`startup` is that folder of the site's kit."""
+    keys = None
+    if study.privacy.secure_aggregation and name in study.sites:
+        keys = KeyRing(name, study_digest(study), None if settings.simulation else _credentials(startup))
+    return (PrivateSite if study.privacy.epsilon else Site)(name, study, settings, run, keys)
+
+
+def _credentials(startup: Path) -> Credentials:
+    try:
+        server = json.loads((startup / "fed_client.json").read_bytes())["servers"][0]["identity"]
+        files = (startup / name for name in ("client.key", "client.crt", "rootCA.pem"))
+        return Credentials(*map(Path.read_bytes, files), server=server)  # type: ignore[misc]
+    except (OSError, LookupError, ValueError) as error:
+        raise Refusal("keys", f"Secure aggregation needs the kit's certificates: {error}") from None
+
+
 def answer(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Message:
-    if task not in _WORK or (task in _UPDATES and not _sends(site, task, config)):
+    work = (PRIVATE_WORK if isinstance(site, PrivateSite) else _WORK).get(task)
+    if not work or config.run != site.run or (task in _UPDATES and not _sends(site, task, config)):
         raise Refusal("policy", f"The study has no task '{task}' at step {config.step}.")
-    message = _WORK[task](site, config, tensors)
-    if task in _UPDATES:
-        study, phase, images = site.study, site.phase(config), message.documents["curves"].training.images
-        codec, question = codec_of(study, phase), question_of(study, phase, task, config, tensors)
-        message.tensors = {
-            k: codec.encode(question, k, update, images) for k, update in message.tensors.items()
-        }
+    codec = _codec(site, config) if task in _UPDATES else None
+    message = work(site, config, tensors)
+    if codec:
+        curves = message.documents["curves"]
+        # Noised sums are not weighted, since no count is known. They must add up exactly, too.
+        images, total = (curves.training.images, config.images) if curves.training else (1, 1)
+        question = question_of(site.study, site.phase(config), task, config, tensors, total)
+        for kind, update in message.tensors.items():
+            # Behind a mask, the server could not see this.
+            if not all(np.isfinite(array).all() for array in update.values()):
+                raise NotFinite
+            message.tensors[kind] = codec.encode(question, kind, update, images)
+        curves.clipped = codec.clipped if curves.training else 0
     message.documents["task_id"] = config.task_id()
     return message
 
 
 def _sends(site: Site, task: str, config: TaskConfig) -> bool:
-    return task in site.phase(config).strategy.sends and not site.phase(config).at_sites
+    phase = site.phase(config)
+    return task in phase.strategy.sends and not phase.at_sites and site.name in trainers(site.study, phase)
+
+
+def _codec(site: Site, config: TaskConfig) -> Codec:
+    codec = codec_of(site.study, site.phase(config))
+    if isinstance(codec, Masks) and site.keys:
+        return Masks(codec.bits, site.name, site.keys.secrets(config.keys, site.study.sites), site.masked)
+    return codec
 
 
 def failure_of(error: Exception) -> Failure:

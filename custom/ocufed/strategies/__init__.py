@@ -10,6 +10,7 @@ from ocufed.strategies.fedadam import FedAdam
 from ocufed.strategies.fedavg import FedAvg
 from ocufed.strategies.fedprox import FedProx
 from ocufed.strategies.linear_probe import LinearProbe, LocalProbe, PooledProbe
+from ocufed.strategies.private_probe import PrivateProbe
 from ocufed.strategies.scaffold import Scaffold
 from ocufed.strategies.strategy import Strategy
 
@@ -21,6 +22,7 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "scaffold": Scaffold,
     "fedadam": FedAdam,
     "linear_probe": LinearProbe,
+    "private_probe": PrivateProbe,
 }
 _UNDER_LBFGS: dict[type[Strategy], type[Strategy]] = {
     Local: LocalProbe,
@@ -37,6 +39,11 @@ if TYPE_CHECKING:
     StrategySettings = Settings
 else:
     StrategySettings = create_model("StrategySettings", __base__=Settings, **_FIELDS)
+
+
+def with_privacy(name: object) -> object:
+    """The strategy that trains a head under differential privacy in place of this one."""
+    return "private_probe" if STRATEGIES.get(str(name)) in (FedAvg, LinearProbe) else name
 
 
 def build_strategy(name: str, optimizer: str, arm: Settings | None = None) -> Strategy:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ocufed.strategies.baselines import Local, Pooled
 from ocufed.strategies.strategy import Strategy
+from ocufed.updates.codec import Layout
 from ocufed.updates.weighting import Arrays
 
 if TYPE_CHECKING:
@@ -70,6 +71,12 @@ class LinearProbe(Strategy):
 
     def identity(self) -> list[object]:
         return [{"federation": "fedavg", "pool": "pooled", "sites": "local"}[self.place], 0.0]
+
+    def layout(self, kind: str, parameters: Layout) -> Layout:
+        if kind != "moments":
+            return parameters
+        classes, width = parameters[WEIGHT][0]
+        return dict.fromkeys(("mean", "square"), ((width,), "float64")) | {"classes": ((classes,), "float64")}
 
     def personalization(self, fit: FitSettings, settings: Personalize) -> dict[str, object]:
         return {"penalty": settings.penalty}

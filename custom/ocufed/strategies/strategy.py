@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from ocufed.settings import Settings
+from ocufed.updates.codec import Layout
 from ocufed.updates.weighting import Arrays, Losses, Tensors
 
 if TYPE_CHECKING:
@@ -69,6 +70,10 @@ class Strategy(Settings):
         lr = settings.lr or fit.lr * PERSONALIZE_LR_SHARE
         once = {"local_epochs": 1, "warmup_epochs": 0.0, "arriving": False}
         return once | {"rounds": settings.epochs, "lr": lr, "min_lr": min(lr, fit.min_lr)}
+
+    def layout(self, kind: str, parameters: Layout) -> Layout:
+        """Of a kind of tensor that it sends, other than weights."""
+        return parameters
 
     # At a site.
 

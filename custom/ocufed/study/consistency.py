@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ocufed.strategies import STRATEGIES
+from ocufed.strategies.private_probe import PrivateProbe
+from ocufed.study.classes import classes_of
 from ocufed.study.effects import effect_problems
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Arm, Study
@@ -18,7 +20,7 @@ def consistency_problems(study: Study) -> list[Problem]:
     for name, arm in study.arms.items():
         problems += [Problem(f"arms.{name}", text) for text in _arm_problems(study, arm)]
         problems += [Problem(f"arms.{name}", *each) for each in arm.method.problems(arm)]
-    return [*problems, *effect_problems(study)]
+    return [*problems, *_privacy_problems(study), *effect_problems(study)]
 
 
 def _repeated(names: Iterable[str]) -> list[str]:
@@ -68,3 +70,40 @@ def _arm_problems(study: Study, arm: Arm) -> Iterator[str]:
             yield f"{section}.min_lr is above {section}.lr, so the rate would rise. Lower min_lr."
     if arm.pretrain and arm.pretrain.public and arm.pretrain.public.site not in study.sites:
         yield f"pretrain.public.site '{arm.pretrain.public.site}' does not train. Name one of sites."
+
+
+def _privacy_problems(study: Study) -> Iterator[Problem]:
+    privacy, sites = study.privacy, len(study.sites)
+    if privacy.secure_aggregation:
+        where = "privacy.secure_aggregation"
+        if (study.federation.min_sites or sites) < sites:
+            text = "two sums that differ by one site would reveal that site. Remove federation.min_sites."
+            yield Problem(where, text)
+        if sites == 1:
+            yield Problem(where, "the sum of one site's update is that update. Add sites, or turn it off.")
+        elif sites == 2:
+            yield Problem(where, "with two sites, each can work out the other's update from the sum.", True)
+        if study.share_local_models:
+            yield Problem(where, "it does not hide the models that share_local_models sends.", warning=True)
+    for name, arm in study.arms.items():
+        if privacy.epsilon is None and isinstance(arm.method, PrivateProbe):
+            yield Problem(f"arms.{name}", f"{arm.strategy} needs privacy.epsilon. Set it.")
+        elif privacy.epsilon and not isinstance(arm.method, PrivateProbe):
+            yield Problem(f"arms.{name}", _why_not_private(arm))
+    if privacy.epsilon and study.evaluation.folds > 1:
+        text = "every fold would spend the patients' epsilon again. Under differential privacy, set it to 1."
+        yield Problem("evaluation.folds", text)
+    if privacy.epsilon and not classes_of(study.task).positive:
+        yield Problem("task.labels", "differential privacy needs a score of disease. Give two labels.")
+
+
+def _why_not_private(arm: Arm) -> str:
+    if arm.model.trainable != "head":
+        return (
+            "differential privacy is for heads on frozen features: in a whole network, enough noise drowns "
+            "what a few thousand patients can teach, and BatchNorm mixes patients. "
+            "Set model.trainable to head."
+        )
+    return (
+        f"differential privacy does not cover {arm.strategy} arms. Remove it, or use strategy linear_probe."
+    )

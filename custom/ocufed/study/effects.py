@@ -11,8 +11,10 @@ from ocufed.study.schema import Arm, FitSettings, Study
 
 # By a setting's last name. They are not in the schema, which also reads the studies of stored runs.
 LARGEST = {
-    **dict.fromkeys(("lr", "min_lr", "server_lr", "tau", "weight_decay", "focal_gamma", "temperature"), 100),
-    **dict.fromkeys(("local_epochs", "epochs", "warmup_epochs", "patience", "mu"), 10_000),
+    **dict.fromkeys(
+        ("lr", "min_lr", "server_lr", "tau", "clip", "weight_decay", "focal_gamma", "temperature"), 100
+    ),
+    **dict.fromkeys(("local_epochs", "epochs", "warmup_epochs", "patience", "mu", "step_size"), 10_000),
     **dict.fromkeys(("batch_size", "micro_batch", "cache_mb"), 10**7),
     **{"threads": 1024, "timeout": 10**8, "penalty": 10**12},
 }
@@ -71,6 +73,12 @@ def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
         yield "federation.min_sites", "no arm has rounds that can go on without a site"
     if not any(arm.personalize or arm.method.place == "sites" for arm in arms):
         yield "share_local_models", "no arm has local or personalized models"
+    if not any(arm.method.place == "federation" for arm in arms):
+        yield "privacy.secure_aggregation", "no arm is federated"
+    if study.privacy.epsilon:
+        yield "evaluation.subgroups", "differential privacy releases no subgroups"
+    else:
+        yield "privacy.delta", "there is no privacy.epsilon"
     if evaluation.operating_point not in ("sensitivity", "specificity"):
         yield "evaluation.target", f"the operating point is {evaluation.operating_point}"
     if not classes_of(study.task).positive:

@@ -1,9 +1,10 @@
 """How settings combine: `--set` over an arm's own, and an arm's own over the study's."""
 
+from contextlib import suppress
 from typing import Any
 
 from ocufed.errors import OcufedError
-from ocufed.strategies import STRATEGIES
+from ocufed.strategies import STRATEGIES, with_privacy
 from ocufed.study.documents import parse_yaml
 
 SHARED_SECTIONS = ("model", "pretrain", "train")
@@ -16,11 +17,13 @@ def hand_down(document: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(document.get("arms"), dict):
         return document
     shared = {section: document[section] for section in SHARED_SECTIONS if section in document}
-    return document | {
-        "arms": {
-            name: _merged(_merged(_defaults(arm), shared), arm) for name, arm in document["arms"].items()
-        }
-    }
+    privacy, arms = document.get("privacy"), {}
+    for name, own in document["arms"].items():
+        arm = arms[name] = _merged(_merged(_defaults(own), shared), own)
+        with suppress(KeyError, TypeError):
+            if privacy and privacy["epsilon"] is not None and arm["model"]["trainable"] == "head":
+                arm["strategy"] = with_privacy(arm["strategy"])
+    return document | {"arms": arms}
 
 
 def _defaults(arm: Any) -> dict[str, Any]:

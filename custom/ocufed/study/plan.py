@@ -16,6 +16,7 @@ from ocufed.study.schema import (
     Study,
     TrainSettings,
 )
+from ocufed.updates.noise import sigma_for
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,12 @@ def trainers(study: Study, phase: Phase) -> list[str]:
     names = sorted(study.sites)
     # In a simulation, the first site's process reads every site's folder for the pooled arm.
     return names[:1] if phase.strategy.place == "pool" else names
+
+
+def sigma_of(study: Study) -> float:
+    """The noise at which one release of sensitivity 1 costs an arm's share of the study's epsilon."""
+    assert study.privacy.epsilon
+    return sigma_for(study.privacy.epsilon, study.privacy.delta) * len(study.arms) ** 0.5
 
 
 def _training(arm: Arm, fold: int, member: int) -> Phase:

@@ -1,14 +1,16 @@
 """A site's own settings: where its data lie, and what it allows. No job can change them."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
 
 from ocufed.errors import OcufedError
+from ocufed.settings import Count, Fraction, Name, Positive, Settings, Text
 from ocufed.study.documents import explain, read_mapping
 from ocufed.study.problems import Problem, refuse
-from ocufed.study.schema import Count, Name, Settings, Study, Text
+from ocufed.study.schema import Study
 
 FEATURES = "features"
 
@@ -25,6 +27,15 @@ class Policy(Settings):
     """The manifest columns by which patients may be counted and scored."""
     label_columns: tuple[Text, ...] = ("label",)
     """The manifest columns that a study may learn."""
+    secure_aggregation: bool = False
+    """Whether the site sends updates only under masks."""
+    epsilon: Positive | None = None
+    """The most for one study. With it, or with a total, the site joins only private studies."""
+    total_epsilon: Positive | None = None
+    delta: Fraction = 1e-5
+    """The most for one study."""
+    whole_noise: bool = False
+    """Whether the site adds all the noise that its patients need, and counts on no other site's."""
 
     def problems(self, study: Study, site: str) -> list[Problem]:
         """What the study asks of this site beyond what the policy allows."""
@@ -41,7 +52,25 @@ class Policy(Settings):
             asked |= {"personalize" for arm in study.arms.values() if arm.personalize}
         for task in sorted(asked - set(self.tasks)):
             problems.append(Problem("tasks", f"the study asks for '{task}'. Add it to take part."))
-        return problems
+        return problems + list(self._privacy_problems(study, site))
+
+    def _privacy_problems(self, study: Study, site: str) -> Iterator[Problem]:
+        privacy, remedy = study.privacy, "Ask the study lead to change that."
+        sends = site in study.sites and any(arm.method.place != "sites" for arm in study.arms.values())
+        if self.secure_aggregation and sends and not privacy.secure_aggregation:
+            yield Problem(
+                "secure_aggregation", f"the study would send this site's updates unmasked. {remedy}"
+            )
+        if not (self.epsilon or self.total_epsilon):
+            return
+        if not privacy.epsilon:
+            yield Problem("epsilon", f"the study has no differential privacy. {remedy}")
+        for name, asked, most in (
+            ("epsilon", privacy.epsilon, self.epsilon),
+            ("delta", privacy.delta, self.delta),
+        ):
+            if asked and most and asked > most:
+                yield Problem(name, f"the study asks for {asked:g}, and this site allows {most:g}. {remedy}")
 
 
 class SiteSettings(Settings):

@@ -43,16 +43,18 @@ class SplitSizes(Record):
 
 
 class SiteDescription(Record):
+    """Under differential privacy it has no counts: `folds` is empty, and the numbers are 0."""
+
     preprocessing: Preprocessing
     grading_scale: Literal["icdr", "messidor"] | None
     has_patient_ids: bool
-    kept: int
+    kept: int = 0
     """Images in the manifest: the labelled, the unlabelled and those outside the label scheme."""
-    excluded: dict[Phrase, int]
+    excluded: dict[Phrase, int] = {}
     """Files and rows that preparation left out, by kind of reason."""
-    unlabelled: int
-    outside_scheme: int
-    folds: list[SplitSizes]
+    unlabelled: int = 0
+    outside_scheme: int = 0
+    folds: list[SplitSizes] = []
     min_cell: int
     releases_models: bool
     machine: Machine
@@ -90,6 +92,8 @@ class PhaseRecord(Record):
     stepped_back: bool = False
     unconverged: list[str] = []
     """Whose search for a head ran out of rounds: `global`, or sites."""
+    clipped: int = 0
+    """Values of the sites' updates that were too large for secure aggregation, and were cut."""
     given: Literal["model", "encoder"] | None = None
     """What the phase took from the model of `--init`. Runs of format 1 may not say."""
 

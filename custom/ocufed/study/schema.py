@@ -11,6 +11,7 @@ from ocufed.settings import (
     Name,
     Note,
     NotNegative,
+    Number,
     Positive,
     Probability,
     Settings,
@@ -166,6 +167,13 @@ class Federation(Settings):
     """The fewest sites with which a round may go on. None requires every site."""
 
 
+class Privacy(Settings):
+    secure_aggregation: bool = False
+    epsilon: Annotated[Number, Field(ge=0.01, le=100)] | None = None
+    """Of differential privacy for each patient, over all that the study releases."""
+    delta: Annotated[Number, Field(ge=1e-15, le=0.01)] = 1e-6
+
+
 class Arm(StrategySettings):
     """One way of training. What it leaves out of `model`, `pretrain` and `train` is the study's."""
 
@@ -196,6 +204,7 @@ class Study(Settings):
     evaluation: EvaluationSettings = EvaluationSettings()
     compute: Compute = Compute()
     federation: Federation = Federation()
+    privacy: Privacy = Privacy()
     seed: Annotated[Whole, Field(ge=0)] = 0
     share_local_models: bool = False
     data_note: Note = ""

@@ -58,6 +58,8 @@ class FeatureCache:
                     missing.setdefault(file, []).append(path)
         if missing:
             self._compute_all(missing)
+        if rows.empty:
+            return np.zeros((0, self._encoder.width), np.float32)
         return np.stack([self._known[path] for path in rows["path"]])
 
     def _file(self, site: str, path: str) -> Path:

@@ -9,11 +9,11 @@ from pydantic import BaseModel
 
 from ocufed.models.classifier import Classifier
 from ocufed.models.networks import build_network
-from ocufed.strategies.linear_probe import WEIGHT
 from ocufed.study.classes import classes_of
-from ocufed.study.plan import Phase
+from ocufed.study.plan import Phase, trainers
 from ocufed.study.schema import Method, ModelSettings, Study
 from ocufed.updates.codec import Codec, Layout, Question
+from ocufed.updates.masks import Masks
 from ocufed.updates.weighting import Arrays, Tensors
 
 
@@ -57,19 +57,22 @@ def layout_of(study: Study, phase: Phase, kind: str) -> Layout:
     if kind in ("weights", "local_model"):
         frozen = frozen_names(study, phase)
         return {name: form for name, form in shapes.whole.items() if name not in frozen}
-    if kind == "moments":
-        classes, width = shapes.whole[WEIGHT][0]
-        return dict.fromkeys(("mean", "square"), ((width,), "float64")) | {"classes": ((classes,), "float64")}
-    return shapes.parameters
+    return phase.strategy.layout(kind, shapes.parameters)
 
 
 def codec_of(study: Study, phase: Phase) -> Codec:
+    """Without a site's secrets. A phase at one site has public images, or is a simulation's pooled one."""
+    if study.privacy.secure_aggregation and len(trainers(study, phase)) > 1:
+        return Masks(64 if phase.strategy.reads_features else 32)
     return Codec()
 
 
-def question_of(study: Study, phase: Phase, task: str, config: BaseModel, tensors: Tensors) -> Question:
+def question_of(
+    study: Study, phase: Phase, task: str, config: BaseModel, tensors: Tensors, images: int
+) -> Question:
     layouts = {kind: layout_of(study, phase, kind) for kind in phase.strategy.sends[task]}
-    return Question(f"{task} {config.model_dump_json()}".encode(), tensors, layouts)
+    text = f"{task} {config.model_dump_json()}".encode()
+    return Question(text, tensors, layouts, shapes_of(study, phase).parameters, images)
 
 
 def tensor_fault(study: Study, phase: Phase, kind: str, arrays: Arrays) -> str | None:

@@ -1,7 +1,11 @@
 """The one road of every update: encoded at the site, then combined and decoded at the server."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from ocufed.updates.weighting import Arrays, Tensors, weighted_sum
 
@@ -19,10 +23,28 @@ class Question:
     """What came with it."""
     layouts: Mapping[str, Layout]
     """Of each kind of tensor that answers it, before encoding."""
+    parameters: Collection[str]
+    images: int
+    """At least those of all sites together."""
+
+    @cached_property
+    def digest(self) -> bytes:
+        return digest_of(self.text, self.tensors)
+
+
+def digest_of(text: bytes, tensors: Tensors) -> bytes:
+    arrays = {(kind, name): tensors[kind][name] for kind in sorted(tensors) for name in sorted(tensors[kind])}
+    digest = hashlib.sha256(repr((text, [(k, a.shape, a.dtype.str) for k, a in arrays.items()])).encode())
+    for array in arrays.values():
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.digest()
 
 
 class Codec:
     """This one sends an update as it is."""
+
+    clipped = 0
+    """How many values `encode` has found too large to send whole."""
 
     def encoded_layout(self, layout: Layout) -> Layout:
         return layout

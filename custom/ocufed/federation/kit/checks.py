@@ -18,6 +18,8 @@ from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
 from ocufed.federation.job import GATE
 from ocufed.federation.kit.folder import AUTHORIZATION, PRIVACY, RESOURCES, Kit, path_problems
+from ocufed.messages import Refusal
+from ocufed.site.budget import Ledger
 from ocufed.study.checks import machine_problems, site_problems, weights_problems
 from ocufed.study.policy import read_site_settings, settings_name
 from ocufed.study.problems import Problem
@@ -44,6 +46,7 @@ def check_kit(kit: Kit, study: Study | None) -> Iterator[tuple[str, str | Proble
         "paths": _paths,
         "device": _device,
         "safeguards": _safeguards,
+        "privacy": _privacy,
         "certificates": _certificates,
         "connection": _connection,
     }
@@ -158,6 +161,20 @@ def _safeguards(kit: Kit, study: Study | None) -> Findings:
         yield "the gate and the guard are in place; no log streaming and no console shell"
     if kit.grants("byoc"):
         yield Problem("safeguards", "this site accepts jobs that carry code, which can do anything.", True)
+
+
+def _privacy(kit: Kit, study: Study | None) -> Findings:
+    settings = read_site_settings(kit.local / settings_name(kit.name))
+    ledger, total = Ledger(settings), settings.policy.total_epsilon
+    try:
+        charges = ledger.charges()
+    except Refusal as error:
+        raise OcufedError(str(error)) from None
+    spent = f"epsilon {sum(each.epsilon for each in charges):g} spent" + (f" of {total:g}" if total else "")
+    yield spent + f", with delta {sum(each.delta for each in charges):g}" * bool(charges)
+    yield from (f"  {each.date}: {each.study}, epsilon {each.epsilon:g} (run {each.run})" for each in charges)
+    if study and (reason := ledger.overspending(study)):
+        yield Problem("privacy", reason)
 
 
 def _setup_command(kit: Kit) -> str:

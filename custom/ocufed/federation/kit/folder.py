@@ -124,6 +124,9 @@ policy:
   share_local_models: {json.dumps(policy.share_local_models)}    # may local and personalized models leave?
   columns: [{", ".join(policy.columns)}]    # by which patients may be counted and scored
   label_columns: [{", ".join(policy.label_columns)}]    # which a study may learn
+  secure_aggregation: false    # true: updates leave only under masks
+  epsilon:    # the most for one study; with it or a total, only private studies are accepted
+  total_epsilon:    # the most over all studies
 """
 
 

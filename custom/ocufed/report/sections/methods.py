@@ -8,6 +8,7 @@ from ocufed.report.cautions import threshold_problems
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Listing, Paragraph, Section
 from ocufed.report.sections.performance import has_heterogeneity
+from ocufed.report.sections.traffic import protection
 from ocufed.report.wording import capital, counted, has_grades, listed, named
 from ocufed.study.plan import Phase
 from ocufed.study.records import GLOBAL, Machine, PhaseRecord
@@ -57,9 +58,10 @@ def _data(run: FinishedRun) -> Iterator[str]:
         for name, way in ((name, site.preprocessing) for name, site in sites.items())
     }
     yield f"Photographs were {_by_site(prepared)}."
+    how = "by a secret draw for each" if study.privacy.epsilon else "stratified by class"
     held_out = f"{folds} folds, and the same fold of every site was held out together"
     yield (
-        "Each training site divided its patients, stratified by class, into "
+        f"Each training site divided its patients, {how}, into "
         f"{held_out if folds > 1 else 'a test fifth and the rest'}; an eighth of the remaining patients "
         "served for validation."
     )
@@ -76,6 +78,8 @@ def _data(run: FinishedRun) -> Iterator[str]:
 def _training(run: FinishedRun) -> Iterator[str]:
     yield from describe_arms(run.study)
     yield from _starts(run)
+    if run.study.privacy.secure_aggregation or run.study.privacy.epsilon:
+        yield from protection(run)
     stepped = [(phase, record) for phase, record in run.phases if not phase.strategy.reads_features]
     yield from _kept_rounds(run, stepped)
     ended = [

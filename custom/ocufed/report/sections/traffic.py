@@ -1,5 +1,7 @@
 """What left each site, from the logs of the sites' gates. It is written for an ethics board."""
 
+from collections.abc import Iterator
+
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.table import Entry, Row, Table, whole
@@ -12,6 +14,10 @@ KINDS = {
     "variates": ("Training corrections", "How the site's images pull the model, on average."),
     "moments": ("Image averages", "Averages, over all training images, of what the model measures in each."),
     "gradient": ("Suggested changes", "How the model should change, averaged over all training images."),
+    "noised_moments": ("Noised averages", "Sums of what the model measures in images, with random noise."),
+    "noised_gradient": ("Noised changes", "How the model should change, summed over patients, with noise."),
+    "histograms": ("Noised test results", "How many patients scored within fixed ranges, with random noise."),
+    "key": ("Keys", "The public half of a key, with which sites agree on masks."),
     "local_model": (
         "The site's own models",
         "Both the study and the site allowed them to leave. Other sites may receive them, to test them.",
@@ -30,6 +36,10 @@ KINDS = {
     "error": ("Failure notices", "The kind of a failure, from a fixed list."),
     "gate_log": ("Totals sent", "The sums from which this table is made."),
 }
+_PRIVATE = {
+    "curves": "Empty under differential privacy.",
+    "description": "How the images were cropped and graded, and the computer's type.",
+}
 _MIXED = "includes what the pooled arm sent, which this run's record does not tell apart"
 
 
@@ -39,6 +49,7 @@ def traffic_section(run: FinishedRun) -> Section:
     logs = [{each.kind: each for each in log if not each.pooled} for log in sent]
     seen = dict.fromkeys(kind for log in logs for kind in log)
     kinds = [kind for kind in KINDS | seen if kind in seen]
+    meaning = {kind: text for kind, (_, text) in KINDS.items()} | (_PRIVATE if study.privacy.epsilon else {})
     rows = [Row(KINDS.get(kind, [kind])[0], [_entry(log.get(kind)) for log in logs]) for kind in kinds]
     pooled = [arm for arm in study.arms if run.is_pooled(arm)]
     mixed = pooled and not any(each.pooled for log in sent for each in log)
@@ -62,8 +73,8 @@ def traffic_section(run: FinishedRun) -> Section:
             "a file name, a patient id or a row per patient."
         ),
         Table("traffic", "What left each site", ("", "Kind"), sites, rows, legend, "open"),
-        *(Paragraph(KINDS[kind][1], f"{KINDS[kind][0]}.", "term") for kind in kinds if kind in KINDS),
-        Paragraph(_protection(run)),
+        *(Paragraph(meaning[kind], f"{KINDS[kind][0]}.", "term") for kind in kinds if kind in KINDS),
+        Paragraph(" ".join(protection(run))),
     ]
     if run.record.simulated:
         text = "This run was a simulation: all sites ran on one machine, and nothing crossed a network."
@@ -77,14 +88,26 @@ def traffic_section(run: FinishedRun) -> Section:
     return Section("traffic", "What left each site", blocks)
 
 
-def _protection(run: FinishedRun) -> str:
-    if run.evaluation.private:
-        return "Each site added random noise to its results before they left (differential privacy)."
-    return (
-        "Whatever is computed from patients' images, a model above all, can reveal something of them to a "
-        "determined attacker. This run added no noise against that (differential privacy), and did not hide "
-        "one site's part among the others' (secure aggregation)."
-    )
+def protection(run: FinishedRun) -> Iterator[str]:
+    privacy = run.study.privacy
+    if privacy.secure_aggregation and any(phase.strategy.place == "federation" for phase, _ in run.phases):
+        keys = ", with unsigned keys, since a simulation has no certificates" * run.record.simulated
+        yield (
+            f"The sites masked their updates, and the server read only their sum (secure aggregation{keys})."
+        )
+    else:
+        yield "This run did not hide one site's part among the others' (secure aggregation)."
+    if privacy.epsilon:
+        yield (
+            f"Each site spent epsilon {privacy.epsilon:g} with delta {privacy.delta:g}, for each patient, "
+            "on all that it released (differential privacy). The noise is secret, so the run cannot be "
+            "repeated exactly."
+        )
+    else:
+        yield (
+            "Whatever is computed from patients' images, a model above all, can reveal something of them to "
+            "a determined attacker. This run added no noise against that (differential privacy)."
+        )
 
 
 def size(count: int) -> str:

@@ -1,0 +1,106 @@
+"""One page for an ethics board, from the study file alone: what will leave a site, and what is promised."""
+
+from collections.abc import Iterator
+
+from ocufed.evaluation.columns import cohort_columns
+from ocufed.report.figure import render
+from ocufed.report.sections.traffic import KINDS
+from ocufed.report.wording import DISCLAIMER, listed
+from ocufed.study.plan import plan_study
+from ocufed.study.schema import Study
+
+
+def ethics_page(study: Study) -> str:
+    return render(
+        "ethics.html",
+        study=study,
+        sites=listed(study.sites),
+        external=listed(study.external),
+        leaving=list(_leaving(study)),
+        promised=list(_promised(study)),
+        not_promised=list(_not_promised(study)),
+        disclaimer=DISCLAIMER,
+    )
+
+
+def _leaving(study: Study) -> Iterator[tuple[str, str, str]]:
+    """Each kind of content: its name, what it is, and who sees it. No hospital can run a pooled arm."""
+    privacy, plan = study.privacy, plan_study(study)
+    federated = [phase.strategy for phase in plan.phases.values() if phase.strategy.place == "federation"]
+    hidden = (
+        "The server, only as a sum over all training sites" if privacy.secure_aggregation else "The server"
+    )
+    for kind in dict.fromkeys(kind for each in federated for kinds in each.sends.values() for kind in kinds):
+        yield *KINDS.get(kind, (kind, "")), f"{hidden}. Every site gets the model that is made of them."
+    if study.share_local_models and any(model.kind != "global" for model in plan.models):
+        yield KINDS["local_model"][0], "Only if the site's policy allows it.", "The server, and other sites."
+    readers = "The server, and the report's readers."
+    if privacy.epsilon:
+        yield *KINDS["histograms"], readers
+        yield "Site description", "How the images were cropped and graded, and the computer's type.", readers
+    else:
+        title, text = KINDS["statistics"]
+        yield (
+            title,
+            f"{text} Groups are by {listed(cohort_columns(study))}, where the site allows it.",
+            readers,
+        )
+        yield from ((*KINDS[kind], readers) for kind in ("curves", "description"))
+    kinds = ["key"] * privacy.secure_aggregation + ["task_id", "error", "gate_log"]
+    yield "Bookkeeping", " ".join(KINDS[kind][1] for kind in kinds), "The server; keys go on to other sites."
+
+
+def _promised(study: Study) -> Iterator[str]:
+    privacy = study.privacy
+    yield (
+        "No photograph, file name, patient id or row per patient leaves: the site checks and logs each "
+        "message."
+    )
+    yield "No study can change the site's policy, and the site refuses requests for its files and logs."
+    if privacy.secure_aggregation:
+        yield (
+            "Secure aggregation: the server cannot read one site's update, and cannot slip in keys of "
+            "its own."
+        )
+    if privacy.epsilon:
+        yield (
+            f"Differential privacy, with epsilon {privacy.epsilon:g} and delta {privacy.delta:g} for the "
+            "whole study: noise makes all that leaves, the models and the report nearly as likely with "
+            "any one patient, and all their photographs, as without. The site works out the noise "
+            "itself, and books the cost in its own ledger."
+        )
+    else:
+        yield (
+            "Groups under the site's minimum size, 5 patients unless it sets another, are merged or withheld."
+        )
+
+
+def _not_promised(study: Study) -> Iterator[str]:
+    privacy = study.privacy
+    if not privacy.secure_aggregation:
+        yield "The server reads each site's own updates: this study has no secure aggregation."
+    else:
+        yield (
+            "Each site's test results stay apart, and are not summed. "
+            + ("With two training sites, each can work out the other's update. " * (len(study.sites) == 2))
+            + "The sum hides nothing from a server that works together with all the other sites, and whoever "
+            "issues the sites' certificates must be trusted."
+        )
+    if not privacy.epsilon:
+        yield (
+            "This study has no differential privacy. Updates and models can reveal something of single "
+            "patients, for example whether a given photograph was used."
+        )
+    else:
+        yield (
+            "The guarantee limits what is learnt of one patient, and not of the hospital's patients as a "
+            "whole. Where a site has no patient ids, it covers single photographs. It adds up over "
+            "studies. It does not cover how long a site takes to answer, a site's failure over damaged "
+            "files, or a model from which the study starts."
+        )
+        if privacy.secure_aggregation and len(study.sites) > 2:
+            yield (
+                "The training sites share the noise, so the guarantee weakens if two or more of them work "
+                "together with the server. A site whose policy has whole_noise does not depend on the others."
+            )
+    yield "Nothing protects against someone who can log in at the site, or against faults in the software."

@@ -1,0 +1,65 @@
+"""Differential privacy: sums of clipped patients, and discrete Gaussian noise on them.
+
+The sampler and the accountant are OpenDP's. A release of sensitivity 1 with noise sigma costs
+rho = 1 / (2 sigma^2) in zero-concentrated privacy, and the rhos of releases about the same patients add up.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+# Values are rounded to this grid, on which the noise is drawn and masks add up exactly.
+_GRID = 2.0**-24
+
+
+def _gaussian(scale: float) -> Any:
+    import opendp.prelude as dp  # It takes seconds to import.
+
+    dp.enable_features("contrib")
+    return dp.m.make_gaussian(dp.vector_domain(dp.atom_domain(T="i64")), dp.l2_distance(T=float), scale)
+
+
+@cache
+def sigma_for(epsilon: float, delta: float) -> float:
+    """The least noise with which one release of sensitivity 1 keeps (epsilon, delta)."""
+    import opendp.prelude as dp
+
+    def is_enough(sigma: float) -> bool:
+        return bool(dp.c.make_zCDP_to_approxDP(_gaussian(sigma)).map(1.0).epsilon(delta) <= epsilon)
+
+    low, high = 1e-3, 1e6
+    while high > low * (1 + 1e-6):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
+    return high
+
+
+def add_noise(values: np.ndarray, sigma: float) -> np.ndarray:
+    """For `values` of sensitivity 1. The noise comes from the operating system's secret source."""
+    # Rounding can move two neighbouring sums a step further apart in each entry.
+    scale = sigma * (1 + 2 * _GRID * math.sqrt(values.size)) / _GRID
+    steps = np.rint(values.reshape(-1) / _GRID).astype(np.int64)
+    return np.reshape(_gaussian(scale)(steps.tolist()), values.shape) * _GRID
+
+
+def clipped_sum(factors: np.ndarray, vectors: np.ndarray, patient: np.ndarray, limit: float) -> np.ndarray:
+    """The sum over patients of each one's mean of outer(factor, vector), cut to a norm of `limit`, over it.
+
+    So it has sensitivity 1. A row is an image: `factors` is (images, k), and `vectors` (images, width).
+    """
+    from scipy.sparse import csr_array
+
+    _, who, images = np.unique(patient, return_inverse=True, return_counts=True)
+    # A model that makes one patient's numbers overflow must not single that patient out.
+    factors, vectors = (
+        np.clip(np.nan_to_num(np.asarray(each, np.float64)), -1e9, 1e9) for each in (factors, vectors)
+    )
+    total, norms = [], np.zeros(len(images))
+    for column in factors.T:
+        mean = csr_array((column / images[who], (who, np.arange(len(who)))), (len(images), len(who)))
+        total.append(mean)
+        norms += np.square(mean @ vectors).sum(axis=1)
+    weight = 1 / np.maximum(np.sqrt(norms), limit)
+    return np.stack([weight @ mean @ vectors for mean in total])

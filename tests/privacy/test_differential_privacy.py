@@ -1,0 +1,291 @@
+"""What a private study releases, and what it costs. benchmarks/privacy.py holds the audit."""
+
+import math
+import shutil
+
+import numpy as np
+import pytest
+from scipy.optimize import brentq, minimize_scalar
+from scipy.stats import kstest, norm
+
+from in_process import PowerCut
+from ocufed import OcufedError, load_study, read_results
+from ocufed.federation.shareables import pack_answer, pack_task, read_answer, read_tensors
+from ocufed.inference.export import model_card
+from ocufed.messages import Curves
+from ocufed.models.model_file import load_model
+from ocufed.report.build import build_report
+from ocufed.site import budget, private
+from ocufed.site.budget import Ledger
+from ocufed.strategies.private_probe import PrivateProbe
+from ocufed.study.policy import Policy, SiteSettings
+from ocufed.study.records import Training
+from ocufed.updates.noise import add_noise, sigma_for
+from site_data_prep.tables import read_csv, write_csv
+from small_sites import make_site, write_study
+
+PRIVATE = {
+    "privacy": {"epsilon": 3},
+    "train": {},
+    "evaluation": {"operating_point": "youden"},
+    "arms": {"a": {"strategy": "linear_probe", "steps": 3}},
+}
+ON = "privacy.secure_aggregation=true"
+
+
+@pytest.fixture
+def study(tmp_path):
+    return write_study(tmp_path, **PRIVATE)
+
+
+def releases(hospitals, site):
+    """Every number that left the site, by task."""
+    found = {}
+    for name, task, config, answer in hospitals.answers:
+        message = read_answer(answer)
+        numbers = [array for arrays in message.tensors.values() for array in arrays.values()]
+        numbers += (
+            message.documents["histograms"].counts.values() if "histograms" in message.documents else []
+        )
+        if name == site and numbers:
+            found[task, config.step, config.round, bool(config.thresholds)] = np.ravel(numbers)
+    return found
+
+
+def spent(hospitals, site="north"):
+    settings = SiteSettings(folder=".", output=hospitals.folder / site / "results", policy=Policy())
+    return [charge.epsilon for charge in Ledger(settings).charges()]
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(1, 1e-6), (3, 1e-6), (8, 1e-5)])
+def test_epsilon_agrees_with_two_other_accountants(epsilon, delta):
+    mu = 1 / sigma_for(epsilon, delta)
+
+    def by_renyi(alpha):  # Canonne, Kamath and Steinke 2020, proposition 12
+        return alpha * mu**2 / 2 + math.log(1 - 1 / alpha) - math.log(alpha * delta) / (alpha - 1)
+
+    def exact_delta(e):  # of a continuous Gaussian: Balle and Wang 2018, theorem 8
+        return norm.cdf(mu / 2 - e / mu) - math.exp(e) * norm.cdf(-mu / 2 - e / mu)
+
+    assert minimize_scalar(by_renyi, bounds=(1.01, 500), method="bounded").fun == pytest.approx(
+        epsilon, rel=1e-3
+    )
+    assert 0.9 * epsilon < brentq(lambda e: exact_delta(e) - delta, 0, 50) < epsilon
+
+
+def test_the_noise_is_gaussian_with_the_stated_variance_and_never_repeats():
+    values = np.linspace(-5, 5, 20_000)
+    noise, again = (add_noise(values, 2.5) - values for _ in range(2))
+    assert noise.std() == pytest.approx(2.5, rel=0.035) and kstest(noise / 2.5, "norm").pvalue > 1e-9
+    assert abs(np.corrcoef(noise, again)[0, 1]) < 0.05
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_one_patient_moves_a_sum_by_at_most_one_whatever_the_server_sends(seed):
+    rng, strategy, classes = np.random.default_rng(seed), PrivateProbe(), 2 + seed % 4
+    scale = [1, 1e-12, 1e30, 1e300, np.nan][seed % 5]
+    patient, targets = rng.integers(6, size=30), rng.integers(classes, size=30)
+    features = np.float32(rng.normal(size=(30, 8)) * rng.choice([0, 1, 1e4], size=(30, 1)))
+    received = {
+        "weights": {"head.weight": rng.normal(size=(classes, 8)) * scale, "head.bias": np.zeros(classes)},
+        "frame": {"centre": np.zeros(8), "spread": np.array([1, 0, scale][seed % 3])},
+    }
+    for task in ("moments", "gradient"):
+        whole = strategy.exact_sum(task, received, features, targets, patient)
+        for gone in (patient == each for each in range(7)):
+            rest = strategy.exact_sum(task, received, features[~gone], targets[~gone], patient[~gone])
+            assert np.linalg.norm(whole - rest) <= 1 + 1e-9
+        assert not strategy.exact_sum(task, received, features[:0], targets[:0], patient[:0]).any()
+
+
+@pytest.mark.parametrize("patient", range(4))
+def test_a_replay_on_a_neighbouring_site_stays_within_epsilon(
+    federation, two_sites, study, tmp_path, monkeypatch, patient
+):
+    """With the noise off and the same tasks, the messages' distances in sigmas add up to the study's rho."""
+    sigmas = []
+    monkeypatch.setattr(private, "add_noise", lambda values, sigma: sigmas.append(sigma) or values)
+    monkeypatch.setattr(budget.secrets, "token_bytes", lambda count: bytes(count))
+    smaller = shutil.copytree(two_sites["south"], tmp_path / "south")
+    manifest = read_csv(smaller / "manifest.csv")
+    gone = manifest["patient"].unique()[patient]
+    write_csv(smaller / "manifest.csv", manifest[manifest["patient"] != gone])
+
+    first, second, tasks = federation({"south": two_sites["south"]}), federation({"south": smaller}), []
+    first.before = lambda site, task, config, data: tasks.append((config, read_tensors(data)))
+
+    def replay(site, task, config, data):
+        earlier, tensors = tasks.pop(0)
+        data.update(pack_task(earlier.model_copy(update={"run": config.run}), tensors))
+
+    second.before = replay
+    assert first.run(study, "sites=[south]").finished and second.run(study, "sites=[south]").finished
+    pairs = zip(releases(first, "south").values(), releases(second, "south").values(), strict=True)
+    distances = np.array([np.linalg.norm(a - b) for a, b in pairs])
+    assert len(distances) == 4 + 3 + 2 and 0.1 < distances.max() <= 1 + 1e-9
+    # One of training, validation and test holds the patient, and no other patient changed sides.
+    assert sum(part.max() > 1e-9 for part in np.split(distances, [7, 8])) == 1
+    for part in np.split(np.array(sigmas[:9]), [7, 8]):
+        assert np.sum(part**-2.0) == pytest.approx(sigma_for(3, 1e-6) ** -2)
+
+    def documents(hospitals):
+        found = [read_answer(answer).documents for *_, answer in hospitals.answers]
+        return [
+            {k: v for k, v in each.items() if k not in ("task_id", "histograms", "gate_log")}
+            for each in found
+        ]
+
+    assert documents(first) == documents(second)
+
+
+@pytest.mark.parametrize(("policy", "factor"), [({}, 2), ({"whole_noise": True}, 1)])
+def test_arms_share_epsilon_and_masked_sites_share_the_noise(
+    federation, all_sites, study, monkeypatch, policy, factor
+):
+    sigmas = []
+    monkeypatch.setattr(private, "add_noise", lambda values, sigma: sigmas.append(sigma) or values)
+    changes = [ON, "sites=[north, south, coast]", "arms.b={strategy: linear_probe, steps: 2}"]
+    assert federation(all_sites, policy=policy).run(study, *changes).finished
+    costs, whole = np.array(sigmas) ** -2.0, sigma_for(3, 1e-6) ** -2
+    assert costs[: 3 * (7 + 6)].sum() / 3 == pytest.approx(factor * whole)
+    assert costs[3 * (7 + 6) :].sum() / 3 == pytest.approx(2 * whole)
+
+
+def test_a_private_study_learns_and_reports(federation, tmp_path):
+    sites = {
+        name: make_site(tmp_path / name, [0, 2] * 100, seed=i) for i, name in enumerate(("north", "south"))
+    }
+    hospitals = federation(sites)
+    changes = [ON, "privacy.epsilon=30", "arms.a.steps=30"]
+    record = hospitals.run(write_study(tmp_path, **PRIVATE), *changes)
+    assert not record.sites["north"].folds and not any(
+        r.training for p in record.phases.values() for r in p.rounds
+    )
+    page = build_report(hospitals.download).read_text()
+    results = (
+        read_results(hospitals.download).query("site == 'all sites' and fold == 'all'").set_index("metric")
+    )
+    assert results.loc["auc", "value"] > 0.7
+    assert results.loc[["auc", "sensitivity", "specificity"], ["ci_low", "ci_high"]].notna().all(axis=None)
+    assert "epsilon 30" in page and "secure aggregation" in page
+    model = hospitals.download / "models/a/fold-0.safetensors"
+    _, info = load_model(model)
+    assert "Epsilon 30 and delta 1e-06" in model_card(model, info, 1, model, 0)
+    assert (info.privacy.epsilon, info.trained_at) == (30, ("north", "south"))
+
+
+def test_the_ledger_charges_a_run_once_repeats_its_answers_and_refuses_to_overspend(federation, study):
+    hospitals, seen = federation(policy={"total_epsilon": 7}), []
+
+    def lose_the_answer(site, task, config, answer):
+        if (site, config.round) == ("north", 5):
+            seen.append(read_answer(answer).tensors)
+            if len(seen) == 1:
+                raise PowerCut
+
+    hospitals.outside = lose_the_answer
+    with pytest.raises(PowerCut):
+        hospitals.run(study)
+    assert spent(hospitals) == [3]
+    assert hospitals.run(study, resume=True).finished and hospitals.run(study).finished
+    np.testing.assert_equal(seen[0], seen[1])
+    assert spent(hospitals) == [3, 3] and not np.array_equal(
+        *(each["noised_gradient"]["sum"] for each in seen[1:])
+    )
+
+    hospitals.answers.clear()
+    assert "its privacy budget does not cover" in hospitals.run(study).failure
+    assert {kind for *_, answer in hospitals.answers for kind in read_answer(answer).documents} == {
+        "task_id",
+        "error",
+    }
+    assert hospitals.run(study, "privacy.epsilon=1").finished and spent(hospitals) == [3, 3, 1]
+
+
+@pytest.mark.parametrize(
+    ("policy", "changes"),
+    [
+        ({"epsilon": 2}, []),
+        ({"epsilon": 3, "delta": 1e-7}, []),
+        ({"total_epsilon": 9}, ["privacy={}", "arms.a={strategy: fedavg}"]),
+    ],
+)
+def test_a_policy_refuses_too_little_privacy_at_no_cost(federation, study, policy, changes):
+    hospitals = federation(policy=policy)
+    assert "its policy does not accept" in hospitals.run(study, *changes).failure and not spent(hospitals)
+
+
+@pytest.mark.parametrize("forged", [{"round": 8}, {"round": 1}, {"run": "simulation"}])
+def test_a_round_that_was_not_paid_for_is_refused(federation, study, forged):
+    def forge(site, task, config, data):
+        if task == "gradient":
+            data.update(pack_task(config.model_copy(update=forged), read_tensors(data)))
+
+    hospitals = federation()
+    hospitals.before = forge
+    assert "Site south failed" in hospitals.run(study).failure
+    assert not any(task == "gradient" for task, *_ in releases(hospitals, "south"))
+
+
+def exact_loss(message):
+    message.documents["curves"] = Curves(training=Training(loss=1, images=34))
+
+
+def exact_count(message):
+    message.documents["description"].kept = 48
+
+
+def other_numbers(message):
+    message.tensors["noised_gradient"]["sum"] += 1
+
+
+def other_counts(message):
+    message.documents["histograms"].counts["a"][0] = 0
+
+
+@pytest.mark.parametrize(
+    ("task", "spoil"),
+    [
+        ("gradient", exact_loss),
+        ("describe", exact_count),
+        ("gradient", other_numbers),
+        ("summarise", other_counts),
+    ],
+)
+def test_the_gate_lets_out_nothing_that_was_not_paid_for(federation, study, task, spoil):
+    def spoiled(site, name, config, answer):
+        if name == task:
+            spoil(message := read_answer(answer))
+            return pack_answer(message)
+
+    hospitals = federation()
+    hospitals.inside = spoiled
+    assert "its gate refused" in hospitals.run(study).failure
+
+
+def test_a_site_answers_alike_with_one_class_one_patient_or_a_strange_label(
+    federation, two_sites, study, tmp_path
+):
+    tiny = make_site(tmp_path / "tiny", [2])
+    odd = shutil.copytree(two_sites["south"], tmp_path / "odd")
+    manifest = read_csv(odd / "manifest.csv")
+    write_csv(odd / "manifest.csv", manifest.assign(label=["scar", *manifest["label"][1:]]))
+    hospitals = federation({"north": tiny, "south": odd})
+    assert hospitals.run(study, ON).finished
+    build_report(hospitals.download)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("arms.a={strategy: fedavg}", "is for heads on frozen features"),
+        ("arms.b={strategy: local, model: {trainable: head}}", "does not cover local arms"),
+        ("arms.a.personalize={}", "personalized models"),
+        ("evaluation.folds=5", "every fold would spend"),
+        ("train.balance=class_weights", "class counts"),
+        ("privacy.epsilon=0", "greater than"),
+    ],
+)
+def test_what_the_guarantee_does_not_cover_is_refused(study, change, words):
+    with pytest.raises(OcufedError, match=words):
+        load_study(study, [change])
