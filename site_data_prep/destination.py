@@ -23,9 +23,12 @@ from site_data_prep.site import (
     read_info,
     read_manifest,
 )
+from site_data_prep.withdrawn import WITHDRAWN_FILE
 
 logger = logging.getLogger(__name__)
 
+# What a person may put into a new site before its first run.
+_BROUGHT = (CORRECTIONS_FILE, WITHDRAWN_FILE)
 _STORED_NAME = re.compile(r"[0-9a-f]{20}\.jpg")
 
 
@@ -59,7 +62,7 @@ def check_destination(
 
     `unasked` has the labels, if no option said where they are.
     """
-    if not out.exists() or (out.is_dir() and all(path.name == CORRECTIONS_FILE for path in out.iterdir())):
+    if not out.exists() or (out.is_dir() and all(path.name in _BROUGHT for path in out.iterdir())):
         return
     if not (
         (out / JOURNAL_FILE).is_file() or ((out / PREVIEWS_FOLDER).is_dir() and (out / INFO_FILE).is_file())

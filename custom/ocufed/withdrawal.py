@@ -49,7 +49,7 @@ class _Run:
         folders = filter(None, (simulated, self.folder))
         models = [path for folder in folders for path in sorted(folder.glob("models/**/*.safetensors"))]
         if self.usage is None:
-            had = "had" if self.rows else "may have had (its run does not record whom it used)"
+            had = "had" if self.rows else "does not record whom it used, and may have had"
             yield f"  {_study_of(models)} {had} the patient's photographs: {self.folder}"
         else:
             use = "only tested its models on" if self.usage.external else "used"

@@ -98,6 +98,9 @@ def test_a_photograph_without_an_id_is_withdrawn_by_its_name_also_from_a_partiti
     for folder in (site.folder, part):
         run("withdraw", folder, f"{MARKER}.jpg")
         assert not marked_files(folder)
+    (tmp_path / "new").mkdir()
+    shutil.copy(site.folder / "withdrawn.json", tmp_path / "new")
+    assert len(prepare(images, out=tmp_path / "new").kept) == 3
     assert (len(prepare(images).kept), len(list(part.glob("images/*")))) == (3, 1)
 
 
