@@ -215,7 +215,8 @@ def test_a_released_runs_traffic_says_where_it_holds_a_pooled_arm(finished):
 
 
 def test_under_differential_privacy_only_what_was_released_is_described(tmp_path):
-    study = make_study(arms={"joint": FEDERATED}, evaluation={"operating_point": "sensitivity"})
+    arms = {"joint": {"strategy": "private_probe"}}
+    study = make_study(arms=arms, privacy={"epsilon": 3}, evaluation={"operating_point": "sensitivity"})
     sites = make_sites(study, patients=1500)
     page = build_report(write_run(tmp_path, study, sites, evaluation=run_private(study, sites))).read_text(
         "utf-8"

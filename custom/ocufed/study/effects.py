@@ -101,7 +101,7 @@ def _idle_in_arm(arm: Arm) -> Iterator[tuple[str, str]]:
         yield "train.balance", "the focal loss always has class weights"
     if train.rounds == 1:
         yield "train.arriving", "there is one round"
-    yield from ((key, f"the optimizer is {train.optimizer}") for key in arm.method.ignores)
+    yield from ((key, "this kind of training does not read it") for key in arm.method.ignores)
 
 
 def _idle_in_fit(fit: FitSettings) -> Iterator[tuple[str, str]]:

@@ -22,7 +22,8 @@ def hand_down(document: dict[str, Any]) -> dict[str, Any]:
         arm = arms[name] = _merged(_merged(_defaults(own), shared), own)
         with suppress(KeyError, TypeError):
             if privacy and privacy["epsilon"] is not None and arm["model"]["trainable"] == "head":
-                arm["strategy"] = with_privacy(arm["strategy"])
+                own = own | {"strategy": with_privacy(own["strategy"])}
+                arms[name] = _merged(_merged(_defaults(own), shared), own)
     return document | {"arms": arms}
 
 
