@@ -48,12 +48,15 @@ def test_federated_pooled_and_local_heads_are_scikit_learns(federation, two_site
         (hospitals.download / "models/pooled/fold-0.safetensors", data),
         (hospitals.output("south") / "models/local/local-fold-0.safetensors", ["south"]),
     ):
-        ours, _ = load_ensemble(path)
+        ours, info = load_ensemble(path)
         encoder, rows = ours.members[0].encoder, pd.concat([data[site].split(0, "train") for site in sites])
         theirs = make_pipeline(StandardScaler(), LogisticRegression(C=1 / 30, tol=1e-9, max_iter=1000))
         theirs.fit(encoder(pixels(rows)).double().numpy(), rows["target"])
         expected = theirs.predict_proba(encoder(pixels(test)).double().numpy())
         np.testing.assert_allclose(ours(pixels(test)), expected, atol=5e-3)
+        if sites is data:
+            np.testing.assert_allclose(info.training_features.mean, theirs[0].mean_, atol=1e-4)
+            np.testing.assert_allclose(info.training_features.sd, theirs[0].var_ ** 0.5, atol=1e-4)
 
 
 @pytest.mark.parametrize("change", ["train.balance=class_weights", "train.loss=focal"])

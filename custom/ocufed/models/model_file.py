@@ -16,7 +16,7 @@ from ocufed import __version__
 from ocufed.errors import OcufedError
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import FittedModel
-from ocufed.study.records import Provenance
+from ocufed.study.records import FoldEstimate, Provenance
 from ocufed.study.schema import ModelSettings, Privacy, Study
 from ocufed.updates.weighting import Arrays
 from site_data_prep.files import write_atomically
@@ -25,6 +25,21 @@ from site_data_prep.site import Preprocessing
 FORMAT_VERSION = 1
 # One key for the whole record: safetensors writes several in an order that changes from run to run.
 RECORD_KEY = "ocufed"
+_FEATURES = "training_features"
+
+
+class FeatureSpread(BaseModel):
+    """Of each feature that the head reads, over the training images. The file holds them as tensors."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    mean: tuple[float, ...]
+    sd: tuple[float, ...]
+
+    @classmethod
+    def of_moments(cls, moments: Arrays) -> Self:
+        variance = (moments["square"] - moments["mean"] ** 2).clip(min=0)
+        return cls(mean=moments["mean"].tolist(), sd=(variance**0.5).tolist())
 
 
 class ModelInfo(BaseModel):
@@ -38,7 +53,8 @@ class ModelInfo(BaseModel):
     kind: Literal["global", "personalized", "local"]
     site: str | None = None
     """The site that a personalized or local model belongs to."""
-    fold: int
+    fold: int | None
+    """None for a final model, which was trained on all patients."""
     model: ModelSettings
     classes: Annotated[tuple[str, ...], Field(min_length=2)]
     positive: tuple[int, ...]
@@ -58,6 +74,10 @@ class ModelInfo(BaseModel):
     privacy: Privacy = Privacy()
     data_note: str = ""
     ocufed_version: str = __version__
+    training_features: FeatureSpread | None = Field(default=None, repr=False)
+    adapted: dict[str, str | int | float] | None = None
+    """What `ocufed adapt` did."""
+    estimates: tuple[FoldEstimate, ...] = ()
 
     @model_validator(mode="after")
     def _positive_names_classes(self) -> Self:
@@ -75,6 +95,8 @@ def save_model(path: Path, members: Sequence[Mapping[str, Tensor]], info: ModelI
         for key, tensor in member.items()
     }
     record = info.model_dump(mode="json") | {"members": len(members)}
+    for name, values in (record.pop(_FEATURES) or {}).items():
+        tensors[f"{_FEATURES}.{name}"] = torch.tensor(values, dtype=torch.float64)
     record["sha256"] = _checksum(record, tensors)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, save(tensors, {RECORD_KEY: json.dumps(record)}))
@@ -88,6 +110,7 @@ def write_model(
     members: Sequence[Arrays],
     preprocessing: Preprocessing,
     provenance: Provenance,
+    features: FeatureSpread | None = None,
 ) -> None:
     """A study's finished model. `site` holds it, if it is a local or personalized one."""
     classes, chosen = (
@@ -108,6 +131,7 @@ def write_model(
         label_column=study.task.column,
         privacy=study.privacy,
         data_note=study.data_note,
+        training_features=features,
         **provenance.model_dump(),
     )
     save_model(path, [{name: torch.tensor(a) for name, a in weights.items()} for weights in members], info)
@@ -130,6 +154,8 @@ def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
     if record.pop("sha256", None) != _checksum(record, tensors):
         raise _damaged(path)
     count = record.pop("members")
+    stored = [key for key in tensors if key.startswith(f"{_FEATURES}.")]
+    record[_FEATURES] = {key.partition(".")[2]: tensors.pop(key).tolist() for key in stored} or None
     try:
         info = ModelInfo.model_validate(record)
     except ValidationError:

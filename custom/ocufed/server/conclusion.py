@@ -9,7 +9,7 @@ from ocufed.evaluation.messages import Reply, Request
 from ocufed.evaluation.models import model_key
 from ocufed.evaluation.private import private_evaluation, private_operating_point
 from ocufed.evaluation.record import Evaluation
-from ocufed.models.model_file import write_model
+from ocufed.models.model_file import FeatureSpread, write_model
 from ocufed.server.exchange import Exchange
 from ocufed.server.run import Run
 from ocufed.study.plan import FittedModel, sigma_of
@@ -94,4 +94,8 @@ def _write(run: Run, model: FittedModel, site: str, provenance: Provenance) -> N
         for phase in model.members
     ]
     path = run.folder / "models" / model.arm / holder / f"fold-{model.fold}.safetensors"
-    write_model(path, run.study, model, site, members, run.record.sites[site].preprocessing, provenance)
+    moments, features = f"{model.members[0].key}.moments", None
+    if model.kind == "global" and run.checkpoints.has_result(moments):
+        features = FeatureSpread.of_moments(run.checkpoints.load_result(moments))
+    prepared = run.record.sites[site].preprocessing
+    write_model(path, run.study, model, site, members, prepared, provenance, features)

@@ -103,6 +103,7 @@ class PhaseServer:
     def mean(self, task: str) -> tuple[Arrays, int]:
         """The mean of what the sites answer to a task that is no round, and their training images."""
         answers, means = self.ask_for_means(task, self.run.config(), {})
+        self.run.checkpoints.save_result(f"{self.phase.key}.{task}", means[task])
         return means[task], sum(_sizes(answers).values())
 
     def next_round(self, task: str, tensors: Tensors) -> tuple[float, Arrays]:

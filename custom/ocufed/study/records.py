@@ -115,6 +115,21 @@ class Traffic(Record):
     """Sent for a pooled arm, which no hospital can run."""
 
 
+class FoldEstimate(Record):
+    """A figure of the folds' models on their test images, which stands in for the final model's."""
+
+    site: Phrase
+    external: bool = False
+    metric: Phrase
+    value: float
+    low: float | None = None
+    high: float | None = None
+    images: int | None = None
+    patients: int | None = None
+    note: Phrase | None = None
+    """A code of `evaluation.estimates.Note`."""
+
+
 class Provenance(Record):
     """What only the server knows of a finished model."""
 
@@ -122,6 +137,7 @@ class Provenance(Record):
     threshold_problem: Phrase | None
     trained_at: tuple[Phrase, ...]
     started_from: Phrase | None
+    estimates: tuple[FoldEstimate, ...] = ()
 
 
 class RunRecord(Record):
