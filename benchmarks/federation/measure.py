@@ -15,6 +15,7 @@ _NEW_HIGH = 1.01
 class Usage:
     seconds: float
     peak_bytes: int
+    processor_seconds: float
 
 
 def _total(processes, size):
@@ -32,7 +33,7 @@ class _Peak:
     """
 
     def __init__(self, root):
-        self._root, self._processes = root, []
+        self._root, self._processes, self.used = root, [], {}
         self.bytes = self._resident = self._listed = self._sampled = 0
 
     def sample(self):
@@ -40,6 +41,9 @@ class _Peak:
         if now > self._listed + _LIST_SECONDS:
             with suppress(psutil.Error):
                 self._listed, self._processes = now, [self._root, *self._root.children(recursive=True)]
+        for process in self._processes:
+            with suppress(psutil.Error):
+                self.used[process.pid] = sum(process.cpu_times()[:2])
         resident = _total(self._processes, lambda each: each.memory_info().rss)
         if resident > _NEW_HIGH * self._resident or now > self._sampled + _SAMPLE_SECONDS:
             self._sampled, self._resident = now, max(resident, self._resident)
@@ -60,4 +64,4 @@ def measure(command, environment, log, watch=lambda: None):
             time.sleep(0.25)
     if process.returncode:
         raise RuntimeError(f"The run failed. See {log}")
-    return Usage(time.monotonic() - started, peak.bytes)
+    return Usage(time.monotonic() - started, peak.bytes, sum(peak.used.values()))
