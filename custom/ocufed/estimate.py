@@ -1,27 +1,106 @@
-"""What a simulation will cost on this machine."""
+"""What a simulation will cost on this machine, from a few timed steps."""
 
 import resource
-from collections.abc import Mapping
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
+import torch
 
+from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.progress import duration
 from ocufed.site.memory import reusing_memory
+from ocufed.strategies import build_strategy
 from ocufed.study.plan import FittedModel, Phase, plan_study, trainers
-from ocufed.study.schema import PretrainSettings, Study
-from ocufed.study.workload import Workload
-from ocufed.training.pace import Pace, measure_pace
-from ocufed.training.shapes import frozen_names, shapes_of
+from ocufed.study.schema import Study
+from ocufed.study.workload import Pace, Workload
+from ocufed.training.device import choose_device
+from ocufed.training.shapes import codec_of, layout_of
+from ocufed.training.trainer import Trainer, images_at_once, to_arrays
 
+# The heap grows over the first three steps, which makes them slow.
+_ENOUGH_SECONDS = 6.0
+_MOST_SECONDS = 10.0
+_MOST_STEPS = 8
 # What is not timed here: the start and the report, and checking, sending and saving a site's update.
 _START_SECONDS, _SITE_SECONDS = 25.0, 2.5
 _TASK_SECONDS = 0.03
 _BYTES_A_SECOND = 50e6
-_CONVEX_ROUNDS = 40
+_HEAD_ROUNDS = 40
+
+
+@dataclass(frozen=True)
+class Timing(Pace):
+    more_bytes: float
+    """The memory of the images in a batch that were not part of the timing."""
+
+
+def measure_pace(study: Study, phase: Phase, rows: pd.DataFrame) -> Timing:
+    """Timed on two images, and again on a whole batch if that is quick."""
+    if study.compute.threads:
+        torch.set_num_threads(study.compute.threads)
+    whole = images_at_once(study, phase)
+    probe = _timed(study, phase, rows, 2)
+    if phase.strategy.reads_features:
+        return probe
+    if probe.training * whole < _MOST_SECONDS:
+        return replace(_timed(study, phase, rows, whole), more_bytes=0)
+    return replace(probe, more_bytes=probe.more_bytes * (whole - 2))
+
+
+def _timed(study: Study, phase: Phase, rows: pd.DataFrame, batch: int) -> Timing:
+    """With random weights, which are as fast as any, and at a rate at which they cannot diverge."""
+    brief = {"rounds": 1, "local_epochs": 1, "arriving": False, "lr": 1e-9, "min_lr": 0, "batch_size": batch}
+    alone = build_strategy("local", phase.fit.optimizer)
+    phase = replace(phase, strategy=alone, fit=phase.fit.model_copy(update=brief))
+    rows = pd.concat([rows.sample(batch, replace=True, random_state=0)] * _MOST_STEPS)
+    trainer = Trainer(study, phase, rows, ImageCache(study.compute.cache_mb), choose_device(study.compute))
+    weights = to_arrays(trainer.network.state_dict())
+    parameters = {each.data_ptr() for each in trainer.network.parameters()}
+    saved: list[dict[int, int]] = [{}]
+
+    def count(tensor: torch.Tensor) -> torch.Tensor:
+        """What the backward pass holds on to."""
+        if tensor.data_ptr() not in parameters:
+            saved[-1][tensor.data_ptr()] = tensor.nbytes
+        return tensor.detach()
+
+    def train(tick: Callable[[], None]) -> None:
+        def step() -> None:
+            saved.append({})
+            tick()
+
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            trainer.train_round(1, {"weights": weights}, {}, check_abort=step)
+
+    training = 0.0 if phase.strategy.reads_features else _step_seconds(train)
+    scoring = _step_seconds(lambda tick: trainer.validate(weights, rows, check_abort=tick))
+    return Timing(training / batch, scoring / batch, max(sum(each.values()) for each in saved) / batch)
+
+
+class _Enough(Exception):
+    pass
+
+
+def _step_seconds(work: Callable[[Callable[[], None]], object]) -> float:
+    """The median step. The first, which allocates, counts only if it is too slow to wait for another."""
+    ticks: list[float] = []
+
+    def tick() -> None:
+        ticks.append(time.perf_counter())
+        steps = np.diff(ticks)
+        if steps[1:].sum() > _ENOUGH_SECONDS or steps.sum() > _MOST_SECONDS:
+            raise _Enough
+
+    with suppress(_Enough):
+        work(tick)
+    return float(np.median(np.diff(ticks)[1:] if len(ticks) > 2 else np.diff(ticks)))
 
 
 @dataclass(frozen=True)
@@ -41,84 +120,44 @@ class Estimate:
 
 
 def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Path]) -> Estimate:
-    costs = _Costs(study, folders, public)
-    for step in plan_study(study).steps:
-        if isinstance(step, FittedModel):
-            costs.add_scoring(step)
-        else:
-            costs.add_training(step)
-    return Estimate(costs.seconds, costs.site_bytes(), costs.sent_bytes)
-
-
-class _Costs:
-    def __init__(self, study: Study, folders: Mapping[str, Path], public: Mapping[str, Path]) -> None:
-        self._study, self._public = study, public
-        self._data = {
-            site: SiteData(folders[site], study, site in study.external) for site in study.all_sites
-        }
-        sizes = {site: data.sizes() for site, data in self._data.items()}
-        self._work = Workload(study, sizes, study.sites if study.share_local_models else ())
-        self._paces: dict[object, Pace] = {}
-        self._encoders: set[object] = set()
-        self.seconds, self.sent_bytes = _START_SECONDS + _SITE_SECONDS * len(self._data), 0.0
-
-    def add_scoring(self, fitted: FittedModel) -> None:
-        phase = fitted.members[0]
-        if not phase.strategy.reads_features:
-            self.seconds += self._work.scored(fitted) * self._pace(phase).scoring
-        if fitted.kind != "global":
-            models = len(self._work.releasing) * len(fitted.members)
-            self.sent_bytes += models * _message_bytes(self._study, phase)
-
-    def add_training(self, phase: Phase) -> None:
-        pace, rounds = self._pace(phase), phase.fit.rounds
-        if phase.strategy.reads_features:
-            rounds = 1 if phase.at_sites else min(rounds, _CONVEX_ROUNDS)
-            if (encoder := (phase.frozen_key, phase.model.size)) not in self._encoders:
-                self._encoders.add(encoder)
-                self.seconds += sum(len(data.rows) for data in self._data.values()) * pace.scoring
-        else:
-            a_round = self._trained(phase) * pace.training + self._work.validated(phase) * pace.scoring
-            self.seconds += rounds * a_round
-        size = _message_bytes(self._study, phase) * len(phase.strategy.sends.get("train", [0]))
-        tasks = rounds * len(trainers(self._study, phase))
-        self.seconds += tasks * (_TASK_SECONDS + size / _BYTES_A_SECOND)
-        self.sent_bytes += 0 if phase.at_sites else tasks * size
-
-    def site_bytes(self) -> float:
-        """This process, which has trained as a site does, and the largest cache of images."""
-        study, images = self._study, [len(data.rows) for data in self._data.values()]
-        if any(arm.method.place == "pool" for arm in study.arms.values()):
-            images.append(sum(images[: len(study.sites)]))
-        pixels = max(images) * 3 * max(arm.model.size for arm in study.arms.values()) ** 2
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
-        untimed = max(each.more_bytes for each in self._paces.values())
-        return peak + untimed + min(pixels, study.compute.cache_mb * 2**20)
-
-    def _trained(self, phase: Phase) -> float:
-        if phase.kind == "public" and isinstance(phase.fit, PretrainSettings) and phase.fit.public:
-            return len(SiteData(self._public[phase.fit.public.name], self._study).rows)
-        return self._work.trained(phase)
-
-    def _pace(self, phase: Phase) -> Pace:
-        model = phase.model
-        key = (
-            model.name,
-            model.size,
-            model.trainable,
-            phase.method,
-            phase.fit.batch_size,
-            phase.strategy.reads_features,
-        )
-        if key not in self._paces:
-            rows = self._data[self._study.sites[0]].split(0, "train")
+    data = {site: SiteData(folders[site], study, site in study.external) for site in study.all_sites}
+    sizes = {site: each.sizes() for site, each in data.items()}
+    public_sizes = {name: len(SiteData(folder, study).rows) for name, folder in public.items()}
+    work = Workload(study, sizes, study.sites if study.share_local_models else (), public_sizes)
+    plan, images = plan_study(study), [len(each.rows) for each in data.values()]
+    paces: dict[object, Timing] = {}
+    encoders: dict[object, float] = {}
+    seconds, sent = _START_SECONDS + _SITE_SECONDS * len(data), 0.0
+    for position, step in enumerate(plan.steps):
+        phase = plan.phase_at(position)
+        model, head, size = phase.model, phase.strategy.reads_features, _message_bytes(study, phase)
+        if (
+            key := (model.name, model.size, model.trainable, phase.method, phase.fit.batch_size, head)
+        ) not in paces:
             with reusing_memory():
-                self._paces[key] = measure_pace(self._study, phase, rows)
-        return self._paces[key]
+                paces[key] = measure_pace(study, phase, next(iter(data.values())).rows.query("target >= 0"))
+        seconds += work.seconds(step, paces[key])
+        if head:
+            encoders[phase.frozen_key, model.size] = sum(images) * paces[key].scoring
+        if isinstance(step, FittedModel):
+            sent += len(work.releasing) * len(step.members) * size * (step.kind != "global")
+            continue
+        rounds = (1 if phase.at_sites else _HEAD_ROUNDS) if head else phase.fit.rounds
+        tasks, size = rounds * len(trainers(study, phase)), size * len(phase.strategy.sends.get("train", [0]))
+        seconds += tasks * (_TASK_SECONDS + size / _BYTES_A_SECOND)
+        sent += 0 if phase.at_sites else tasks * size
+
+    # This process has trained as a site does. A site also caches images.
+    if any(phase.strategy.place == "pool" for phase in plan.phases.values()):
+        images.append(sum(images[: len(study.sites)]))
+    pixels = max(images) * 3 * max(arm.model.size for arm in study.arms.values()) ** 2
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
+    memory = (
+        peak + max(each.more_bytes for each in paces.values()) + min(pixels, study.compute.cache_mb * 2**20)
+    )
+    return Estimate(seconds + sum(encoders.values()), memory, sent)
 
 
 def _message_bytes(study: Study, phase: Phase) -> int:
-    frozen, whole = frozen_names(study, phase), shapes_of(study, phase).whole
-    return sum(
-        int(np.prod(shape)) * np.dtype(kind).itemsize for n, (shape, kind) in whole.items() if n not in frozen
-    )
+    layout = codec_of(study, phase).encoded_layout(layout_of(study, phase, "weights"))
+    return sum(int(np.prod(shape)) * np.dtype(kind).itemsize for shape, kind in layout.values())

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
-from ocufed.study.plan import FittedModel, Phase, plan_study
+from ocufed.study.plan import Phase, plan_study
 from ocufed.study.records import RoundRecord, RunRecord
-from ocufed.study.schema import Study
-from ocufed.study.workload import Workload
+from ocufed.study.schema import PretrainSettings, Study
+from ocufed.study.workload import Pace, Workload
 from ocufed.updates.weighting import mean_loss
 
-# Scoring is the forward pass alone, about a third of a training step.
-_SCORING_COST = 1 / 3
-_CONVEX_ROUNDS_A_LINE = 10
+_HEAD_ROUNDS_A_LINE = 10
 
 
 class Progress:
@@ -26,7 +24,7 @@ class Progress:
         for key, phase in self._plan.phases.items():
             rounds = record.phases[key].rounds if key in record.phases else []
             for each in rounds[self._told.get(key, 0) :]:
-                if not phase.strategy.reads_features or each.number % _CONVEX_ROUNDS_A_LINE == 1:
+                if not phase.strategy.reads_features or each.number % _HEAD_ROUNDS_A_LINE == 1:
                     yield self._line(phase, each, record)
             self._told[key] = len(rounds)
         step = steps[record.steps_done] if record.steps_done < len(steps) else None
@@ -55,38 +53,37 @@ class Progress:
         return f"{start}, round {each.number}/{phase.fit.rounds}{absent}, loss {loss:.3f}, about {left} left"
 
     def _seconds_left(self, record: RunRecord) -> float:
-        """The pixels that are left, at the pace of the same network so far, or else at the run's pace."""
-        study, sites = record.study, record.sites
+        """At the pace of the same network so far, or else at the run's pace for as many pixels."""
+        study, sites, plan = record.study, record.sites, self._plan
+        done = {key: progress.rounds for key, progress in record.phases.items() if progress.rounds}
+        # The record knows the size of a public set only from its rounds.
+        public = {
+            fit.public.name: part.images
+            for key, rounds in done.items()
+            if isinstance(fit := plan.phases[key].fit, PretrainSettings)
+            and fit.public
+            and plan.phases[key].kind == "public"
+            for part in rounds[0].training.values()
+        }
         releasing = [site for site in study.sites if sites[site].releases_models]
-        work = Workload(study, {site: each.folds for site, each in sites.items()}, releasing)
-        paces: dict[object, list[tuple[float, float]]] = {}
-        for key, progress in record.phases.items():
-            phase = self._plan.phases[key]
-            for each in [] if phase.strategy.reads_features else progress.rounds:
-                images = _trained(phase, each)
-                paces.setdefault(_network(phase), []).append((each.seconds, images * phase.model.size**2))
-        overall = [pair for pairs in paces.values() for pair in pairs]
-
+        work = Workload(study, {site: each.folds for site, each in sites.items()}, releasing, public)
+        taken = [
+            (_network(phase), sum(each.seconds for each in done[key]), pixels)
+            for key, phase in plan.phases.items()
+            if key in done and (pixels := work.seconds(phase, _in_pixels(phase), len(done[key])))
+        ]
         left = 0.0
-        for step in self._plan.steps[record.steps_done :]:
-            if isinstance(step, FittedModel):
-                phase, to_do = step.members[0], _SCORING_COST * work.scored(step)
-            else:
-                done = record.phases[step.key].rounds if step.key in record.phases else []
-                # The record knows the size of a public set only from its rounds.
-                a_round = _trained(step, done[0]) if step.kind == "public" and done else work.trained(step)
-                phase, to_do = step, (step.fit.rounds - len(done)) * a_round
-            seconds, pixels = zip(*paces.get(_network(phase), overall), strict=True)
-            left += (
-                0
-                if phase.strategy.reads_features
-                else to_do * phase.model.size**2 * sum(seconds) / sum(pixels)
-            )
+        for position in range(record.steps_done, len(plan.steps)):
+            phase = plan.phase_at(position)
+            _, seconds, pixels = zip(*([t for t in taken if t[0] == _network(phase)] or taken), strict=True)
+            rounds = phase.fit.rounds - len(done.get(phase.key, ()))
+            left += work.seconds(plan.steps[position], _in_pixels(phase), rounds) * sum(seconds) / sum(pixels)
         return left
 
 
-def _trained(phase: Phase, done: RoundRecord) -> int:
-    return sum(part.images for part in done.training.values()) * phase.fit.local_epochs
+def _in_pixels(phase: Phase) -> Pace:
+    """Scoring is the forward pass alone, about a third of a training step."""
+    return Pace(phase.model.size**2, phase.model.size**2 / 3)
 
 
 def _network(phase: Phase) -> object:

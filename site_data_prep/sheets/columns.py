@@ -8,7 +8,7 @@ from site_data_prep.errors import PrepError
 from site_data_prep.sheets.eyes import eye_in, without_eye
 from site_data_prep.sheets.file_names import FileNames
 from site_data_prep.sheets.header import Table, find_table, listed, widest_row
-from site_data_prep.sheets.sheet import Sheet
+from site_data_prep.sheets.reading import Sheet
 
 # Matched against a heading in lower case, with all but letters and digits taken out.
 _USUAL = {

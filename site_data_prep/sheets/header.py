@@ -7,7 +7,7 @@ from pathlib import Path
 
 from site_data_prep.errors import PrepError
 from site_data_prep.sheets.file_names import EXTENSIONS, FileNames, stem
-from site_data_prep.sheets.sheet import Sheet
+from site_data_prep.sheets.reading import Sheet
 
 _HEADER_WITHIN = 100
 _NAME_AND_REST = re.compile(rf"(.*?{EXTENSIONS}|\S*)(?:\s+|$)(.*)", re.IGNORECASE | re.DOTALL)

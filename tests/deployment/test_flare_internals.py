@@ -10,9 +10,20 @@ from pathlib import Path
 
 import pytest
 
-import ocufed.federation.kit
+import ocufed.federation
 
 PARTS = {
+    # The workflows.
+    "app_common.workflows.scatter_and_gather:ScatterAndGather": "cddf318c",
+    "app_common.workflows.scatter_and_gather_scaffold:ScatterAndGatherScaffold": "55cc40e6",
+    "apis.impl.wf_comm_server:WFCommServer.broadcast": "d162cbd4",
+    "apis.impl.wf_comm_server:WFCommServer.process_submission": "70f108c9",
+    "private.fed.server.server_runner:ServerRunner.process_task_request": "93c96f5f",
+    "fuel.utils.memory_utils:try_malloc_trim": "cf8fb179",
+    # The simulator.
+    "private.fed.app.simulator.simulator_runner": "b6e1127f",
+    "private.fed.app.simulator.simulator_worker": "b2669ec2",
+    "fuel.f3.streaming.stream_utils": "fb6f4fa9",
     # The job reaper.
     "private.fed.server.job_runner:JobRunner.update_unfinished_jobs": "5a9afbbb",
     "private.fed.server.server_engine:ServerEngine.__init__": "6cbfe801",
@@ -50,7 +61,16 @@ def test_flare_has_not_changed(name):
     assert hashlib.sha256(source.encode()).hexdigest()[:8] == PARTS[name]
 
 
-def test_the_kits_leave_those_parts_to_internals():
-    files = list(Path(ocufed.federation.kit.__file__).parent.glob("*.py"))
-    private = ("from nvflare.private", "from nvflare.fuel", "get_engine(")
+def test_the_other_modules_leave_those_parts_to_internals():
+    files = [
+        file for file in Path(ocufed.federation.__file__).parent.rglob("*.py") if file.stem != "internals"
+    ]
+    private = (
+        "from nvflare.private",
+        "from nvflare.fuel",
+        "import nvflare",
+        "._engine",
+        "._global_",
+        "RUNNER",
+    )
     assert files and [file.name for file in files if any(use in file.read_text() for use in private)] == []

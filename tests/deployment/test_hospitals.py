@@ -39,12 +39,14 @@ def job_for(folder, site, **options):
     return folder / "job"
 
 
-def test_a_study_that_loses_a_site_and_its_server_ends_as_an_undisturbed_one(hospitals, federation, tmp_path):
+def test_a_masked_study_that_loses_a_site_and_its_server_ends_as_an_undisturbed_one(
+    hospitals, federation, tmp_path
+):
     arms = {
         "fedavg": {"strategy": "fedavg", "personalize": {"epochs": 2}},
         "scaffold": {"strategy": "scaffold"},
     }
-    study = write_study(tmp_path, arms=arms, train={"rounds": 8})
+    study = write_study(tmp_path, arms=arms, train={"rounds": 8}, privacy={"secure_aggregation": True})
     download = bad_night(hospitals, study, [], tmp_path)
 
     calm = federation()

@@ -6,7 +6,6 @@ import torch
 from torch.nn import functional
 
 from ocufed.data.images import read_image
-from ocufed.data.sampling import epoch_order
 from ocufed.data.site import SiteData
 from ocufed.data.transforms import to_tensor
 from ocufed.federation.shareables import pack_answer, read_answer, read_tensors
@@ -14,6 +13,7 @@ from ocufed.models.model_file import load_model
 from ocufed.models.networks import build_network
 from ocufed.study.plan import plan_study
 from ocufed.study.seeds import seed_for
+from ocufed.training.batches import epoch_order
 from ocufed.training.start import fresh_weights
 from small_sites import write_study
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from prep.commands import run
-from site_data_prep.partition.by_shares import Shares, sites_by_shares
+from site_data_prep.partition import Shares, sites_by_shares
 from site_data_prep.site import Preprocessing, SiteInfo, read_site, write_info
 from site_data_prep.tables import write_csv
 

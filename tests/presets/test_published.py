@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 
 from ocufed.study.loading import load_study, preset_files, read_study_file, without_pooled_arms
-from site_data_prep.partition.by_shares import Shares
-from site_data_prep.partition.writing import partition_site
+from site_data_prep.partition import Shares, partition_site
 
 RETINOPATHY = [
     f"dr-{data}{kind}" for data in ("messidor", "kaggle") for kind in ("", "-arriving", "-reference")

@@ -124,3 +124,14 @@ def test_the_public_names_exist_and_are_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs" / "interface.md").read_text()
     for name in ocufed.__all__:
         assert callable(getattr(ocufed, name)) and f"`{name}" in manual
+
+
+@pytest.mark.parametrize("command", ["check", "simulate"])
+def test_without_unix_a_command_that_needs_it_says_so(two_sites, tmp_path, monkeypatch, command):
+    for name in ("estimate", "simulation"):
+        monkeypatch.delitem(sys.modules, f"ocufed.{name}", raising=False)
+        monkeypatch.delattr(ocufed, name, raising=False)
+    for name in ("fcntl", "resource"):
+        monkeypatch.setitem(sys.modules, name, None)
+    out = ["--out", tmp_path / "run"] * (command == "simulate")
+    assert "needs Linux" in ocufed_says(command, write_study(tmp_path), *site_flags(two_sites), *out)

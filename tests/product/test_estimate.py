@@ -4,7 +4,8 @@ import pytest
 
 import ocufed
 from ocufed import estimate
-from ocufed.training.pace import Pace
+from ocufed.estimate import Timing
+from ocufed.progress import Progress
 from small_sites import write_study
 
 
@@ -15,4 +16,14 @@ def test_time_counts_every_image_trained_validated_and_tested(two_sites, tmp_pat
 
     # Train, validation and test: north has 39, 5 and 11 images, and south 34, 4 and 10.
     rounds, at_the_end = 3 * (73 * 1000 + 9), 9 + 21
-    assert seconds(Pace(1000, 1, 0)) - seconds(Pace(0, 0, 0)) == pytest.approx(rounds + at_the_end)
+    assert seconds(Timing(1000, 1, 0)) - seconds(Timing(0, 0, 0)) == pytest.approx(rounds + at_the_end)
+
+
+def test_the_time_left_follows_from_the_same_sums(federation, tmp_path):
+    record = federation().run(write_study(tmp_path))
+    (phase,) = record.phases.values()
+    record.steps_done, phase.rounds = 0, phase.rounds[:1]
+    # A round trains on 73 images and validates on 9, which count a third. At the end, 30 are scored.
+    phase.rounds[0].seconds = 76 / 2
+    (line,) = Progress(record.study, None).lines(record)
+    assert line.endswith(f"about {(2 * 76 + 10) // 2} s left")

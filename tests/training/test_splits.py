@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from ocufed.data.folds import split_patients
-from ocufed.data.sampling import arrival, cut_into_batches, epoch_order
+from ocufed.training.batches import arrival, cut_into_batches, epoch_order
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -26,6 +26,7 @@ COMMANDS = (
     "predict",
     "export",
 )
+_UNIX_MODULES = ("fcntl", "resource", "pwd", "grp", "termios")
 
 
 class _Commands(click.Group):
@@ -45,6 +46,13 @@ class _Commands(click.Group):
             raise
         except (OcufedError, PrepError, OSError) as error:
             raise click.ClickException(str(error)) from None
+        except ModuleNotFoundError as error:
+            if error.name not in _UNIX_MODULES:
+                raise
+            raise click.ClickException(
+                f"`ocufed {ctx.invoked_subcommand}` needs Linux, or WSL on Windows. "
+                "prepare, predict, adapt and withdraw do not."
+            ) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

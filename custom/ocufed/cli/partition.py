@@ -35,8 +35,7 @@ def partition(
     seed: int | None,
 ) -> None:
     """Split a site into several, never dividing a patient."""
-    from site_data_prep.partition.by_shares import Shares
-    from site_data_prep.partition.writing import partition_site
+    from site_data_prep.partition import Shares, partition_site
 
     if sites is not None and by is None:
         ratio = Shares.size_ratio if size_ratio is None else size_ratio

@@ -1,15 +1,17 @@
 """From a prepared image to a network's input. Images are uint8 RGB arrays, (H, W, 3)."""
 
 import math
-from collections.abc import Callable
 
 import cv2
 import numpy as np
 import torch
 from monai.transforms import Compose, RandomizableTransform
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image
+from torchvision import transforms as vision
 
 from ocufed.study.schema import Augmentation
+
+_RAND_AUGMENT = vision.RandAugment(interpolation=vision.InterpolationMode.BILINEAR)
 
 
 def to_model_size(image: np.ndarray, size: int) -> np.ndarray:
@@ -90,43 +92,10 @@ class RandColour(RandomizableTransform):
         return brightness * np.stack([contrast * colour, (1 - contrast) * np.tile(self.LUMA, (3, 1))])
 
 
-def _affine(image: Image.Image, xy: float = 0, yx: float = 0, x: float = 0, y: float = 0) -> Image.Image:
-    """Shear about the middle, and shift by shares of the sides."""
-    width, height = image.size
-    matrix = (1, xy, x * width - xy * height / 2, yx, 1, y * height - yx * width / 2)
-    return image.transform(image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
-
-
-# Each takes a level from -1 to 1.
-_OPERATIONS: tuple[Callable[[Image.Image, float], Image.Image], ...] = (
-    lambda image, level: image,
-    lambda image, level: ImageOps.autocontrast(image),
-    lambda image, level: ImageOps.equalize(image),
-    lambda image, level: image.rotate(30 * level, Image.Resampling.BILINEAR),
-    lambda image, level: ImageOps.solarize(image, round(255 * (1 - abs(level)))),
-    lambda image, level: ImageOps.posterize(image, 8 - round(4 * abs(level))),
-    lambda image, level: ImageEnhance.Color(image).enhance(1 + 0.9 * level),
-    lambda image, level: ImageEnhance.Contrast(image).enhance(1 + 0.9 * level),
-    lambda image, level: ImageEnhance.Brightness(image).enhance(1 + 0.9 * level),
-    lambda image, level: ImageEnhance.Sharpness(image).enhance(1 + 0.9 * level),
-    lambda image, level: _affine(image, xy=0.3 * level),
-    lambda image, level: _affine(image, yx=0.3 * level),
-    lambda image, level: _affine(image, x=0.45 * level),
-    lambda image, level: _affine(image, y=0.45 * level),
-)
-
-
 class RandAugment(RandomizableTransform):
-    """Cubuk et al. 2020: two of fourteen operations, at magnitude 9 of 30.
-
-    timm's and torchvision's draw from global generators, which a transform's seed does not reach.
-    """
-
-    OPERATIONS_AN_IMAGE = 2
-    MAGNITUDE = 9 / 30
+    """torchvision's (Cubuk et al. 2020): two operations at magnitude 9 of 30, drawn from our seed."""
 
     def __call__(self, data: np.ndarray) -> np.ndarray:
-        image = Image.fromarray(data)
-        for choice in self.R.randint(len(_OPERATIONS), size=self.OPERATIONS_AN_IMAGE):
-            image = _OPERATIONS[choice](image, self.MAGNITUDE * self.R.choice([-1, 1]))
-        return np.array(image)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(self.R.randint(2**31)))
+            return np.array(_RAND_AUGMENT(Image.fromarray(data)))

@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from ocufed.demo.cameras import HOSPITALS, Hospital
-from ocufed.demo.face import draw_eyes
-from ocufed.demo.fundus import draw_fundus
+from ocufed.demo.drawing import HOSPITALS, Hospital, draw_eyes, draw_fundus
 from ocufed.folders import require_empty
 from ocufed.study.seeds import seed_for
 from site_data_prep.prepare import prepare_site

@@ -1,22 +1,32 @@
 """Every use of what FLARE does not publish. `test_flare_internals.py` tells when FLARE changes one."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Callable, Collection
+from importlib import import_module
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from nvflare.apis.fl_constant import RunProcessKey
+from nvflare.apis.fl_constant import FLContextKey, RunProcessKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.fuel.f3.cellnet.core_cell import CoreCell
 from nvflare.fuel.f3.cellnet.defs import MessageHeaderKey, ReturnCode
 from nvflare.fuel.f3.cellnet.utils import make_reply
 from nvflare.fuel.f3.message import Message
+from nvflare.fuel.f3.streaming import stream_utils
 from nvflare.fuel.f3.streaming.stream_const import STREAM_CHANNEL, STREAM_DATA_TOPIC, StreamHeaderKey
 from nvflare.fuel.utils.fobs import lobs
 from nvflare.fuel.utils.fobs.fobs import FOBS_TYPE, Packer
+from nvflare.fuel.utils.memory_utils import try_malloc_trim
 from nvflare.private import admin_defs
 from nvflare.private.defs import ERROR_MSG_PREFIX
 from nvflare.private.fed.client.admin import FedAdminAgent
 
 AdminMessage: TypeAlias = admin_defs.Message
+trim_heap = try_malloc_trim
+# Imported when needed: a hospital's idle process holds this module.
+SIMULATOR = "nvflare.private.fed.app.simulator.simulator_runner"
 
 
 def end_abandoned_jobs(fl_ctx: FLContext) -> None:
@@ -100,3 +110,45 @@ def restrict_payloads(types: Collection[str]) -> None:
         raise ValueError("A message holds a file.")
 
     Packer.unpack, lobs.get_datum_dir = unpack_listed, no_folder
+
+
+def set_rounds(workflow: Any, done: int, left: int) -> None:
+    """Where `ScatterAndGather` stands, and how far it goes. It reads these before each round."""
+    workflow._start_round = workflow._current_round = done
+    workflow._num_rounds = left
+
+
+def set_variate(workflow: Any, variate: object) -> None:
+    workflow._global_ctrl_weights = variate
+
+
+def forget_model(workflow: Any) -> None:
+    workflow._global_weights.clear()
+    set_variate(workflow, None)
+
+
+def set_polling_interval(fl_ctx: FLContext, seconds: float) -> None:
+    """FLARE reads it as it answers a site's request for a task."""
+    fl_ctx.get_prop(FLContextKey.RUNNER).config.task_request_interval = seconds
+
+
+def poll_as_told() -> None:
+    """A simulated site sleeps half a second between its tries. With one try it waits as a real site does."""
+    if hasattr(worker := sys.modules["__main__"], "FETCH_TASK_RUN_RETRY"):
+        vars(worker)["FETCH_TASK_RUN_RETRY"] = 1
+
+
+def renumber_streams() -> None:
+    """After a fork. FLARE draws a process's first stream id as it is imported, and no two may share one."""
+    stream_utils.sid_base += os.getpid() << 32
+
+
+def simulate(job: str, workspace: str, sites: Collection[str], start_site: Callable[..., Any]) -> None:
+    """`start_site` stands in for `Popen`."""
+    simulator: Any = import_module(SIMULATOR)
+    simulator.subprocess = SimpleNamespace(Popen=start_site, TimeoutExpired=subprocess.TimeoutExpired)
+    # With fewer threads than sites, FLARE would start a new process for every task.
+    count = len(sites)
+    simulator.SimulatorRunner(job, workspace, ",".join(sites), threads=count, max_clients=count).run_process(
+        {}
+    )

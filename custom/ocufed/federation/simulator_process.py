@@ -1,19 +1,72 @@
-"""FLARE's simulator in a process of its own: `python -m ... fork|spawn JOB WORKSPACE SITE...`."""
+"""FLARE's simulator in a process of its own: `python -m ... fork|spawn JOB WORKSPACE SITE...`.
 
+Forked sites share one import of the libraries, and its memory.
+"""
+
+import gc
+import multiprocessing
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 import threading
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import psutil
-from nvflare.private.fed.app.simulator import simulator_runner
 
-from ocufed.federation.forking import fork_sites
+from ocufed.federation import internals
 from ocufed.federation.processes import kill_all, note_site
+
+# Importing these must not start OpenMP's threads, as work on a large tensor would: a fork would hang in them.
+_SHARED = (internals.SIMULATOR, "ocufed.federation.gate", "ocufed.federation.site")
+
+
+class _Fork:
+    """Waits for the command that FLARE would have started, and is to FLARE what `Popen` would have been."""
+
+    def __init__(self) -> None:
+        self._commands, self._sender = multiprocessing.Pipe(duplex=False)
+        self._process = multiprocessing.get_context("fork").Process(target=self._become_site)
+        self._process.start()
+        self.pid = self._process.pid
+        self.terminate, self.kill = self._process.terminate, self._process.kill
+
+    def _become_site(self) -> None:
+        self._sender.close()
+        try:
+            command = self._commands.recv()
+        except EOFError:
+            return
+        os.setsid()
+        internals.renumber_streams()
+        _python, _flag, *sys.argv = command
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+
+    def start(self, command: Sequence[str]) -> Self:
+        self._sender.send(command)
+        return self
+
+    def poll(self) -> int | None:
+        return self._process.exitcode
+
+    returncode = property(poll)
+
+    def wait(self, timeout: float) -> None:
+        self._process.join(timeout)
+
+
+def fork_sites(count: int) -> Callable[..., _Fork]:
+    """Returns what stands in for `Popen`. Call it before any thread starts."""
+    for module in _SHARED:
+        import_module(module)
+    # The collector writes to each object that it visits, which would copy the pages that the forks share.
+    gc.freeze()
+    forks = [_Fork() for _ in range(count)]
+    return lambda command, **_: forks.pop().start(command)
 
 
 def _end_with_parent(workspace: str) -> None:
@@ -33,13 +86,8 @@ def main(start: str, job: str, workspace: str, *sites: str) -> None:
         note_site(Path(workspace).parent, command[command.index("--client") + 1], process.pid)
         return process
 
-    simulator_runner.subprocess = SimpleNamespace(Popen=start_site, TimeoutExpired=subprocess.TimeoutExpired)
     threading.Thread(target=_end_with_parent, args=(workspace,), daemon=True).start()
-    # With fewer threads than sites, FLARE would start a new process for every task.
-    runner = simulator_runner.SimulatorRunner(
-        job, workspace, ",".join(sites), threads=len(sites), max_clients=len(sites)
-    )
-    runner.run_process({})
+    internals.simulate(job, workspace, sites, start_site)
 
 
 if __name__ == "__main__":

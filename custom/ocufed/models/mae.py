@@ -70,9 +70,9 @@ class MaskedAutoencoder(nn.Module):
         """(N, L), true where a patch is hidden. At least one is hidden, and at least one is not."""
         patches = self.encoder.trunk.patch_embed.num_patches
         visible = min(max(round(patches * (1 - mask_ratio)), 1), patches - 1)
-        # Drawn on the CPU, so that a seed gives the same masks on every device.
-        places = torch.rand(len(images), patches).argsort(dim=1)
-        return (places >= visible).to(images.device)
+        # Beside a GPU, the thread that augments the next batch has the CPU's generator.
+        places = torch.rand(len(images), patches, device=images.device).argsort(dim=1)
+        return places >= visible
 
     def encode(self, images: Tensor, hidden: Tensor) -> Tensor:
         """Images in [0, 1] and their mask -> the tokens of the visible patches alone, (N, P + K, D)."""

@@ -1,11 +1,18 @@
-"""How many images each step of a plan goes through, at all sites together."""
+"""The one model of a study's time: the images that each step goes through, times a pace."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ocufed.study.plan import FittedModel, Phase
 from ocufed.study.records import SplitSizes
-from ocufed.study.schema import Study, TrainSettings
+from ocufed.study.schema import PretrainSettings, Study, TrainSettings
+
+
+@dataclass(frozen=True)
+class Pace:
+    training: float
+    """Seconds an image."""
+    scoring: float
 
 
 @dataclass(frozen=True)
@@ -15,9 +22,23 @@ class Workload:
     """By site, then by fold."""
     releasing: Collection[str]
     """The sites whose own models the others score."""
+    public: Mapping[str, int] = field(default_factory=dict)
+    """The images of each public set."""
+
+    def seconds(self, step: Phase | FittedModel, pace: Pace, rounds: int | None = None) -> float:
+        """Of a step, or of so many of its rounds. A head on cached features takes next to none."""
+        phase = step.members[0] if isinstance(step, FittedModel) else step
+        if phase.strategy.reads_features:
+            return 0.0
+        if isinstance(step, FittedModel):
+            return self.scored(step) * pace.scoring
+        a_round = self.trained(phase) * pace.training + self.validated(phase) * pace.scoring
+        return a_round * (phase.fit.rounds if rounds is None else rounds)
 
     def trained(self, phase: Phase) -> float:
-        """In one round, on the sites' own images."""
+        """In one round."""
+        if phase.kind == "public" and isinstance(phase.fit, PretrainSettings) and phase.fit.public:
+            return self.public.get(phase.fit.public.name, 0)
         images = self._count("pretrain" if phase.kind == "pretrain" else "train", phase, self.study.sites)
         arriving = isinstance(phase.fit, TrainSettings) and phase.fit.arriving
         return images * phase.fit.local_epochs / (phase.fit.rounds if arriving else 1)

@@ -10,14 +10,13 @@ import torch
 from torch import Tensor
 
 from ocufed.data.images import ImageCache
-from ocufed.data.sampling import arrival, cut_into_batches, epoch_order
 from ocufed.models.networks import build_network
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import Phase
 from ocufed.study.records import Training, Validation
 from ocufed.study.schema import Study, TrainSettings
 from ocufed.study.seeds import seed_for
-from ocufed.training.batches import Batch, Batches
+from ocufed.training.batches import Batch, Batches, arrival, cut_into_batches, epoch_order
 from ocufed.training.device import Device
 from ocufed.training.loop import NotFinite, Step, optimize
 from ocufed.training.losses import build_objective

@@ -17,6 +17,7 @@ from nvflare.app_common.abstract.model import ModelLearnable, make_model_learnab
 from nvflare.app_common.app_constant import AlgorithmConstants, AppConstants
 
 from ocufed.errors import OcufedError
+from ocufed.federation.internals import set_polling_interval
 from ocufed.federation.job import INIT_FILE, JOB_ID, LEDGER_ID, SIMULATION_FILE
 from ocufed.federation.workspace import job_config, kit_config, study_of_job
 from ocufed.messages import SIMULATION
@@ -140,5 +141,4 @@ class Pacing(FLComponent):
             _SHARE_SINCE_TASK * (now - self._task_sent.setdefault(site, now)),
             _SHARE_SINCE_ANSWER * (now - self._answered.setdefault(site, now)),
         )
-        # FLARE reads this as it answers the request.
-        fl_ctx.get_prop(FLContextKey.RUNNER).config.task_request_interval = min(wait, _LONGEST)
+        set_polling_interval(fl_ctx, min(wait, _LONGEST))

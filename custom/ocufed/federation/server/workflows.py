@@ -17,10 +17,9 @@ from nvflare.apis.signal import Signal
 from nvflare.apis.utils.analytix_utils import create_analytic_dxo, send_analytic_dxo
 from nvflare.app_common.workflows.scatter_and_gather import ScatterAndGather
 from nvflare.app_common.workflows.scatter_and_gather_scaffold import ScatterAndGatherScaffold
-from nvflare.fuel.utils.memory_utils import try_malloc_trim
 
 from ocufed.errors import OcufedError
-from ocufed.federation import protected as internals
+from ocufed.federation import internals
 from ocufed.federation.job import LEDGER_ID, PERSISTOR_ID
 from ocufed.federation.server.components import Ledger
 from ocufed.federation.shareables import pack_task, read_answer, read_tensors
@@ -115,7 +114,7 @@ class Workflow(Controller):
         while task.completion_status is None and not self.abort_signal.triggered:
             if not settled.wait(_CHECK_PERIOD):
                 # Sending and receiving a model takes buffers of several times its size.
-                try_malloc_trim()
+                internals.trim_heap()
         with task.cb_lock:
             answered = dict(sorted(answers.items()))
         if errors:
