@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ocufed.simulation import simulate
     from ocufed.study.loading import load_study
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["OcufedError", "load_study", "predict", "read_results", "simulate"]
 
 # Imported on first use, so that `ocufed --help` does not wait for torch.

@@ -283,9 +283,59 @@ def test_a_site_answers_alike_with_one_class_one_patient_or_a_strange_label(
         ("arms.a.personalize={}", "personalized models"),
         ("evaluation.folds=5", "every fold would spend"),
         ("train.balance=class_weights", "class counts"),
+        ("arms.a.clip=1.0e-180", "greater than or equal to 0.001"),
         ("privacy.epsilon=0", "greater than"),
     ],
 )
 def test_what_the_guarantee_does_not_cover_is_refused(study, change, words):
     with pytest.raises(OcufedError, match=words):
         load_study(study, [change])
+
+
+def resized(kind, name, shape):
+    def change(config, tensors):
+        arrays = tensors[kind] if kind else next(iter(tensors.values()))
+        arrays[name] = np.zeros(shape, arrays[name].dtype)
+        return config
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("task", "change"),
+    [
+        ("gradient", lambda config, tensors: config.model_copy(update={"step": -2})),
+        ("gradient", resized("weights", "head.bias", 1)),
+        ("moments", resized("frame", "centre", (1, 64))),
+        ("score", resized(None, "head.bias", (1, 2))),
+        ("receive", resized("weights", "encoder.mean", 3)),
+    ],
+)
+def test_a_task_whose_failure_or_answer_could_tell_of_patients_is_refused_unread(
+    federation, study, task, change
+):
+    def forge(site, name, config, data):
+        if name == task:
+            tensors = read_tensors(data)
+            data.update(pack_task(change(config, tensors), tensors))
+
+    hospitals = federation()
+    hospitals.before = forge
+    assert "its policy does not accept" in hospitals.run(study).failure
+
+
+def test_a_private_run_cannot_count_the_scores_of_a_plain_one(federation, study):
+    hospitals = federation()
+    assert hospitals.run(study, "privacy={}", "arms.a={strategy: linear_probe}", "train.rounds=1").finished
+    plain, asked = hospitals.run_id, []
+
+    def as_the_plain_run(site, task, config, data):
+        engine, executor, _ = hospitals._executors[site]
+        forged = pack_task(config.model_copy(update={"run": plain, "thresholds": {"a": 0.5}}), {})
+        asked.append(read_answer(executor.execute("summarise", forged, engine.new_context(), engine.abort)))
+        raise PowerCut
+
+    hospitals.before = as_the_plain_run
+    with pytest.raises(PowerCut):
+        hospitals.run(study)
+    assert asked[0].documents.keys() == {"task_id", "error"}

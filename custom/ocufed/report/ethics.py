@@ -59,8 +59,8 @@ def _promised(study: Study) -> Iterator[str]:
     yield "No study can change the site's policy, and the site refuses requests for its files and logs."
     if privacy.secure_aggregation:
         yield (
-            "Secure aggregation: the server cannot read one site's update, and cannot slip in keys of "
-            "its own."
+            "Secure aggregation: a server that follows the protocol cannot read one site's update, and no "
+            "server can slip in keys of its own."
         )
     if privacy.epsilon:
         yield (
@@ -81,7 +81,8 @@ def _not_promised(study: Study) -> Iterator[str]:
         yield "The server reads each site's own updates: this study has no secure aggregation."
     else:
         yield (
-            "Each site's test results stay apart, and are not summed. "
+            "Only updates are summed: all else in the table is seen site by site. A server that sends "
+            "crafted models can still learn about one site's update. "
             + ("With two training sites, each can work out the other's update. " * (len(study.sites) == 2))
             + "The sum hides nothing from a server that works together with all the other sites, and whoever "
             "issues the sites' certificates must be trusted."
@@ -96,7 +97,7 @@ def _not_promised(study: Study) -> Iterator[str]:
             "The guarantee limits what is learnt of one patient, and not of the hospital's patients as a "
             "whole. Where a site has no patient ids, it covers single photographs. It adds up over "
             "studies. It does not cover how long a site takes to answer, a site's failure over damaged "
-            "files, or a model from which the study starts."
+            "files, whether its data changed during the study, or a model from which the study starts."
         )
         if privacy.secure_aggregation and len(study.sites) > 2:
             yield (

@@ -104,6 +104,7 @@ class Ledger:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         """On disk when it ends. Jobs that run at the same time take turns."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.touch(mode=0o600)
         try:
             with closing(sqlite3.connect(self._path, timeout=60)) as ledger, ledger:
                 ledger.executescript(f"PRAGMA synchronous = EXTRA; {_TABLES} BEGIN IMMEDIATE;")

@@ -14,14 +14,21 @@ import pandas as pd
 from ocufed.data.checks import label_problems, preparation_problems
 from ocufed.data.folds import stable_split
 from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.usage import record_use
 from ocufed.evaluation.private import histogram
 from ocufed.messages import Curves, Histograms, Message, Refusal, TaskConfig
 from ocufed.site import enrolment, fitting, results
 from ocufed.site.budget import Ledger, question_of_round
 from ocufed.site.context import Site, Work
+from ocufed.strategies.linear_probe import WEIGHT
 from ocufed.strategies.private_probe import PrivateProbe, probabilities
 from ocufed.study.plan import Phase, sigma_of
-from ocufed.training.shapes import layout_of
+from ocufed.study.policy import SiteSettings
+from ocufed.study.schema import Study
+from ocufed.training.checkpoints import Checkpoints
+from ocufed.training.shapes import layout_of, shapes_of
+from ocufed.updates.codec import Layout
+from ocufed.updates.keys import KeyRing
 from ocufed.updates.noise import add_noise
 from ocufed.updates.weighting import Arrays, Tensors
 
@@ -40,6 +47,35 @@ class _SecretSplit(SiteData):
 
 
 class PrivateSite(Site):
+    def __init__(
+        self, name: str, study: Study, settings: SiteSettings, run: str, keys: KeyRing | None
+    ) -> None:
+        super().__init__(name, study, settings, run, keys)
+        if not settings.simulation:
+            # The server names the run, and must not find a plain run's scores here, nor a plain run these.
+            self.folder = settings.output / f"private-{run}"
+            self.state = self.folder / "state"
+            self.checkpoints = Checkpoints(self.state)
+
+    def check_received(self, task: str, config: TaskConfig, tensors: Tensors) -> None:
+        """Before any data are read. With other shapes, whether the work fails would tell of the patients."""
+        expected: dict[str, Layout] = {}
+        if task in ("receive", "moments", "gradient", "score"):
+            phase = self.plan.phase_at(config.step)
+            shapes, head = shapes_of(self.study, phase), layout_of(self.study, phase, "weights")
+            frame = {"frame": {"centre": (head[WEIGHT][0][1:], "float64"), "spread": ((), "float64")}}
+            expected = {
+                "receive": {"weights": {name: shapes.whole[name] for name in shapes.frozen}},
+                "moments": frame,
+                "gradient": frame | {"weights": head},
+                "score": {phase.key: head},
+            }[task]
+        found = {
+            kind: {k: (a.shape, a.dtype.name) for k, a in each.items()} for kind, each in tensors.items()
+        }
+        if found != expected:
+            raise Refusal("policy", f"The task '{task}' came with other tensors than the study's.")
+
     @cached_property
     def ledger(self) -> Ledger:
         return Ledger(self.settings)
@@ -48,6 +84,10 @@ class PrivateSite(Site):
     def data(self) -> SiteData:
         data = _SecretSplit(self.settings.folder, self.study, external=self.name not in self.study.sites)
         data.key = self.ledger.open_run(self.study, self.run)
+        # With other patient ids, one person could be in two of the sets.
+        if changed := enrolment.what_changed(self.study, self.name, self.settings.folder, {}, self.folder):
+            raise Refusal(f"changed_{changed}")
+        record_use(self.folder, data)
         return data
 
     def probabilities(self, phase: Phase, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:

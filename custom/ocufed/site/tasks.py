@@ -71,8 +71,12 @@ def _credentials(startup: Path) -> Credentials:
 
 def answer(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Message:
     work = (PRIVATE_WORK if isinstance(site, PrivateSite) else _WORK).get(task)
-    if not work or config.run != site.run or (task in _UPDATES and not _sends(site, task, config)):
+    # A negative step would be a second name for a step.
+    known = config.run == site.run and config.step >= 0
+    if not (work and known) or (task in _UPDATES and not _sends(site, task, config)):
         raise Refusal("policy", f"The study has no task '{task}' at step {config.step}.")
+    if isinstance(site, PrivateSite):
+        site.check_received(task, config, tensors)
     codec = _codec(site, config) if task in _UPDATES else None
     message = work(site, config, tensors)
     if codec:

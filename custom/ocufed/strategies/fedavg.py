@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
 
 from ocufed.strategies.strategy import Strategy
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class FedAvg(Strategy):
-    sends = {"train": ("weights",)}
+    sends: ClassVar[Mapping[str, tuple[str, ...]]] = {"train": ("weights",)}
 
     def sentence(self, arm: Arm) -> str:
         return "the sites' models were averaged after each round, weighted by training images (FedAvg)"

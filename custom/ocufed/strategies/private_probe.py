@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
-from ocufed.settings import Count, Positive
+from ocufed.settings import Count, Number, Positive
 from ocufed.strategies.linear_probe import BIAS, WEIGHT, LinearProbe
 from ocufed.strategies.strategy import Strategy
 from ocufed.updates.codec import Layout
@@ -37,7 +37,8 @@ _USUAL_SIGNAL = 650
 
 class PrivateProbe(Strategy):
     steps: Annotated[Count, Field(le=1000)] = 60
-    clip: Positive = 0.1
+    clip: Annotated[Number, Field(ge=0.001)] = 0.1
+    """Far below that, squared norms would underflow, and nobody would be clipped."""
     step_size: Positive = 32.0
 
     reads_features = True

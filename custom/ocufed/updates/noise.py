@@ -56,10 +56,7 @@ def clipped_sum(factors: np.ndarray, vectors: np.ndarray, patient: np.ndarray, l
     factors, vectors = (
         np.clip(np.nan_to_num(np.asarray(each, np.float64)), -1e9, 1e9) for each in (factors, vectors)
     )
-    total, norms = [], np.zeros(len(images))
-    for column in factors.T:
-        mean = csr_array((column / images[who], (who, np.arange(len(who)))), (len(images), len(who)))
-        total.append(mean)
-        norms += np.square(mean @ vectors).sum(axis=1)
-    weight = 1 / np.maximum(np.sqrt(norms), limit)
-    return np.stack([weight @ mean @ vectors for mean in total])
+    rows, shape = np.arange(len(who)), (len(images), len(who))
+    means = [csr_array((column / images[who], (who, rows)), shape) @ vectors for column in factors.T]
+    weight = 1 / np.maximum(np.sqrt(sum(np.square(mean).sum(axis=1) for mean in means)), limit)
+    return np.stack([weight @ mean for mean in means])

@@ -1,0 +1,138 @@
+"""What privacy costs on the three hospitals, through the product's own strategies, codecs and noise.
+
+`noise` needs the four sites, and the --features folder of a run of dr-best. `masks` needs the three.
+"""
+
+import math
+import secrets
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import click
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+from ocufed import load_study
+from ocufed.cli import options
+from ocufed.data.folds import stable_split
+from ocufed.data.images import ImageCache
+from ocufed.data.site import SiteData
+from ocufed.messages import TaskConfig
+from ocufed.strategies.linear_probe import blank_head
+from ocufed.strategies.private_probe import probabilities
+from ocufed.study.plan import plan_study, sigma_of
+from ocufed.study.policy import FEATURES
+from ocufed.training.device import choose_device
+from ocufed.training.features import FeatureCache
+from ocufed.training.head import HeadFitter
+from ocufed.training.shapes import question_of
+from ocufed.training.start import fresh_weights
+from ocufed.training.trainer import Trainer
+from ocufed.updates.codec import Codec
+from ocufed.updates.keys import KeyRing
+from ocufed.updates.masks import Masks
+from ocufed.updates.noise import add_noise
+
+main = click.Group(help=__doc__)
+
+
+def cache_of(study, features):
+    weights = fresh_weights(study, plan_study(study).steps[0], pretrained=True)
+    places = {site: features / site / FEATURES for site in study.all_sites}
+    return FeatureCache(study.model, weights, places, choose_device(study.compute), lambda: None)
+
+
+def private_head(study, cache, train):
+    """The strategy's own loop, with a function call in place of each task."""
+    strategy, found = study.arms["federated"].method, []
+    sites = [
+        (cache.of(rows), rows["target"].to_numpy(), rows["patient"].to_numpy())
+        for _, rows in train.groupby("site")
+    ]
+
+    def next_round(task, tensors):
+        sigma = sigma_of(study) / math.sqrt(strategy.share(task) * (len(sites) - 1))
+        return 0, {
+            "sum": np.mean([add_noise(strategy.exact_sum(task, tensors, *site), sigma) for site in sites], 0)
+        }
+
+    server = SimpleNamespace(sites=sites, sigma=sigma_of(study), next_round=next_round)
+    server.first_weights = lambda: blank_head(2, sites[0][0].shape[1])
+    server.finish = lambda head, kept: found.append(head)
+    strategy.fit(server)
+    return found[0]
+
+
+def aucs(head, cache, rows):
+    rows = rows.assign(score=probabilities(head, cache.of(rows))[:, 1])
+    by_site = {site: roc_auc_score(each["target"], each["score"]) for site, each in rows.groupby("site")}
+    external, own = by_site.pop("aptos"), rows[rows["site"] != "aptos"]
+    together = roc_auc_score(own["target"], own["score"])
+    return {"mean of sites": np.mean(list(by_site.values())), "all sites": together, "aptos": external}
+
+
+@main.command()
+@options.sites
+@click.option("--features", required=True, type=click.Path(path_type=Path))
+@click.option("--draws", default=5, show_default=True)
+def noise(sites, features, draws):
+    """Each draw has a secret split, which the exact head of dr-best shares."""
+    best, private = load_study("dr-best"), load_study("dr-private")
+    six_blocks, last_block = cache_of(best, features), cache_of(private, features)
+    rows = pd.concat(SiteData(folder, best).rows.assign(site=site) for site, folder in sites.items())
+    rows, results = rows[rows["target"] >= 0], []
+    for _ in range(draws):
+        key = secrets.token_bytes(32)
+        split = np.where(
+            rows["site"] == "aptos", "test", [stable_split(p, key) for p in rows["site"] + rows["patient"]]
+        )
+        train, test = rows[split == "train"], rows[split == "test"]
+        exact = HeadFitter(best.train, 2, train, six_blocks).solve_alone(blank_head(2, 6 * 1152))[0]
+        results.append({"head": "exact"} | aucs(exact, six_blocks, test))
+        for epsilon in (8, 3, 1):
+            head = private_head(load_study("dr-private", [f"privacy.epsilon={epsilon}"]), last_block, train)
+            results.append({"head": f"epsilon {epsilon}"} | aucs(head, last_block, test))
+    click.echo(pd.DataFrame(results).groupby("head", sort=False).agg(["mean", "std"]).round(3))
+
+
+@main.command()
+@options.sites
+@click.option("--images", default=128, show_default=True, help="Of each site. More make masks cheaper still.")
+def masks(sites, images):
+    """A round of ResNet-18, in processor seconds, plain and masked."""
+    study = load_study("three-hospitals", ["arms={a: {strategy: fedavg}}"])
+    phase, updates, started = plan_study(study).steps[0], {}, time.process_time()
+    sent = {"weights": fresh_weights(study, phase, pretrained=True)}
+    for site in study.sites:
+        rows = SiteData(sites[site], study).split(0, "train").sample(images, random_state=0)
+        trainer = Trainer(study, phase, rows, ImageCache(0), choose_device(study.compute))
+        updates[site] = trainer.train_round(1, sent, {}).update["weights"]
+    training, sizes = time.process_time() - started, dict.fromkeys(updates, images)
+
+    rings = {site: KeyRing(site, b"", None) for site in updates}
+    roster = {site: ring.public for site, ring in rings.items()}
+    masked = {site: Masks(32, site, ring.secrets(roster, study.sites)) for site, ring in rings.items()}
+    config, found = TaskConfig(run="simulation", step=0, round=1), []
+    for codecs, server in ((dict.fromkeys(updates, Codec()), Codec()), (masked, Masks(32))):
+        started = time.process_time()
+
+        def question():
+            return question_of(study, phase, "train", config, sent, 3 * images)
+
+        encoded = {
+            site: codecs[site].encode(question(), "weights", updates[site], images) for site in updates
+        }
+        mean = server.decode(question(), "weights", server.combine(encoded, sizes), 3 * images)
+        size = sum(array.nbytes for each in encoded.values() for array in each.values())
+        found.append((training + time.process_time() - started, size, mean))
+    (plain_time, plain_size, plain), (masked_time, masked_size, mean) = found
+    click.echo(f"time {masked_time:.1f} s against {plain_time:.1f}: {masked_time / plain_time:.3f}")
+    click.echo(f"bytes {masked_size:,} against {plain_size:,}")
+    click.echo(f"largest difference {max(np.abs(mean[name] - plain[name]).max() for name in plain):.1e}")
+    click.echo(f"clipped {sum(codec.clipped for codec in masked.values())}")
+
+
+if __name__ == "__main__":
+    main()
