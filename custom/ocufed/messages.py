@@ -50,6 +50,8 @@ class TaskConfig(TaskId):
     keys: dict[Name, PublicKey] = {}
     thresholds: dict[Name, Fraction] = {}
     """By arm, for noised histograms of the test scores."""
+    last_rounds: dict[Name, int] = {}
+    """By site: the round after which its own model is finished."""
     member: int = 0
     holder: Name | None = None
     """The site whose released model is to be scored."""

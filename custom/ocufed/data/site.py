@@ -8,7 +8,8 @@ import pandas as pd
 from ocufed.data.folds import split_patients
 from ocufed.data.labels import find_labels
 from ocufed.study.classes import classes_of
-from ocufed.study.records import SplitSizes
+from ocufed.study.plan import folds_of
+from ocufed.study.records import FINAL, SplitSizes
 from ocufed.study.schema import Study
 from site_data_prep.sheets.eyes import as_eye
 from site_data_prep.site import read_site
@@ -54,15 +55,17 @@ class SiteData:
     def split(self, fold: int, name: str, *, unlabelled: bool = False) -> pd.DataFrame:
         """The rows of one split. Images without a class follow their patient, and come only if asked for."""
         if self._splits[0] != fold:
-            patients, folds, seed = self._classes_of_patient, self.study.evaluation.folds, self.study.seed
-            splits = (
-                dict.fromkeys(patients, "test")
-                if self.external
-                else split_patients(patients, folds, fold, seed)
-            )
-            self._splits = fold, self.rows["patient"].map(splits)
+            self._splits = fold, self.rows["patient"].map(self._split_patients(fold))
         rows = self.rows[self._splits[1] == name]
         return rows if unlabelled else rows[rows["target"] != NO_CLASS]
+
+    def _split_patients(self, fold: int) -> dict[str, str]:
+        patients = self._classes_of_patient
+        if fold == FINAL:
+            return dict.fromkeys(patients, "unused" if self.external else "train")
+        if self.external:
+            return dict.fromkeys(patients, "test")
+        return split_patients(patients, self.study.evaluation.folds, fold, self.study.seed)
 
     def sizes(self) -> list[SplitSizes]:
         """By fold."""
@@ -71,5 +74,5 @@ class SiteData:
                 **{name: len(self.split(fold, name)) for name in ("train", "validation", "test")},
                 pretrain=len(self.split(fold, "train", unlabelled=True)),
             )
-            for fold in range(self.study.evaluation.folds)
+            for fold in folds_of(self.study)
         ]

@@ -6,6 +6,7 @@ external: [coast]
 model: {name: tiny_cnn, size: 64, pretrained: false}
 train: {rounds: 5, local_epochs: 3, lr: 0.003}
 evaluation: {subgroups: [sex]}
+final: true
 share_local_models: true
 arms:
   local: {strategy: local}

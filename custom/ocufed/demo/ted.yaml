@@ -7,6 +7,7 @@ preprocessing: {method: none}
 model: {name: tiny_vit, size: 48, pretrained: false}
 train: {rounds: 5, local_epochs: 3, lr: 0.0005, warmup_epochs: 1, augment: {vertical_flip: 0, rotation: 8}}
 evaluation: {subgroups: [sex]}
+final: true
 share_local_models: true
 arms:
   local: {strategy: local}

@@ -103,7 +103,11 @@ class _Answers:
             covariance = {
                 other: float(areas[key].influence @ areas[other].influence) for other in areas if key in areas
             }
-            models[key] = models[key].model_copy(update={"ranking": ranking, "covariance": covariance})
+            chooses = self.study.final and self.classes.positive and self.site in self.study.sites
+            own_model = model.kind == "global" or model.belongs_to(self.site)
+            point = self._own_operating_point(sample) if chooses and own_model else None
+            more = {"ranking": ranking, "covariance": covariance, "final_point": point}
+            models[key] = models[key].model_copy(update=more)
         return SiteFigures(cohort=cohort, subgroups=scorer.subgroup_cells(), models=models)
 
     def _samples(self, split: str) -> dict[Model, Sample]:

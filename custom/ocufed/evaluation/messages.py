@@ -91,6 +91,8 @@ class ModelFigures(Summary):
     covariance: dict[ModelKey, Real] = {}
     """Of its pooled AUC with each model's, its own included."""
     ranking: Ranking | None = None
+    final_point: OperatingPoint | None = None
+    """What the site would choose for the final model, on its out-of-fold predictions alone."""
 
 
 class AskValidation(Summary):

@@ -15,6 +15,9 @@ from ocufed.evaluation.overall import OverallAuc, SitePart, allow_for_binning
 from ocufed.study.records import EVALUATION_FILE, GLOBAL
 from ocufed.study.schema import Study
 
+# No site can bear this name, because it has a space.
+ALL_SITES = "all sites"
+
 
 class Evaluation(Summary):
     format_version: Literal[1] = 1

@@ -16,7 +16,7 @@ from ocufed import __version__
 from ocufed.errors import OcufedError
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import FittedModel
-from ocufed.study.records import FoldEstimate, Provenance
+from ocufed.study.records import FINAL, FoldEstimate, Provenance
 from ocufed.study.schema import ModelSettings, Privacy, Study
 from ocufed.updates.weighting import Arrays
 from site_data_prep.files import write_atomically
@@ -122,7 +122,7 @@ def write_model(
         arm=model.arm,
         kind=model.kind,
         site=None if model.kind == "global" else site,
-        fold=model.fold,
+        fold=None if model.fold == FINAL else model.fold,
         model=study.arms[model.arm].model,
         classes=classes.names,
         positive=classes.positive,

@@ -17,6 +17,7 @@ from ocufed.report.sections.checklists import checklists_section
 from ocufed.report.sections.cohort import cohort_section, flow_section
 from ocufed.report.sections.confusion import confusion_section
 from ocufed.report.sections.curves import calibration_section, roc_section
+from ocufed.report.sections.final import final_section
 from ocufed.report.sections.methods import methods_section
 from ocufed.report.sections.performance import comparisons_section, performance_section
 from ocufed.report.sections.rounds import rounds_section
@@ -36,6 +37,7 @@ _IN_ORDER = (
     calibration_section,
     confusion_section,
     subgroups_section,
+    final_section,
     rounds_section,
     methods_section,
     traffic_section,

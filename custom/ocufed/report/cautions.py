@@ -99,7 +99,7 @@ def _in_folds(run: FinishedRun, names: Iterable[str]) -> str:
 def _no_validation(run: FinishedRun) -> Iterator[str]:
     lacking = (
         (phase, keeper)
-        for phase, record in run.phases
+        for phase, record in run.phases_of_folds
         if phase.fit.keep == "best" and not phase.strategy.reads_features and len(record.rounds) > 1
         for keeper in record.kept
         if not run.validated(phase, keeper)

@@ -11,16 +11,25 @@ from ocufed.evaluation.comparisons import Comparison, compare, start_differences
 from ocufed.evaluation.estimates import Estimate
 from ocufed.evaluation.messages import ModelFigures
 from ocufed.evaluation.models import Model, is_guest, models_of
-from ocufed.evaluation.record import Evaluation, read_evaluation
+from ocufed.evaluation.record import ALL_SITES, Evaluation, read_evaluation
 from ocufed.report.table import Entry, Row
 from ocufed.report.wording import class_titles, has_grades, listed, quoted, site_title, title_at
 from ocufed.study.classes import Classes, classes_of
 from ocufed.study.plan import Phase, Plan, plan_study
-from ocufed.study.records import GLOBAL, RUN_FILE, PhaseRecord, RunRecord, find_run, read_run
+from ocufed.study.records import (
+    FINAL,
+    GLOBAL,
+    RUN_FILE,
+    PhaseRecord,
+    RunRecord,
+    SplitSizes,
+    find_run,
+    read_run,
+)
 from ocufed.study.schema import Study
 
-# No site can bear this name, because it has a space.
-ALL_SITES = "all sites"
+__all__ = ["ALL_SITES", "FinishedRun", "open_run"]
+
 _AIMS = {
     "referable": "detecting referable diabetic retinopathy (grade 2 and above)",
     "any_retinopathy": "detecting any diabetic retinopathy (grade 1 and above)",
@@ -109,6 +118,15 @@ class FinishedRun:
     @property
     def phases(self) -> list[tuple[Phase, PhaseRecord]]:
         return [(phase, self.record.phases[key]) for key, phase in self.plan.phases.items()]
+
+    @property
+    def phases_of_folds(self) -> list[tuple[Phase, PhaseRecord]]:
+        """Without those of the final models."""
+        return [(phase, record) for phase, record in self.phases if phase.fold != FINAL]
+
+    def splits(self, site: str) -> list[SplitSizes]:
+        """By fold."""
+        return self.record.sites[site].folds[: self.study.evaluation.folds]
 
     def validated(self, phase: Phase, keeper: str) -> bool:
         """Whether `keeper`, a site or `global`, had a validation loss by which to choose a round."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ocufed.evaluation.at_server import evaluate
+from ocufed.evaluation.final import final_point, fold_estimates
 from ocufed.evaluation.messages import Reply, Request
 from ocufed.evaluation.models import model_key
 from ocufed.evaluation.private import private_evaluation, private_operating_point
@@ -13,7 +14,7 @@ from ocufed.models.model_file import FeatureSpread, write_model
 from ocufed.server.exchange import Exchange
 from ocufed.server.run import Run
 from ocufed.study.plan import FittedModel, sigma_of
-from ocufed.study.records import EVALUATION_FILE, GLOBAL, Provenance
+from ocufed.study.records import EVALUATION_FILE, FINAL, GLOBAL, Provenance
 from ocufed.training.checkpoints import write_durably
 
 
@@ -68,7 +69,11 @@ def _evaluate_privately(exchange: Exchange) -> Evaluation:
 
 
 def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str) -> Provenance:
-    point = evaluation.operating_point(model.arm, model.model_name(site), model.fold, site)
+    name, final = model.model_name(site), model.fold == FINAL
+    if final:
+        point = final_point(run.study, evaluation, model.arm, name, site)
+    else:
+        point = evaluation.operating_point(model.arm, name, model.fold, site)
     trained, phases = {site} if model.kind != "global" else set(), list(model.members)
     for phase in phases:
         phases += [phase.start] if phase.start else []
@@ -84,6 +89,7 @@ def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str)
         threshold_problem=point.problem if point else None,
         trained_at=tuple(dict.fromkeys(names)),
         started_from=run.record.init,
+        estimates=tuple(fold_estimates(run.study, evaluation, model.arm, name, site)) if final else (),
     )
 
 
@@ -93,7 +99,7 @@ def _write(run: Run, model: FittedModel, site: str, provenance: Provenance) -> N
         run.checkpoints.frozen_part(phase) | run.checkpoints.load_result(f"{phase.key}.{holder}".rstrip("."))
         for phase in model.members
     ]
-    path = run.folder / "models" / model.arm / holder / f"fold-{model.fold}.safetensors"
+    path = run.folder / "models" / model.arm / holder / model.file_name
     moments, features = f"{model.members[0].key}.moments", None
     if model.kind == "global" and run.checkpoints.has_result(moments):
         features = FeatureSpread.of_moments(run.checkpoints.load_result(moments))

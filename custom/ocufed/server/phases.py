@@ -3,13 +3,14 @@
 import time
 from collections.abc import Collection
 from functools import cached_property
+from statistics import median_high
 
 from ocufed.messages import Message, TaskConfig
 from ocufed.models.model_file import load_model
 from ocufed.server.exchange import Exchange
 from ocufed.strategies.linear_probe import WEIGHT, blank_head
 from ocufed.study.plan import Phase, sigma_of, trainers
-from ocufed.study.records import GLOBAL, RoundRecord, Training
+from ocufed.study.records import FINAL, GLOBAL, RoundRecord, Training
 from ocufed.study.schema import TrainSettings
 from ocufed.training.selection import kept_round, out_of_patience
 from ocufed.training.shapes import codec_of, frozen_names, question_of, shapes_of
@@ -31,6 +32,15 @@ class PhaseServer:
     @property
     def sigma(self) -> float:
         return sigma_of(self.run.study)
+
+    def last_round(self, keeper: str) -> int:
+        """A final model has no validation data, so it stops where the folds' models did: at their median."""
+        phase, fit = self.phase, self.phase.fit
+        # With arriving images, an early stop would leave patients out.
+        if phase.fold != FINAL or (isinstance(fit, TrainSettings) and fit.arriving):
+            return fit.rounds
+        folds = range(self.run.study.evaluation.folds)
+        return median_high(self.run.progress(phase.in_fold(fold)).kept[keeper] for fold in folds)
 
     def share_frozen_part(self) -> None:
         run, key = self.run, self.phase.frozen_key
@@ -91,7 +101,9 @@ class PhaseServer:
         while sites := [site for site in self.sites if site not in progress.kept]:
             started = time.monotonic()
             tensors = {} if progress.rounds else {"weights": self.first_weights()}
-            answers = self.exchange.ask(task, self.run.config(len(progress.rounds) + 1), sites, tensors)
+            last = {site: self.last_round(site) for site in sites}
+            config = self.run.config(len(progress.rounds) + 1, last_rounds=last)
+            answers = self.exchange.ask(task, config, sites, tensors)
             self.record_round(answers, started)
             self.record_validation(answers)
             curves = {site: answer.documents["curves"] for site, answer in answers.items()}
@@ -203,8 +215,8 @@ class Rounds:
     @property
     def left(self) -> int:
         """A round's validation loss comes with the next round's updates, so the newest has none yet."""
-        fit = self._phase.fit
-        return 0 if out_of_patience(fit, self.validation_losses[:-1]) else fit.rounds - self.done
+        stop = out_of_patience(self._phase.fit, self.validation_losses[:-1])
+        return 0 if stop else self._server.last_round(GLOBAL) - self.done
 
     @property
     def validation_losses(self) -> list[Losses]:

@@ -7,6 +7,7 @@ from ocufed.errors import OcufedError
 from ocufed.server.exchange import Exchange
 from ocufed.server.phases import PhaseServer
 from ocufed.study.plan import FittedModel
+from ocufed.study.records import FINAL
 
 
 def enrol(exchange: Exchange, connected: Collection[str]) -> None:
@@ -62,5 +63,5 @@ def _score(exchange: Exchange, model: FittedModel) -> None:
             members[key] = answer.tensors["local_model"]
             run.checkpoints.save_result(f"{key}.{holder}", members[key])
         others = [site for site in study.all_sites if site != holder]
-        if model.kind == "local" and others:
+        if model.kind == "local" and others and model.fold != FINAL:
             exchange.ask("score", run.config(holder=holder), others, members)

@@ -91,7 +91,9 @@ def train_alone(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> M
     checkpoints.save_round(phase.key, config.round, state, keep)
 
     kept = None
-    if config.round == phase.fit.rounds or out_of_patience(phase.fit, losses):
+    if config.round in (phase.fit.rounds, config.last_rounds.get(site.name)) or out_of_patience(
+        phase.fit, losses
+    ):
         kept = kept_round(phase.fit, losses)
         checkpoints.save_result(phase.key, checkpoints.load_round(phase.key, kept)["weights"])
         _illustrate(site, phase)

@@ -16,6 +16,7 @@ from ocufed.site.context import Site
 from ocufed.site.fitting import RECONSTRUCTIONS
 from ocufed.site.gate import traffic
 from ocufed.study.plan import FittedModel
+from ocufed.study.records import FINAL
 from ocufed.updates.weighting import Arrays
 from site_data_prep.tables import read_csv, write_csv
 
@@ -31,6 +32,8 @@ def score(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Message
     if fitted.kind == "global" and fitted.is_kept_at(site.study, site.name):
         for key, weights in zip(keys, members, strict=True):
             site.checkpoints.save_result(key, weights)
+    if fitted.fold == FINAL:
+        return Message()
 
     splits = ["test"] if config.holder else ["validation", "test"]
     rows = pd.concat(
@@ -81,7 +84,7 @@ def finish(
     for step, provenance in config.provenance[site.name].items():
         fitted = site.plan.steps[step]
         assert isinstance(fitted, FittedModel)
-        path = site.folder / "models" / fitted.arm / f"{fitted.kind}-fold-{fitted.fold}.safetensors"
+        path = site.folder / "models" / fitted.arm / f"{fitted.kind}-{fitted.file_name}"
         if not path.exists():
             stored = site.checkpoints
             members = [stored.frozen_part(phase) | stored.load_result(phase.key) for phase in fitted.members]

@@ -93,6 +93,11 @@ def _privacy_problems(study: Study) -> Iterator[Problem]:
     if privacy.epsilon and study.evaluation.folds > 1:
         text = "every fold would spend the patients' epsilon again. Under differential privacy, set it to 1."
         yield Problem("evaluation.folds", text)
+    if privacy.epsilon and study.final:
+        text = (
+            "training on all patients would spend their epsilon again. Remove it, and use the fold's model."
+        )
+        yield Problem("final", text)
     if privacy.epsilon and not classes_of(study.task).positive:
         yield Problem("task.labels", "differential privacy needs a score of disease. Give two labels.")
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from ocufed.strategies import Strategy, build_strategy
+from ocufed.study.records import FINAL
 from ocufed.study.schema import (
     Arm,
     Method,
@@ -60,13 +61,20 @@ class Phase:
 
     @property
     def title(self) -> str:
-        parts = ["public pretraining" if self.fold is None else f"fold {self.fold}, {self.kind}"]
+        fold = "final" if self.fold == FINAL else f"fold {self.fold}"
+        parts = ["public pretraining" if self.fold is None else f"{fold}, {self.kind}"]
         return ", ".join(parts + [f"member {self.member}"] * (self.member > 0))
 
     @property
     def at_sites(self) -> bool:
         """Whether each site keeps a model of its own, and the server none."""
         return self.strategy.place == "sites"
+
+    def in_fold(self, fold: int) -> "Phase":
+        """The same recipe on another fold's patients."""
+        if self.fold is None:
+            return self
+        return replace(self, fold=fold, start=self.start and self.start.in_fold(fold))
 
 
 def _key(kind: str, recipe: Sequence[object]) -> str:
@@ -75,7 +83,7 @@ def _key(kind: str, recipe: Sequence[object]) -> str:
 
 @dataclass(frozen=True)
 class FittedModel:
-    """A model that is evaluated: one phase, or the members of an ensemble."""
+    """A finished model: one phase, or the members of an ensemble."""
 
     arm: str
     kind: Literal["global", "personalized", "local"]
@@ -86,9 +94,13 @@ class FittedModel:
         """Its name in `metrics.csv`, where `site` is the one that holds it."""
         return f"local:{site}" if self.kind == "local" else self.kind
 
+    @property
+    def file_name(self) -> str:
+        return "final.safetensors" if self.fold == FINAL else f"fold-{self.fold}.safetensors"
+
     def is_kept_at(self, study: Study, site: str) -> bool:
-        """A site keeps its own models, and the first fold's global ones for its page of errors."""
-        return self.fold == 0 if self.kind == "global" else site in study.sites
+        """A site keeps its own models, final ones, and the first fold's for its page of errors."""
+        return self.fold in (0, FINAL) if self.kind == "global" else site in study.sites
 
 
 @dataclass
@@ -131,10 +143,14 @@ class Plan:
             self.arms[phase.key].append(arm)
 
 
+def folds_of(study: Study) -> list[int]:
+    return [*range(study.evaluation.folds), *[FINAL] * study.final]
+
+
 def plan_study(study: Study) -> Plan:
     plan = Plan()
     for name, arm in study.arms.items():
-        for fold in range(study.evaluation.folds):
+        for fold in folds_of(study):
             trained = tuple(_training(arm, fold, member) for member in range(arm.model.ensemble))
             models = [FittedModel(name, "local" if trained[0].at_sites else "global", fold, trained)]
             if arm.personalize:

@@ -13,6 +13,8 @@ RUN_FILE = Path("summaries/run.json")
 EVALUATION_FILE = Path("summaries/evaluation.json")
 STATE_FOLDER = "state"
 GLOBAL = "global"
+FINAL = -1
+"""The fold of final models, in which every patient trains. A list by fold has it last."""
 ABORTED = "The job was aborted"
 
 Phrase = Annotated[str, StringConstraints(max_length=200)]
@@ -55,6 +57,7 @@ class SiteDescription(Record):
     unlabelled: int = 0
     outside_scheme: int = 0
     folds: list[SplitSizes] = []
+    """With `FINAL` at the end, if the study has final models."""
     min_cell: int
     releases_models: bool
     machine: Machine

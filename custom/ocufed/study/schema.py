@@ -202,6 +202,8 @@ class Study(Settings):
     pretrain: PretrainSettings | None = None
     train: TrainSettings = TrainSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    final: bool = False
+    """After the folds, each arm is trained once more on all patients."""
     compute: Compute = Compute()
     federation: Federation = Federation()
     privacy: Privacy = Privacy()

@@ -150,7 +150,7 @@ def _flow_rows(run: FinishedRun) -> Iterator[Row]:
         yield Row(reason, [whole(_losses(site)[reason]) for site in sites], "Excluded")
     yield Row("Labelled images analysed", each(_analysed), strong=True)
     for split in _SPLITS:
-        sizes = [[getattr(fold, split) for fold in site.folds] for site in sites]
+        sizes = [[getattr(fold, split) for fold in run.splits(site)] for site in run.study.all_sites]
         entries = [
             Entry(_span(of), data={"": min(of)} | ({"most": max(of)} if len(of) > 1 else {})) for of in sizes
         ]
@@ -162,7 +162,9 @@ def _diagram(run: FinishedRun, title: str, names: tuple[str, ...]) -> Axes:
     losses = sum(map(_losses, sites), Counter[str]())
     excluded = [f"Excluded: {losses.total():,}", *(f"{why}: {n:,}" for why, n in losses.most_common())]
     splits = {
-        split: [sum(getattr(site.folds[k], split) for site in sites) for k in range(len(sites[0].folds))]
+        split: [
+            sum(getattr(site.folds[k], split) for site in sites) for k in range(run.study.evaluation.folds)
+        ]
         for split in _SPLITS
     }
     splits = {split: sizes for split, sizes in splits.items() if any(sizes)}

@@ -7,11 +7,12 @@ from ocufed.report.arm_sentences import describe_arms
 from ocufed.report.cautions import threshold_problems
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Listing, Paragraph, Section
+from ocufed.report.sections.final import final_methods
 from ocufed.report.sections.performance import has_heterogeneity
 from ocufed.report.sections.traffic import protection
 from ocufed.report.wording import capital, counted, has_grades, listed, named
 from ocufed.study.plan import Phase
-from ocufed.study.records import GLOBAL, Machine, PhaseRecord
+from ocufed.study.records import FINAL, GLOBAL, Machine, PhaseRecord
 
 _CROPS = {
     "field_of_view": "cropped to the field of view",
@@ -65,7 +66,7 @@ def _data(run: FinishedRun) -> Iterator[str]:
         f"{held_out if folds > 1 else 'a test fifth and the rest'}; an eighth of the remaining patients "
         "served for validation."
     )
-    if tiny := [name for name in study.sites if not all(fold.validation for fold in sites[name].folds)]:
+    if tiny := [name for name in study.sites if not all(fold.validation for fold in run.splits(name))]:
         yield f"That left no validation patient at {listed(tiny)}{' in one fold or more' * (folds > 1)}."
     yield "All arms and phases shared the splits."
     lacking = [name for name, site in sites.items() if not site.has_patient_ids]
@@ -80,7 +81,7 @@ def _training(run: FinishedRun) -> Iterator[str]:
     yield from _starts(run)
     if run.study.privacy.secure_aggregation or run.study.privacy.epsilon:
         yield from protection(run)
-    stepped = [(phase, record) for phase, record in run.phases if not phase.strategy.reads_features]
+    stepped = [(phase, record) for phase, record in run.phases_of_folds if not phase.strategy.reads_features]
     yield from _kept_rounds(run, stepped)
     ended = [
         sum(keeper == GLOBAL or keeper in each.training for each in record.rounds) < phase.fit.rounds
@@ -91,6 +92,8 @@ def _training(run: FinishedRun) -> Iterator[str]:
         yield f"Early stopping ended {sum(ended)} of {counted(len(ended), 'run')} of training."
     if missed := sum(bool(each.absent) for _, record in run.phases for each in record.rounds):
         yield f"A site was absent in {counted(missed, 'round')}, which went on with the others."
+    if any(phase.fold == FINAL for phase, _ in run.phases):
+        yield from final_methods(run)
 
 
 def _for_arms(run: FinishedRun, texts: Iterable[tuple[Phase, str]]) -> Iterator[str]:

@@ -36,7 +36,7 @@ _STAGES = {
 
 def rounds_section(run: FinishedRun) -> Section:
     legend = "Means over the sites, weighted by their numbers of images."
-    histories = [record.rounds for _, record in run.phases]
+    histories = [record.rounds for _, record in run.phases_of_folds]
     if any(
         set(each.training) != set(rounds[0].training) or each.absent
         for rounds in histories
@@ -82,11 +82,11 @@ def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
         by_method: dict[str, dict[Model, list[list[RoundRecord]]]] = {}
         for arm in arms:
             model = Model(arm, "personalized" if kind == "personalize" else "global")
-            for key, phase in run.plan.phases.items():
+            for phase, record in run.phases_of_folds:
                 solved_at_once = phase.strategy.reads_features and kind == "personalize"
-                if phase.kind == kind and arm in run.plan.arms[key] and not solved_at_once:
+                if phase.kind == kind and arm in run.plan.arms[phase.key] and not solved_at_once:
                     histories = by_method.setdefault(phase.method, {}).setdefault(model, [])
-                    histories.append(run.record.phases[key].rounds)
+                    histories.append(record.rounds)
         for of_models in by_method.values():
             if (strip := _strip(run, of_models, kind, axis)).panels:
                 yield strip

@@ -1,0 +1,45 @@
+"""What the folds say of a final model, which has no patients left to be validated or tested on."""
+
+from collections.abc import Iterator
+
+from ocufed.evaluation.models import model_key
+from ocufed.evaluation.operating_point import OperatingPoint, shared_operating_point
+from ocufed.evaluation.record import ALL_SITES, Evaluation
+from ocufed.study.records import GLOBAL, FoldEstimate
+from ocufed.study.schema import Study
+
+_QUOTED = ("auc", "sensitivity", "specificity", "accuracy")
+
+
+def final_point(study: Study, found: Evaluation, arm: str, model: str, site: str) -> OperatingPoint | None:
+    """The study's rule, on the training sites' out-of-fold predictions. `site` holds the model."""
+    if not found.operating_points:
+        return None
+    key = model_key(arm, model)
+    if model != GLOBAL:
+        return found.sites[site].models[key].final_point
+    sent = [
+        (found.bins[name][key], own)
+        for name in study.sites
+        if key in found.bins[name] and (own := found.sites[name].models[key].final_point)
+    ]
+    point, rule = shared_operating_point(sent, study.evaluation), study.evaluation.operating_point
+    if rule not in ("sensitivity", "specificity") or point.problem or any(own.problem for _, own in sent):
+        return point
+    # Both assure the target: the bins, and the most cautious of the sites' own. The closer one is taken.
+    cautious, closer = (min, max) if rule == "sensitivity" else (max, min)
+    return OperatingPoint(threshold=closer(point.threshold, cautious(own.threshold for _, own in sent)))
+
+
+def fold_estimates(
+    study: Study, found: Evaluation, arm: str, model: str, site: str
+) -> Iterator[FoldEstimate]:
+    key = model_key(arm, model)
+    for name in study.all_sites if model == GLOBAL else [site]:
+        pooled = found.sites[name].models[key].pooled
+        where = {"site": name, "external": name in study.external} | dict(pooled.size or {})
+        for metric in _QUOTED:
+            if (estimate := pooled.metrics.get(metric)) and estimate.value is not None:
+                yield FoldEstimate(metric=metric, **where, **estimate.model_dump(mode="json"))
+    if model == GLOBAL and key in found.overall and found.overall[key].auc.value is not None:
+        yield FoldEstimate(site=ALL_SITES, metric="auc", **found.overall[key].auc.model_dump(mode="json"))

@@ -1,0 +1,60 @@
+"""The final models: where each lies, and its threshold."""
+
+from collections.abc import Iterator
+
+from ocufed.evaluation.final import final_point
+from ocufed.report.run import FinishedRun
+from ocufed.report.sections import Paragraph, Section
+from ocufed.report.table import Entry, Row, Table, plain, whole
+from ocufed.study.records import FINAL, GLOBAL
+
+_PROBLEMS = {
+    "no_validation": "0.5 stands in: the out-of-fold predictions were too few to choose from",
+    "unreachable": "0.5 stands in: no useful threshold met the study's rule",
+}
+
+
+def final_section(run: FinishedRun) -> Section:
+    columns = ["Training images", "Rounds", "Threshold", "File"]
+    table = Table("final", "The final models", ("Arm", "Model"), columns, list(_rows(run)), prominence="open")
+    text = (
+        "These models were trained on all patients, so none was left to test them. Every figure in this "
+        "report is that of the folds' models, and only an estimate for these. To test one at a hospital "
+        "that did not train it, run ocufed validate."
+    )
+    return Section("final", "Final models", [Paragraph(text), table] if table.rows else [])
+
+
+def final_methods(run: FinishedRun) -> Iterator[str]:
+    stepped = [p for p, _ in run.phases if p.fold == FINAL and not p.strategy.reads_features]
+    yield "After the folds, training was repeated on all patients, for final models that were not tested."
+    if stepped:
+        arriving = any(getattr(phase.fit, "arriving", False) for phase in stepped)
+        yield (
+            "Lacking validation data, each stage of a final network followed the same schedule, and stopped "
+            "at the median of the rounds kept in the "
+            f"folds{', unless its images arrived by round' * arriving}."
+        )
+    if run.classes.positive and run.study.evaluation.operating_point != "default":
+        yield "Their thresholds followed the study's rule on the training sites' out-of-fold predictions."
+
+
+def _rows(run: FinishedRun) -> Iterator[Row]:
+    study = run.study
+    for model in (each for each in run.plan.models if each.fold == FINAL):
+        shared, first = model.kind == "global", model.members[0]
+        for site in study.sites[:1] if shared else study.sites:
+            point = final_point(study, run.evaluation, model.arm, model.model_name(site), site)
+            threshold = plain(point and point.threshold, "{:.3g}".format)
+            kept = {run.record.phases[each.key].kept[GLOBAL if shared else site] for each in model.members}
+            images = sum(run.record.sites[s].folds[FINAL].train for s in (study.sites if shared else [site]))
+            entries = [
+                whole(images),
+                Entry("solved" if first.strategy.reads_features else ", ".join(map(str, sorted(kept)))),
+                Entry(threshold.text, "", _PROBLEMS.get(str(point and point.problem), ""), threshold.data),
+                Entry(
+                    f"models/{model.arm}/{'' if shared else f'{model.kind}-'}{model.file_name}",
+                    "in the run" if shared else "in the site's results",
+                ),
+            ]
+            yield Row(model.kind + f" at {site}" * (not shared), entries, model.arm)

@@ -1,0 +1,116 @@
+"""Models trained on all patients, after the folds."""
+
+import itertools
+from statistics import median_high
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from in_process import PowerCut
+from ocufed.data.images import read_image
+from ocufed.data.site import SiteData
+from ocufed.data.transforms import to_tensor
+from ocufed.errors import OcufedError
+from ocufed.models.ensemble import load_ensemble
+from ocufed.models.model_file import load_model
+from ocufed.report.build import build_report
+from ocufed.report.results import read_results
+from ocufed.study.loading import load_study
+from ocufed.study.plan import plan_study
+from ocufed.study.records import FINAL
+from small_sites import write_study
+
+HEAD = {"name": "tiny_cnn", "size": 32, "pretrained": False, "trainable": "head"}
+
+
+def test_a_final_head_is_that_of_all_patients_under_masks(federation, all_sites, tmp_path):
+    hospitals = federation(all_sites)
+    study = write_study(
+        tmp_path,
+        final=True,
+        external=["coast"],
+        model=HEAD,
+        train={"optimizer": "lbfgs", "rounds": 100, "penalty": 30},
+        evaluation={"folds": 2, "operating_point": "sensitivity", "target": 0.8},
+        privacy={"secure_aggregation": True},
+        arms={"a": {"strategy": "fedavg", "personalize": {}}},
+    )
+    study = hospitals.run(study).study
+    ours, info = load_ensemble(hospitals.download / "models/a/final.safetensors")
+    rows = pd.concat([SiteData(all_sites[site], study).rows for site in study.sites]).query("target >= 0")
+    pixels = to_tensor(np.stack([read_image(path) for path in rows["path"]]))
+    features = ours.members[0].encoder(pixels).double().numpy()
+    theirs = make_pipeline(StandardScaler(), LogisticRegression(C=1 / 30, tol=1e-9, max_iter=1000))
+    expected = theirs.fit(features, rows["target"]).predict_proba(features)
+    np.testing.assert_allclose(ours(pixels), expected, atol=5e-3)
+    assert (info.fold, info.trained_at, info.operating_point) == (None, study.sites, "sensitivity")
+
+    def found(model, sites, threshold):
+        files = [path for site in sites for path in hospitals.output(site).glob(f"scores/a/{model}-*.csv")]
+        cases = pd.concat(map(pd.read_csv, files)).query("split == 'test' and target == 1")
+        return (cases["p_1"] >= threshold).mean()
+
+    assert 0.8 <= found("global", study.sites, info.threshold) < 1
+    _, own = load_model(hospitals.output("north") / "models/a/personalized-final.safetensors")
+    assert 0.8 <= found("personalized", ["north"], own.threshold) < 0.9
+    assert not list(hospitals.download.glob("models/a/*/*"))
+
+    results = read_results(hospitals.download).query("model == 'global' and fold == 'all'")
+    reported = results.set_index(["site", "metric"])["value"]
+    assert {each.site for each in info.estimates} >= {"north", "south", "coast"}
+    assert all(each.value == reported[each.site, each.metric] for each in info.estimates)
+    assert {each.site for each in own.estimates} == {"north"}
+
+
+def test_a_final_network_stops_where_the_folds_did_and_resumes(federation, tmp_path, monkeypatch):
+    # As if validation worsened from the first round on.
+    monkeypatch.setattr("ocufed.training.selection.loss_change", lambda before, after: 1)
+    arms = {"a": {"strategy": "fedavg", "personalize": {"epochs": 2}}, "b": {"strategy": "local"}}
+    arms["a"]["train"] = {"keep": "last"}
+    study = write_study(tmp_path, final=True, train={"rounds": 2}, arms=arms, share_local_models=True)
+    calm, stormy = (federation(policy={"min_cell": 1, "share_local_models": True}) for _ in range(2))
+    record = calm.run(study)
+    plan = plan_study(record.study)
+    lengths = {}
+    for phase in (phase for phase in plan.phases.values() if phase.fold == FINAL):
+        final, fold = record.phases[phase.key], record.phases[phase.in_fold(0).key]
+        assert final.kept == fold.kept and len(final.rounds) == median_high(fold.kept.values())
+        assert {site: each.images for site, each in final.rounds[0].training.items()} == {
+            "north": 55,
+            "south": 48,
+        }
+        lengths[plan.arm_of(phase), phase.kind] = len(final.rounds)
+    assert lengths == {("a", "train"): 2, ("a", "personalize"): 2, ("b", "train"): 1}
+    assert (calm.download / "models/b/south/final.safetensors").exists()
+    page = build_report(calm.download).read_text()
+    assert (
+        "median of the rounds kept" in page
+        and "no validation" not in page
+        and "too few to choose" not in page
+    )
+
+    cuts = itertools.count()
+
+    def cut(site, task, config, shareable):
+        if (
+            task == "train"
+            and plan.phase_at(config.step).fold == FINAL
+            and config.round == 2
+            and not next(cuts)
+        ):
+            raise PowerCut
+
+    stormy.before = cut
+    with pytest.raises(PowerCut):
+        stormy.run(study)
+    assert stormy.run(study, resume=True).finished
+    np.testing.assert_equal(stormy.weights(), calm.weights())
+
+
+def test_differential_privacy_refuses_it():
+    with pytest.raises(OcufedError, match=r"final: .* would spend their epsilon again"):
+        load_study("dr-private", ["final=true"])
