@@ -177,9 +177,10 @@ def _run(folder: Path, gone: Withdrawal) -> _Run | None:
     if usage and gone.crops.keys().isdisjoint(usage.images):
         return None
     scores, rows = {}, 0
-    for path in sorted(folder.glob("scores/**/*.csv")):
+    for path in [*sorted(folder.glob("scores/**/*.csv")), *folder.glob("errors.csv")]:
         table = read_csv(path)
-        theirs = [gone.holds(*row) for row in zip(table["source"], table["patient"], strict=True)]
+        names = table["source" if "source" in table else "image"]
+        theirs = [gone.holds(*row) for row in zip(names, table["patient"], strict=True)]
         if any(theirs):
             scores[path], rows = table.loc[[not each for each in theirs]], rows + sum(theirs)
     pictures = sorted(folder.glob("reconstructions/*"))
@@ -187,7 +188,7 @@ def _run(folder: Path, gone: Withdrawal) -> _Run | None:
     if (rows or pictures) and page.is_file() and page.read_bytes() != _NOTICE.encode():
         pictures.append(page)
     # Half-written files that a killed run left.
-    pictures += sorted(folder.glob(".errors.html.*")) + sorted(folder.glob("scores/**/.*.partial"))
+    pictures += sorted(folder.glob(".errors.*")) + sorted(folder.glob("scores/**/.*.partial"))
     return _Run(folder, usage, scores, rows, pictures)
 
 

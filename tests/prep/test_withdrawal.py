@@ -111,6 +111,9 @@ def test_a_kit_loses_features_scores_and_pictures_and_the_receipt_names_the_mode
     kit, output = kits.folder / "south", kits.output("south")
     scores = next(output.glob("scores/fedavg/*.csv"))
     patient, source = (rows(scores)[0][column] for column in ("patient", "source"))
+    # As if the model had erred on this patient.
+    with (output / "errors.csv").open("a") as errors:
+        errors.write(f"fedavg,global,{source},{patient},,,,,,\n")
     crop = site / next(row["image"] for row in rows(site / "manifest.csv") if row["patient"] == patient)
     (feature,) = kit.rglob(f"{hashlib.sha256(crop.read_bytes()).hexdigest()}*")
     (kit / "results/errors.log").write_text(f"cannot read {crop}\nanother error\n")
@@ -125,7 +128,7 @@ def test_a_kit_loses_features_scores_and_pictures_and_the_receipt_names_the_mode
     after = contents(kits.folder)
     assert before.keys() - after.keys() == {feature, output / "reconstructions/mae.png"}
     changed = {path for path in after if after[path] != before[path]}
-    assert changed == {*output.glob("scores/*/*.csv"), output / "errors.html", kit / "results/errors.log"}
+    assert changed == {*output.glob("scores/*/*.csv"), *output.glob("errors.*"), kit / "results/errors.log"}
     assert rows(scores) == others and (kit / "results/errors.log").read_text() == "another error\n"
     assert not any(source.encode() in data for data in [*contents(kit).values(), *contents(site).values()])
     assert (
