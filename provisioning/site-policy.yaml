@@ -2,8 +2,11 @@
 folder: /srv/ocufed/site
 output: /srv/ocufed/results    # what stays here: models, scores, the gate's log
 policy:
-  studies: [three-hospitals]
+  studies: [dr-private]
   tasks: [train, personalize, evaluate]
   min_cell: 10
   share_local_models: false
   columns: [sex, age]
+  secure_aggregation: true
+  epsilon: 3
+  total_epsilon: 10
