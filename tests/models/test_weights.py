@@ -151,6 +151,17 @@ def test_a_backbone_of_our_table_takes_other_weights_scaling(tmp_path, monkeypat
     assert weights["encoder.std"].flatten().tolist() == [0.5] * 3
 
 
+def test_the_encoder_of_a_checkpoint_with_a_decoder_loads(checkpoint, tmp_path, monkeypatch):
+    decoder = {
+        name: torch.zeros(3) for name in ("mask_token", "decoder_embed.weight", "decoder_blocks.0.norm1.bias")
+    }
+    write(tmp_path / NAME / "model.safetensors", checkpoint | decoder)
+    monkeypatch.setenv("OCUFED_WEIGHTS", str(tmp_path))
+    assert torch.equal(
+        starting_weights(MODEL, "classify", 2, 0)["encoder.trunk.pos_embed"], checkpoint["pos_embed"]
+    )
+
+
 @pytest.mark.parametrize("fault", ["a tensor short", "only a head", "another network", "cut off"])
 def test_faulty_weights_never_become_a_random_start(fault, checkpoint, tmp_path, monkeypatch):
     tensors = {

@@ -120,6 +120,8 @@ def _through_timm(model: ModelSettings, checkpoint: dict[str, Tensor]) -> dict[s
     config = timm.get_pretrained_cfg(str(backbone.architecture))
     heads = config.classifier if config and config.classifier else ()
     prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    # A checkpoint from MAE pretraining, such as RETFound's, may still hold its decoder.
+    prefixes += ("decoder_", "mask_token")
     # timm loads leniently when it has to drop a classifier itself, so it is handed none.
     trunk = {key: tensor for key, tensor in checkpoint.items() if not key.startswith(prefixes)}
     if not trunk:
