@@ -75,9 +75,10 @@ class Progress:
         left = 0.0
         for position in range(record.steps_done, len(plan.steps)):
             phase = plan.phase_at(position)
-            _, seconds, pixels = zip(*([t for t in taken if t[0] == _network(phase)] or taken), strict=True)
+            alike = [each for each in taken if each[0] == _network(phase)] or taken
+            pace = sum(each[1] for each in alike) / sum(each[2] for each in alike)
             rounds = phase.fit.rounds - len(done.get(phase.key, ()))
-            left += work.seconds(plan.steps[position], _in_pixels(phase), rounds) * sum(seconds) / sum(pixels)
+            left += work.seconds(plan.steps[position], _in_pixels(phase), rounds) * pace
         return left
 
 

@@ -1,4 +1,4 @@
-"""What a private study releases, and what it costs. benchmarks/privacy.py holds the audit."""
+"""What a private study releases, and what it costs. benchmarks/privacy_audit.py holds the audit."""
 
 import math
 import shutil

@@ -63,8 +63,10 @@ def open_site(name: str, study: Study, settings: SiteSettings, run: str, startup
 def _credentials(startup: Path) -> Credentials:
     try:
         server = json.loads((startup / "fed_client.json").read_bytes())["servers"][0]["identity"]
-        files = (startup / name for name in ("client.key", "client.crt", "rootCA.pem"))
-        return Credentials(*map(Path.read_bytes, files), server=server)  # type: ignore[misc]
+        key, own, root = (
+            (startup / name).read_bytes() for name in ("client.key", "client.crt", "rootCA.pem")
+        )
+        return Credentials(key, own, root, server)
     except (OSError, LookupError, ValueError) as error:
         raise Refusal("keys", f"Secure aggregation needs the kit's certificates: {error}") from None
 

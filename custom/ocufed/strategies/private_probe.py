@@ -126,7 +126,10 @@ class PrivateProbe(Strategy):
         def head(point: np.ndarray) -> Arrays:
             weight = np.vstack([np.zeros(width), point[:, :-1] / spread])
             bias = np.append(0, _CONSTANT * point[:, -1]) - weight @ centre
-            return {name: np.float32(start[name] + each) for name, each in ((WEIGHT, weight), (BIAS, bias))}
+            return {
+                name: (start[name] + each).astype(np.float32)
+                for name, each in ((WEIGHT, weight), (BIAS, bias))
+            }
 
         rate = self.step_size * self.clip * min(math.sqrt(patients / server.sigma / _USUAL_SIGNAL), 1.5)
         point, velocity, later = np.zeros((3, classes - 1, width + 1))
