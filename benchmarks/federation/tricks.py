@@ -1,6 +1,6 @@
 """What each speed trick saves: a small study with all of them, and again with each turned off.
 
-Give the three training sites. A trick is turned off in a copy of the source, so the product has no switch.
+Give the four sites. A trick is turned off in a copy of the source, so the product has no switch.
 """
 
 import os
@@ -15,21 +15,26 @@ from measure import measure
 from ocufed.cli import options
 from run import FEDAVG_ALONE, STUDY, shortened
 
+# The images of each training site, and the changes to the three-hospital study.
 STUDIES = {
-    "network": [*FEDAVG_ALONE, "external=[]"],
-    "head": [
-        "arms={head: {strategy: linear_probe}}",
-        "external=[]",
-        "train={optimizer: lbfgs, rounds: 20, penalty: 1}",
-        "model.size=64",
-    ],
+    "training": (192, [*FEDAVG_ALONE, "external=[]"]),
+    "scoring": (16, [*FEDAVG_ALONE, "train.rounds=1"]),
+    "head": (
+        96,
+        [
+            "arms={a: {strategy: linear_probe}}",
+            "external=[]",
+            "train={rounds: 20, penalty: 1}",
+            "model.size=64",
+        ],
+    ),
 }
 # The study that it is for, its file, and the text that turns it off.
 TRICKS = {
-    "winograd": ("network", "training/trainer.py", "use_winograd(self.network)", "pass"),
-    "heap thread": ("network", "site/memory.py", "while not ended.wait(_WATCH_SECONDS)", "while False"),
-    "mallopt": ("network", "site/memory.py", 'platform.libc_ver()[0] != "glibc"', "True"),
-    "forking": ("network", "federation/simulator.py", 'return "fork" if', 'return "spawn" if'),
+    "winograd": ("training", "training/trainer.py", "use_winograd(self.network)", "pass"),
+    "heap thread": ("scoring", "site/memory.py", "while not ended.wait(_WATCH_SECONDS)", "while False"),
+    "mallopt": ("training", "site/memory.py", 'platform.libc_ver()[0] != "glibc"', "True"),
+    "forking": ("head", "federation/simulator.py", 'return "fork" if', 'return "spawn" if'),
     "pacing": (
         "head",
         "federation/server/components.py",
@@ -47,10 +52,11 @@ def run(study, sites, folder, trick=None):
         assert on in text, f"{file} no longer holds: {on}"
         (source / file).write_text(text.replace(on, off))
     command = [sys.executable, "-m", "ocufed", "simulate", STUDY, "--out", "run"]
-    command += [
-        *(f"--site={name}={site}" for name, site in sites.items()),
-        *(f"--set={c}" for c in STUDIES[study]),
-    ]
+    images, changes = STUDIES[study]
+    for name in ocufed.load_study(STUDY, changes).all_sites:
+        site = sites[name].resolve()
+        command.append(f"--site={name}={site if name == 'aptos' else shortened(site, images, folder / name)}")
+    command += [f"--set={change}" for change in changes]
     path = os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
     return measure(command, os.environ | {"PYTHONPATH": path}, folder / "log")
 
@@ -58,12 +64,8 @@ def run(study, sites, folder, trick=None):
 @click.command(help=__doc__)
 @options.sites
 @click.option("--out", required=True, type=click.Path(path_type=Path, resolve_path=True))
-@click.option("--images", default=96, show_default=True, help="Of each site.")
 @click.option("--only", multiple=True, type=click.Choice(list(TRICKS)))
-def main(sites, out, images, only):
-    sites = {
-        name: shortened(folder.resolve(), images, out / "sites" / name) for name, folder in sites.items()
-    }
+def main(sites, out, only):
     usual = {}
     for number, trick in enumerate(only or TRICKS):
         study = TRICKS[trick][0]
