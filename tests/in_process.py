@@ -21,6 +21,7 @@ from safetensors.numpy import load_file
 
 from ocufed.federation.job import write_job
 from ocufed.federation.shareables import read_config
+from ocufed.models.given import with_given
 from ocufed.study.loading import load_study, read_study_file
 from ocufed.study.policy import Policy, Simulation, SiteSettings, settings_name
 from ocufed.study.records import read_run
@@ -86,10 +87,12 @@ class Federation:
             for part in ("startup", "local"):
                 (folder / name / part).mkdir(parents=True, exist_ok=True)
 
-    def run(self, study, *changes, resume=False, init=None):
+    def run(self, study, *changes, resume=False, init=None, given=None):
         """Runs a job to its end, and returns the record in its download."""
         job, earlier = self.folder / "jobs" / str(uuid.uuid4()), self.job_id if resume else None
-        write_job(read_study_file(study, changes), job, init=init, resume=earlier, tracking=False)
+        write_job(
+            with_given(read_study_file(study, changes), given), job, init=init, resume=earlier, tracking=False
+        )
         return self.submit(job, resume)
 
     def submit(self, job, resume=False):

@@ -98,6 +98,7 @@ CAUSES = {
     "changed_images": "its images changed after the study began. Restore them, or start afresh",
     "changed_labels": "its labels changed after the study began. Restore them, or start afresh",
     "changed_patients": "its patient ids changed after the study began. Restore them, or start afresh",
+    "graph": "the given ONNX model was refused there, or failed on an image",
     "device": "it has no CUDA device, and compute.device asks for one",
     "not_finite": "its loss or weights are not finite (NaN or infinity). Lower the learning rate",
     "memory": "it ran out of memory. Set compute.micro_batch, or lower the model's size",

@@ -4,10 +4,12 @@ import fcntl
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ocufed.errors import OcufedError
 from ocufed.federation.simulator import LOG_FILE, run_simulator
 from ocufed.folders import require_empty
+from ocufed.models.given import with_given
 from ocufed.progress import Progress
 from ocufed.report.build import build_report
 from ocufed.server.run import refuse_if_changed
@@ -23,13 +25,14 @@ _LOCK_FILE = ".lock"
 
 
 def simulate(
-    study: str | Path | Study,
+    study: str | Path | Study | dict[str, Any],
     sites: Mapping[str, str | Path],
     out: str | Path,
     *,
     changes: Sequence[str] = (),
     public: Mapping[str, str | Path] | None = None,
     init: str | Path | None = None,
+    given: Mapping[str, str | Path] | None = None,
     resume: bool = False,
     min_cell: int | None = None,
     features: str | Path | None = None,
@@ -37,7 +40,8 @@ def simulate(
 ) -> Path:
     """Run a study, a study file or a preset in FLARE's simulator, and return the path of its report.
 
-    `sites` and `public` map names to site folders. `changes` are `KEY=VALUE`, as for `--set`.
+    `sites` and `public` map names to site folders, and `given` arms to model files.
+    `changes` are `KEY=VALUE`, as for `--set`.
     `features` keeps a frozen backbone's features from run to run. `say` is called with each line of progress.
     """
     run, start = Path(out), Path(init) if init else None
@@ -48,7 +52,9 @@ def simulate(
     elif not resume:
         require_empty(run, "Add --resume to continue its run, or choose another --out.")
 
-    file = read_study_file(study, changes)
+    file = with_given(
+        read_study_file(study, changes), {arm: Path(path) for arm, path in (given or {}).items()}
+    )
     problems = simulation_problems(file, folders, public_sets, start)
     refuse(problems)
     for warning in problems:
@@ -71,6 +77,7 @@ def simulate(
             policy = Policy(
                 min_cell=min_cell or Policy().min_cell,
                 share_local_models=True,
+                onnx_models=True,
                 columns=(*Policy().columns, *file.study.evaluation.subgroups),
                 label_columns=(file.study.task.column,),
             )

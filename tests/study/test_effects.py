@@ -67,7 +67,7 @@ OTHER = {
 ELSEWHERE = (
     *("format_version", "name", "data_note", "sites", "external", "task.images", "task.column", "task.scale"),
     *("preprocessing.", "model.pretrained", "pretrain.public.", "pretrain.method", "arms.a.strategy"),
-    *("compute.device", "compute.threads", "compute.cache_mb", "federation.", "privacy."),
+    *("compute.device", "compute.threads", "compute.cache_mb", "federation.", "privacy.", "arms.a.source."),
 )
 
 

@@ -11,6 +11,7 @@ from ocufed.cli import options
 @options.public
 @options.changes
 @options.init
+@options.given
 @click.option("--no-estimate", is_flag=True, help="Do not time a few steps to estimate the study's cost.")
 @click.option(
     "--ethics",
@@ -24,6 +25,7 @@ def check(
     public: dict[str, Path],
     changes: tuple[str, ...],
     init: Path | None,
+    given: dict[str, Path],
     no_estimate: bool,
     ethics: Path | None,
 ) -> None:
@@ -33,8 +35,10 @@ def check(
 
     file = read_study_file(study, changes)
 
+    from ocufed.models.given import with_given
     from ocufed.study.checks import simulation_problems, study_problems
 
+    file = with_given(file, given)
     problems = (
         study_problems(file, init) if ethics and not sites else simulation_problems(file, sites, public, init)
     )
@@ -53,7 +57,7 @@ def check(
         if not sites:
             return
     click.echo(f"{file.study.name} is ready: arms {', '.join(file.study.arms)}; sites {', '.join(sites)}.")
-    if not no_estimate:
+    if not no_estimate and (trained := file.study.trained_arms):
         from ocufed.estimate import estimate
 
-        click.echo(estimate(file.study, sites, public))
+        click.echo(estimate(file.study.model_copy(update={"arms": trained}), sites, public))

@@ -11,12 +11,19 @@ from ocufed.cli import options
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="JOB", help="A new folder.")
 @options.changes
 @options.init
+@options.given
 @click.option(
     "--with-code", is_flag=True, help="Carry Ocufed's code, for kits that do not have it installed."
 )
 @click.option("--resume", metavar="JOB_ID", help="Continue that job's run from its last finished round.")
 def job(
-    study: str, out: Path, changes: tuple[str, ...], init: Path | None, with_code: bool, resume: str | None
+    study: str,
+    out: Path,
+    changes: tuple[str, ...],
+    init: Path | None,
+    given: dict[str, Path],
+    with_code: bool,
+    resume: str | None,
 ) -> None:
     """Write a study as a folder for FLARE's submit_job. STUDY is a YAML file or a preset's name."""
     from ocufed.federation.job import JOB_ID, write_job
@@ -29,8 +36,10 @@ def job(
     require_empty(out)
     file = read_study_file(study, changes)
 
+    from ocufed.models.given import with_given
     from ocufed.study.checks import study_problems
 
+    file = with_given(file, given)
     refuse(study_problems(file, init))
     file, pooled = without_pooled_arms(file)
     write_job(file, out, init=init, resume=resume, left_out=pooled, with_code=with_code)

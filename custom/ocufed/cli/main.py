@@ -19,6 +19,7 @@ COMMANDS = (
     "weights",
     "check",
     "simulate",
+    "validate",
     "job",
     "poc",
     "site",

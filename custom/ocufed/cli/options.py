@@ -7,10 +7,11 @@ import click
 
 def _named_folders(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Path]:
     folders: dict[str, Path] = {}
+    form = str(option.metavar).replace("SITE", "FOLDER")
     for value in values:
         name, _, folder = value.partition("=")
         if not (name and folder):
-            raise click.BadParameter(f"'{value}' is not of the form NAME=FOLDER.")
+            raise click.BadParameter(f"'{value}' is not of the form {form}.")
         if name in folders:
             raise click.BadParameter(f"'{name}' is given twice.")
         # A shell does not expand the tilde after an equals sign.
@@ -42,4 +43,18 @@ changes = click.option(
 )
 init = click.option(
     "--init", type=click.Path(path_type=Path), metavar="MODEL", help="Start from another study's model file."
+)
+given = click.option(
+    "--given",
+    multiple=True,
+    metavar="ARM=MODEL",
+    callback=_named_folders,
+    help="The finished model that an arm of strategy `given` tests.",
+)
+run = click.option(
+    "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="A new folder."
+)
+resume = click.option("--resume", is_flag=True, help="Continue the run in RUN from its last finished round.")
+min_cell = click.option(
+    "--min-cell", type=click.IntRange(min=1), help="The sites' minimum cell size, in patients."
 )

@@ -33,7 +33,7 @@ def evaluate(study: Study, ask: Ask) -> Evaluation:
     """`ask` sends each named site its request, and returns every reply."""
     scored = models_of(study) if classes_of(study.task).positive else []
     validation = {}
-    if scored and study.evaluation.operating_point != "default":
+    if scored and study.sites and study.evaluation.operating_point != "default":
         # External sites are not asked: they must not shape a threshold.
         validation = _exchange(ask, dict.fromkeys(study.sites, Request(body=AskValidation())), SiteValidation)
     points = {model.key: _operating_points(study, model, validation) for model in scored}
@@ -85,6 +85,8 @@ def _operating_points(
     study: Study, model: Model, validation: dict[str, SiteValidation]
 ) -> dict[str, list[OperatingPoint]]:
     folds, settings = study.evaluation.folds, study.evaluation
+    if source := study.arms[model.arm].source:
+        return {GLOBAL: [OperatingPoint(threshold=source.threshold)] * folds}
     if model.kind == "global":
         sent = [
             (reply.bins[model.key], reply.operating_points[model.key])

@@ -104,7 +104,9 @@ class _Answers:
                 other: float(areas[key].influence @ areas[other].influence) for other in areas if key in areas
             }
             chooses = self.study.final and self.classes.positive and self.site in self.study.sites
-            own_model = model.kind == "global" or model.belongs_to(self.site)
+            own_model = model.arm in self.study.trained_arms and (
+                model.kind == "global" or model.belongs_to(self.site)
+            )
             point = self._own_operating_point(sample) if chooses and own_model else None
             more = {"ranking": ranking, "covariance": covariance, "final_point": point}
             models[key] = models[key].model_copy(update=more)
@@ -149,9 +151,16 @@ class _Answers:
         asked, settings = thresholds.get(model.key, []), self.study.evaluation
         if len(asked) != settings.folds:
             raise OcufedError(f"The request lacks a threshold for each fold of the model {model.key}.")
+        source = self.study.arms[model.arm].source
+        fixed = (
+            source.threshold
+            if source
+            else DEFAULT_THRESHOLD
+            if settings.operating_point == "default"
+            else None
+        )
         for threshold in asked:
-            on_grid = step_of(threshold) is not None
-            if not (threshold == DEFAULT_THRESHOLD if settings.operating_point == "default" else on_grid):
+            if not (step_of(threshold) is not None if fixed is None else threshold == fixed):
                 raise OcufedError(f"The request has a threshold for {model.key} that the study cannot give.")
         return np.array(asked)
 

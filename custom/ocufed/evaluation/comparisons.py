@@ -67,6 +67,8 @@ def paired_test(difference: float, variance: float, family: int) -> PairedTest |
 def start_differences(study: Study, arm: str, other: str) -> list[str]:
     """The settings in which two arms' starting weights differ."""
     a, b = study.arms[arm], study.arms[other]
+    if a.source or b.source:
+        return ["origin"] * (a.source != b.source)
     starts = {
         "network": a.model.name != b.model.name,
         "pretrained weights": a.model.pretrained != b.model.pretrained,
@@ -88,7 +90,7 @@ def start_groups(study: Study) -> list[list[str]]:
 
 
 def is_federated(study: Study, model: Model) -> bool:
-    return study.arms[model.arm].strategy not in ("local", "pooled")
+    return study.arms[model.arm].strategy not in ("local", "pooled", "given")
 
 
 def compare(study: Study, site: str, figures: SiteFigures) -> list[Comparison]:

@@ -14,6 +14,7 @@ from ocufed.study.schema import Study
 
 STUDY_FILE = "study.yaml"
 INIT_FILE = "init.safetensors"
+GIVEN_FILE = "given-{}.model"
 SIMULATION_FILE = "ocufed-simulation.txt"
 JOB_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
@@ -59,6 +60,8 @@ def write_job(
         for package in (ocufed, site_data_prep) if with_code else ():
             source, ignore = Path(str(package.__file__)).parent, shutil.ignore_patterns("__pycache__")
             shutil.copytree(source, out / app / "custom" / package.__name__, ignore=ignore)
+    for arm, path in file.given.items():
+        shutil.copyfile(path, out / "app_server" / "config" / GIVEN_FILE.format(arm))
     if init:
         shutil.copyfile(init, out / "app_server" / "config" / INIT_FILE)
 

@@ -64,6 +64,8 @@ class ModelInfo(BaseModel):
     """A score at or above it is positive."""
     operating_point: str = "default"
     """The rule that chose the threshold."""
+    target: float | None = None
+    """The sensitivity or specificity at which that rule aimed."""
     threshold_problem: str | None = None
     """Why the default stands in for the study's rule: `OperatingPoint.problem`."""
     trained_at: tuple[str, ...] = ()
@@ -117,6 +119,7 @@ def write_model(
         classes_of(study.task),
         provenance.threshold is not None and not provenance.threshold_problem,
     )
+    rule = study.arms[model.arm].source or study.evaluation
     info = ModelInfo(
         study=study.name,
         arm=model.arm,
@@ -127,7 +130,8 @@ def write_model(
         classes=classes.names,
         positive=classes.positive,
         preprocessing=preprocessing,
-        operating_point=study.evaluation.operating_point if chosen else "default",
+        operating_point=rule.operating_point if chosen else "default",
+        target=rule.target if chosen and rule.operating_point in ("sensitivity", "specificity") else None,
         label_column=study.task.column,
         privacy=study.privacy,
         data_note=study.data_note,

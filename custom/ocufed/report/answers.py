@@ -1,5 +1,6 @@
 """The answer for each hospital: did joining help, by how much, and how sure is that?"""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import floor, hypot
 from typing import Literal
@@ -20,6 +21,7 @@ from ocufed.report.wording import (
     signed,
     title_at,
 )
+from ocufed.strategies.given import Source
 
 Verdict = Literal["better", "worse", "mixed", "unsettled", "unknown"]
 
@@ -86,6 +88,57 @@ def about_auc(run: FinishedRun) -> str:
 
 
 def answer_for(run: FinishedRun, site: str) -> Answer:
+    """The site's main one: whether joining helped, or where nothing trained, whether the model works."""
+    return _joining(run, site) if run.study.trained_arms else validations(run, site)[0]
+
+
+def validations(run: FinishedRun, site: str) -> list[Answer]:
+    """For each given model: does it work here?"""
+    answers = []
+    for model in (each for each in run.models if each.arm in run.study.given_arms):
+        source, metrics = run.study.arms[model.arm].source, run.tested_at(site)[model].pooled.metrics
+        assert source
+        verdict, heading = _does_it_work(source, metrics)
+        threshold = f", at its own threshold of {source.threshold:.3g}" * bool(run.classes.positive)
+        sentences = [f"The figures are those of {_quoted(model, site)}{threshold}, with 95% intervals."]
+        if verdict in ("worse", "mixed") and source.target and not source.onnx:
+            sentences.append("To set the threshold on this site's patients, run ocufed adapt.")
+        warnings = [f"AUC: {NOTES[note]}."] if (note := metrics["auc"].note) else []
+        if site in source.trained_at:
+            verdict, heading = "unknown", "No independent test: this site trained the model"
+            warnings.append("Its test patients may have been training patients, which flatters the figures.")
+        elif source.trained_at:
+            sentences.append(
+                f"By its file it was trained at {listed(source.trained_at)}: no site of this name."
+            )
+        else:
+            sentences.append("Its file does not say where it was trained.")
+        figures, external = _figures(run, site, [model]), site in run.study.external
+        answers.append(Answer(site, external, verdict, heading, sentences, model, figures, None, warnings))
+    return answers
+
+
+def _does_it_work(source: Source, metrics: Mapping[str, Estimate]) -> tuple[Verdict, str]:
+    auc, rule, target = metrics["auc"], source.operating_point, source.target
+    if auc.low is None:
+        return "unknown", _HEADINGS["unknown"]
+    if auc.low <= 0.5:
+        return "unsettled", "Not shown to be better than guessing"
+    aimed = metrics.get(rule, Estimate())
+    if not target or aimed.low is None or aimed.high is None:
+        return "unsettled", "Better than guessing; it names no target to meet"
+    aim = f"its target of {target * 100:g}% {rule}"
+    other = "specificity" if rule == "sensitivity" else "sensitivity"
+    if aimed.high < target:
+        return "worse", f"It misses {aim}"
+    if aimed.low < target:
+        return "unsettled", f"Better than guessing; it may or may not meet {aim}"
+    if (metrics[other].high or 0) < target:
+        return "mixed", f"It passes {aim}, at a cost in {_DECISIONS[other][1]}"
+    return "better", f"It meets {aim}"
+
+
+def _joining(run: FinishedRun, site: str) -> Answer:
     external = site in run.study.external
     aucs = {
         model: value

@@ -35,7 +35,7 @@ def about(*settings: str) -> Callable[[Sentence], Sentence]:
     def register(sentence: Sentence) -> Sentence:
         SENTENCES.append(lambda arm: None if settings and why_idle(arm, settings[0]) else sentence(arm))
         COVERED.update(settings)
-        return sentence
+        return SENTENCES[-1]
 
     return register
 
@@ -44,13 +44,14 @@ def describe_arms(study: Study) -> Iterator[str]:
     """First what holds for every arm, then what holds for some, gathered under their names."""
     said: dict[tuple[str, ...], list[str]] = {}
     for sentence in SENTENCES:
-        texts = {name: sentence(arm) for name, arm in study.arms.items()}
+        arms = study.arms if sentence in (_strategy, _network, _ensemble) else study.trained_arms
+        texts = {name: sentence(arm) for name, arm in arms.items()}
         for text in filter(None, dict.fromkeys(texts.values())):
             said.setdefault(tuple(name for name in texts if texts[name] == text), []).append(text)
     for text in said.pop(tuple(study.arms), []):
         yield f"{capital(text)}."
-    for arms in sorted(said, key=len, reverse=True):
-        yield f"In {named('arm', arms)}, {'; '.join(said[arms])}."
+    for names in sorted(said, key=len, reverse=True):
+        yield f"In {named('arm', names)}, {'; '.join(said[names])}."
 
 
 @about("strategy", *StrategySettings.model_fields, "train.penalty")
@@ -59,7 +60,9 @@ def _strategy(arm: Arm) -> str:
 
 
 @about("model.name", "model.size")
-def _network(arm: Arm) -> str:
+def _network(arm: Arm) -> str | None:
+    if arm.source and arm.source.onnx:
+        return None
     return f"the network was {_NETWORKS.get(arm.model.name, arm.model.name)} at {arm.model.size} pixels"
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from ocufed.errors import OcufedError
-from ocufed.report.answers import about_auc, answer_for
+from ocufed.report.answers import about_auc, answer_for, validations
 from ocufed.report.cautions import cautions
 from ocufed.report.figure import Figure, drawing, render, to_svg
 from ocufed.report.latex import to_latex
@@ -55,14 +55,16 @@ def sections_of(run: FinishedRun) -> list[Section]:
 
 
 def page(run: FinishedRun, sections: Sequence[Section]) -> str:
-    answers = [answer_for(run, site) for site in run.study.all_sites]
+    answers = [answer_for(run, site) for site in run.study.all_sites if run.study.trained_arms]
+    given = [answer for site in run.study.all_sites for answer in validations(run, site)]
+    questions = {"Did joining help?": answers, "Does it work here?": given}
     ends = [0.0, *(end for answer in answers for end in answer.span or ())]
     return render(
         "report.html",
         study=run.study,
         task=capital(run.task_title),
         facts=_facts(run),
-        answers=answers,
+        questions={question: found for question, found in questions.items() if found},
         about_auc=about_auc(run),
         scale=(min(ends), max(max(ends) - min(ends), 1e-9)),
         cautions=cautions(run),
@@ -80,11 +82,12 @@ def _has_content(block: Block) -> bool:
 def _facts(run: FinishedRun) -> list[str]:
     study, folds = run.study, run.study.evaluation.folds
     finished = datetime.fromisoformat(run.record.finished or "")
+    held_out = "a fifth of the patients held out" if study.sites else "every patient tested"
     return [
-        counted(len(study.sites), "training site"),
+        *[counted(len(study.sites), "training site" if study.trained_arms else "site")] * bool(study.sites),
         *[counted(len(study.external), "external site")] * bool(study.external),
         counted(len(study.arms), "arm"),
-        f"{folds}-fold cross-validation" if folds > 1 else "a fifth of the patients held out",
+        f"{folds}-fold cross-validation" if folds > 1 else held_out,
         "simulated on one machine" if run.record.simulated else "run as a FLARE job",
         f"finished {finished:%Y-%m-%d}",
     ]

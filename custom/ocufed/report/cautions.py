@@ -49,7 +49,13 @@ def _data(run: FinishedRun) -> Iterator[str]:
 
 
 def _starts(run: FinishedRun) -> Iterator[str]:
-    groups = start_groups(run.study)
+    for name, arm in run.study.given_arms.items():
+        if seen := [site for site in run.study.all_sites if arm.source and site in arm.source.trained_at]:
+            yield (
+                f"The given model of arm {name} was trained at {listed(seen)}. The test patients there may "
+                "have trained it, so those figures are no independent test."
+            )
+    groups = [arms for arms in start_groups(run.study) if arms[0] in run.study.trained_arms]
     pairs = combinations((arms[0] for arms in groups), 2)
     if ways := dict.fromkeys(way for pair in pairs for way in run.start_differences(*pair)):
         yield (

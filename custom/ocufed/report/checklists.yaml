@@ -26,12 +26,12 @@ tripod-ai:
     "11": {topic: missing and omitted data, where: flow}
     "12a": {topic: use and division of the data, where: methods}
     "12b": {topic: handling of the inputs, where: methods}
-    "12c": {topic: the model and how it was built, where: methods, supply: "why this model, and any tuning outside this run"}
+    "12c": {topic: the model and how it was built, where: methods, if: trained, supply: "why this model, and any tuning outside this run"}
     "12d": {topic: how differences between centres were measured, where: methods, needs: several_sites, if: heterogeneity}
     "12e": {topic: measures of performance, where: methods, supply: why these measures}
     "12f": {topic: updating of the model, where: methods, needs: updated, supply: any updating after this evaluation}
     "12g": {topic: how predictions were computed, where: methods}
-    "13": {topic: class imbalance, where: methods, supply: the reason for the choice}
+    "13": {topic: class imbalance, where: methods, if: trained, supply: the reason for the choice}
     "14": {topic: fairness, where: subgroups, if: subgroups, supply: "what was done about it, and why"}
     "15": {topic: output and thresholds, where: methods, supply: the clinical reason for the threshold}
     "16": {topic: how training and test data differ, where: cohort, if: cohort, supply: differences in setting and eligibility}
@@ -47,7 +47,7 @@ tripod-ai:
     "20b": {topic: the participants, where: cohort, if: cohort, supply: "dates, treatments, and whatever the sheets lack"}
     "20c": {topic: test data beside training data, where: cohort, if: external_cohort}
     "21": {topic: numbers in each analysis, where: flow, supply: patients and cases in the training and validation splits}
-    "22": {topic: the full model, where: methods, supply: "where the model files can be had, and on what terms"}
+    "22": {topic: the full model, where: methods, if: trained, supply: "where the model files can be had, and on what terms"}
     "23a": {topic: performance with intervals, where: performance, if: auc}
     "23b": {topic: differences between centres, where: performance, needs: several_sites, if: heterogeneity}
     "24": {topic: results of updating, where: performance, needs: updated, if: auc}
@@ -81,17 +81,17 @@ claim:
     "19": {topic: assignment to splits, where: methods}
     "20": {topic: splits disjoint by patient, where: methods, if: patient_ids}
     "21": {topic: planned size}
-    "22": {topic: the model, where: methods}
+    "22": {topic: the model, where: methods, if: trained}
     "23": {topic: software, where: methods}
-    "24": {topic: starting weights, where: methods}
-    "25": {topic: training, where: methods, supply: any tuning outside this run}
-    "26": {topic: choice of the final model, where: methods, supply: "which arm is put forward, and why"}
+    "24": {topic: starting weights, where: methods, if: trained}
+    "25": {topic: training, where: methods, if: trained, supply: any tuning outside this run}
+    "26": {topic: choice of the final model, where: methods, if: trained, supply: "which arm is put forward, and why"}
     "27": {topic: ensembles, where: methods, needs: ensemble}
     "28": {topic: measures of performance, where: methods}
     "29": {topic: tests and intervals, where: methods}
     "30": {topic: robustness, where: subgroups, if: subgroups, supply: "other analyses, such as further seeds"}
     "31": {topic: explanation (each site's own page has attention maps)}
-    "32": {topic: internal testing, where: performance, if: auc}
+    "32": {topic: internal testing, where: performance, if: internal}
     "33": {topic: external testing, where: performance, if: external}
     "34": {topic: registration}
     "35": {topic: numbers included and excluded, where: flow}

@@ -10,6 +10,7 @@ import pandas as pd
 from ocufed.evaluation.estimates import Estimate
 from ocufed.evaluation.messages import Figures, ModelFigures
 from ocufed.evaluation.models import Model
+from ocufed.report.answers import validations
 from ocufed.report.cautions import cautions
 from ocufed.report.run import ALL_SITES, FinishedRun, open_run
 from ocufed.report.wording import NOTES, listed, model_title, number, site_title
@@ -58,6 +59,10 @@ def headline(run: str | Path) -> str:
     lines = [study.data_note, f"AUC on the test images{mean}", table.to_string()]
     if "*" in lines[-1]:
         lines.append("* The report gives the reason why it is empty, or why its interval is unreliable.")
+    for site in study.all_sites:
+        for answer in validations(finished, site):
+            figures = "; ".join(f"{title} {values[0]}" for title, values in answer.figures)
+            lines.append(f"{answer.model and answer.model.arm} at {site}: {answer.heading}. {figures}.")
     lines += [f"All sites: {text}." for text in finished.omissions]
     lines += [f"Caution: {text}" for text in cautions(finished)]
     return "\n".join(line for line in lines if line)

@@ -117,7 +117,10 @@ class FinishedRun:
 
     @property
     def phases(self) -> list[tuple[Phase, PhaseRecord]]:
-        return [(phase, self.record.phases[key]) for key, phase in self.plan.phases.items()]
+        """Those that trained."""
+        return [
+            (each, self.record.phases[key]) for key, each in self.plan.phases.items() if each.kind != "given"
+        ]
 
     @property
     def phases_of_folds(self) -> list[tuple[Phase, PhaseRecord]]:

@@ -41,7 +41,7 @@ def conclude(exchange: Exchange) -> None:
     run.record.traffic = {site: answers[site].documents["gate_log"].totals for site in study.all_sites}
 
     released = [site for site in study.sites if run.record.sites[site].releases_models]
-    for model in models.values():
+    for model in (each for each in models.values() if each.arm in study.trained_arms):
         for site in study.sites[:1] if model.kind == "global" else released:
             _write(run, model, site, _provenance(run, evaluation, model, site))
     write_durably(run.folder / EVALUATION_FILE, evaluation.model_dump_json().encode())
@@ -84,11 +84,12 @@ def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str)
                 name for each in run.progress(phase).rounds for name in {*run.study.sites} - {*each.absent}
             }
     names = [name for name in run.study.sites if name in trained] + run.record.init_trained_at
+    source = run.study.arms[model.arm].source
     return Provenance(
         threshold=point.threshold if point else None,
         threshold_problem=point.problem if point else None,
-        trained_at=tuple(dict.fromkeys(names)),
-        started_from=run.record.init,
+        trained_at=source.trained_at if source else tuple(dict.fromkeys(names)),
+        started_from=f"a model file with SHA-256 {source.sha256}" if source else run.record.init,
         estimates=tuple(fold_estimates(run.study, evaluation, model.arm, name, site)) if final else (),
     )
 

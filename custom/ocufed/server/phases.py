@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import median_high
 
 from ocufed.messages import Message, TaskConfig
+from ocufed.models.given import given_weights
 from ocufed.models.model_file import load_model
 from ocufed.server.exchange import Exchange
 from ocufed.strategies.linear_probe import WEIGHT, blank_head
@@ -60,6 +61,10 @@ class PhaseServer:
             return blank_head(*shapes_of(study, phase).whole[WEIGHT][0])
         frozen = frozen_names(study, phase)
         return {name: array for name, array in self._whole_start().items() if name not in frozen}
+
+    def given_weights(self) -> Arrays:
+        arm = self.run.plan.arm_of(self.phase)
+        return given_weights(self.run.given[arm], self.run.study.arms[arm].source, self.phase.member)
 
     def _whole_start(self) -> Arrays:
         study, phase = self.run.study, self.phase

@@ -27,6 +27,7 @@ class Run:
     ) -> None:
         """Until `open` has accepted a run's own folder, a failure is recorded in `folder`."""
         self.study, self.plan, self.init = file.study, plan_study(file.study), init
+        self.given = file.given
         self.id, self.folder = SIMULATION, folder
         self.keys: dict[str, PublicKey] = {}
         """The sites' own, for this job alone."""

@@ -12,7 +12,9 @@ import torch
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.messages import Message, Refusal, TaskConfig
+from ocufed.models.given import GRAPH
 from ocufed.models.unset import UnsetWeights
+from ocufed.strategies.given import Given, GraphInterface
 from ocufed.study.plan import FittedModel, Phase, plan_study
 from ocufed.study.policy import FEATURES, SiteSettings
 from ocufed.study.schema import PretrainSettings, Study, TrainSettings
@@ -55,6 +57,7 @@ class Site:
         self._trainer: Trainer | None = None
         self._fitter: tuple[Phase, HeadFitter] | None = None
         self._cache: tuple[object, FeatureCache] | None = None
+        self._given_scores: dict[tuple[str, ...], np.ndarray] = {}
         self._step = -1
         self._aborted: Callable[[], bool] = lambda: False
 
@@ -110,7 +113,32 @@ class Site:
         return self.head_fitter(phase) if phase.strategy.reads_features else self.trainer(phase)
 
     def probabilities(self, phase: Phase, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:
-        return self.scorer(phase).probabilities(weights, rows)
+        if not isinstance(phase.strategy, Given) or not phase.strategy.source:
+            return self.scorer(phase).probabilities(weights, rows)
+        # At an external site, every fold asks a given model for the same images.
+        if (asked := (phase.key, *rows["path"])) not in self._given_scores:
+            interface = phase.strategy.source.onnx
+            self._given_scores[asked] = (
+                self._run_graph(interface, weights[GRAPH].tobytes(), rows)
+                if interface
+                else self.trainer(phase).probabilities(weights, rows)
+            )
+        return self._given_scores[asked]
+
+    def _run_graph(self, interface: GraphInterface, content: bytes, rows: pd.DataFrame) -> np.ndarray:
+        from ocufed.models.onnx_graph import Graph, UnusableGraph  # Few studies need ONNX Runtime.
+
+        try:
+            graph, found = (
+                Graph(content, interface, len(self.data.classes.names), torch.get_num_threads()),
+                [],
+            )
+            for path in rows["path"]:
+                self.stop_if_aborted()
+                found.append(graph.probabilities(*self.images.load([path], interface.size)))
+        except UnusableGraph as error:
+            raise Refusal("graph", str(error)) from None
+        return np.array(found)
 
     def features(self, phase: Phase) -> FeatureCache:
         """Folds and arms with the same frozen encoder share one cache."""

@@ -35,7 +35,7 @@ def score(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Message
     if fitted.fold == FINAL:
         return Message()
 
-    splits = ["test"] if config.holder else ["validation", "test"]
+    splits = ["test"] if config.holder or fitted.arm in site.study.given_arms else ["validation", "test"]
     rows = pd.concat(
         [site.data.split(fitted.fold, split).assign(split=split, site=site.name) for split in splits]
     )

@@ -9,6 +9,7 @@ from ocufed.strategies.baselines import Local, Pooled
 from ocufed.strategies.fedadam import FedAdam
 from ocufed.strategies.fedavg import FedAvg
 from ocufed.strategies.fedprox import FedProx
+from ocufed.strategies.given import Given, Source
 from ocufed.strategies.linear_probe import LinearProbe, LocalProbe, PooledProbe
 from ocufed.strategies.private_probe import PrivateProbe
 from ocufed.strategies.scaffold import Scaffold
@@ -23,6 +24,7 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "fedadam": FedAdam,
     "linear_probe": LinearProbe,
     "private_probe": PrivateProbe,
+    "given": Given,
 }
 _UNDER_LBFGS: dict[type[Strategy], type[Strategy]] = {
     Local: LocalProbe,
@@ -36,7 +38,10 @@ _FIELDS: dict[str, Any] = {
     for name, field in each.model_fields.items()
 }
 if TYPE_CHECKING:
-    StrategySettings = Settings
+
+    class StrategySettings(Settings):
+        source: Source | None = None
+
 else:
     StrategySettings = create_model("StrategySettings", __base__=Settings, **_FIELDS)
 

@@ -38,7 +38,7 @@ class Correction:
 class Strategy(Settings):
     """Its fields are settings of an arm. It holds no state: that is handed in and out, and so is saved."""
 
-    place: ClassVar[Literal["federation", "pool", "sites"]] = "federation"
+    place: ClassVar[Literal["federation", "pool", "sites", "nowhere"]] = "federation"
     """Where its model is trained. In `sites`, each keeps a model of its own, and the server none."""
     reads_features: ClassVar[bool] = False
     """Whether it solves a head on cached features, in place of taking steps on batches of images."""

@@ -38,6 +38,7 @@ def study_problems(file: StudyFile, init: Path | None) -> list[Problem]:
     problems = list(file.problems)
     if study := file.readable:
         problems += _network_problems(study)
+        problems += _given_problems(file, study)
         problems += _init_problems(study, init) if init else []
     return problems
 
@@ -116,7 +117,7 @@ def machine_problems(study: Study) -> list[Problem]:
 def weights_problems(study: Study) -> list[Problem]:
     """Fetches the pretrained weights, so that training does not wait for them or fail for them."""
     problems = []
-    for model in dict.fromkeys(arm.model for arm in study.arms.values()):
+    for model in dict.fromkeys(arm.model for arm in study.trained_arms.values()):
         try:
             if model.pretrained and not model_problems(model, "classify") and not pixel_scaling(model):
                 text = (
@@ -134,10 +135,22 @@ def _network_problems(study: Study) -> Iterator[Problem]:
     plan = plan_study(study)
     users: dict[tuple[ModelSettings, Method], dict[str, None]] = {}
     for key, phase in plan.phases.items():
-        users.setdefault((phase.model, phase.method), {}).update(dict.fromkeys(plan.arms[key]))
+        if phase.kind != "given":
+            users.setdefault((phase.model, phase.method), {}).update(dict.fromkeys(plan.arms[key]))
     for (model, method), arms in users.items():
         where = "model" if len(arms) == len(study.arms) else f"model of arms.{', '.join(arms)}"
         yield from (Problem(where, text) for text in model_problems(model, method))
+
+
+def _given_problems(file: StudyFile, study: Study) -> Iterator[Problem]:
+    for name, arm in study.given_arms.items():
+        if name not in file.given or not arm.source:
+            yield Problem(f"arms.{name}", f"has no model. Add --given {name}=MODEL.")
+        elif seen := [site for site in study.all_sites if site in arm.source.trained_at]:
+            text = (
+                f"the model was trained at {', '.join(seen)}, so the figures there are no independent test."
+            )
+            yield Problem(f"--given {name}", text, warning=True)
 
 
 def _init_problems(study: Study, init: Path) -> Iterator[Problem]:
@@ -147,7 +160,9 @@ def _init_problems(study: Study, init: Path) -> Iterator[Problem]:
         yield Problem("--init", str(error))
         return
     given = {name: tuple(tensor.shape) for name, tensor in members[0].items() if name.startswith("encoder.")}
-    for name, arm in study.arms.items():
+    if not study.trained_arms:
+        yield Problem("--init", "no arm trains. Remove it.")
+    for name, arm in study.trained_arms.items():
         if not model_problems(arm.model, "classify") and given != encoder_shapes(arm.model):
             yield Problem(
                 "--init",

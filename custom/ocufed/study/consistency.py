@@ -28,6 +28,15 @@ def _repeated(names: Iterable[str]) -> list[str]:
 
 
 def _study_problems(study: Study) -> Iterator[Problem]:
+    if not study.sites and study.trained_arms:
+        yield Problem("sites", f"arm {next(iter(study.trained_arms))} has no site to train at. List one.")
+    elif not study.all_sites:
+        yield Problem("external", "there is no site to test at. List one.")
+    elif not study.sites and study.evaluation.folds > 1:
+        yield Problem("evaluation.folds", "external sites test on all their images. Remove it.")
+    elif study.sites and not study.trained_arms:
+        text = "nothing trains, and yet only their held-out patients are tested. List them under external."
+        yield Problem("sites", text, warning=True)
     for name in _repeated(study.all_sites):
         yield Problem("sites", f"'{name}' stands twice in sites and external. List each site once.")
     for name in study.all_sites:
@@ -74,7 +83,7 @@ def _arm_problems(study: Study, arm: Arm) -> Iterator[str]:
 
 def _privacy_problems(study: Study) -> Iterator[Problem]:
     privacy, sites = study.privacy, len(study.sites)
-    if privacy.secure_aggregation:
+    if privacy.secure_aggregation and study.trained_arms:
         where = "privacy.secure_aggregation"
         if (study.federation.min_sites or sites) < sites:
             text = "two sums that differ by one site would reveal that site. Remove federation.min_sites."
@@ -103,7 +112,7 @@ def _privacy_problems(study: Study) -> Iterator[Problem]:
 
 
 def _why_not_private(arm: Arm) -> str:
-    if arm.model.trainable != "head":
+    if arm.model.trainable != "head" and arm.method.place != "nowhere":
         return (
             "differential privacy is for heads on frozen features: in a whole network, enough noise drowns "
             "what a few thousand patients can teach, and BatchNorm mixes patients. "

@@ -26,7 +26,7 @@ def effect_problems(study: Study) -> Iterator[Problem]:
     # A shared setting acts if it does in one arm that inherits it.
     idle |= {key: "every arm has its own" for key in given if key.partition(".")[0] in SHARED_SECTIONS}
     acting = set()
-    for name, arm in study.arms.items():
+    for name, arm in study.trained_arms.items():
         for key, value in _leaves(arm.model_dump(exclude_unset=True)):
             reason = why_idle(arm, key)
             if key not in given or given[key] != value:
@@ -64,6 +64,9 @@ def _problems(key: str, value: Any, reason: str | None) -> Iterator[Problem]:
 def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
     arms, evaluation = study.arms.values(), study.evaluation
     stepped = [phase for phase in plan_study(study).phases.values() if not phase.strategy.reads_features]
+    if not study.trained_arms:
+        for key in ("final", "evaluation.operating_point", "evaluation.target", "compute.precision"):
+            yield key, "a given model is tested as it is"
     if not stepped:
         for name in ("precision", "micro_batch", "cache_mb"):
             yield f"compute.{name}", "cached features are computed one image at a time, in float32"

@@ -1,8 +1,8 @@
 """From a study file or a preset's name to a `Study`."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ class StudyFile:
     problems: list[Problem]
     readable: Study | None
     """The study without its faulty settings, so that the other checks can still run."""
+    given: Mapping[str, Path] = field(default_factory=dict)
+    """The files of the given models, by arm."""
 
     @property
     def study(self) -> Study:
@@ -47,10 +49,10 @@ def load_study(source: str | Path, changes: Sequence[str] = ()) -> Study:
     return read_study_file(source, changes).study
 
 
-def read_study_file(source: str | Path | Study, changes: Sequence[str] = ()) -> StudyFile:
-    document = (
-        source.model_dump(mode="json", exclude_unset=True) if isinstance(source, Study) else _read(source)
-    )
+def read_study_file(source: str | Path | Study | dict[str, Any], changes: Sequence[str] = ()) -> StudyFile:
+    if isinstance(source, Study):
+        source = source.model_dump(mode="json", exclude_unset=True)
+    document = copy.deepcopy(source) if isinstance(source, dict) else _read(source)
     for change in changes:
         apply_change(document, change)
     return interpret(document)
@@ -103,7 +105,7 @@ def without_pooled_arms(file: StudyFile) -> tuple[StudyFile, list[str]]:
     arms = {name: arm for name, arm in file.document["arms"].items() if name not in pooled}
     if not arms:
         raise OcufedError("Every arm is pooled, and only `ocufed simulate` can pool data. Add another arm.")
-    return interpret(file.document | {"arms": arms}), pooled
+    return replace(interpret(file.document | {"arms": arms}), given=file.given), pooled
 
 
 def differences(old: Any, new: Any, prefix: str = "") -> list[str]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from ocufed.errors import OcufedError
-from ocufed.strategies import STRATEGIES, with_privacy
+from ocufed.strategies import STRATEGIES, Strategy, with_privacy
 from ocufed.study.documents import parse_yaml
 
 SHARED_SECTIONS = ("model", "pretrain", "train")
@@ -19,17 +19,19 @@ def hand_down(document: dict[str, Any]) -> dict[str, Any]:
     shared = {section: document[section] for section in SHARED_SECTIONS if section in document}
     privacy, arms = document.get("privacy"), {}
     for name, own in document["arms"].items():
-        arm = arms[name] = _merged(_merged(_defaults(own), shared), own)
+        strategy = _strategy(own)
+        arm = arms[name] = (
+            own if strategy.place == "nowhere" else _merged(_merged(strategy.defaults, shared), own)
+        )
         with suppress(KeyError, TypeError):
             if privacy and privacy["epsilon"] is not None and arm["model"]["trainable"] == "head":
                 own = own | {"strategy": with_privacy(own["strategy"])}
-                arms[name] = _merged(_merged(_defaults(own), shared), own)
+                arms[name] = _merged(_merged(_strategy(own).defaults, shared), own)
     return document | {"arms": arms}
 
 
-def _defaults(arm: Any) -> dict[str, Any]:
-    strategy = STRATEGIES.get(str(arm.get("strategy"))) if isinstance(arm, dict) else None
-    return strategy.defaults if strategy else {}
+def _strategy(arm: Any) -> type[Strategy]:
+    return STRATEGIES.get(str(arm.get("strategy")), Strategy) if isinstance(arm, dict) else Strategy
 
 
 def _merged(base: Any, own: Any) -> Any:

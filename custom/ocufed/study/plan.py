@@ -24,7 +24,7 @@ from ocufed.updates.noise import sigma_for
 class Phase:
     """One run of training. Its key follows from all that decides its result, so arms share equal phases."""
 
-    kind: Literal["public", "pretrain", "train", "personalize"]
+    kind: Literal["public", "pretrain", "train", "personalize", "given"]
     strategy: Strategy
     fold: int | None
     """None on a public set, which has no folds."""
@@ -50,7 +50,7 @@ class Phase:
         """
         if self.kind == "personalize" and self.start:
             return self.start.frozen_key
-        if self.model.trainable == "all" or (self.start and self.start.at_sites):
+        if self.kind == "given" or self.model.trainable == "all" or (self.start and self.start.at_sites):
             return None
         model = self.model.model_dump_json(include={"name", "size", "pretrained", "trainable"})
         return _key("frozen", [self.member, self.start and self.start.key, model])
@@ -100,6 +100,8 @@ class FittedModel:
 
     def is_kept_at(self, study: Study, site: str) -> bool:
         """A site keeps its own models, final ones, and the first fold's for its page of errors."""
+        if (source := study.arms[self.arm].source) and source.onnx:
+            return False
         return self.fold in (0, FINAL) if self.kind == "global" else site in study.sites
 
 
@@ -150,7 +152,7 @@ def folds_of(study: Study) -> list[int]:
 def plan_study(study: Study) -> Plan:
     plan = Plan()
     for name, arm in study.arms.items():
-        for fold in folds_of(study):
+        for fold in range(study.evaluation.folds) if name in study.given_arms else folds_of(study):
             trained = tuple(_training(arm, fold, member) for member in range(arm.model.ensemble))
             models = [FittedModel(name, "local" if trained[0].at_sites else "global", fold, trained)]
             if arm.personalize:
@@ -167,7 +169,7 @@ def trainers(study: Study, phase: Phase) -> list[str]:
     """The sites that train in a phase, in the order of their names."""
     if phase.kind == "public" and isinstance(phase.fit, PretrainSettings) and phase.fit.public:
         return [phase.fit.public.site]
-    names = sorted(study.sites)
+    names = [] if phase.kind == "given" else sorted(study.sites)
     # In a simulation, the first site's process reads every site's folder for the pooled arm.
     return names[:1] if phase.strategy.place == "pool" else names
 
@@ -180,6 +182,8 @@ def sigma_of(study: Study) -> float:
 
 def _training(arm: Arm, fold: int, member: int) -> Phase:
     model = arm.model.model_copy(update={"ensemble": 1})
+    if arm.method.place == "nowhere":
+        return Phase("given", arm.method, 0, member, model, TrainSettings(rounds=1), None)
     start = None
     if fit := arm.pretrain:
         # Dropout and freezing belong to the classifier, so arms that differ in them share their pretraining.

@@ -27,6 +27,8 @@ class Policy(Settings):
     """The manifest columns by which patients may be counted and scored."""
     label_columns: tuple[Text, ...] = ("label",)
     """The manifest columns that a study may learn."""
+    onnx_models: bool = False
+    """Whether a study may run an ONNX graph here, which someone else has written."""
     secure_aggregation: bool = False
     """Whether the site sends updates only under masks."""
     epsilon: Positive | None = None
@@ -45,8 +47,12 @@ class Policy(Settings):
         if study.task.column.casefold() not in map(str.casefold, self.label_columns):
             text = f"the study learns the column '{study.task.column}'. Add it to take part."
             problems.append(Problem("label_columns", text))
+        if not self.onnx_models and any(arm.source and arm.source.onnx for arm in study.arms.values()):
+            problems.append(
+                Problem("onnx_models", "the study tests an ONNX graph. Set it to true to take part.")
+            )
         asked = {"evaluate"}
-        if site in study.sites:
+        if site in study.sites and study.trained_arms:
             asked |= {"train"}
             asked |= {"pretrain" for arm in study.arms.values() if arm.pretrain}
             asked |= {"personalize" for arm in study.arms.values() if arm.personalize}
@@ -56,7 +62,9 @@ class Policy(Settings):
 
     def _privacy_problems(self, study: Study, site: str) -> Iterator[Problem]:
         privacy, remedy = study.privacy, "Ask the study lead to change that."
-        sends = site in study.sites and any(arm.method.place != "sites" for arm in study.arms.values())
+        sends = site in study.sites and any(
+            arm.method.place != "sites" for arm in study.trained_arms.values()
+        )
         if self.secure_aggregation and sends and not privacy.secure_aggregation:
             yield Problem(
                 "secure_aggregation", f"the study would send this site's updates unmasked. {remedy}"

@@ -195,7 +195,7 @@ class Study(Settings):
     format_version: Literal[1] = 1
     name: Name
     task: Task
-    sites: Annotated[tuple[Name, ...], Field(min_length=1)]
+    sites: tuple[Name, ...]
     external: tuple[Name, ...] = ()
     preprocessing: PreprocessingSettings = PreprocessingSettings()
     model: ModelSettings = ModelSettings()
@@ -216,3 +216,11 @@ class Study(Settings):
     @property
     def all_sites(self) -> tuple[str, ...]:
         return self.sites + self.external
+
+    @property
+    def trained_arms(self) -> dict[str, Arm]:
+        return {name: arm for name, arm in self.arms.items() if arm.method.place != "nowhere"}
+
+    @property
+    def given_arms(self) -> dict[str, Arm]:
+        return {name: arm for name, arm in self.arms.items() if arm.method.place == "nowhere"}

@@ -3,6 +3,7 @@
 import re
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from nvflare.apis.dxo import DXO, DataKind
@@ -18,7 +19,7 @@ from nvflare.app_common.app_constant import AlgorithmConstants, AppConstants
 
 from ocufed.errors import OcufedError
 from ocufed.federation.internals import set_polling_interval
-from ocufed.federation.job import INIT_FILE, JOB_ID, LEDGER_ID, SIMULATION_FILE
+from ocufed.federation.job import GIVEN_FILE, INIT_FILE, JOB_ID, LEDGER_ID, SIMULATION_FILE
 from ocufed.federation.workspace import job_config, kit_config, study_of_job
 from ocufed.messages import SIMULATION
 from ocufed.server.phases import Rounds
@@ -51,6 +52,8 @@ class Ledger(FLComponent):
         else:
             self._download = Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())) / _DOWNLOAD
         file = study_of_job(fl_ctx)
+        given = {arm: job_config(fl_ctx) / GIVEN_FILE.format(arm) for arm in file.study.given_arms}
+        file = replace(file, given=given)
         self.run = Run(file, init if init.exists() else None, self._download, simulated, self._left_out)
         with self.run.recording_failure():
             self.run.open(*((SIMULATION, self._download) if simulated else self._lasting_folder(fl_ctx)))

@@ -30,15 +30,19 @@ def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
         "external": any(
             found.pooled.metrics["auc"].value is not None
             for site in set(run.study.external) - set(run.record.init_trained_at)
-            for found in run.tested_at(site).values()
+            for model, found in run.tested_at(site).items()
+            if not ((source := run.study.arms[model.arm].source) and site in source.trained_at)
         ),
-        "external_cohort": any(run.evaluation.sites[site].cohort for site in run.study.external),
+        "external_cohort": bool(run.study.sites)
+        and any(run.evaluation.sites[site].cohort for site in run.study.external),
         "cohort": any(site.cohort for site in sites),
         "characteristics": any(c.column != SEVERITY for s in sites if s.cohort for c in s.cohort.cells),
         "subgroups": any(cell.column != SEVERITY for site in sites for cell in site.subgroups),
         "auc": run.has("auc"),
         "decisions": run.has("sensitivity") or run.has("accuracy"),
         "counts": run.has("accuracy"),
+        "trained": bool(run.study.trained_arms),
+        "internal": bool(run.study.trained_arms) and run.has("auc"),
         "several_sites": len(run.study.sites) > 1,
         "heterogeneity": has_heterogeneity(run),
         "ensemble": any(arm.model.ensemble > 1 for arm in run.study.arms.values()),

@@ -41,13 +41,16 @@ def _by_site(texts: dict[str, str]) -> str:
 
 
 def _data(run: FinishedRun) -> Iterator[str]:
-    study, sites, folds = run.study, run.record.sites, run.study.evaluation.folds
+    study, sites = run.study, run.record.sites
     yield f"The task was {run.task_title}."
     external = f", and also tested at {listed(study.external)}, which took no part in this study's training"
-    yield (
-        f"Models were trained and tested at {counted(len(study.sites), 'site')} ({listed(study.sites)})"
-        f"{external * bool(study.external)}."
-    )
+    if study.trained_arms:
+        yield (
+            f"Models were trained and tested at {counted(len(study.sites), 'site')} ({listed(study.sites)})"
+            f"{external * bool(study.external)}."
+        )
+    else:
+        yield f"Nothing was trained. Testing took place at {listed(study.all_sites)}."
     unscaled = "no recorded scale" if run.ungraded else "the site's own calls of referable or not"
     scales = {
         name: _SCALES[site.grading_scale] if site.grading_scale else unscaled for name, site in sites.items()
@@ -59,6 +62,19 @@ def _data(run: FinishedRun) -> Iterator[str]:
         for name, way in ((name, site.preprocessing) for name, site in sites.items())
     }
     yield f"Photographs were {_by_site(prepared)}."
+    if study.sites:
+        yield from _splits(run)
+    else:
+        yield "Every labelled image was tested."
+    lacking = [name for name, site in sites.items() if not site.has_patient_ids]
+    if lacking:
+        yield f"Without patient ids at {listed(lacking)}, each distinct photograph counted as a patient."
+    if not set(study.sites) <= set(lacking):
+        yield f"{'Elsewhere, all' if lacking else 'All'} images of a patient stayed in one split."
+
+
+def _splits(run: FinishedRun) -> Iterator[str]:
+    study, folds = run.study, run.study.evaluation.folds
     how = "by a secret draw for each" if study.privacy.epsilon else "stratified by class"
     held_out = f"{folds} folds, and the same fold of every site was held out together"
     yield (
@@ -69,11 +85,6 @@ def _data(run: FinishedRun) -> Iterator[str]:
     if tiny := [name for name in study.sites if not all(fold.validation for fold in run.splits(name))]:
         yield f"That left no validation patient at {listed(tiny)}{' in one fold or more' * (folds > 1)}."
     yield "All arms and phases shared the splits."
-    lacking = [name for name, site in sites.items() if not site.has_patient_ids]
-    if lacking:
-        yield f"Without patient ids at {listed(lacking)}, each distinct photograph counted as a patient."
-    if not set(study.sites) <= set(lacking):
-        yield f"{'Elsewhere, all' if lacking else 'All'} images of a patient stayed in one split."
 
 
 def _training(run: FinishedRun) -> Iterator[str]:
@@ -143,13 +154,19 @@ def _kept_rounds(run: FinishedRun, stepped: list[tuple[Phase, PhaseRecord]]) -> 
 
 
 def _operating_point(run: FinishedRun) -> Iterator[str]:
-    settings = run.study.evaluation
+    settings, trained = run.study.evaluation, [m.key for m in run.models if m.arm in run.study.trained_arms]
+    for name, arm in run.study.arms.items():
+        if arm.source:
+            yield f"The model of arm {name} kept its own threshold, {arm.source.threshold:.3g}."
+    if not trained:
+        return
     if settings.operating_point == "default":
-        yield "An image was called positive at a score of 0.5 or more, a threshold fixed beforehand."
+        an = "Otherwise, an" if run.study.given_arms else "An"
+        yield f"{an} image was called positive at a score of 0.5 or more, a threshold fixed beforehand."
         return
     aim = f"a {settings.operating_point} of {settings.target:g}"
     aim = "the highest Youden's index" if settings.operating_point == "youden" else aim
-    by_model = run.evaluation.operating_points.values()
+    by_model = [run.evaluation.operating_points[key] for key in trained]
     failed = [bool(point.problem) for by_site in by_model for points in by_site.values() for point in points]
     if all(failed):
         yield f"The study asked for thresholds with {aim}, but none could be chosen."

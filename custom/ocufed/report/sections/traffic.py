@@ -95,7 +95,7 @@ def protection(run: FinishedRun) -> Iterator[str]:
         yield (
             f"The sites masked their updates, and the server read only their sum (secure aggregation{keys})."
         )
-    else:
+    elif run.study.trained_arms:
         yield "This run did not hide one site's part among the others' (secure aggregation)."
     if privacy.epsilon:
         yield (

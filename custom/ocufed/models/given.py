@@ -1,0 +1,189 @@
+"""The models of `--given`: what their files say, written into the study that tests them."""
+
+import hashlib
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from ocufed.errors import OcufedError
+from ocufed.models.ensemble import load_ensemble
+from ocufed.models.model_file import RECORD_KEY, ModelInfo, load_model
+from ocufed.settings import Fraction, Probability
+from ocufed.strategies.given import GraphInterface, Short, Source
+from ocufed.study.classes import TOP_GRADE, classes_of
+from ocufed.study.documents import explain, read_mapping
+from ocufed.study.loading import StudyFile, interpret
+from ocufed.study.problems import Problem, refuse
+from ocufed.study.schema import ModelSettings, PreprocessingSettings, Scheme, Study, Task
+from ocufed.updates.weighting import Arrays
+from site_data_prep.site import DEFAULT_METHOD
+
+GRAPH = "graph"
+
+
+class Description(GraphInterface):
+    """`MODEL.yaml`, beside someone else's `MODEL.onnx`."""
+
+    task: Task
+    preprocessing: PreprocessingSettings = PreprocessingSettings()
+    threshold: Probability = 0.5
+    sensitivity: Fraction | None = None
+    """What the threshold is meant to reach."""
+    trained_at: tuple[Short, ...] = ()
+
+
+@dataclass(frozen=True)
+class GivenModel:
+    task: Task
+    preprocessing: PreprocessingSettings
+    model: ModelSettings
+    source: Source
+    data_note: str = ""
+
+
+def read_given(path: Path) -> GivenModel:
+    if path.suffix.lower() == ".onnx":
+        return _read_onnx(path)
+    ensemble, info = load_ensemble(path)
+    model = info.model.model_copy(update={"ensemble": len(ensemble.members)})
+    return replace(_of_info(info, path), model=model)
+
+
+def given_weights(path: Path, source: Source | None, member: int) -> Arrays:
+    """As they travel to the sites."""
+    if not (source and path.is_file()) or _digest(path) != source.sha256:
+        raise OcufedError("The job lacks a given model of its study. Write it with `ocufed job --given`.")
+    if source.onnx:
+        return {GRAPH: np.fromfile(path, np.uint8)}
+    return {name: tensor.numpy() for name, tensor in load_model(path)[0][member].items()}
+
+
+def validation_study(path: Path, sites: Sequence[str]) -> dict[str, Any]:
+    """The study of one arm, `given`, in which every site is external."""
+    given = read_given(path)
+    return {
+        "name": "validation",
+        "task": given.task.model_dump(mode="json", exclude_defaults=True),
+        "sites": [],
+        "external": list(sites),
+        "preprocessing": given.preprocessing.model_dump(),
+        **({"data_note": f"The model's own note: {given.data_note}"} if given.data_note else {}),
+        "arms": {"given": {"strategy": "given"}},
+    }
+
+
+def with_given(file: StudyFile, paths: Mapping[str, Path]) -> StudyFile:
+    """The study with each given model's network and source in its arm."""
+    if not (paths and (study := file.readable)):
+        return file
+    arms, problems = dict(file.document["arms"]), []
+    for name, path in paths.items():
+        where = f"--given {name}"
+        if name not in study.given_arms:
+            problems.append(Problem(where, f"the study has no arm '{name}' with strategy: given. Add one."))
+            continue
+        given = read_given(path)
+        problems += [Problem(where, *each) for each in _misfits(study, given)]
+        if "model" in arms[name] and study.arms[name].model != given.model:
+            problems.append(
+                Problem(f"arms.{name}.model", "has no effect: the model is given. Remove it.", True)
+            )
+        found = {"model": given.model, "source": given.source}
+        arms[name] = arms[name] | {
+            k: v.model_dump(mode="json", exclude_defaults=True) for k, v in found.items()
+        }
+    file = interpret(file.document | {"arms": arms})
+    return replace(file, problems=file.problems + problems, given=paths)
+
+
+def _misfits(study: Study, given: GivenModel) -> Iterator[tuple[str, bool]]:
+    def needs(each: Study | GivenModel) -> dict[str, object]:
+        return {
+            "task.images": each.task.images,
+            "the classes of task.labels": ", ".join(classes_of(each.task).names).casefold(),
+            "preprocessing.method": each.preprocessing.method or DEFAULT_METHOD[each.task.images],
+            "preprocessing.clahe": str(each.preprocessing.clahe).lower(),
+        }
+
+    for what, theirs in needs(given).items():
+        if theirs != (ours := needs(study)[what]):
+            yield f"for {what} the model has '{theirs}', and the study '{ours}'. Change the study.", False
+    if given.task.column.casefold() != study.task.column.casefold():
+        yield (
+            f"the model learnt the column '{given.task.column}', and is tested on '{study.task.column}'.",
+            True,
+        )
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _of_info(info: ModelInfo, path: Path) -> GivenModel:
+    plain = Task(images=info.preprocessing.images, labels=info.classes, column=info.label_column)
+    schemes = [
+        Task.model_validate(plain.model_dump() | {"labels": scheme, "scale": scale})
+        for scheme in (typing.get_args(Scheme) if plain.images == "fundus" else ())
+        for scale in TOP_GRADE
+    ]
+    task = next((each for each in schemes if classes_of(each).names == info.classes), plain)
+    source = Source(
+        sha256=_digest(path),
+        threshold=0.5 if info.threshold is None else info.threshold,
+        operating_point=info.operating_point,
+        target=info.target,
+        trained_at=info.trained_at,
+    )
+    prepared = PreprocessingSettings(method=info.preprocessing.method, clahe=info.preprocessing.clahe)
+    return GivenModel(task, prepared, info.model, source, info.data_note)
+
+
+def _read_onnx(path: Path) -> GivenModel:
+    from ocufed.models import onnx_graph  # Few studies need ONNX Runtime.
+
+    if path.stat().st_size > onnx_graph.MAX_BYTES:
+        raise OcufedError(
+            f"{path} is larger than {onnx_graph.MAX_BYTES:,} bytes, the limit for an ONNX model."
+        )
+    content, described = path.read_bytes(), path.with_suffix(".yaml")
+    records = {each.key: each.value for each in onnx_graph.read_graph(content).metadata_props}
+    if described.exists():
+        given, interface = _of_description(described, path)
+    else:
+        try:
+            info = ModelInfo.model_validate_json(records[RECORD_KEY])
+        except (KeyError, ValidationError):
+            raise OcufedError(
+                f"{path} needs a description of its input and classes. Write {described}, for example: "
+                "{task: {images: fundus, labels: referable}, size: 224, output: logits, threshold: 0.5}"
+            ) from None
+        given, interface = _of_info(info, path), GraphInterface(size=info.model.size, output="probabilities")
+    graph = onnx_graph.Graph(content, interface, len(classes_of(given.task).names))
+    graph.probabilities(np.full((interface.size, interface.size, 3), 100, np.uint8))
+    source = given.source.model_copy(update={"onnx": interface})
+    return replace(given, model=ModelSettings(name="onnx", size=interface.size), source=source)
+
+
+def _of_description(described: Path, path: Path) -> tuple[GivenModel, GraphInterface]:
+    document = read_mapping(described)
+    try:
+        found = Description.model_validate(document)
+    except ValidationError as error:
+        faults = explain(error, Description, document).values()
+        refuse(Problem(f"{described}, {fault.where}", fault.text) for fault in faults)
+        raise
+    source = Source(
+        sha256=_digest(path),
+        threshold=found.threshold,
+        operating_point="sensitivity" if found.sensitivity else "default",
+        target=found.sensitivity,
+        trained_at=found.trained_at,
+    )
+    interface = GraphInterface(**found.model_dump(include=set(GraphInterface.model_fields)))
+    return GivenModel(found.task, found.preprocessing, ModelSettings(), source), interface

@@ -1,0 +1,200 @@
+"""A finished model, Ocufed's own or an ONNX graph, tested as it is."""
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+import torch
+from click.testing import CliRunner
+from onnx import helper, numpy_helper, parser
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from in_process import Federation
+from ocufed.cli.main import main
+from ocufed.data.images import read_image
+from ocufed.data.site import SiteData
+from ocufed.data.transforms import to_tensor
+from ocufed.errors import OcufedError
+from ocufed.evaluation.estimates import Estimate
+from ocufed.federation.shareables import read_tensors
+from ocufed.models.ensemble import load_ensemble
+from ocufed.models.given import read_given, validation_study
+from ocufed.models.model_file import load_model, save_model
+from ocufed.report.answers import _does_it_work
+from ocufed.report.build import build_report
+from ocufed.report.results import headline, read_results
+from ocufed.strategies.given import Source
+from small_sites import site_flags, write_study
+
+DESCRIPTION = """
+task: {images: fundus}
+preprocessing: {method: none}
+size: 32
+output: logits
+mean: [0.5, 0.5, 0.5]
+std: [0.25, 0.25, 0.25]
+threshold: 0.7
+"""
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory, two_sites):
+    folder = tmp_path_factory.mktemp("trained")
+    hospitals = Federation(folder, two_sites)
+    hospitals.run(write_study(folder, train={"rounds": 2, "lr": 0.01}), "model.ensemble=2")
+    members, info = load_model(hospitals.download / "models/fedavg/fold-0.safetensors")
+    aim = {"threshold": 0.4321, "operating_point": "sensitivity", "target": 0.9}
+    save_model(folder / "model.safetensors", members, info.model_copy(update=aim))
+    return folder / "model.safetensors"
+
+
+def brightest(body="score = ReduceMax <keepdims = 0> (image)"):
+    header = '<ir_version: 8, opset_import: ["": 17, "vendor": 1]>'
+    return parser.parse_model(f"{header} g (float[1, 3, 32, 32] image) => (float score) {{ {body} }}")
+
+
+def save(folder, graph, description=DESCRIPTION):
+    (folder / "theirs.onnx").write_bytes(graph.SerializeToString())
+    (folder / "theirs.yaml").write_text(description)
+    return folder / "theirs.onnx"
+
+
+def figures(hospitals, site):
+    results = read_results(hospitals.download).query(f"site == '{site}' and fold == 'all' and arm == 'given'")
+    return results.set_index("metric")["value"]
+
+
+def test_every_image_is_scored_with_the_weights_and_threshold_untouched(federation, all_sites, model):
+    hospitals = federation(
+        {site: all_sites[site] for site in ("north", "coast")}, policy={"tasks": ["evaluate"]}
+    )
+    study = validation_study(model, ["north", "coast"])
+    record = hospitals.run(study, "privacy.secure_aggregation=true", given={"given": model})
+    rows = SiteData(all_sites["coast"], record.study).rows
+    with torch.no_grad():
+        score = load_ensemble(model)[0](to_tensor(np.stack([read_image(path) for path in rows["path"]])))[
+            :, 1
+        ]
+    scored = pd.read_csv(hospitals.output("coast") / "scores/given/global-fold-0.csv")
+    np.testing.assert_allclose(scored["p_1"], score, atol=1e-5)
+    assert figures(hospitals, "coast")["accuracy"] == ((score.numpy() >= 0.4321) == rows["target"]).mean()
+    assert {task for _, task, _, _ in hospitals.answers} == {"describe", "score", "summarise", "finish"}
+    page = build_report(hospitals.download).read_text()
+    assert "Does it work here?" in page and page.count('"verdict">No independent test') == 1
+    for false in (
+        "Did joining help",
+        "training site",
+        "were trained",
+        "optimizer",
+        "held out",
+        "0.5 or more",
+    ):
+        assert false not in page
+    assert "given at north: No independent test" in headline(hospitals.download)
+
+
+def test_a_given_model_is_compared_with_trained_arms_on_their_folds(federation, model, tmp_path):
+    arms = {"given": {"strategy": "given"}, "new": {"strategy": "fedavg"}}
+    evaluation = {"folds": 2, "operating_point": "youden"}
+    study = write_study(tmp_path, arms=arms, train={"rounds": 1}, evaluation=evaluation, final=True)
+    hospitals = federation()
+    assert hospitals.run(study, given={"given": model}).finished
+    page = build_report(hospitals.download).read_text()
+    assert "Did joining help?" in page and "Does it work here?" in page and "new vs given" in page
+    assert [path.name for path in (hospitals.download / "models").iterdir()] == ["new"]
+
+
+def test_an_onnx_graph_runs_only_where_the_policy_allows_it(federation, all_sites, tmp_path):
+    path, sites = save(tmp_path, brightest()), {"coast": all_sites["coast"]}
+    study = validation_study(path, ["coast"])
+    assert "its policy does not accept" in federation(sites).run(study, given={"given": path}).failure
+
+    hospitals = federation(sites, policy={"onnx_models": True})
+    rows = SiteData(sites["coast"], hospitals.run(study, given={"given": path}).study).rows
+    score = expit(np.array([read_image(each).max() / 255 * 4 - 2 for each in rows["path"]]))
+    found = figures(hospitals, "coast")
+    assert found["auc"] == pytest.approx(roc_auc_score(rows["target"], score))
+    assert found["brier"] == pytest.approx(((score - rows["target"]) ** 2).mean(), abs=1e-6)
+    assert found["sensitivity"] == (score[rows["target"] == 1] >= 0.7).mean()
+
+    def swap(site, task, config, shareable):
+        for kind in read_tensors(shareable):
+            other = brightest("score = vendor.Run (image)").SerializeToString()
+            shareable["DXO"]["data"][kind].data["graph"] = np.frombuffer(other, np.uint8)
+
+    hospitals.before = swap
+    assert "ONNX model was refused there" in hospitals.run(study, given={"given": path}).failure
+    assert "custom operator" in (tmp_path / "kits-1/coast/results/errors.log").read_text()
+
+
+def external_constant():
+    tensor = numpy_helper.from_array(np.zeros(1, np.float32))
+    onnx.external_data_helper.set_external_data(tensor, "weights.bin")
+    graph = brightest()
+    graph.graph.node.append(helper.make_node("Constant", [], ["unused"], value=tensor))
+    return graph
+
+
+def with_function():
+    graph = brightest()
+    graph.functions.add(name="Relu", domain="")
+    return graph
+
+
+BRANCH = "b () => (float x) { x = vendor.Run (image) }"
+
+
+@pytest.mark.parametrize(
+    ("graph", "description", "cause"),
+    [
+        (external_constant(), DESCRIPTION, "external data"),
+        (with_function(), DESCRIPTION, "functions of its own"),
+        (
+            brightest(f"score = If (image) <then_branch = {BRANCH}>"),
+            DESCRIPTION,
+            "custom operator 'vendor.Run'",
+        ),
+        (brightest("score = SimplifiedLayerNormalization (image)"), DESCRIPTION, "custom operator"),
+        (brightest("score = Loop (image)"), DESCRIPTION, "might never end"),
+        (brightest(), DESCRIPTION.replace("32", "64"), "fails on float32 of shape"),
+        (brightest(), DESCRIPTION.replace("logits", "probabilities"), "no probabilities"),
+        (brightest(), DESCRIPTION.replace("fundus", "fundus, labels: grades"), "1 values for 5 classes"),
+        (brightest(), DESCRIPTION.replace("size", "side"), "Did you mean 'size'"),
+    ],
+)
+def test_a_bad_graph_or_description_is_refused(tmp_path, graph, description, cause):
+    with pytest.raises(OcufedError, match=cause):
+        read_given(save(tmp_path, graph, description))
+
+
+def test_the_commands_check_the_given_model(model, two_sites, tmp_path):
+    study = str(write_study(tmp_path, sites=[], external=list(two_sites), arms={"a": {"strategy": "given"}}))
+
+    def said(*words):
+        return CliRunner().invoke(main, [*words]).output
+
+    check, given = ("check", study, *site_flags(two_sites)), f"--given=a={model}"
+    assert "Add --given a=MODEL" in said(*check)
+    assert "is ready" in (text := said(*check, given)) and "trained at north, south" in text
+    assert "the model has 'non_referable, referable'" in said(*check, given, "--set=task.labels=grades")
+    assert "does not cover given arms" in said(*check, given, "--set=privacy.epsilon=3")
+    assert "Wrote the job" in said("job", study, given, f"--out={tmp_path / 'job'}")
+    assert len(list((tmp_path / "job/app_site/config").iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("auc", "sensitivity", "specificity", "heading"),
+    [
+        (0.5, (0.95, 1), (0.9, 1), "Not shown"),
+        (0.9, (0.7, 0.8), (0.9, 1), "It misses its target of 90% sensitivity"),
+        (0.9, (0.85, 0.95), (0.9, 1), "may or may not"),
+        (0.9, (0.97, 1), (0.5, 0.6), "at a cost in false alarms"),
+        (0.9, (0.91, 0.97), (0.85, 0.95), "It meets"),
+    ],
+)
+def test_the_answer_follows_the_intervals(auc, sensitivity, specificity, heading):
+    ends = {"auc": (auc, 1), "sensitivity": sensitivity, "specificity": specificity}
+    metrics = {name: Estimate(low=float(low), high=float(high)) for name, (low, high) in ends.items()}
+    source = Source(sha256="0" * 64, threshold=0.5, operating_point="sensitivity", target=0.9)
+    assert heading in _does_it_work(source, metrics)[1]
