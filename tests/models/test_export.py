@@ -11,6 +11,7 @@ from ocufed.inference import export as exporting
 from ocufed.inference.export import model_card
 from ocufed.inference.prediction import predict
 from ocufed.models.model_file import ModelInfo, load_model
+from ocufed.study.records import FoldEstimate
 from site_data_prep.photograph import prepare_photograph
 from site_data_prep.site import Preprocessing
 
@@ -89,6 +90,22 @@ def test_the_card_quotes_this_models_results_alone(place, changes, rows, model_f
     path = model_file(path=tmp_path / place / "fold-0.safetensors", **changes)
     card = model_card(path, load_model(path)[1], 1, path, 0.0)
     assert [line for line in card.splitlines() if line.startswith(("| north", "| south"))] == rows
+
+
+def test_a_final_models_card_quotes_the_folds_as_estimates(model_file, tmp_path):
+    (tmp_path / "metrics.csv").write_text(METRICS)
+    estimates = (
+        FoldEstimate(site="north", metric="auc", value=0.8, low=0.0, high=0.9, images=600),
+        FoldEstimate(site="south", external=True, metric="sensitivity", value=0.0, note="few_patients"),
+    )
+    changes = {"fold": None, "estimates": estimates, "threshold": 0.2, "operating_point": "sensitivity"}
+    path = model_file(path=tmp_path / "models/fedavg/final.safetensors", **changes)
+    card = model_card(path, load_model(path)[1], 1, path, 0.0)
+    assert [line for line in card.splitlines() if line.startswith(("| north", "| south"))] == [
+        "| north | 600 | 0.800 (0.000 to 0.900) |  |  |  |",
+        "| south (external) |  |  | 0.000 (no interval, unreliable) |  |  |",
+    ]
+    assert "These are estimates" in card and "out-of-fold" in card and "None" not in card
 
 
 def test_a_users_text_stays_text_in_the_card(model_file):

@@ -27,7 +27,16 @@ def test_scores_are_those_of_the_images_that_a_site_would_train_on(model_file, p
     assert invoke("predict", path, photographs, "--out", out).exit_code == 0
 
     table = pd.read_csv(out)
-    assert list(table) == ["image", "status", "prediction", "score", "p_healthy", "p_ill", "reason"]
+    assert list(table) == [
+        "image",
+        "status",
+        "prediction",
+        "score",
+        "p_healthy",
+        "p_ill",
+        "reason",
+        "caution",
+    ]
     assert table["image"].tolist() == NAMES and (table["status"] == "ok").all()
     (state,), info = load_model(path)
     network = build_network(info.model, "classify", 2).eval()

@@ -24,6 +24,7 @@ COMMANDS = (
     "poc",
     "site",
     "report",
+    "adapt",
     "predict",
     "export",
 )

@@ -14,6 +14,11 @@ def about_threshold(info: ModelInfo) -> str:
     """How the threshold came about."""
     threshold, rule = threshold_of(info), info.operating_point
     aim = "by Youden's index" if rule == "youden" else f"for the study's target of {rule}"
+    if info.adapted:
+        return (
+            f"The threshold of {threshold:.3g} was chosen on {info.adapted['patients']} patients of "
+            f"{info.adapted['site']}, for a sensitivity of {info.adapted['target']}."
+        )
     if info.threshold_problem:
         few = info.threshold_problem == "no_validation"
         why = "the validation data were too few" if few else "no useful one met the study's rule"
@@ -25,7 +30,8 @@ def about_threshold(info: ModelInfo) -> str:
     # The first release's files do not say whether the default stood in.
     if threshold == DEFAULT_THRESHOLD and "threshold_problem" not in info.model_fields_set:
         return "The threshold of 0.5 may stand in for one that could not be chosen: see the run's report."
-    return f"The threshold of {threshold:.3g} was chosen on validation data, {aim}."
+    data = "the folds' out-of-fold predictions" if info.fold is None else "validation data"
+    return f"The threshold of {threshold:.3g} was chosen on {data}, {aim}."
 
 
 def scores(probabilities: np.ndarray, info: ModelInfo) -> np.ndarray:

@@ -15,6 +15,7 @@ import torch
 from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
 from ocufed.errors import OcufedError
+from ocufed.evaluation.estimates import Note
 from ocufed.folders import require_new_file
 from ocufed.inference.decision import about_threshold, threshold_of
 from ocufed.models.ensemble import Ensemble, load_ensemble
@@ -26,6 +27,7 @@ INPUT, OUTPUT = "images", "probabilities"
 OPSET = 18
 TOLERANCE = 1e-4
 METRICS = {"auc": "AUC", "sensitivity": "Sensitivity", "specificity": "Specificity", "accuracy": "Accuracy"}
+_UNRELIABLE = (Note.FEW_PATIENTS, Note.SEPARATED)
 _COLUMNS = {"arm", "model", "site", "fold", "metric", "value", "ci_low", "ci_high", "n", "note"}
 
 
@@ -93,7 +95,7 @@ def _convert(ensemble: Ensemble, info: ModelInfo, out: Path) -> None:
     assert program is not None
     # Each node would carry a stack trace, with this machine's paths.
     ClearMetadataAndDocStringPass()(program.model)
-    program.model.metadata_props[RECORD_KEY] = info.model_dump_json()
+    program.model.metadata_props[RECORD_KEY] = info.model_dump_json(exclude={"training_features"})
     program.save(out, external_data=False)
 
 
@@ -123,13 +125,30 @@ def model_card(model: Path, info: ModelInfo, members: int, onnx: Path, differenc
         checksum=checksum,
         difference=difference,
         metrics=METRICS.values(),
-        results=_results(model.resolve(), info),
+        results=_estimates(info) if info.adapted or info.fold is None else _results(model.resolve(), info),
     )
 
 
 def _as_text(value: object) -> str:
     """A user's words, so that no Markdown or HTML in them takes effect. `_` inside a word has none."""
     return re.sub(r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(value).split()))
+
+
+def _estimates(info: ModelInfo) -> list[list[str]]:
+    """A row for each site, from the record of a model that was not tested itself."""
+    if record := info.adapted:
+        return [[str(record.get(key, "")) for key in ("site", "images", *METRICS.values())]]
+    rows = []
+    for site in dict.fromkeys(each.site for each in info.estimates):
+        found = [each for each in info.estimates if each.site == site]
+        cells = {}
+        for each in found:
+            value, low, high = ("" if x is None else str(x) for x in (each.value, each.low, each.high))
+            cells[each.metric] = _figure(value, low, high, "unreliable" * (each.note in _UNRELIABLE))
+        images = max(each.images or 0 for each in found) or ""
+        name = site + " (external)" * found[0].external
+        rows.append([name, str(images), *(cells.get(metric, "") for metric in METRICS)])
+    return rows
 
 
 def _results(model: Path, info: ModelInfo) -> list[list[str]]:

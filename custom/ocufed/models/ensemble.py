@@ -1,6 +1,7 @@
 """The classifiers of a model file, as one network that gives probabilities."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,17 +15,32 @@ from ocufed.models.unset import UnsetWeights
 class Ensemble(nn.Module):
     """A single model is an ensemble of one."""
 
+    members: Any
+
     def __init__(self, members: list[Classifier]) -> None:
         super().__init__()
         self.members = nn.ModuleList(members)
 
     def forward(self, images: Tensor) -> Tensor:
         """(N, 3, size, size) in [0, 1] -> the mean of the members' probabilities, (N, classes)."""
-        return torch.stack([member(images).softmax(dim=1) for member in self.members]).mean(dim=0)
+        return self.probabilities(self.features(images))
+
+    def features(self, images: Tensor) -> Tensor:
+        """What each member's head reads: (members, N, width)."""
+        return torch.stack([member.encoder(images) for member in self.members])
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        logits = [member.head(features[i]) for i, member in enumerate(self.members)]
+        return torch.stack(logits).softmax(dim=2).mean(dim=0)
 
 
-def load_ensemble(path: Path) -> tuple[Ensemble, ModelInfo]:
-    """The model in a file, on the CPU and ready to predict."""
+def load_ensemble(path: Path, device: str = "cpu") -> tuple[Ensemble, ModelInfo]:
+    """The model in a file, ready to predict."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise OcufedError(f"The device is auto, cpu or cuda, not {device}.")
+    cuda = device != "cpu" and torch.cuda.is_available()
+    if device == "cuda" and not cuda:
+        raise OcufedError("This machine has no usable CUDA device. Use --device cpu.")
     states, info = load_model(path)
     members = []
     while states:
@@ -42,4 +58,4 @@ def load_ensemble(path: Path) -> tuple[Ensemble, ModelInfo]:
                 f"classes. Use it with the versions that trained it: Ocufed {info.ocufed_version}, "
                 "and the timm that the run's report names."
             ) from None
-    return Ensemble(members).eval().requires_grad_(False), info
+    return Ensemble(members).eval().requires_grad_(False).to("cuda" if cuda else "cpu"), info
