@@ -165,6 +165,8 @@ class Federation(Settings):
     """Seconds that a site may take over one task, such as a round."""
     min_sites: Count | None = None
     """The fewest sites with which a round may go on. None requires every site."""
+    compression: Literal["none", "int8"] = "none"
+    """Of the weights' changes, in both directions."""
 
 
 class Privacy(Settings):
@@ -204,6 +206,8 @@ class Study(Settings):
     evaluation: EvaluationSettings = EvaluationSettings()
     final: bool = False
     """After the folds, each arm is trained once more on all patients."""
+    keep_models: Literal["all", "final"] = "all"
+    """`final` writes no file for the folds' models."""
     compute: Compute = Compute()
     federation: Federation = Federation()
     privacy: Privacy = Privacy()
