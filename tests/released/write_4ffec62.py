@@ -13,14 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from ocufed.demo.cameras import HOSPITALS
+from ocufed.demo.face import draw_eyes
+from ocufed.demo.fundus import draw_fundus
 from PIL import Image
 
 import ocufed
 from in_process import Federation, PowerCut
 from ocufed.cli.main import main
-from ocufed.demo.cameras import HOSPITALS
-from ocufed.demo.face import draw_eyes
-from ocufed.demo.fundus import draw_fundus
 from ocufed.federation.kit.poc import _provision
 
 HERE = Path(__file__).resolve().parent

@@ -62,12 +62,14 @@ OTHER = {
     **{"mask_ratio": 0.5, "temperature": 0.1, "epochs": 2, "mu": 5, "seed": 1, "precision": "bfloat16"},
     **{"micro_batch": 4, "folds": 2, "operating_point": "specificity", "target": 0.1, "subgroups": ["eye"]},
     **{"keep": "best", "patience": 1, "share_local_models": True, "labels": "grades", "final": True},
+    **{"split": "stable", "leave_site_out": True},
 }
 # These say who takes part, with which data and machine, or need another study around them. Each has its test.
 ELSEWHERE = (
     *("format_version", "name", "data_note", "sites", "external", "task.images", "task.column", "task.scale"),
     *("preprocessing.", "model.pretrained", "pretrain.public.", "pretrain.method", "arms.a.strategy"),
     *("compute.device", "compute.threads", "compute.cache_mb", "federation.", "privacy.", "arms.a.source."),
+    *("evaluation.compare", "primary_arm", "ethics_approval", "dates", "reference_standard"),
 )
 
 
@@ -75,7 +77,9 @@ def keys(schema, prefix=""):
     for name, field in schema.model_fields.items():
         kinds = (field.annotation, *typing.get_args(field.annotation))
         block = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
-        if block is Arm:
+        if name in ("split", "compare"):
+            yield prefix + name
+        elif block is Arm:
             yield from (key for key in keys(Arm, "arms.a.") if key.split(".")[2] not in Study.model_fields)
         else:
             yield from keys(block, f"{prefix}{name}.") if block else [prefix + name]

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from PIL import Image
 
-from ocufed.data.folds import HELD_OUT_PARTS
+from ocufed.data.folds import HELD_OUT_PARTS, SPLIT_WORDS
 from ocufed.data.labels import sheet_columns
 from ocufed.data.overlap import count_shared
 from ocufed.data.site import NO_CLASS, SiteData
 from ocufed.study.classes import ON_ANY_SCALE
 from ocufed.study.problems import Problem
-from ocufed.study.schema import Study
+from ocufed.study.schema import SplitColumn, Study
 from site_data_prep.errors import PrepError
 from site_data_prep.labels.meaning import names_another_finding, names_retinopathy, only_0_and_1
 from site_data_prep.site import DEFAULT_METHOD, read_site
@@ -155,8 +155,32 @@ def _is_site(folder: Path) -> bool:
     return True
 
 
+def split_column_problems(site: str, data: SiteData) -> Iterator[Problem]:
+    way, words = data.study.evaluation.split, data.split_words
+    if data.external or not isinstance(way, SplitColumn):
+        return
+    column, remedy = f"column '{way.column}'", "Mend the sheet, and prepare the site again."
+    if words is None:
+        others = ", ".join(sheet_columns(data.manifest)) or "none"
+        yield Problem(site, f"has no {column} for evaluation.split. Its sheet's other columns: {others}.")
+        return
+    if odd := sorted({word for written in words.values() for word in written} - set(SPLIT_WORDS)):
+        text = f"has values in the {column} ({_some(odd)}) other than train, validation and test."
+        yield Problem(site, f"{text} {remedy}")
+    if torn := [p for p in words if len({SPLIT_WORDS[w] for w in words[p] if w in SPLIT_WORDS}) > 1]:
+        text = f"has {_patients(torn)} in two splits of the {column}, and all images of a patient must be"
+        yield Problem(site, f"{text} in one. Identical photographs count as one patient's. {remedy}")
+    labelled = data.rows["patient"][data.rows["target"] != NO_CLASS].unique()
+    if blank := [patient for patient in labelled if not words[patient]]:
+        yield Problem(site, f"has {_patients(blank)} with a label, and no split in the {column}. {remedy}")
+
+
+def _patients(ids: list[str]) -> str:
+    return f"{len(ids):,} patient{'s' * (len(ids) > 1)} ({_some(ids)})"
+
+
 def class_problems(site: str, data: SiteData) -> Iterator[Problem]:
-    if _unclear_meaning(data):
+    if _unclear_meaning(data) or any(split_column_problems(site, data)):
         return
     labelled = data.rows[data.rows["target"] != NO_CLASS]
     patients = {data.classes.names[t]: n for t, n in labelled.groupby("target")["patient"].nunique().items()}
@@ -183,6 +207,15 @@ def _split_problems(site: str, data: SiteData, patients: dict[str, int]) -> Iter
             )
         elif folds == 1 and count < HELD_OUT_PARTS:
             text = f"has only {count} patients of class {name}, so figures for that class may be empty."
+            yield Problem(site, text, warning=True)
+    if (way := data.study.evaluation.split) != "stratified":
+        tested = [data.split(fold, "test")["target"].nunique() for fold in range(folds)]
+        where = " in some fold" * (folds > 1)
+        remedy = "Add patients, or remove evaluation.split." if way == "stable" else "Name some in the sheet."
+        if not all(tested):
+            yield Problem(site, f"has no test patient{where}. {remedy}")
+        elif min(tested) < len(patients):
+            text = f"has no test patient of some class{where}, so figures will be empty. {remedy}"
             yield Problem(site, text, warning=True)
     training = [data.split(fold, "train") for fold in range(folds)]
     if any(rows["target"].nunique() < 2 for rows in training):

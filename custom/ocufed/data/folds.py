@@ -1,4 +1,4 @@
-"""Patient-level splits. They depend on the seed and the site's labels alone, so all arms share them."""
+"""Patient-level splits. They depend on the seed and the site's manifest alone, so all arms share them."""
 
 import hmac
 from collections.abc import Mapping
@@ -7,13 +7,43 @@ from ocufed.study.seeds import seed_for
 
 HELD_OUT_PARTS = 5
 VALIDATION_PARTS = 8
+SPLITS = ("train", "validation", "test")
+SPLIT_WORDS = {name: name for name in SPLITS} | {
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "testing": "test",
+}
+
+
+def key_of(seed: int) -> bytes:
+    """For `stable_split`. It holds no name, so that a renamed site or study keeps its test set."""
+    return f"split {seed}".encode()
 
 
 def stable_split(patient: str, key: bytes, folds: int = 1, fold: int = 0) -> str:
     """From the patient's id alone, so that nobody else's coming or going changes it. It is not stratified."""
-    draw = int.from_bytes(hmac.digest(key, patient.encode(), "sha256"))
-    rest, part = divmod(draw, folds if folds > 1 else HELD_OUT_PARTS)
+    rest, part = divmod(_draw(patient, key), folds if folds > 1 else HELD_OUT_PARTS)
     return "test" if part == fold else "train" if (rest + fold) % VALIDATION_PARTS else "validation"
+
+
+def named_splits(words: Mapping[str, set[str]], key: bytes) -> dict[str, str]:
+    """Each patient's split, from the words of a column. Where it names none for validation, some are drawn.
+
+    A patient without a word trains, and one with several is unused. The checks let neither have a label.
+    """
+    splits = {}
+    for patient, written in words.items():
+        first, *others = {SPLIT_WORDS.get(word, "unused") for word in written} or {"train"}
+        splits[patient] = "unused" if others else first
+    if "validation" not in splits.values():
+        for patient in (patient for patient in splits if splits[patient] == "train"):
+            splits[patient] = "train" if _draw(patient, key) % VALIDATION_PARTS else "validation"
+    return splits
+
+
+def _draw(patient: str, key: bytes) -> int:
+    return int.from_bytes(hmac.digest(key, patient.encode(), "sha256"))
 
 
 def split_patients(classes: Mapping[str, frozenset[int]], folds: int, fold: int, seed: int) -> dict[str, str]:

@@ -33,18 +33,24 @@ def sheet_columns(manifest: pd.DataFrame) -> list[str]:
     return [name for name in manifest if name not in OWN_COLUMNS]
 
 
-def find_labels(info: SiteInfo, manifest: pd.DataFrame, wanted: str) -> LabelColumn | None:
-    """The column that `prepare` read answers to `label`, and to its heading in the sheet."""
+def find_column(manifest: pd.DataFrame, wanted: str) -> str | None:
+    """The sheet's column of this name, or else the only one that is spelt much like it."""
     others = sheet_columns(manifest)
     fitting = [name for name in others if name == wanted] or [
         name for name in others if "" != plain(name) == plain(wanted)
     ]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def find_labels(info: SiteInfo, manifest: pd.DataFrame, wanted: str) -> LabelColumn | None:
+    """The column that `prepare` read answers to `label`, and to its heading in the sheet."""
+    others, name = sheet_columns(manifest), find_column(manifest, wanted)
     heading = info.label_column or ""
     if plain(wanted) == "label" or (wanted not in others and "" != plain(heading) == plain(wanted)):
         return LabelColumn("label", heading, manifest["label"], _recorded_scale(info, set(manifest["label"])))
-    if len(fitting) != 1:
+    if name is None:
         return None
-    name, cells = fitting[0], manifest[fitting[0]].str.strip().map(whole)
+    cells = manifest[name].str.strip().map(whole)
     graded = names_retinopathy(name) and not (names_another_finding(name) or names_referral(name))
     scale = "messidor" if messidor.has_its_columns(others) else info.grading_scale or "icdr"
     return LabelColumn(name, name, cells, scale if graded and _span_the_scale(set(cells)) else None)

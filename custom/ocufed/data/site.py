@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from ocufed.data.folds import split_patients
-from ocufed.data.labels import find_labels
+from ocufed.data.folds import key_of, named_splits, split_patients, stable_split
+from ocufed.data.labels import find_column, find_labels
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import folds_of
 from ocufed.study.records import FINAL, SplitSizes
-from ocufed.study.schema import Study
+from ocufed.study.schema import SplitColumn, Study
+from site_data_prep.labels.meaning import says_nothing
 from site_data_prep.sheets.eyes import as_eye
 from site_data_prep.site import read_site
 
@@ -26,7 +27,8 @@ class SiteData:
     def __init__(self, folder: Path, study: Study, external: bool = False) -> None:
         self.study = study
         self.external = external
-        self._splits: tuple[int, pd.Series | None] = -1, None
+        self.split_key = key_of(study.seed)
+        self._splits: tuple[int, pd.Series] | None = None
         self.classes = classes_of(study.task)
         info, manifest = read_site(folder)
         # A public pretraining set need not have the column, so its absence is left to the checks.
@@ -54,10 +56,24 @@ class SiteData:
 
     def split(self, fold: int, name: str, *, unlabelled: bool = False) -> pd.DataFrame:
         """The rows of one split. Images without a class follow their patient, and come only if asked for."""
-        if self._splits[0] != fold:
-            self._splits = fold, self.rows["patient"].map(self._split_patients(fold))
-        rows = self.rows[self._splits[1] == name]
+        rows = self.rows[self.split_of_row(fold) == name]
         return rows if unlabelled else rows[rows["target"] != NO_CLASS]
+
+    def split_of_row(self, fold: int) -> pd.Series:
+        if self._splits is None or self._splits[0] != fold:
+            self._splits = fold, self.rows["patient"].map(self._split_patients(fold))
+        return self._splits[1]
+
+    @cached_property
+    def split_words(self) -> dict[str, set[str]] | None:
+        """By patient, what the study's column of splits says. None where the site has or needs none."""
+        way = self.study.evaluation.split
+        if not isinstance(way, SplitColumn) or not (name := find_column(self.manifest, way.column)):
+            return None
+        words: dict[str, set[str]] = {}
+        for patient, cell in zip(self.rows["patient"], self.manifest[name], strict=True):
+            words.setdefault(patient, set()).update(() if says_nothing(cell) else [cell.strip().casefold()])
+        return words
 
     def _split_patients(self, fold: int) -> dict[str, str]:
         patients = self._classes_of_patient
@@ -65,7 +81,12 @@ class SiteData:
             return dict.fromkeys(patients, "unused" if self.external else "train")
         if self.external:
             return dict.fromkeys(patients, "test")
-        return split_patients(patients, self.study.evaluation.folds, fold, self.study.seed)
+        way, folds = self.study.evaluation.split, self.study.evaluation.folds
+        if isinstance(way, SplitColumn):
+            return named_splits(self.split_words or {}, self.split_key)
+        if way == "stable" or self.study.privacy.epsilon:
+            return {patient: stable_split(patient, self.split_key, folds, fold) for patient in patients}
+        return split_patients(patients, folds, fold, self.study.seed)
 
     def sizes(self) -> list[SplitSizes]:
         """By fold."""

@@ -90,8 +90,8 @@ def _operating_points(
     if model.kind == "global":
         sent = [
             (reply.bins[model.key], reply.operating_points[model.key])
-            for reply in validation.values()
-            if model.key in reply.bins and model.key in reply.operating_points
+            for site, reply in validation.items()
+            if site != model.without and model.key in reply.bins and model.key in reply.operating_points
         ]
         by_fold = [[(found, own[k]) for bins, own in sent if (found := bins[k])] for k in range(folds)]
         return {GLOBAL: [shared_operating_point(fold, settings) for fold in by_fold]}

@@ -32,6 +32,7 @@ from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_p
 from ocufed.evaluation.overall import rank_among
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD, Sample, SiteScores
 from ocufed.study.classes import classes_of
+from ocufed.study.records import GLOBAL
 from ocufed.study.schema import Study
 
 _SMALL_GROUP = Estimate(note=Note.SMALL_GROUP)
@@ -105,7 +106,7 @@ class _Answers:
             }
             chooses = self.study.final and self.classes.positive and self.site in self.study.sites
             own_model = model.arm in self.study.trained_arms and (
-                model.kind == "global" or model.belongs_to(self.site)
+                model.name == GLOBAL or model.belongs_to(self.site)
             )
             point = self._own_operating_point(sample) if chooses and own_model else None
             more = {"ranking": ranking, "covariance": covariance, "final_point": point}

@@ -112,6 +112,14 @@ def compare(study: Study, site: str, figures: SiteFigures) -> list[Comparison]:
     ]
 
 
+def compare_left_out(study: Study, site: str, figures: SiteFigures) -> list[Comparison]:
+    """Each model that left the site out, against its arm's that did not. They are a family of their own."""
+    models = [model for model in models_of(study) if model.without == site]
+    return [
+        _compare(site, figures, model, Model(model.arm, "global"), False, len(models)) for model in models
+    ]
+
+
 def _nearest_arm(study: Study, arm: str, local_arms: list[str]) -> str:
     """The local arm that differs from `arm` in the least besides federation."""
     own = study.arms[arm]

@@ -5,10 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import StringConstraints
 
+from ocufed.study.plan import sites_left_out
 from ocufed.study.schema import Study
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}"
-ModelKey = Annotated[str, StringConstraints(pattern=rf"^{_NAME}/(global|personalized|local:{_NAME})$")]
+ModelKey = Annotated[
+    str, StringConstraints(pattern=rf"^{_NAME}/(global|personalized|(local|without):{_NAME})$")
+]
 
 
 def model_key(arm: str, model: str) -> str:
@@ -21,10 +24,14 @@ class Model:
     kind: Literal["global", "personalized", "local"]
     owner: str | None = None
     """The site that trained a local model."""
+    without: str | None = None
+    """The site that a global model left out, and the only one that tests it."""
 
     @property
     def name(self) -> str:
         """As in the `model` column of `metrics.csv`."""
+        if self.without:
+            return f"without:{self.without}"
         return f"local:{self.owner}" if self.owner else self.kind
 
     @property
@@ -45,9 +52,10 @@ def models_of(study: Study) -> list[Model]:
             models.append(Model(name, "global"))
         if arm.personalize:
             models.append(Model(name, "personalized"))
+        models += [Model(name, "global", without=site) for site in sites_left_out(study, arm)]
     return models
 
 
 def is_guest(study: Study, model: Model, site: str) -> bool:
-    """Whether it is one training site's local model, on test at another."""
-    return site in study.sites and model.owner not in (None, site)
+    """Whether it is on test at a training site that had no part in it."""
+    return site in study.sites and (model.owner not in (None, site) or model.without == site)

@@ -64,7 +64,8 @@ class Evaluation(Summary):
 
 def chooser(model: str, site: str) -> str:
     """Whose validation data fix the threshold of a model that is tested at `site`."""
-    return {GLOBAL: GLOBAL, "personalized": site}.get(model, model.removeprefix("local:"))
+    kind, _, owner = model.partition(":")
+    return {"local": owner, "personalized": site}.get(kind, GLOBAL)
 
 
 def _checked(stored: Evaluation) -> Evaluation:

@@ -23,6 +23,7 @@ from ocufed.report.sections.performance import comparisons_section, performance_
 from ocufed.report.sections.rounds import rounds_section
 from ocufed.report.sections.subgroups import subgroups_section
 from ocufed.report.sections.traffic import traffic_section
+from ocufed.report.sections.unseen import unseen_section
 from ocufed.report.table import Table
 from ocufed.report.wording import DISCLAIMER, capital, counted
 from site_data_prep.files import write_atomically
@@ -33,6 +34,7 @@ _IN_ORDER = (
     flow_section,
     performance_section,
     comparisons_section,
+    unseen_section,
     roc_section,
     calibration_section,
     confusion_section,

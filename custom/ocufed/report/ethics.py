@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from ocufed.evaluation.columns import cohort_columns
 from ocufed.report.figure import render
-from ocufed.report.sections.traffic import KINDS
+from ocufed.report.sections.traffic import KINDS, UNMASKED
 from ocufed.report.wording import DISCLAIMER, listed
-from ocufed.study.plan import plan_study
+from ocufed.study.plan import plan_study, unmasked_by_leaving_out
 from ocufed.study.schema import Study
 
 
@@ -87,6 +87,8 @@ def _not_promised(study: Study) -> Iterator[str]:
             + "The sum hides nothing from a server that works together with all the other sites, and whoever "
             "issues the sites' certificates must be trusted."
         )
+    if unmasked_by_leaving_out(study):
+        yield UNMASKED
     if not privacy.epsilon:
         yield (
             "This study has no differential privacy. Updates and models can reveal something of single "

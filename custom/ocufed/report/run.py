@@ -147,7 +147,7 @@ class FinishedRun:
         return [way for way in ways if not (self.record.init and way == "pretrained weights")]
 
     def tested_at(self, site: str) -> dict[Model, ModelFigures]:
-        """Without the other training sites' local models."""
+        """Without the other training sites' local models, and those that left this site out."""
         figures = self.evaluation.sites[site].models
         return {
             model: figures[model.key]

@@ -1,7 +1,7 @@
 """A table of the report. One description gives the page's table, its CSV file and its LaTeX file."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from math import ceil
@@ -10,8 +10,9 @@ from typing import Literal, TypeVar
 
 import pandas as pd
 
-from ocufed.evaluation.estimates import Estimate
-from ocufed.report.wording import EMPTY, NOTES, interval, number
+from ocufed.evaluation.comparisons import PairedTest
+from ocufed.evaluation.estimates import Estimate, Note
+from ocufed.report.wording import EMPTY, NOTES, interval, number, p_value, signed
 
 # What fits across a printed page.
 MOST_COLUMNS = 8
@@ -119,6 +120,16 @@ def estimated(estimate: Estimate, write: Callable[[float], str] = number) -> Ent
         NOTES[estimate.note] if estimate.note else "",
         {"": value, "low": low, "high": high},
     )
+
+
+def difference(value: float | None, test: PairedTest | None, note: Note | None) -> Entry:
+    """With its corrected interval and p."""
+    if not test:
+        return estimated(Estimate(value=value, note=note), signed)
+    (low, high), p = test.corrected_interval, test.corrected_p
+    entry = estimated(Estimate(value=value, low=low, high=high, note=note), signed)
+    data = {**(entry.data or {}), "p": p, "uncorrected p": test.p}
+    return replace(entry, text=f"{entry.text} (p {p_value(p, '= ')})", data=data)
 
 
 def plain(value: float | None, write: Callable[[float], str] = number) -> Entry:

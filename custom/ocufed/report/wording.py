@@ -36,7 +36,7 @@ NOTES = {
 
 def model_title(model: Model) -> str:
     if model.kind == "global":
-        return model.arm
+        return model.arm + f", without {model.without}" * bool(model.without)
     return f"{model.arm}, personalized" if model.kind == "personalized" else f"{model.arm} ({model.owner})"
 
 
@@ -130,9 +130,9 @@ def cell_title(study: Study, cell: Cell) -> str:
     return listed(values, "or")
 
 
-def out_of_fold(study: Study) -> str:
+def out_of_fold(study: Study, external: bool = True) -> str:
     """For the end of a legend."""
     if study.evaluation.folds == 1:
         return ""
-    external = " At an external site, the predictions of every fold's model are taken together."
-    return " Out-of-fold predictions are pooled." + external * bool(study.external)
+    together = " At an external site, the predictions of every fold's model are taken together."
+    return " Out-of-fold predictions are pooled." + together * bool(external and study.external)

@@ -13,7 +13,7 @@ from ocufed.evaluation.record import Evaluation
 from ocufed.models.model_file import FeatureSpread, write_model
 from ocufed.server.exchange import Exchange
 from ocufed.server.run import Run
-from ocufed.study.plan import FittedModel, sigma_of
+from ocufed.study.plan import FittedModel, contributors, sigma_of
 from ocufed.study.records import EVALUATION_FILE, FINAL, GLOBAL, Provenance
 from ocufed.training.checkpoints import write_durably
 
@@ -42,7 +42,7 @@ def conclude(exchange: Exchange) -> None:
 
     released = [site for site in study.sites if run.record.sites[site].releases_models]
     for model in (each for each in models.values() if each.arm in study.trained_arms):
-        for site in study.sites[:1] if model.kind == "global" else released:
+        for site in contributors(study, model.members[0])[:1] if model.kind == "global" else released:
             _write(run, model, site, _provenance(run, evaluation, model, site))
     write_durably(run.folder / EVALUATION_FILE, evaluation.model_dump_json().encode())
     run.finish()
@@ -77,12 +77,11 @@ def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str)
     trained, phases = {site} if model.kind != "global" else set(), list(model.members)
     for phase in phases:
         phases += [phase.start] if phase.start else []
+        sites = set(contributors(run.study, phase))
         if phase.strategy.place == "pool":
-            trained |= set(run.study.sites)
+            trained |= sites
         elif not phase.at_sites and phase.kind != "public":
-            trained |= {
-                name for each in run.progress(phase).rounds for name in {*run.study.sites} - {*each.absent}
-            }
+            trained |= {name for each in run.progress(phase).rounds for name in sites - {*each.absent}}
     names = [name for name in run.study.sites if name in trained] + run.record.init_trained_at
     source = run.study.arms[model.arm].source
     return Provenance(

@@ -156,7 +156,12 @@ class Site:
             assert isinstance(phase.fit, PretrainSettings) and phase.fit.public
             rows = SiteData(self.settings.public[phase.fit.public.name], self.study).rows
             return rows if split == "train" else rows.iloc[:0]
-        sources = self._pool if phase.strategy.place == "pool" and self._pool else {self.name: self.data}
+        if phase.without == self.name:
+            return self.data.rows.iloc[:0].assign(site=self.name)
+        pool = self._pool if phase.strategy.place == "pool" else {}
+        sources = {name: data for name, data in pool.items() if name != phase.without} or {
+            self.name: self.data
+        }
         parts = [
             data.split(phase.fold, split, unlabelled=phase.kind == "pretrain") for data in sources.values()
         ]

@@ -58,7 +58,7 @@ def introduce(site: Site, counts: Mapping[str, object]) -> Message:
 def what_changed(
     study: Study, site: str, folder: Path, public: Mapping[str, Path], output: Path
 ) -> str | None:
-    """`images`, `labels`, `patients` or None. The first call keeps the digests in `output`, at the site."""
+    """`images`, `labels`, `patients`, `splits` or None. The first call keeps the digests in `output`."""
     data = SiteData(folder, study)
     sets = [data, *(SiteData(public[name], study) for name in public_sets(study, site))]
     now = {
@@ -66,10 +66,12 @@ def what_changed(
         "labels": _digest(label.encode() for label in data.labels),
         "patients": _digest(patient.encode() for patient in data.rows["patient"]),
     }
+    if data.split_words and site in study.sites:
+        now["splits"] = _digest(split.encode() for split in data.split_of_row(0))
     if not (output / _DIGESTS).exists():
         write_durably(output / _DIGESTS, json.dumps(now).encode())
     before = json.loads((output / _DIGESTS).read_bytes())
-    return next((part for part in now if now[part] != before[part]), None)
+    return next((part for part in now if now[part] != before.get(part)), None)
 
 
 def _digest(items: Iterable[bytes]) -> str:

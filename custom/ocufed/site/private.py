@@ -1,6 +1,6 @@
 """A site in a study under differential privacy. Nothing leaves but noised sums that its ledger has paid for.
 
-A patient's split follows from a secret and their id alone, so each patient is in one of three sets, and each
+A patient's split follows from a key and their id alone, so each patient is in one of three sets, and each
 set may spend the whole epsilon. The arms share it equally.
 """
 
@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from ocufed.data.checks import label_problems, preparation_problems
-from ocufed.data.folds import stable_split
 from ocufed.data.site import NO_CLASS, SiteData
 from ocufed.data.usage import record_use
 from ocufed.evaluation.private import histogram
@@ -31,19 +30,6 @@ from ocufed.updates.codec import Layout
 from ocufed.updates.keys import KeyRing
 from ocufed.updates.noise import add_noise
 from ocufed.updates.weighting import Arrays, Tensors
-
-
-class _SecretSplit(SiteData):
-    key: bytes
-
-    @cached_property
-    def _split_of_row(self) -> pd.Series:
-        return self.rows["patient"].map(
-            lambda each: "test" if self.external else stable_split(each, self.key)
-        )
-
-    def split(self, fold: int, name: str, *, unlabelled: bool = False) -> pd.DataFrame:
-        return self.rows[(self._split_of_row == name) & (self.rows["target"] != NO_CLASS)]
 
 
 class PrivateSite(Site):
@@ -82,8 +68,10 @@ class PrivateSite(Site):
 
     @cached_property
     def data(self) -> SiteData:
-        data = _SecretSplit(self.settings.folder, self.study, external=self.name not in self.study.sites)
-        data.key = self.ledger.open_run(self.study, self.run)
+        data = SiteData(self.settings.folder, self.study, external=self.name not in self.study.sites)
+        secret = self.ledger.open_run(self.study, self.run)
+        if self.study.evaluation.split != "stable":
+            data.split_key = secret
         # With other patient ids, one person could be in two of the sets.
         if changed := enrolment.what_changed(self.study, self.name, self.settings.folder, {}, self.folder):
             raise Refusal(f"changed_{changed}")

@@ -32,13 +32,13 @@ def score(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Message
     if fitted.kind == "global" and fitted.is_kept_at(site.study, site.name):
         for key, weights in zip(keys, members, strict=True):
             site.checkpoints.save_result(key, weights)
-    if fitted.fold == FINAL:
+    splits = ["test"] if config.holder else fitted.splits_at(site.study, site.name)
+    parts = [site.data.split(fitted.fold, split).assign(split=split, site=site.name) for split in splits]
+    # A small site may have no validation patient to score with a model that leaves another out.
+    if fitted.fold == FINAL or not parts or (fitted.without and parts[0].empty):
         return Message()
 
-    splits = ["test"] if config.holder or fitted.arm in site.study.given_arms else ["validation", "test"]
-    rows = pd.concat(
-        [site.data.split(fitted.fold, split).assign(split=split, site=site.name) for split in splits]
-    )
+    rows = pd.concat(parts)
     pairs = zip(fitted.members, members, strict=True)
     probabilities = np.mean([site.probabilities(phase, weights, rows) for phase, weights in pairs], 0)
 

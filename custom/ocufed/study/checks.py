@@ -9,6 +9,7 @@ from ocufed.data.checks import (
     label_problems,
     preparation_problems,
     shared_photographs,
+    split_column_problems,
 )
 from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
@@ -28,6 +29,7 @@ from site_data_prep.site import read_site
 _CHECKS = {
     "preparation": preparation_problems,
     "labels": label_problems,
+    "split": split_column_problems,
     "classes": class_problems,
     "image": image_problems,
 }

@@ -7,8 +7,9 @@ from ocufed.strategies import STRATEGIES
 from ocufed.strategies.private_probe import PrivateProbe
 from ocufed.study.classes import classes_of
 from ocufed.study.effects import effect_problems
+from ocufed.study.plan import sites_left_out, unmasked_by_leaving_out
 from ocufed.study.problems import Problem
-from ocufed.study.schema import Arm, Study
+from ocufed.study.schema import Arm, SplitColumn, Study
 
 _CROPS = {"fundus": (None, "field_of_view", "otsu", "none"), "face": (None, "periocular", "none")}
 # FLARE's simulator keeps these folders beside those of the sites.
@@ -20,7 +21,7 @@ def consistency_problems(study: Study) -> list[Problem]:
     for name, arm in study.arms.items():
         problems += [Problem(f"arms.{name}", text) for text in _arm_problems(study, arm)]
         problems += [Problem(f"arms.{name}", *each) for each in arm.method.problems(arm)]
-    return [*problems, *_privacy_problems(study), *effect_problems(study)]
+    return [*problems, *_evaluation_problems(study), *_privacy_problems(study), *effect_problems(study)]
 
 
 def _repeated(names: Iterable[str]) -> list[str]:
@@ -79,6 +80,30 @@ def _arm_problems(study: Study, arm: Arm) -> Iterator[str]:
             yield f"{section}.min_lr is above {section}.lr, so the rate would rise. Lower min_lr."
     if arm.pretrain and arm.pretrain.public and arm.pretrain.public.site not in study.sites:
         yield f"pretrain.public.site '{arm.pretrain.public.site}' does not train. Name one of sites."
+
+
+def _evaluation_problems(study: Study) -> Iterator[Problem]:
+    evaluation, private = study.evaluation, study.privacy.epsilon
+    if isinstance(evaluation.split, SplitColumn) and evaluation.folds > 1:
+        yield Problem("evaluation.folds", "a column of splits names one test set. Remove one of the two.")
+    if isinstance(evaluation.split, SplitColumn) and private:
+        text = "under differential privacy, one patient's cell must not decide whether a site takes part."
+        yield Problem("evaluation.split", f"{text} Use stable.")
+    if any(sites_left_out(study, arm) for arm in study.arms.values()):
+        where = "evaluation.leave_site_out"
+        if len(study.sites) == 1:
+            yield Problem(where, "without the only site, nobody would train. Add sites, or remove it.")
+        elif private:
+            yield Problem(where, "each further model would spend the patients' epsilon again. Remove it.")
+        elif unmasked_by_leaving_out(study) and len(study.sites) == 2:
+            text = "without one of two sites, secure aggregation would sum a single site's update."
+            yield Problem(where, f"{text} Add a site, or turn one of the two off.")
+        elif unmasked_by_leaving_out(study):
+            text = (
+                "the server can subtract the sum without a site from the sum of all, and so read that "
+                "site's first update. Sites whose policy requires secure aggregation will refuse."
+            )
+            yield Problem(where, text, warning=True)
 
 
 def _privacy_problems(study: Study) -> Iterator[Problem]:

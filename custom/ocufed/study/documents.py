@@ -105,6 +105,8 @@ def _location(entry: Any, document: Any) -> Location:
             isinstance(document, list) and isinstance(part, int)
         ):
             document = document[part]
+        elif str(part)[0].isupper():
+            continue
         elif entry["type"] != "missing":
             break
         location.append(str(part))
@@ -138,9 +140,17 @@ def _wanted(entry: Any) -> str:
 
 
 def _keys_at(schema: Any, location: Location) -> list[str]:
-    for part in location:
-        is_block = isinstance(schema, type) and issubclass(schema, BaseModel)
-        schema = schema.model_fields[part].annotation if is_block else typing.get_args(schema)[-1]
-        if type(None) in typing.get_args(schema):
-            schema = typing.get_args(schema)[0]
+    parts = iter(location)
+    for part in parts:
+        kind = schema.model_fields[part].annotation
+        if typing.get_origin(kind) in (dict, tuple):
+            next(parts, None)  # The name of an arm, or a place in a list.
+        schema = next(_blocks_in(kind))
     return list(schema.model_fields)
+
+
+def _blocks_in(kind: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        yield kind
+    for each in typing.get_args(kind):
+        yield from _blocks_in(each)

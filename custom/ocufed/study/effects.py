@@ -78,6 +78,11 @@ def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
         yield "share_local_models", "no arm has local or personalized models"
     if not any(arm.method.place == "federation" for arm in arms):
         yield "privacy.secure_aggregation", "no arm is federated"
+    if not any(arm.method.place in ("federation", "pool") for arm in arms):
+        yield "evaluation.leave_site_out", "no arm is federated or pooled"
+    if not study.sites:
+        for key in ("evaluation.split", "evaluation.split.column"):
+            yield key, "external sites test on all their images"
     if study.privacy.epsilon:
         yield "evaluation.subgroups", "differential privacy releases no subgroups"
     else:

@@ -34,13 +34,15 @@ class Phase:
     fit: TrainSettings | PretrainSettings
     start: "Phase | None"
     """The phase whose result it starts from. None starts from the study's starting weights."""
+    without: str | None = None
+    """The training site that is left out of it."""
 
     @cached_property
     def key(self) -> str:
         recipe = [self.kind, *self.strategy.identity(), self.fold, self.member, self.start and self.start.key]
         # Defaults are left out, so that a new setting does not rename the phases of stored runs.
         recipe += [settings.model_dump_json(exclude_defaults=True) for settings in (self.model, self.fit)]
-        return _key(self.kind, recipe)
+        return _key(self.kind, recipe + [self.without] * bool(self.without))
 
     @cached_property
     def frozen_key(self) -> str | None:
@@ -63,6 +65,7 @@ class Phase:
     def title(self) -> str:
         fold = "final" if self.fold == FINAL else f"fold {self.fold}"
         parts = ["public pretraining" if self.fold is None else f"{fold}, {self.kind}"]
+        parts += [f"without {self.without}"] * bool(self.without)
         return ", ".join(parts + [f"member {self.member}"] * (self.member > 0))
 
     @property
@@ -75,6 +78,12 @@ class Phase:
         if self.fold is None:
             return self
         return replace(self, fold=fold, start=self.start and self.start.in_fold(fold))
+
+    def leaving_out(self, site: str) -> "Phase":
+        """The same recipe on the other sites' patients. A public set is no site's patients."""
+        if self.fold is None:
+            return self
+        return replace(self, without=site, start=self.start and self.start.leaving_out(site))
 
 
 def _key(kind: str, recipe: Sequence[object]) -> str:
@@ -90,17 +99,31 @@ class FittedModel:
     fold: int
     members: tuple[Phase, ...]
 
+    @property
+    def without(self) -> str | None:
+        return self.members[0].without
+
     def model_name(self, site: str) -> str:
         """Its name in `metrics.csv`, where `site` is the one that holds it."""
+        if self.without:
+            return f"without:{self.without}"
         return f"local:{site}" if self.kind == "local" else self.kind
 
     @property
     def file_name(self) -> str:
-        return "final.safetensors" if self.fold == FINAL else f"fold-{self.fold}.safetensors"
+        stem = "final" if self.fold == FINAL else f"fold-{self.fold}"
+        return f"without-{self.without}-" * bool(self.without) + f"{stem}.safetensors"
+
+    def splits_at(self, study: Study, site: str) -> list[str]:
+        """Those that a site scores with it, unless it is another site's local model."""
+        if self.without:
+            chooses = site in study.sites and study.evaluation.operating_point != "default"
+            return ["test"] if site == self.without else ["validation"] * chooses
+        return ["test"] if self.arm in study.given_arms else ["validation", "test"]
 
     def is_kept_at(self, study: Study, site: str) -> bool:
         """A site keeps its own models, final ones, and the first fold's for its page of errors."""
-        if (source := study.arms[self.arm].source) and source.onnx:
+        if self.without or ((source := study.arms[self.arm].source) and source.onnx):
             return False
         return self.fold in (0, FINAL) if self.kind == "global" else site in study.sites
 
@@ -158,6 +181,8 @@ def plan_study(study: Study) -> Plan:
             if arm.personalize:
                 tuned = tuple(_personalization(phase, arm.personalize) for phase in trained)
                 models.append(FittedModel(name, "personalized", fold, tuned))
+            for site in sites_left_out(study, arm) if fold != FINAL else ():
+                models.append(FittedModel(name, "global", fold, tuple(p.leaving_out(site) for p in trained)))
             for fitted in models:
                 for phase in fitted.members:
                     plan._add(name, phase)
@@ -165,11 +190,28 @@ def plan_study(study: Study) -> Plan:
     return plan
 
 
+def sites_left_out(study: Study, arm: Arm) -> tuple[str, ...]:
+    """Those without which, in turn, the arm is trained again."""
+    shared = arm.method.place in ("federation", "pool")
+    return study.sites if study.evaluation.leave_site_out and shared else ()
+
+
+def unmasked_by_leaving_out(study: Study) -> bool:
+    """Whether two masked sums, from the same starting weights, differ by one site."""
+    federated = any(arm.method.place == "federation" for arm in study.arms.values())
+    return study.privacy.secure_aggregation and study.evaluation.leave_site_out and federated
+
+
+def contributors(study: Study, phase: Phase) -> list[str]:
+    """The sites whose patients a phase learns from, in the study's order."""
+    return [site for site in study.sites if site != phase.without]
+
+
 def trainers(study: Study, phase: Phase) -> list[str]:
     """The sites that train in a phase, in the order of their names."""
     if phase.kind == "public" and isinstance(phase.fit, PretrainSettings) and phase.fit.public:
         return [phase.fit.public.site]
-    names = [] if phase.kind == "given" else sorted(study.sites)
+    names = [] if phase.kind == "given" else sorted(contributors(study, phase))
     # In a simulation, the first site's process reads every site's folder for the pooled arm.
     return names[:1] if phase.strategy.place == "pool" else names
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from ocufed.errors import OcufedError
 from ocufed.settings import Count, Fraction, Name, Positive, Settings, Text
 from ocufed.study.documents import explain, read_mapping
+from ocufed.study.plan import unmasked_by_leaving_out
 from ocufed.study.problems import Problem, refuse
 from ocufed.study.schema import Study
 
@@ -26,7 +27,7 @@ class Policy(Settings):
     columns: tuple[Text, ...] = ("sex", "age", "camera", "eye", "ethnicity", "race", "label")
     """The manifest columns by which patients may be counted and scored."""
     label_columns: tuple[Text, ...] = ("label",)
-    """The manifest columns that a study may learn."""
+    """The manifest columns that a study may learn, or compare with its models."""
     onnx_models: bool = False
     """Whether a study may run an ONNX graph here, which someone else has written."""
     secure_aggregation: bool = False
@@ -69,6 +70,9 @@ class Policy(Settings):
             yield Problem(
                 "secure_aggregation", f"the study would send this site's updates unmasked. {remedy}"
             )
+        if self.secure_aggregation and sends and unmasked_by_leaving_out(study):
+            text = "under leave_site_out, two sums differ by this site's update, which unmasks it."
+            yield Problem("secure_aggregation", f"{text} {remedy}")
         if not (self.epsilon or self.total_epsilon):
             return
         if not privacy.epsilon:

@@ -138,6 +138,17 @@ class Personalize(Settings):
     """For `lbfgs` alone: the L2 penalty on the distance from the global head."""
 
 
+class SplitColumn(Settings):
+    column: Text
+    """The manifest column that says `train`, `validation` or `test`."""
+
+
+class ComparedColumn(Settings):
+    column: Text
+    threshold: Number | None = None
+    """The lowest positive score. With it, the column holds scores even if they look like grades."""
+
+
 class EvaluationSettings(Settings):
     folds: Annotated[Count, Field(le=100)] = 1
     """1 holds out one fifth of the patients."""
@@ -146,6 +157,16 @@ class EvaluationSettings(Settings):
     """The sensitivity or specificity that the operating point must reach on validation data."""
     subgroups: tuple[Text, ...] = ()
     """Manifest columns. A site answers for those that its policy allows."""
+    split: Literal["stratified", "stable"] | SplitColumn = "stratified"
+    """Under `stable`, a patient's split follows from the seed and their id alone."""
+    leave_site_out: bool = False
+    """Each federated or pooled arm is also trained without each site, and tested there."""
+    compare: Annotated[tuple[Text | ComparedColumn, ...], Field(max_length=10)] = ()
+    """Manifest columns of grades or scores, tested beside the models."""
+
+    @property
+    def compared(self) -> list[ComparedColumn]:
+        return [ComparedColumn(column=each) if isinstance(each, str) else each for each in self.compare]
 
 
 class Compute(Settings):
@@ -215,6 +236,13 @@ class Study(Settings):
     share_local_models: bool = False
     data_note: Note = ""
     """Shown at the top of the report, for example to say that the data are synthetic."""
+    primary_arm: Name | None = None
+    """Named before the run, so that the report need not choose an arm by its test results."""
+    ethics_approval: Note = ""
+    dates: Note = ""
+    """When the photographs were taken."""
+    reference_standard: Note = ""
+    """Who gave the labels, and how."""
     arms: Annotated[dict[Name, Arm], Field(min_length=1)]
 
     @property

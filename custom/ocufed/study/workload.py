@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ocufed.study.plan import FittedModel, Phase
+from ocufed.study.plan import FittedModel, Phase, contributors
 from ocufed.study.records import SplitSizes
 from ocufed.study.schema import PretrainSettings, Study, TrainSettings
 
@@ -39,20 +39,23 @@ class Workload:
         """In one round."""
         if phase.kind == "public" and isinstance(phase.fit, PretrainSettings) and phase.fit.public:
             return self.public.get(phase.fit.public.name, 0)
-        images = self._count("pretrain" if phase.kind == "pretrain" else "train", phase, self.study.sites)
+        split = "pretrain" if phase.kind == "pretrain" else "train"
+        images = self._count(split, phase, contributors(self.study, phase))
         arriving = isinstance(phase.fit, TrainSettings) and phase.fit.arriving
         return images * phase.fit.local_epochs / (phase.fit.rounds if arriving else 1)
 
     def validated(self, phase: Phase) -> int:
         """In one round."""
-        return 0 if phase.fold is None else self._count("validation", phase, self.study.sites)
+        return 0 if phase.fold is None else self._count("validation", phase, contributors(self.study, phase))
 
     def scored(self, fitted: FittedModel) -> int:
         study, phase = self.study, fitted.members[0]
-        testing = list(study.all_sites if fitted.kind == "global" else study.sites)
+        sites = study.all_sites if fitted.kind == "global" else study.sites
+        images = sum(self._count(split, phase, [s]) for s in sites for split in fitted.splits_at(study, s))
         if fitted.kind == "local":
-            testing += [site for holder in self.releasing for site in study.all_sites if site != holder]
-        return (self.validated(phase) + self._count("test", phase, testing)) * len(fitted.members)
+            hosts = [site for holder in self.releasing for site in study.all_sites if site != holder]
+            images += self._count("test", phase, hosts)
+        return images * len(fitted.members)
 
     def _count(self, split: str, phase: Phase, sites: Sequence[str]) -> int:
         return sum(getattr(self.sizes[site][phase.fold or 0], split) for site in sites)

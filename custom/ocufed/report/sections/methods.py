@@ -10,9 +10,10 @@ from ocufed.report.sections import Block, Listing, Paragraph, Section
 from ocufed.report.sections.final import final_methods
 from ocufed.report.sections.performance import has_heterogeneity
 from ocufed.report.sections.traffic import protection
-from ocufed.report.wording import capital, counted, has_grades, listed, named
+from ocufed.report.wording import capital, counted, has_grades, listed, named, quoted
 from ocufed.study.plan import Phase
 from ocufed.study.records import FINAL, GLOBAL, Machine, PhaseRecord
+from ocufed.study.schema import SplitColumn
 
 _CROPS = {
     "field_of_view": "cropped to the field of view",
@@ -75,13 +76,22 @@ def _data(run: FinishedRun) -> Iterator[str]:
 
 def _splits(run: FinishedRun) -> Iterator[str]:
     study, folds = run.study, run.study.evaluation.folds
+    way = study.evaluation.split
     how = "by a secret draw for each" if study.privacy.epsilon else "stratified by class"
+    if way == "stable":
+        how = "by a draw that follows from the seed and each one's id alone"
     held_out = f"{folds} folds, and the same fold of every site was held out together"
-    yield (
-        f"Each training site divided its patients, {how}, into "
-        f"{held_out if folds > 1 else 'a test fifth and the rest'}; an eighth of the remaining patients "
-        "served for validation."
-    )
+    if isinstance(way, SplitColumn):
+        yield (
+            f"Each training site's column {quoted(way.column)} named its patients' splits; where it named "
+            "none for validation, about an eighth of the training patients were drawn for that."
+        )
+    else:
+        yield (
+            f"Each training site divided its patients, {how}, into "
+            f"{held_out if folds > 1 else 'a test fifth and the rest'}; an eighth of the remaining patients "
+            "served for validation."
+        )
     if tiny := [name for name in study.sites if not all(fold.validation for fold in run.splits(name))]:
         yield f"That left no validation patient at {listed(tiny)}{' in one fold or more' * (folds > 1)}."
     yield "All arms and phases shared the splits."
@@ -103,6 +113,11 @@ def _training(run: FinishedRun) -> Iterator[str]:
         yield f"Early stopping ended {sum(ended)} of {counted(len(ended), 'run')} of training."
     if missed := sum(bool(each.absent) for _, record in run.phases for each in record.rounds):
         yield f"A site was absent in {counted(missed, 'round')}, which went on with the others."
+    if arms := dict.fromkeys(model.arm for model in run.models if model.without):
+        yield (
+            f"In {named('arm', arms)}, training was repeated without each site in turn, which had no part in "
+            "that model or its threshold, and tested it on its own test images."
+        )
     if any(phase.fold == FINAL for phase, _ in run.phases):
         yield from final_methods(run)
 

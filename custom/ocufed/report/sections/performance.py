@@ -139,7 +139,7 @@ def _class_table(run: FinishedRun, figure: str, title: str) -> Table:
 def _series(run: FinishedRun) -> dict[str, dict[str, Model]]:
     """By row: the model that stands in it at each site."""
     series: dict[str, dict[str, Model]] = {}
-    for model in run.models:
+    for model in (each for each in run.models if not each.without):
         sites = [model.owner] if model.owner else run.study.all_sites
         series.setdefault(series_title(model), {}).update(dict.fromkeys(sites, model))
     return series

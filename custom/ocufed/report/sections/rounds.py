@@ -84,7 +84,11 @@ def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
             model = Model(arm, "personalized" if kind == "personalize" else "global")
             for phase, record in run.phases_of_folds:
                 solved_at_once = phase.strategy.reads_features and kind == "personalize"
-                if phase.kind == kind and arm in run.plan.arms[phase.key] and not solved_at_once:
+                if (
+                    phase.kind == kind
+                    and arm in run.plan.arms[phase.key]
+                    and not (solved_at_once or phase.without)
+                ):
                     histories = by_method.setdefault(phase.method, {}).setdefault(model, [])
                     histories.append(record.rounds)
         for of_models in by_method.values():

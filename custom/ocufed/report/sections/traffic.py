@@ -6,6 +6,7 @@ from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.table import Entry, Row, Table, whole
 from ocufed.report.wording import counted, named, quoted, site_title
+from ocufed.study.plan import unmasked_by_leaving_out
 from ocufed.study.records import Traffic
 
 # A kind that is not listed here is still shown, under its name in the log.
@@ -40,6 +41,10 @@ _PRIVATE = {
     "curves": "Empty under differential privacy.",
     "description": "How the images were cropped and graded, and the computer's type.",
 }
+UNMASKED = (
+    "With each site left out in turn, the server could subtract two sums, and so read one site's first "
+    "update of each model."
+)
 _MIXED = "includes what the pooled arm sent, which this run's record does not tell apart"
 
 
@@ -95,6 +100,8 @@ def protection(run: FinishedRun) -> Iterator[str]:
         yield (
             f"The sites masked their updates, and the server read only their sum (secure aggregation{keys})."
         )
+        if unmasked_by_leaving_out(run.study):
+            yield UNMASKED
     elif run.study.trained_arms:
         yield "This run did not hide one site's part among the others' (secure aggregation)."
     if privacy.epsilon:
