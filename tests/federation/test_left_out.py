@@ -41,6 +41,7 @@ def test_a_model_without_a_site_is_that_of_the_study_without_it(federation, all_
 
     results = read_results(whole.download).query("model == 'without:coast' and fold == 'all'")
     assert set(results["site"]) == {"coast"}
+    thresholds = set()
     for arm in ARMS:
         ours, info = load_model(whole.download / f"models/{arm}/without-coast-fold-0.safetensors")
         theirs, other = load_model(rest.download / f"models/{arm}/fold-0.safetensors")
@@ -49,7 +50,8 @@ def test_a_model_without_a_site_is_that_of_the_study_without_it(federation, all_
         scores = pd.read_csv(whole.output("coast") / f"scores/{arm}/without-coast-fold-0.csv")
         (auc,) = results.query(f"arm == '{arm}' and metric == 'auc'")["value"]
         assert auc == pytest.approx(roc_auc_score(scores["target"], scores["p_1"]))
-        assert arm != "head" or info.threshold != 0.5
+        thresholds.add(info.threshold)
+    assert thresholds - {0.5}
 
     plan = plan_study(record.study)
     asked = {

@@ -10,7 +10,7 @@ from ocufed.models.given import given_weights
 from ocufed.models.model_file import load_model
 from ocufed.server.exchange import Exchange
 from ocufed.strategies.linear_probe import WEIGHT, blank_head
-from ocufed.study.plan import Phase, sigma_of, trainers
+from ocufed.study.plan import Phase, contributors, sigma_of, trainers
 from ocufed.study.records import FINAL, GLOBAL, RoundRecord, Training
 from ocufed.study.schema import TrainSettings
 from ocufed.training.selection import kept_round, out_of_patience
@@ -155,7 +155,8 @@ class PhaseServer:
         """The sites' answers, and the size-weighted mean of each kind of tensor in them."""
         study, phase = self.run.study, self.phase
         images = 1 if study.privacy.epsilon or phase.fold is None else sum(self._enrolled().values())
-        config = config.model_copy(update={"images": images, "keys": self.run.keys})
+        keys = {site: key for site, key in self.run.keys.items() if site in self.sites}
+        config = config.model_copy(update={"images": images, "keys": keys})
         answers = self.exchange.ask(task, config, self.sites, tensors, fewest)
         self.progress.clipped += sum(answer.documents["curves"].clipped for answer in answers.values())
         codec, question = codec_of(study, phase), question_of(study, phase, task, config, tensors, images)
@@ -168,7 +169,8 @@ class PhaseServer:
 
     def _enrolled(self) -> dict[str, int]:
         assert self.phase.fold is not None
-        sizes = {site: self.run.record.sites[site].folds[self.phase.fold] for site in self.run.study.sites}
+        sites = contributors(self.run.study, self.phase)
+        sizes = {site: self.run.record.sites[site].folds[self.phase.fold] for site in sites}
         return {site: n.pretrain if self.phase.kind == "pretrain" else n.train for site, n in sizes.items()}
 
     def record_round(

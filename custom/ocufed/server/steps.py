@@ -50,9 +50,8 @@ def _score(exchange: Exchange, model: FittedModel) -> None:
     run, study = exchange.run, exchange.run.study
     keys = [phase.key for phase in model.members]
     if model.kind == "global":
-        exchange.ask(
-            "score", run.config(), study.all_sites, {k: run.checkpoints.load_result(k) for k in keys}
-        )
+        sites = [site for site in study.all_sites if model.splits_at(study, site)]
+        exchange.ask("score", run.config(), sites, {k: run.checkpoints.load_result(k) for k in keys})
         return
 
     exchange.ask("score", run.config(), study.sites)

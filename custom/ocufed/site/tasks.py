@@ -102,9 +102,13 @@ def _sends(site: Site, task: str, config: TaskConfig) -> bool:
 
 
 def _codec(site: Site, config: TaskConfig) -> Codec:
-    codec = codec_of(site.study, site.phase(config))
+    study, phase = site.study, site.phase(config)
+    codec, roster = codec_of(study, phase), trainers(study, phase)
+    hidden = study.privacy.secure_aggregation and phase.strategy.place == "federation"
+    if hidden and phase.kind != "public" and len(roster) < 2:
+        raise Refusal("keys", "The sum of one site's update is that update.")
     if isinstance(codec, Masks) and site.keys:
-        return Masks(codec.bits, site.name, site.keys.secrets(config.keys, site.study.sites), site.masked)
+        return Masks(codec.bits, site.name, site.keys.secrets(config.keys, roster), site.masked)
     return codec
 
 

@@ -123,7 +123,7 @@ policy:
   min_cell: {policy.min_cell}    # the fewest patients in any group that is described or scored
   share_local_models: {json.dumps(policy.share_local_models)}    # may local and personalized models leave?
   columns: [{", ".join(policy.columns)}]    # by which patients may be counted and scored
-  label_columns: [{", ".join(policy.label_columns)}]    # which a study may learn
+  label_columns: [{", ".join(policy.label_columns)}]    # which a study may learn, or compare
   secure_aggregation: false    # true: updates leave only under masks
   epsilon:    # the most for one study; with it or a total, only private studies are accepted
   total_epsilon:    # the most over all studies
