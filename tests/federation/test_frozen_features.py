@@ -103,7 +103,7 @@ def test_a_loss_that_is_not_smooth_is_refused(tmp_path):
 def test_each_image_is_computed_once_over_folds_arms_layers_and_studies(federation, tmp_path, monkeypatch):
     computed, compute = [], FeatureCache._compute
     monkeypatch.setattr(
-        FeatureCache, "_compute", lambda *given: computed.append(given[-1]) or compute(*given)
+        FeatureCache, "_compute", lambda *given: computed.append(given[-1][0].tobytes()) or compute(*given)
     )
     hospitals = federation()
     study = write_study(tmp_path, model=VIT, train=TRAIN, arms=ARMS, evaluation={"folds": 2})

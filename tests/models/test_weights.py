@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import huggingface_hub
@@ -8,7 +9,7 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import save_file
 
 from ocufed.errors import OcufedError
-from ocufed.models.weights import fetch_weights, starting_weights
+from ocufed.models.weights import fetch_weights, pretrained_source, starting_weights
 from ocufed.study.checks import weights_problems
 from ocufed.study.loading import load_study
 from ocufed.study.schema import ModelSettings
@@ -28,7 +29,8 @@ def hub(monkeypatch, tmp_path):
     """An empty cache, and a hub that holds the files of `hub["files"]`. No request is made."""
     state = {"files": {}, "requests": [], "error": LocalEntryNotFoundError("no route")}
 
-    def download(name, file):
+    def download(name, file, revision=None):
+        state["revision"] = revision
         state["requests"].append((name, file, huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY))
         if name not in state["files"]:
             raise state["error"]
@@ -109,6 +111,20 @@ def test_a_failed_download_is_an_error(hub, error, words):
     hub["error"] = error
     with pytest.raises(OcufedError, match=words):
         starting_weights(MODEL, "classify", 2, seed=0)
+
+
+def test_pinned_weights_come_from_their_revision_and_another_file_is_refused(hub, tmp_path):
+    hub["files"]["timm/resnet18.a1_in1k"] = path = write(tmp_path / "download", {"a": torch.zeros(1)})
+    with pytest.raises(OcufedError, match="not the pinned file"):
+        fetch_weights(ModelSettings())
+    assert hub["revision"] == "491b427b45c94c7fb0e78b5474cc919aff584bbf" and not path.exists()
+
+
+def test_a_file_of_ones_own_under_a_pinned_name_gets_no_licence(tmp_path, monkeypatch):
+    path = write(tmp_path / "timm/resnet18.a1_in1k/model.safetensors", {"a": torch.zeros(1)})
+    monkeypatch.setenv("OCUFED_WEIGHTS", str(tmp_path))
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    assert pretrained_source(ModelSettings()).endswith(f"not pinned, SHA-256 {digest}, licence unknown")
 
 
 def test_a_folder_without_the_weights_is_an_error_and_nothing_goes_online(hub, tmp_path, monkeypatch):

@@ -34,6 +34,12 @@ class Ensemble(nn.Module):
         return torch.stack(logits).softmax(dim=2).mean(dim=0)
 
 
+def use_whole_float32() -> None:
+    """cuDNN would round a convolution's float32 inputs to ten bits, and may add up in any order."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+
+
 def load_ensemble(path: Path, device: str = "cpu") -> tuple[Ensemble, ModelInfo]:
     """The model in a file, ready to predict."""
     if device not in ("auto", "cpu", "cuda"):
@@ -41,6 +47,8 @@ def load_ensemble(path: Path, device: str = "cpu") -> tuple[Ensemble, ModelInfo]
     cuda = device != "cpu" and torch.cuda.is_available()
     if device == "cuda" and not cuda:
         raise OcufedError("This machine has no usable CUDA device. Use --device cpu.")
+    if cuda:
+        use_whole_float32()
     states, info = load_model(path)
     members = []
     while states:

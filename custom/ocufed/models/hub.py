@@ -12,6 +12,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from ocufed.errors import OcufedError
 from ocufed.models.backbones import BACKBONES, find_backbone
+from ocufed.models.pins import PINS, sha256_of
 from ocufed.study.schema import ModelSettings
 
 FOLDER_VARIABLE = "OCUFED_WEIGHTS"
@@ -65,8 +66,10 @@ def locate(name: str, backbone: str) -> Path:
 
 
 def from_hub(name: str) -> Path:
-    """The cached file, without any request; else a download."""
-    cached = huggingface_hub.try_to_load_from_cache(name, FILE_NAME)
+    """The cached file, without any request; else a download. Pinned weights are those of their revision."""
+    pin = PINS.get(name)
+    revision = pin.revision if pin else None
+    cached = huggingface_hub.try_to_load_from_cache(name, FILE_NAME, revision=revision)
     if isinstance(cached, str):
         return Path(cached)
     # The library read the variable when it was imported; its download helper reads it later.
@@ -76,9 +79,13 @@ def from_hub(name: str) -> Path:
         for file in () if _listed_scaling(name) else SCALING_FILES:
             with suppress(EntryNotFoundError):
                 huggingface_hub.hf_hub_download(name, file)
-        return Path(huggingface_hub.hf_hub_download(name, FILE_NAME))
+        path = Path(huggingface_hub.hf_hub_download(name, FILE_NAME, revision=revision))
     except Exception as error:  # The hub's HTTP library, and so its errors, differ between its releases.
         raise OcufedError(f"The pretrained weights {name} could not be fetched. {_remedy(error)}") from None
+    if pin and sha256_of(path) != pin.sha256:
+        path.resolve().unlink()
+        raise OcufedError(f"The download of {name} is not the pinned file, and was deleted. Fetch it again.")
+    return path
 
 
 def pixel_scaling(name: str, weights: Path) -> Scaling | None:

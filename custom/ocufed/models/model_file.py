@@ -73,6 +73,8 @@ class ModelInfo(BaseModel):
     label_column: str = "label"
     started_from: str | None = None
     """Describes the model of `--init`."""
+    pretrained_weights: str | None = None
+    """Their name, revision, checksum and licence."""
     privacy: Privacy = Privacy()
     data_note: str = ""
     ocufed_version: str = __version__

@@ -15,6 +15,7 @@ from ocufed.models.backbones import BACKBONES, find_backbone
 from ocufed.models.encoder import Encoder
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.networks import build_network
+from ocufed.models.pins import describe_weights
 from ocufed.models.porting import is_from_transformers, port
 from ocufed.study.loading import load_study, preset_files
 from ocufed.study.schema import Method, ModelSettings
@@ -57,6 +58,12 @@ def fetch_weights(model: ModelSettings) -> Path | None:
     """The file of pretrained weights, downloaded if need be. None where the settings ask for none."""
     name = hub.weights_name(model)
     return _checked(hub.locate(name, model.name)) if name else None
+
+
+def pretrained_source(model: ModelSettings) -> str | None:
+    """Which file the pretrained weights are, and under which licence. None for a random start."""
+    name, path = hub.weights_name(model), fetch_weights(model)
+    return describe_weights(name, path) if name and path else None
 
 
 def weights_names(source: str) -> list[str]:

@@ -8,6 +8,7 @@ import torch
 
 from ocufed import __version__
 from ocufed.errors import OcufedError
+from ocufed.models.ensemble import use_whole_float32
 from ocufed.study.records import Machine
 from ocufed.study.schema import Compute
 
@@ -20,6 +21,8 @@ class NoDevice(OcufedError):
 class Device:
     device: torch.device
     bfloat16: bool
+    bfloat16_features: bool = False
+    """Only on request, since `predict` computes them in float32."""
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
@@ -56,4 +59,7 @@ def choose_device(compute: Compute, place: int = 0) -> Device:
     else:
         # Without these instructions bfloat16 is emulated, and far slower than float32.
         bfloat16 = torch.cpu._is_avx512_bf16_supported()
-    return Device(torch.device(f"cuda:{place % torch.cuda.device_count()}" if cuda else "cpu"), bfloat16)
+    if cuda:
+        use_whole_float32()
+    device = torch.device(f"cuda:{place % torch.cuda.device_count()}" if cuda else "cpu")
+    return Device(device, bfloat16, compute.precision == "bfloat16")

@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,11 @@ from ocufed.training.trainer import to_tensors
 from ocufed.updates.weighting import Arrays
 
 ENCODER = "encoder."
+_IMAGES_AT_ONCE_ON_A_GPU = 32
 
 
 class FeatureCache:
-    """Files are named after the encoder and the image's content, so none is ever stale.
+    """Files are named after the encoder, device and precision and the image's content, so none is ever stale.
 
     With `model.layers` a file holds every block, so that another choice of layers computes nothing anew.
     """
@@ -39,11 +41,13 @@ class FeatureCache:
     ) -> None:
         """`folders` are by site. `check_abort` is called before each image, and may raise to stop."""
         self._model, self._device, self._check_abort = model, device.device, check_abort
+        self._bfloat16 = device.bfloat16_features
         self._weights = {k.removeprefix(ENCODER): a for k, a in weights.items() if k.startswith(ENCODER)}
         digest = hashlib.sha256(repr((model.name, model.size, bool(model.layers))).encode())
         for name in sorted(self._weights):
             digest.update(self._weights[name].tobytes())
-        self._folders = {site: folder / digest.hexdigest()[:16] for site, folder in folders.items()}
+        key = digest.hexdigest()[:16] + "-cuda" * (self._device.type == "cuda") + "-bfloat16" * self._bfloat16
+        self._folders = {site: folder / key for site, folder in folders.items()}
         self._known: dict[str, np.ndarray] = {}
 
     def of(self, rows: pd.DataFrame) -> np.ndarray:
@@ -73,12 +77,22 @@ class FeatureCache:
         self._known[path] = found[layers].reshape(-1) if layers else found
 
     def _compute_all(self, missing: Mapping[Path, list[str]]) -> None:
-        """A core for each image, since one image is too little work to share among cores."""
-        cores, compute = torch.get_num_threads(), partial(self._compute, self._encoder)
+        files, paths = list(missing), [each[0] for each in missing.values()]
+        cores, encoder = torch.get_num_threads(), self._encoder
         pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
         try:
-            results = pool.map(compute, [paths[0] for paths in missing.values()])
-            for file, found in zip(missing, results, strict=True):
+            if self._device.type == "cuda":
+                step = _IMAGES_AT_ONCE_ON_A_GPU
+                batches = (
+                    list(pool.map(self._read, paths[i : i + step])) for i in range(0, len(paths), step)
+                )
+                results = chain.from_iterable(self._compute(encoder, batch) for batch in batches)
+            else:
+                # A core for each image, since one is too little work to share. Its bits depend on no batch.
+                results = chain.from_iterable(
+                    pool.map(lambda p: self._compute(encoder, [self._read(p)]), paths)
+                )
+            for file, found in zip(files, results, strict=True):
                 write_arrays(file, {"features": {"all": found}})
                 for path in missing[file]:
                     self._keep(path, found)
@@ -86,13 +100,15 @@ class FeatureCache:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(cores)
 
-    @torch.no_grad()
-    def _compute(self, encoder: Encoder, path: str) -> np.ndarray:
-        """Alone and in float32, so that an image's features depend on no batch and no precision."""
+    def _read(self, path: str) -> np.ndarray:
         self._check_abort()
-        image = to_tensor(to_model_size(read_image(path), self._model.size)[None]).to(self._device)
+        return to_model_size(read_image(path), self._model.size)
+
+    @torch.inference_mode()
+    def _compute(self, encoder: Encoder, images: list[np.ndarray]) -> np.ndarray:
         network = encoder.summaries if self._model.layers else encoder
-        return network(image)[0].cpu().numpy()
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
+            return network(to_tensor(np.stack(images)).to(self._device)).float().cpu().numpy()
 
     @cached_property
     def _encoder(self) -> Encoder:
