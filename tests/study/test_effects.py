@@ -136,6 +136,7 @@ def test_a_setting_changes_the_result_or_draws_a_message(federation, clinic, tmp
     ("changes", "where"),
     [
         (["train.penalty=5"], "train.penalty"),
+        (["federation.compression=int8", "arms.fedavg.strategy=pooled"], "federation.compression"),
         (["arms.fedavg.train.momentum=0.5"], "arms.fedavg.train.momentum"),
         (["arms.fedavg.train.lr=0.5"], "train.lr"),
         (["task.labels=[a, b]", "task.scale=messidor"], "task.scale"),

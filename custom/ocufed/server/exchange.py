@@ -1,6 +1,6 @@
 """Asking sites, and accepting only answers that are whole, current and sound."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
@@ -22,12 +22,11 @@ class Transport(Protocol):
         self,
         task: str,
         config: TaskConfig,
-        tensors: Tensors,
-        sites: Sequence[str],
+        tensors: Mapping[str, Tensors],
         fewest: int,
         check: Callable[[str, Message], None],
     ) -> dict[str, Message]:
-        """At least `fewest` answers, by site. `check` sees each as it comes, and raises to refuse it."""
+        """At least `fewest` of the sites in `tensors` answer. `check` sees each, and raises to refuse it."""
 
     def run_rounds(self, rounds: "Rounds") -> None: ...
 
@@ -45,10 +44,15 @@ class Exchange:
         sites: Sequence[str],
         tensors: Tensors | None = None,
         fewest: int | None = None,
+        instead: Mapping[str, Tensors] | None = None,
     ) -> dict[str, Message]:
-        """Every site's answer, by name. With `fewest`, sites may stay silent while that many answer."""
-        fewest, check = min(fewest or len(sites), len(sites)), partial(self._check, task, config)
-        return self.transport.gather(task, config, tensors or {}, sites, fewest, check)
+        """Every site's answer, by name. With `fewest`, sites may stay silent while that many answer.
+
+        The sites in `instead` get those tensors.
+        """
+        parcels = dict.fromkeys(sites, tensors or {}) | dict(instead or {})
+        fewest = len(sites) if fewest is None else min(fewest, len(sites))
+        return self.transport.gather(task, config, parcels, fewest, partial(self._check, task, config))
 
     def _check(self, task: str, config: TaskConfig, site: str, message: Message) -> None:
         if error := message.documents.get("error"):

@@ -1,7 +1,7 @@
 """One phase at the server: what its strategy may ask for, and its rounds."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from statistics import median_high
 
@@ -16,7 +16,10 @@ from ocufed.study.schema import TrainSettings
 from ocufed.training.selection import kept_round, out_of_patience
 from ocufed.training.shapes import codec_of, frozen_names, question_of, shapes_of
 from ocufed.training.start import continued, fresh_weights, head_fits, with_encoder
+from ocufed.updates.compression import CHANGE, RANGE, tagged, with_tag
 from ocufed.updates.weighting import Arrays, Losses, Tensors, mean_loss
+
+_CODEC = "codec"
 
 
 class PhaseServer:
@@ -93,10 +96,9 @@ class PhaseServer:
         """Rounds of local training, each ended by the strategy's step. Keeps the best round."""
         rounds, run = Rounds(self), self.run
         self.exchange.transport.run_rounds(rounds)
-        config, fewest = run.config(len(self.progress.rounds)), run.study.federation.min_sites
-        self.record_validation(
-            self.exchange.ask("validate", config, self.sites, {"weights": rounds.weights}, fewest)
-        )
+        config, model = run.config(rounds.done, accepted=rounds.accepted), {"weights": rounds.weights}
+        fewest, changes = run.study.federation.min_sites, rounds.changes(model)
+        self.record_validation(self.exchange.ask("validate", config, self.sites, model, fewest, changes))
         kept = kept_round(self.phase.fit, rounds.validation_losses)
         self.finish(run.checkpoints.load_round(self.phase.key, kept)["weights"], kept)
 
@@ -150,14 +152,19 @@ class PhaseServer:
         self.progress.unconverged = [] if converged else [GLOBAL]
 
     def ask_for_means(
-        self, task: str, config: TaskConfig, tensors: Tensors, fewest: int | None = None
+        self,
+        task: str,
+        config: TaskConfig,
+        tensors: Tensors,
+        fewest: int | None = None,
+        instead: Mapping[str, Tensors] | None = None,
     ) -> tuple[dict[str, Message], Tensors]:
         """The sites' answers, and the size-weighted mean of each kind of tensor in them."""
         study, phase = self.run.study, self.phase
         images = 1 if study.privacy.epsilon or phase.fold is None else sum(self._enrolled().values())
         keys = {site: key for site, key in self.run.keys.items() if site in self.sites}
         config = config.model_copy(update={"images": images, "keys": keys})
-        answers = self.exchange.ask(task, config, self.sites, tensors, fewest)
+        answers = self.exchange.ask(task, config, self.sites, tensors, fewest, instead)
         self.progress.clipped += sum(answer.documents["curves"].clipped for answer in answers.values())
         codec, question = codec_of(study, phase), question_of(study, phase, task, config, tensors, images)
         means = {}
@@ -208,9 +215,12 @@ class Rounds:
         self._server, self._run, self._phase = server, server.run, server.phase
         self._rounds = server.progress.rounds
         self._parameters = shapes_of(self._run.study, self._phase).parameters
+        self._codec = codec_of(self._run.study, self._phase)
+        self._of_codec: Tensors = {}
         if self._rounds:
-            self.state = self._run.checkpoints.load_round(self._phase.key, len(self._rounds))
-            self.weights = self.state.pop("weights")
+            stored = self._run.checkpoints.load_round(self._phase.key, len(self._rounds))
+            self.weights, self._of_codec = stored.pop("weights"), with_tag(_CODEC, stored)
+            self.state = {kind: arrays for kind, arrays in stored.items() if not kind.startswith(_CODEC)}
         else:
             self.weights = server.first_weights()
             self.state = self._phase.strategy.first_state({k: self.weights[k] for k in self._parameters})
@@ -233,27 +243,42 @@ class Rounds:
     def broadcast(self) -> Tensors:
         return {kind: self.state[kind] for kind in self._phase.strategy.broadcasts}
 
+    @property
+    def accepted(self) -> dict[str, int]:
+        return {site: each.number for each in self._rounds for site in each.training}
+
+    def changes(self, tensors: Tensors) -> dict[str, Tensors]:
+        """Under compression, what stands for `tensors` at each site that holds the round before's."""
+        packed = {
+            kind: arrays for kind, arrays in with_tag(CHANGE, self._of_codec).items() if kind in tensors
+        }
+        brief = {kind: tensors[kind] for kind in tensors if kind not in packed} | tagged(CHANGE, packed)
+        return dict.fromkeys(self._rounds[-1].training, brief) if packed else {}
+
     def play(self, scattered: Tensors) -> None:
         """One round, from the global model in `scattered`."""
         server, strategy, started = self._server, self._phase.strategy, time.monotonic()
         mu = strategy.next_mu([each.training for each in self._rounds]) or 0.0
-        accepted = {site: each.number for each in self._rounds for site in each.training}
-        config, fewest = (
-            self._run.config(self.done + 1, mu=mu, accepted=accepted),
-            self._run.study.federation.min_sites,
-        )
-        answers, means = server.ask_for_means("train", config, self.broadcast | scattered, fewest)
+        config = self._run.config(self.done + 1, mu=mu, accepted=self.accepted)
+        old = self.broadcast | scattered
+        tensors = old | tagged(RANGE, with_tag(RANGE, self._of_codec))
+        fewest = self._run.study.federation.min_sites
+        answers, means = server.ask_for_means("train", config, tensors, fewest, self.changes(tensors))
         if self._rounds:
             server.record_validation(answers)
         server.record_round(answers, started, mu, absent=set(server.sites) - set(answers))
         self.weights, self.state = strategy.step(self.weights, means, self.state, self._parameters)
+        new, self._of_codec = self._codec.publish(
+            old, self.broadcast | {"weights": self.weights}, means, self._of_codec
+        )
+        self.weights = new.pop("weights")
+        self.state |= new
 
     def save(self) -> None:
         """The weights first, then the record that counts the round as finished."""
         keep = [self.done - 1, kept_round(self._phase.fit, self.validation_losses[:-1])]
-        self._run.checkpoints.save_round(
-            self._phase.key, self.done, {"weights": self.weights} | self.state, keep
-        )
+        stored = {"weights": self.weights} | self.state | tagged(_CODEC, self._of_codec)
+        self._run.checkpoints.save_round(self._phase.key, self.done, stored, keep)
         self._run.save()
 
 

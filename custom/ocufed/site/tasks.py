@@ -2,6 +2,7 @@
 
 import json
 import traceback
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,11 +11,11 @@ import torch
 
 from ocufed.data.images import UnreadableImage
 from ocufed.messages import ERROR_LOG, Failure, Message, Refusal, TaskConfig, is_full_disk
-from ocufed.site import enrolment, fitting, results
+from ocufed.site import changes, enrolment, fitting, results
 from ocufed.site.budget import study_digest
 from ocufed.site.context import Site, Work
 from ocufed.site.private import PRIVATE_WORK, PrivateSite
-from ocufed.study.plan import trainers
+from ocufed.study.plan import is_compressed, trainers
 from ocufed.study.policy import SiteSettings
 from ocufed.study.schema import Study
 from ocufed.training.checkpoints import LostState
@@ -22,6 +23,7 @@ from ocufed.training.device import NoDevice
 from ocufed.training.loop import NotFinite
 from ocufed.training.shapes import codec_of, question_of
 from ocufed.updates.codec import Codec
+from ocufed.updates.compression import Compressing
 from ocufed.updates.keys import Credentials, KeyRing, UntrustedKey
 from ocufed.updates.masks import Masks
 from ocufed.updates.weighting import Tensors
@@ -80,6 +82,10 @@ def answer(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Messa
     if isinstance(site, PrivateSite):
         site.check_received(task, config, tensors)
     codec = _codec(site, config) if task in _UPDATES else None
+    if task in ("train", "validate") and is_compressed(site.study, site.phase(config)):
+        tensors, carried = changes.restore(site, config, tensors)
+        if isinstance(codec, Compressing):
+            codec.carried = carried
     message = work(site, config, tensors)
     if codec:
         curves = message.documents["curves"]
@@ -92,6 +98,8 @@ def answer(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Messa
                 raise NotFinite
             message.tensors[kind] = codec.encode(question, kind, update, images)
         curves.clipped = codec.clipped if curves.training else 0
+    if isinstance(codec, Compressing):
+        changes.keep(site, config, tensors, codec.carried)
     message.documents["task_id"] = config.task_id()
     return message
 
@@ -108,7 +116,9 @@ def _codec(site: Site, config: TaskConfig) -> Codec:
     if hidden and phase.kind != "public" and len(roster) < 2:
         raise Refusal("keys", "The sum of one site's update is that update.")
     if isinstance(codec, Masks) and site.keys:
-        return Masks(codec.bits, site.name, site.keys.secrets(config.keys, roster), site.masked)
+        return replace(
+            codec, site=site.name, secrets=site.keys.secrets(config.keys, roster), used=site.masked
+        )
     return codec
 
 

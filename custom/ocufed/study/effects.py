@@ -74,6 +74,11 @@ def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
         yield "compute.micro_batch", "no batch is larger"
     if not any(phase.strategy.place == "federation" and phase.kind != "public" for phase in stepped):
         yield "federation.min_sites", "no arm has rounds that can go on without a site"
+    if not any(phase.strategy.place == "federation" for phase in stepped):
+        yield (
+            "federation.compression",
+            "only a network's federated rounds are compressed, and no arm has any",
+        )
     if not any(arm.personalize or arm.method.place == "sites" for arm in arms):
         yield "share_local_models", "no arm has local or personalized models"
     if not any(arm.method.place == "federation" for arm in arms):

@@ -216,6 +216,12 @@ def trainers(study: Study, phase: Phase) -> list[str]:
     return names[:1] if phase.strategy.place == "pool" else names
 
 
+def is_compressed(study: Study, phase: Phase) -> bool:
+    """A head's search needs exact gradients, and they are small. A pooled arm crosses no line."""
+    in_rounds = phase.strategy.place == "federation" and not phase.strategy.reads_features
+    return in_rounds and study.federation.compression != "none"
+
+
 def sigma_of(study: Study) -> float:
     """The noise at which one release of sensitivity 1 costs an arm's share of the study's epsilon."""
     assert study.privacy.epsilon

@@ -60,7 +60,7 @@ def read_arrays(path: Path) -> dict[str, Arrays]:
 class Checkpoints:
     """Rounds of the phase in progress, and the results of finished phases, by `Phase.key`.
 
-    A result that came from elsewhere is named `KEY.SITE`.
+    What else belongs to a phase is named `KEY.WHAT`, such as a result that came from a site.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -95,7 +95,7 @@ class Checkpoints:
 
     def prune(self, in_progress: str | None, needed: Collection[str]) -> None:
         for folder in self._rounds.glob("*"):
-            if folder.name != in_progress:
+            if folder.name.split(".")[0] != in_progress:
                 shutil.rmtree(folder)
         for path in self._results.glob("*.safetensors"):
             if path.name.split(".")[0] not in needed:

@@ -10,9 +10,10 @@ from pydantic import BaseModel
 from ocufed.models.classifier import Classifier
 from ocufed.models.networks import build_network
 from ocufed.study.classes import classes_of
-from ocufed.study.plan import Phase, trainers
+from ocufed.study.plan import Phase, is_compressed, trainers
 from ocufed.study.schema import Method, ModelSettings, Study
 from ocufed.updates.codec import Codec, Layout, Question
+from ocufed.updates.compression import Int8, ShortMasks
 from ocufed.updates.masks import Masks
 from ocufed.updates.weighting import Arrays, Tensors
 
@@ -62,9 +63,11 @@ def layout_of(study: Study, phase: Phase, kind: str) -> Layout:
 
 def codec_of(study: Study, phase: Phase) -> Codec:
     """Without a site's secrets. A phase at one site has public images, or is a simulation's pooled one."""
-    if study.privacy.secure_aggregation and len(trainers(study, phase)) > 1:
-        return Masks(64 if phase.strategy.reads_features else 32)
-    return Codec()
+    masked = study.privacy.secure_aggregation and len(trainers(study, phase)) > 1
+    if is_compressed(study, phase):
+        parameters = shapes_of(study, phase).parameters
+        return ShortMasks(32, parameters=parameters) if masked else Int8(parameters=parameters)
+    return Masks(64 if phase.strategy.reads_features else 32) if masked else Codec()
 
 
 def question_of(

@@ -58,3 +58,10 @@ class Codec:
     def decode(self, question: Question, kind: str, combined: Arrays, images: int) -> Arrays:
         """The sites' size-weighted mean. `images` is the sum of the sizes."""
         return combined
+
+    def publish(self, old: Tensors, new: Tensors, means: Tensors, kept: Tensors) -> tuple[Tensors, Tensors]:
+        """The way down: what the sites will hold in place of `new`, and the next round's `kept`.
+
+        They hold `old`, and `means` were their answer to it.
+        """
+        return new, {}

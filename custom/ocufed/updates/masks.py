@@ -17,7 +17,7 @@ from ocufed.updates.codec import Codec, Layout, Question, digest_of
 from ocufed.updates.keys import UntrustedKey
 from ocufed.updates.weighting import Arrays
 
-# The largest size that a value may have, or under 32 bits its change in a round. It is 2^(bits - 2) steps.
+# The largest size that a value may have, or under 32 bits its change in a round.
 _WIDE_RANGE = 2.0**16
 _COUNTER_RANGE = 2.0**20
 _PARAMETER_RANGE = 2.0**6
@@ -35,19 +35,15 @@ class Masks(Codec):
     """What this site's keys have masked so far."""
 
     def encoded_layout(self, layout: Layout) -> Layout:
-        return {name: (shape, f"uint{self.bits}") for name, (shape, _) in layout.items()}
+        return {name: (shape, f"uint{self._bits(name)}") for name, (shape, _) in layout.items()}
 
     def encode(self, question: Question, kind: str, update: Arrays, images: int) -> Arrays:
         if not (self.secrets and images <= question.images):
             raise UntrustedKey("The task would leave this site's update unmasked, or overflow the sum.")
         encoded = {}
         for name, array in update.items():
-            origin, limit = self._frame(question, kind, name)
-            change = np.subtract(array, origin, dtype=np.float64)
-            if beyond := np.count_nonzero(np.abs(change) > limit):
-                change, self.clipped = np.clip(change, -limit, limit), self.clipped + beyond
-            steps = np.rint(change * (images / question.images * 2 ** (self.bits - 2) / limit))
-            encoded[name] = np.array(steps, dtype=f"int{self.bits}").view(f"uint{self.bits}")
+            steps, bits = self._steps(question, kind, name, array, images), self._bits(name)
+            encoded[name] = np.array(steps, dtype=f"int{bits}").view(f"uint{bits}")
 
         # Sites that were asked different things get masks that do not cancel.
         context, content = question.digest + kind.encode(), digest_of(b"", {kind: encoded})
@@ -69,20 +65,32 @@ class Masks(Codec):
     def decode(self, question: Question, kind: str, combined: Arrays, images: int) -> Arrays:
         decoded = {}
         for name, (_, dtype) in question.layouts[kind].items():
-            origin, limit = self._frame(question, kind, name)
-            step = limit / 2 ** (self.bits - 2) * question.images / images
-            mean = combined[name].view(f"int{self.bits}") * np.asarray(step, np.float64) + origin
+            origin, limit, most = self._frame(question, kind, name)
+            step = limit / most * question.images / images
+            mean = combined[name].view(f"int{self._bits(name)}") * np.asarray(step, np.float64) + origin
             # A counter's mean can lie on a half, and must not be pushed off it.
             decoded[name] = np.asarray(mean if "float" in dtype else np.rint(np.round(mean, 2))).astype(dtype)
         return decoded
 
-    def _frame(self, question: Question, kind: str, name: str) -> tuple[np.ndarray, np.ndarray | float]:
-        """The public value from which an array is told, and how far from it that may lie."""
+    def _bits(self, name: str) -> int:
+        return self.bits
+
+    def _steps(self, question: Question, kind: str, name: str, array: np.ndarray, images: int) -> np.ndarray:
+        """The site's share of the mean, in whole steps."""
+        origin, limit, most = self._frame(question, kind, name)
+        change = np.subtract(array, origin, dtype=np.float64)
+        if beyond := np.count_nonzero(np.abs(change) > limit):
+            change, self.clipped = np.clip(change, -limit, limit), self.clipped + beyond
+        return np.rint(change * (images / question.images * most / limit))
+
+    def _frame(self, question: Question, kind: str, name: str) -> tuple[np.ndarray, np.ndarray | float, int]:
+        """The public value from which an array is told, how far off that may lie, and in how many steps."""
+        steps = 2 ** (self.bits - 2)
         if self.bits == 64:
-            return np.zeros(()), _WIDE_RANGE
+            return np.zeros(()), _WIDE_RANGE, steps
         origin = question.tensors.get(kind, {}).get(name, np.zeros(()))
         if name in question.parameters:
-            return origin, _PARAMETER_RANGE
+            return origin, _PARAMETER_RANGE, steps
         if origin.dtype.kind != "f":
-            return origin, _COUNTER_RANGE
-        return origin, np.maximum(4 * np.abs(origin, dtype=np.float64), _STATISTIC_RANGE)
+            return origin, _COUNTER_RANGE, steps
+        return origin, np.maximum(4 * np.abs(origin, dtype=np.float64), _STATISTIC_RANGE), steps

@@ -2,8 +2,8 @@
 
 import gc
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from nvflare.apis.analytix import ANALYTIC_EVENT_TYPE, AnalyticsDataType
@@ -33,6 +33,7 @@ from ocufed.study.records import ABORTED
 from ocufed.updates.weighting import Tensors
 
 _CHECK_PERIOD = 1.0
+_ERROR = TaskCompletionStatus.ERROR
 
 
 class _Ended(Exception):
@@ -87,8 +88,7 @@ class Workflow(Controller):
         self,
         name: str,
         config: TaskConfig,
-        tensors: Tensors,
-        sites: Sequence[str],
+        tensors: Mapping[str, Tensors],
         fewest: int,
         check: Callable[[str, Message], None],
         /,
@@ -105,29 +105,36 @@ class Workflow(Controller):
                 answers[site] = message
             except OcufedError as error:
                 errors.append(error)
-            if errors or len(answers) == len(sites):
-                task.completion_status = TaskCompletionStatus.ERROR if errors else TaskCompletionStatus.OK
+            if errors or all(each in answers for each in client_task.task.targets):
+                client_task.task.completion_status = _ERROR if errors else TaskCompletionStatus.OK
                 settled.set()
 
-        task = Task(name=name, data=pack_task(config, tensors), timeout=timeout, result_received_cb=receive)
-        self.communicator.broadcast(task, self.fl_ctx, list(sites), 0, 0)
-        while task.completion_status is None and not self.abort_signal.triggered:
+        tasks = []
+        for parcel in {id(each): each for each in tensors.values()}.values():
+            task = Task(
+                name=name, data=pack_task(config, parcel), timeout=timeout, result_received_cb=receive
+            )
+            task.targets = [site for site in tensors if tensors[site] is parcel]
+            self.communicator.broadcast(task, self.fl_ctx, task.targets, 0, 0)
+            tasks.append(task)
+        while not (errors or self.abort_signal.triggered) and any(t.completion_status is None for t in tasks):
             if not settled.wait(_CHECK_PERIOD):
                 # Sending and receiving a model takes buffers of several times its size.
                 internals.trim_heap()
-        with task.cb_lock:
+            settled.clear()
+        with ExitStack() as locks:
+            for task in tasks:
+                locks.enter_context(task.cb_lock)
             answered = dict(sorted(answers.items()))
-        if errors:
-            raise errors[0]
-        if task.completion_status == TaskCompletionStatus.ERROR:
-            raise task.exception
-        silent = ", ".join(site for site in sites if site not in answered)
+        if failures := errors + [task.exception for task in tasks if task.completion_status == _ERROR]:
+            raise failures[0]
+        silent = ", ".join(site for site in tensors if site not in answered)
         if self.abort_signal.triggered:
             raise OcufedError(
                 self._lost_sites(self.run) or f"{ABORTED} while it waited for: {silent or 'the server'}."
             )
         if len(answered) < fewest:
-            waited = task.completion_status == TaskCompletionStatus.TIMEOUT
+            waited = any(task.completion_status == TaskCompletionStatus.TIMEOUT for task in tasks)
             cause = f"within {timeout} s (federation.timeout)" if waited else "and is disconnected"
             raise OcufedError(f"Site {silent} did not answer the task '{name}' {cause}.")
         return answered

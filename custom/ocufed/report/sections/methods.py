@@ -11,7 +11,7 @@ from ocufed.report.sections.final import final_methods
 from ocufed.report.sections.performance import has_heterogeneity
 from ocufed.report.sections.traffic import protection
 from ocufed.report.wording import capital, counted, has_grades, listed, named, quoted
-from ocufed.study.plan import Phase
+from ocufed.study.plan import Phase, is_compressed
 from ocufed.study.records import FINAL, GLOBAL, Machine, PhaseRecord
 from ocufed.study.schema import SplitColumn
 
@@ -104,6 +104,9 @@ def _training(run: FinishedRun) -> Iterator[str]:
         yield from protection(run)
     stepped = [(phase, record) for phase, record in run.phases_of_folds if not phase.strategy.reads_features]
     yield from _kept_rounds(run, stepped)
+    yield from _for_arms(
+        run, ((phase, _compression(run)) for phase, _ in stepped if is_compressed(run.study, phase))
+    )
     ended = [
         sum(keeper == GLOBAL or keeper in each.training for each in record.rounds) < phase.fit.rounds
         for phase, record in stepped
@@ -120,6 +123,14 @@ def _training(run: FinishedRun) -> Iterator[str]:
         )
     if any(phase.fold == FINAL for phase, _ in run.phases):
         yield from final_methods(run)
+
+
+def _compression(run: FinishedRun) -> str:
+    masked = " (16 bits for masked updates)" * run.study.privacy.secure_aggregation
+    return (
+        f"the weights' changes in federated rounds were rounded to 8 bits in both directions{masked}, and "
+        "the rounding error was added to the next round's change"
+    )
 
 
 def _for_arms(run: FinishedRun, texts: Iterable[tuple[Phase, str]]) -> Iterator[str]:
