@@ -79,7 +79,7 @@ def simulate(
                 share_local_models=True,
                 onnx_models=True,
                 columns=(*Policy().columns, *file.study.evaluation.subgroups),
-                label_columns=(file.study.task.column,),
+                label_columns=(file.study.task.column, *(c.column for c in file.study.evaluation.compared)),
             )
             progress = Progress(file.study, earlier)
 

@@ -105,11 +105,11 @@ def test_thresholds_follow_validation_scores_alone(federation, tmp_path, monkeyp
 
     honest, init = thresholds(), SiteScores.__init__
 
-    def scrambled(self, cases, predictions):
+    def scrambled(self, cases, predictions, *more):
         chosen = predictions["split"] == split
         scores = np.random.default_rng(0).uniform(size=chosen.sum())
         predictions.loc[chosen, ["p_0", "p_1"]] = np.column_stack([1 - scores, scores])
-        init(self, cases, predictions)
+        init(self, cases, predictions, *more)
 
     monkeypatch.setattr(SiteScores, "__init__", scrambled)
     assert (thresholds() != honest) == moves

@@ -1,8 +1,12 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from ocufed.cli import options
+
+if TYPE_CHECKING:
+    from ocufed.study.schema import Study
 
 
 @click.command()
@@ -29,7 +33,7 @@ def check(
     no_estimate: bool,
     ethics: Path | None,
 ) -> None:
-    """List every problem of a study and its sites, before any training, and estimate its cost."""
+    """List every problem of a study and its sites, and estimate its intervals and its cost."""
     from ocufed.study.loading import read_study_file
     from ocufed.study.problems import refuse
 
@@ -57,7 +61,19 @@ def check(
         if not sites:
             return
     click.echo(f"{file.study.name} is ready: arms {', '.join(file.study.arms)}; sites {', '.join(sites)}.")
+    _say_intervals(file.study, sites)
     if not no_estimate and (trained := file.study.trained_arms):
         from ocufed.estimate import estimate
 
         click.echo(estimate(file.study.model_copy(update={"arms": trained}), sites, public))
+
+
+def _say_intervals(study: "Study", sites: dict[str, Path]) -> None:
+    from ocufed.data.site import SiteData
+    from ocufed.evaluation.precision import expected_intervals
+    from ocufed.study.policy import Policy
+
+    click.echo("The 95% intervals to expect, for a model this good and one photograph a patient:")
+    for site in study.all_sites:
+        data = SiteData(sites[site], study, site in study.external)
+        click.echo(f"  {site} {expected_intervals(data, Policy().min_cell)}")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from ocufed.data.compared import read_compared
 from ocufed.data.folds import HELD_OUT_PARTS, SPLIT_WORDS
 from ocufed.data.labels import sheet_columns
 from ocufed.data.overlap import count_shared
@@ -173,6 +174,27 @@ def split_column_problems(site: str, data: SiteData) -> Iterator[Problem]:
     labelled = data.rows["patient"][data.rows["target"] != NO_CLASS].unique()
     if blank := [patient for patient in labelled if not words[patient]]:
         yield Problem(site, f"has {_patients(blank)} with a label, and no split in the {column}. {remedy}")
+
+
+def compared_problems(site: str, data: SiteData) -> Iterator[Problem]:
+    """Only warnings: a site's refusal would tell of a column that its policy may keep back."""
+    for wanted in data.study.evaluation.compared:
+        column, reading = f"column '{wanted.column}'", read_compared(data, wanted)
+        if reading is None:
+            others = ", ".join(sheet_columns(data.manifest)) or "none"
+            yield Problem(site, f"has no {column} to compare. Its sheet's other columns: {others}.", True)
+            continue
+        if reading.odd:
+            text = f"has values in the {column} ({_some(reading.odd)}) that are no {reading.kind}"
+            yield Problem(site, f"{text}. They count as missing.", warning=True)
+        elif reading.table.empty:
+            yield Problem(site, f"has no value in the {column}.", warning=True)
+        if reading.kind == "scores" and reading.threshold is None:
+            text = (
+                f"has numbers in the {column} that are neither the study's labels nor from 0 to 1, so it "
+                f"gets an AUC alone. For more, write {{column: {wanted.column}, threshold: NUMBER}}."
+            )
+            yield Problem(site, text, warning=True)
 
 
 def _patients(ids: list[str]) -> str:

@@ -1,12 +1,13 @@
 """A site's answers to the server: its bins, and each model's figures by fold, class and subgroup."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from ocufed.errors import OcufedError
 from ocufed.evaluation.bins import MOST_BINS, Bins, bin_scores, step_of
+from ocufed.evaluation.compared import compare_column
 from ocufed.evaluation.disclosure import Disclosure, Group
 from ocufed.evaluation.estimates import Estimate, Floats, Note, count_patients
 from ocufed.evaluation.messages import (
@@ -15,6 +16,7 @@ from ocufed.evaluation.messages import (
     AskValidation,
     Cell,
     ClassFigures,
+    ComparedFigures,
     ConfusionRow,
     Figures,
     ModelFigures,
@@ -26,7 +28,7 @@ from ocufed.evaluation.messages import (
     Size,
     Thresholds,
 )
-from ocufed.evaluation.metrics import Metric, class_accuracy, class_auc, metrics_for
+from ocufed.evaluation.metrics import PATIENTS, Metric, class_accuracy, class_auc, metrics_for
 from ocufed.evaluation.models import Model, is_guest, models_of
 from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point
 from ocufed.evaluation.overall import rank_among
@@ -111,7 +113,14 @@ class _Answers:
             point = self._own_operating_point(sample) if chooses and own_model else None
             more = {"ranking": ranking, "covariance": covariance, "final_point": point}
             models[key] = models[key].model_copy(update=more)
-        return SiteFigures(cohort=cohort, subgroups=scorer.subgroup_cells(), models=models)
+        own = {m.key: sample for m, sample in samples.items() if not is_guest(self.study, m, self.site)}
+        return SiteFigures(
+            cohort=cohort,
+            subgroups=scorer.subgroup_cells(),
+            models=models,
+            splits=self.disclosure.splits(columns) if cohort else [],
+            compared=list(scorer.compared(self.scores, own)),
+        )
 
     def _samples(self, split: str) -> dict[Model, Sample]:
         samples = self.scores.samples(split, self.classes)
@@ -191,6 +200,23 @@ class Scorer:
         self._classes = disclosure.classes(self._tested)
         self._classes_in_folds = disclosure.classes(self._tested, fold_of_case)
         self._subgroups = disclosure.subgroups(columns, self._tested)
+        self._not_by_patient = disclosure.why_not_by_patient([self._tested])
+        self._folds_not_by_patient = self._not_by_patient or disclosure.why_not_by_patient(
+            [fold.members for fold in folds]
+        )
+
+    def compared(self, scores: SiteScores, samples: Mapping[str, Sample]) -> Iterator[ComparedFigures | None]:
+        """A model's figures on a column's images must not differ by a few patients from any others told."""
+        told = [self._tested, *(row.group.members & self._tested for row in self._subgroups)]
+        for reading in scores.readings:
+            valued = self._tested & scores.cases.index.isin(reading.table.index if reading else [])
+            members = self._disclosure.set_apart(valued, told)
+            if not (reading and members.any()):
+                yield None
+                continue
+            told.append(members)
+            inside = {key: sample.where(members[sample.case]) for key, sample in samples.items()}
+            yield compare_column(reading, scores.cases.index, inside, self._disclosure.hides_positives)
 
     def subgroup_cells(self) -> list[Cell]:
         return [self._disclosure.cell(row, self._tested) for row in self._subgroups]
@@ -198,11 +224,13 @@ class Scorer:
     def score(self, sample: Sample, *, with_subgroups: bool) -> ModelFigures:
         if not self._large_enough:
             return ModelFigures(pooled=self._withheld(), folds=[self._withheld() for _ in self._shows_fold])
-        pooled = self._figures(sample, self._classes)
+        pooled = self._figures(sample, self._classes, self._not_by_patient)
         folds = [pooled]
         if len(self._shows_fold) > 1:
             folds = [
-                self._figures(sample.where(sample.fold == k), self._classes_in_folds)
+                self._figures(
+                    sample.where(sample.fold == k), self._classes_in_folds, self._folds_not_by_patient
+                )
                 if shown
                 else self._withheld()
                 for k, shown in enumerate(self._shows_fold)
@@ -222,8 +250,11 @@ class Scorer:
             ],
         )
 
-    def _figures(self, sample: Sample, class_groups: list[Group]) -> Figures:
+    def _figures(self, sample: Sample, class_groups: list[Group], not_by_patient: Note | None) -> Figures:
         figures = self._measure(sample, self._metrics, not self._disclosure.hides_positives)
+        for name, metric in self._metrics.items():
+            if not_by_patient and metric.section == PATIENTS:
+                figures.metrics[name] = Estimate(note=not_by_patient)
         if self._class_count == 2:
             return figures
         alone = {group.classes for group in class_groups}

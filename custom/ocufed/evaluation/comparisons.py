@@ -53,7 +53,7 @@ class Comparison:
     model: Model
     baseline: Model
     joining: bool
-    """Whether it sets a federated model against training alone. These are a family of their own."""
+    """Whether it sets a federated model (the primary, if any) against training alone: a family of its own."""
     difference: float | None
     test: PairedTest | None
     note: Note | None
@@ -93,6 +93,11 @@ def is_federated(study: Study, model: Model) -> bool:
     return study.arms[model.arm].strategy not in ("local", "pooled", "given")
 
 
+def has_primary(study: Study) -> bool:
+    """Whether the study names the one federated arm that is to answer whether joining helped."""
+    return study.primary_arm is not None and is_federated(study, Model(study.primary_arm, "global"))
+
+
 def compare(study: Study, site: str, figures: SiteFigures) -> list[Comparison]:
     """Every pair of the site's models: first those that ask whether joining helped."""
     models = [m for m in models_of(study) if m.key in figures.models and not is_guest(study, m, site)]
@@ -100,7 +105,7 @@ def compare(study: Study, site: str, figures: SiteFigures) -> list[Comparison]:
     joining = [
         (model, baseline)
         for model in models
-        if is_federated(study, model)
+        if is_federated(study, model) and (model.arm == study.primary_arm or not has_primary(study))
         for baseline in local
         if baseline.arm == _nearest_arm(study, model.arm, [m.arm for m in local])
     ]

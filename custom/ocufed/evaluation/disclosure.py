@@ -7,7 +7,7 @@ would leave a small remainder against an earlier column is withheld whole.
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -22,14 +22,16 @@ from ocufed.evaluation.columns import (
     subgroup_columns,
     value_order,
 )
-from ocufed.evaluation.estimates import Bools, Ints, count_patients
+from ocufed.evaluation.estimates import Bools, Ints, Note, count_patients
 from ocufed.evaluation.messages import MOST_CELLS, Cell, Cohort, Size
 from ocufed.evaluation.scores import SiteScores
 from ocufed.study.classes import classes_of
 from ocufed.study.schema import Study
+from ocufed.study.seeds import seed_for
 
 # The search tries every choice of up to this many blocks, and so is complete for up to seven.
 _MOST_BLOCKS = 3
+_DIVISIONS = ((("train",), ("validation",), ("test",)), (("train", "validation"), ("test",)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +156,49 @@ class Disclosure:
             found = [row for row in table if (row.group.members & tested).any()]
             rows += found if len(found) > 1 else []
         return rows
+
+    def splits(self, allowed: Collection[str]) -> list[list[Cell]]:
+        """By fold, as finely as every fold allows: one that was withheld would follow from the others."""
+        told = [self._cell_of(rows) for rows in self.cohort_tables(allowed).values()]
+        told.append(self._cell_of([Row("", group, False) for group in self._classes]))
+        for by_outcome, division in product([True, False] if self._shows_outcomes else [False], _DIVISIONS):
+            rule = self.rule.divided_by(self._outcome) if by_outcome else self.rule
+            folds = [
+                [Row("split", Group(split.isin(names).to_numpy(), names), by_outcome) for names in division]
+                for split in self._scores.splits
+            ]
+            if all(rule.passes(row.group.members) for rows in folds for row in rows) and not any(
+                leave_small_remainder(self._cell_of(rows), other, rule.patient, rule.min_cell)
+                for rows in folds
+                for other in told
+            ):
+                return [[self.cell(row, self._everyone) for row in rows] for rows in folds]
+        return []
+
+    def why_not_by_patient(self, groups: Sequence[Bools]) -> Note | None:
+        """Counts by image less counts by patient describe just the patients who have several images."""
+        patient = self.rule.patient
+        positive = np.bincount(patient, self._outcome)[patient] > 0
+        if self.hides_positives or not self.rule.divided_by(positive).passes(self._everyone):
+            return Note.SMALL_CLASS
+        several = np.bincount(patient)[patient] > 1
+        sides = (group & side for group in groups for side in (positive, ~positive))
+        if all(several[side].all() or self.rule.passes(side & several) for side in sides):
+            return None
+        return Note.FEW_WITH_SEVERAL
+
+    def set_apart(self, members: Bools, told: Sequence[Bools]) -> Bools:
+        """`members`, less as many patients as it takes for no group in `told` to differ from them by a few.
+
+        They go in an order that their ids decide, and not their results. Too few in all leave nobody.
+        """
+        members, patient, ids = members.copy(), self.rule.patient, self._scores.cases["patient"]
+        line = iter(sorted(set(ids[members]), key=lambda each: (seed_for("apart", each), each)))
+        while count_patients(patient[members]) >= self.rule.min_cell:
+            if all(self.rule.passes(members ^ other) for other in told):
+                return members
+            members &= (ids != next(line)).to_numpy()
+        return ~self._everyone
 
     def cell(self, row: Row, among: Bools) -> Cell:
         members = row.group.members & among

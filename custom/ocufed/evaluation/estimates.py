@@ -49,6 +49,9 @@ class Note(StrEnum):
     TOO_FEW_SITES = "too_few_sites"
     PRIVATE = "private"
     NOISE = "noise"
+    FEW_WITH_SEVERAL = "few_with_several"
+    FEW_DISAGREE = "few_disagree"
+    NO_THRESHOLD = "no_threshold"
 
 
 class Estimate(Summary):

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 from ocufed.evaluation.bins import Bins
 from ocufed.evaluation.columns import LONGEST_TEXT
-from ocufed.evaluation.estimates import Count, Estimate, Real, Share, Summary
+from ocufed.evaluation.estimates import Count, Estimate, Note, Real, Share, Summary
 from ocufed.evaluation.metrics import METRICS
 from ocufed.evaluation.models import ModelKey
 from ocufed.evaluation.operating_point import OperatingPoint
@@ -95,6 +95,29 @@ class ModelFigures(Summary):
     """What the site would choose for the final model, on its out-of-fold predictions alone."""
 
 
+class Difference(Summary):
+    """A model's figure less a column's."""
+
+    value: Real | None = None
+    variance: Annotated[Real, Field(ge=0)] = 0.0
+    note: Note | None = None
+
+
+class Pairing(Summary):
+    """A model beside a column, on the column's images."""
+
+    metrics: dict[MetricName, Estimate]
+    differences: dict[MetricName, Difference]
+    kappa: Estimate
+
+
+class ComparedFigures(Summary):
+    kind: Literal["grades", "scores"]
+    threshold: Real | None
+    figures: Figures
+    models: dict[ModelKey, Pairing]
+
+
 class AskValidation(Summary):
     kind: Literal["validation"] = "validation"
 
@@ -131,6 +154,10 @@ class SiteFigures(Summary):
     subgroups: list[Cell]
     """Of the test images."""
     models: dict[ModelKey, ModelFigures]
+    splits: list[list[Cell]] = []
+    """By fold. Empty where they are withheld."""
+    compared: list[ComparedFigures | None] = []
+    """In the order of `evaluation.compare`."""
 
 
 class Request(Summary):

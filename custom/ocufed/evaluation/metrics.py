@@ -27,6 +27,7 @@ from ocufed.study.classes import Classes
 # Single precision rounds a probability to 1 about here, and the logit of 1 is infinite.
 SMALLEST_PROBABILITY = 1e-7
 NEWTON_STEPS = 100
+PATIENTS = "patients"
 
 
 def average_precision(truth: Bools, score: Floats, patient: Ints) -> Estimate:
@@ -44,14 +45,19 @@ def average_precision(truth: Bools, score: Floats, patient: Ints) -> Estimate:
     return on_logit_scale(value, clustered_variance(influence, patient), count_patients(patient[truth]))
 
 
-def quadratic_kappa(target: Ints, predicted: Ints, patient: Ints) -> Estimate:
-    """Cohen's (1968), for ordered classes. The interval is the delta method's, on Fisher's z scale."""
+def kappa(target: Ints, predicted: Ints, patient: Ints, ordered: bool = True) -> Estimate:
+    """Cohen's (1968), with quadratic weights for ordered classes.
+
+    The interval is the delta method's, on Fisher's z scale.
+    """
     if np.ptp(target) == 0:
         return Estimate(note=Note.MISSING_CLASS)
-    observed = (target - predicted) ** 2.0
+    classes = np.arange(max(target.max(), predicted.max()) + 1)
+    weights = np.subtract.outer(classes, classes) ** 2.0 if ordered else 1 - np.eye(len(classes))
+    observed = weights[target, predicted]
     # The disagreement that chance gives each image's true class, and each image's predicted class.
-    of_target = (target - predicted.mean()) ** 2 + predicted.var()
-    of_predicted = (predicted - target.mean()) ** 2 + target.var()
+    of_target = weights[:, predicted].mean(axis=1)[target]
+    of_predicted = weights[:, target].mean(axis=1)[predicted]
     chance = of_target.mean()
     ratio = observed.mean() / chance
     value = float(1 - ratio)
@@ -140,7 +146,7 @@ class Metric:
     cells: int = 1
     """How many times the minimum cell size a group must be."""
     section: str = "performance"
-    """The report's table that shows it: `performance` or `calibration`."""
+    """The report's table that shows it: `performance`, `patients` or `calibration`."""
 
 
 def _auc(found: Area | None) -> Estimate:
@@ -188,7 +194,7 @@ METRICS: dict[str, Metric] = {
         by_outcome=False,
     ),
     "kappa": Metric(
-        "Quadratic weighted kappa", lambda s: quadratic_kappa(s.target, s.predicted, s.patient), _has_grades
+        "Quadratic weighted kappa", lambda s: kappa(s.target, s.predicted, s.patient), _has_grades
     ),
     "brier": Metric("Brier score", lambda s: brier(s.truth, s.score, s.patient), section="calibration"),
     # With their intervals and the Brier score's, these are six exact equations: enough to solve for 5 scores.
@@ -201,6 +207,16 @@ METRICS: dict[str, Metric] = {
     "calibration_slope": Metric(
         "Slope", lambda s: calibration_slope(s.truth, s.score, s.patient), cells=2, section="calibration"
     ),
+}
+
+
+def _by_patient(metric: Metric) -> Metric:
+    return Metric(metric.title, lambda s: metric.compute(s.by_patient), section=PATIENTS)
+
+
+METRICS |= {
+    f"patient_{name}": _by_patient(METRICS[name])
+    for name in ("auc", "accuracy", "sensitivity", "specificity", "precision", "npv", "f1")
 }
 
 

@@ -1,11 +1,12 @@
 """A site's predictions, image by image. They stay at the site."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from ocufed.data.compared import Reading
 from ocufed.errors import OcufedError
 from ocufed.evaluation.delong import Area, area, mean_area
 from ocufed.evaluation.estimates import Bools, Floats, Ints
@@ -28,7 +29,7 @@ class Sample:
     threshold: Floats
     positive: tuple[int, ...]
 
-    def where(self, chosen: Bools) -> "Sample":
+    def where(self, chosen: Bools | Ints) -> "Sample":
         arrays = ("case", "fold", "patient", "target", "probabilities", "threshold")
         return replace(self, **{name: getattr(self, name)[chosen] for name in arrays})
 
@@ -53,6 +54,20 @@ class Sample:
         return self.probabilities.argmax(axis=1)
 
     @cached_property
+    def by_patient(self) -> "Sample":
+        """An entry for each patient in each fold: positive if any image is, and scored by the highest."""
+        unit = self.fold * (int(self.patient.max(initial=0)) + 1) + self.patient
+        _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
+        score = np.zeros(len(first))
+        np.maximum.at(score, unit, self.score)
+        return replace(
+            self.where(first),
+            target=(np.bincount(unit, self.truth) > 0).astype(int),
+            probabilities=np.column_stack([1 - score, score]),
+            positive=(1,),
+        )
+
+    @cached_property
     def area(self) -> Area | None:
         if self.positive:
             return area(self.truth, self.score, self.patient)
@@ -65,6 +80,10 @@ class SiteScores:
     """A row a labelled image: `patient`, `target` (the class's index), and the manifest's other columns."""
     predictions: pd.DataFrame
     """`arm`, `model`, `fold`, `split`, `case` (a label of the index of `cases`), and `p_0`, `p_1`, ..."""
+    splits: list[pd.Series] = field(default_factory=list)
+    """By fold, each case's split. An external site has none."""
+    readings: list[Reading | None] = field(default_factory=list)
+    """Of the study's compared columns. None is one that the site lacks, or that its policy keeps back."""
 
     @cached_property
     def patient(self) -> Ints:

@@ -89,7 +89,13 @@ def about_auc(run: FinishedRun) -> str:
 
 def answer_for(run: FinishedRun, site: str) -> Answer:
     """The site's main one: whether joining helped, or where nothing trained, whether the model works."""
-    return _joining(run, site) if run.study.trained_arms else validations(run, site)[0]
+    if run.study.trained_arms and run.study.primary_arm not in run.study.given_arms:
+        return joining(run, site)
+    return max(validations(run, site), key=lambda each: bool(each.model and _is_primary(run, each.model)))
+
+
+def _is_primary(run: FinishedRun, model: Model) -> bool:
+    return model.arm == run.study.primary_arm
 
 
 def validations(run: FinishedRun, site: str) -> list[Answer]:
@@ -113,9 +119,15 @@ def validations(run: FinishedRun, site: str) -> list[Answer]:
             )
         else:
             sentences.append("Its file does not say where it was trained.")
+        warnings += _left_out(run, site)
         figures, external = _figures(run, site, [model]), site in run.study.external
         answers.append(Answer(site, external, verdict, heading, sentences, model, figures, None, warnings))
     return answers
+
+
+def _left_out(run: FinishedRun, site: str) -> list[str]:
+    count, of = run.ungradable(site)
+    return [f"The figures leave out {count:,} of {of:,} photographs as ungradable."] * bool(count)
 
 
 def _does_it_work(source: Source, metrics: Mapping[str, Estimate]) -> tuple[Verdict, str]:
@@ -138,7 +150,7 @@ def _does_it_work(source: Source, metrics: Mapping[str, Estimate]) -> tuple[Verd
     return "better", f"It meets {aim}"
 
 
-def _joining(run: FinishedRun, site: str) -> Answer:
+def joining(run: FinishedRun, site: str) -> Answer:
     external = site in run.study.external
     aucs = {
         model: value
@@ -173,9 +185,10 @@ def _joining(run: FinishedRun, site: str) -> Answer:
         for metric, (new, old) in _falls(run, replace(shown, model=shown.baseline, baseline=model)).items()
     ]
     if len(by_model) > 1:
+        kind = "models of the primary arm" if _is_primary(run, model) else "federated models"
         rival = "every site's model tested here" if external else "training alone"
         sentences.append(
-            f"Of {len(by_model)} federated models, {len(better) or 'none'} clearly beat {rival} in AUC, "
+            f"Of {len(by_model)} {kind}, {len(better) or 'none'} clearly beat {rival} in AUC, "
             f"and {len(worse) or 'none'} had a clearly lower AUC."
         )
     best_alone = max((each for each in aucs if each.kind == "local"), key=aucs.__getitem__)
@@ -285,7 +298,8 @@ def _warnings(run: FinishedRun, shown: Comparison) -> list[str]:
 def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -> Answer:
     study, tested = run.study, run.tested_at(site)
     federated = [model for model in aucs if is_federated(study, model)]
-    model = max(federated or aucs, key=aucs.__getitem__, default=next(iter(tested), None))
+    primary = [model for model in aucs if _is_primary(run, model)]
+    model = max(primary or federated or aucs, key=aucs.__getitem__, default=next(iter(tested), None))
     if model is None:
         sentences = ["No model was tested here: local models stayed at their own sites."]
     elif not aucs:
@@ -300,8 +314,8 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
     else:
         sentences = ["Local models stayed at their own sites, so none was tested here."]
     if model:
-        kind = "federated " * bool(federated)
-        best = f", the {kind}model with the highest AUC" * (len(federated or aucs) > 1)
+        kind = "primary arm's " if primary else "federated " * bool(federated)
+        best = f", the {kind}model with the highest AUC" * (len(primary or federated or aucs) > 1)
         sentences.append(
             f"The figures are those of {_quoted(model, site)}{best}{', with 95% intervals' * bool(aucs)}."
         )

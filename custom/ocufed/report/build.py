@@ -6,7 +6,8 @@ from datetime import datetime
 from pathlib import Path
 
 from ocufed.errors import OcufedError
-from ocufed.report.answers import about_auc, answer_for, validations
+from ocufed.evaluation.comparisons import has_primary
+from ocufed.report.answers import about_auc, joining, validations
 from ocufed.report.cautions import cautions
 from ocufed.report.figure import Figure, drawing, render, to_svg
 from ocufed.report.latex import to_latex
@@ -15,6 +16,7 @@ from ocufed.report.run import FinishedRun, open_run
 from ocufed.report.sections import Block, Section
 from ocufed.report.sections.checklists import checklists_section
 from ocufed.report.sections.cohort import cohort_section, flow_section
+from ocufed.report.sections.compared import compared_section
 from ocufed.report.sections.confusion import confusion_section
 from ocufed.report.sections.curves import calibration_section, roc_section
 from ocufed.report.sections.final import final_section
@@ -26,6 +28,7 @@ from ocufed.report.sections.traffic import traffic_section
 from ocufed.report.sections.unseen import unseen_section
 from ocufed.report.table import Table
 from ocufed.report.wording import DISCLAIMER, capital, counted
+from ocufed.study.schema import SplitColumn
 from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
 
@@ -35,6 +38,7 @@ _IN_ORDER = (
     performance_section,
     comparisons_section,
     unseen_section,
+    compared_section,
     roc_section,
     calibration_section,
     confusion_section,
@@ -57,7 +61,7 @@ def sections_of(run: FinishedRun) -> list[Section]:
 
 
 def page(run: FinishedRun, sections: Sequence[Section]) -> str:
-    answers = [answer_for(run, site) for site in run.study.all_sites if run.study.trained_arms]
+    answers = [joining(run, site) for site in run.study.all_sites if run.study.trained_arms]
     given = [answer for site in run.study.all_sites for answer in validations(run, site)]
     questions = {"Did joining help?": answers, "Does it work here?": given}
     ends = [0.0, *(end for answer in answers for end in answer.span or ())]
@@ -68,6 +72,7 @@ def page(run: FinishedRun, sections: Sequence[Section]) -> str:
         facts=_facts(run),
         questions={question: found for question, found in questions.items() if found},
         about_auc=about_auc(run),
+        primary=has_primary(run.study),
         scale=(min(ends), max(max(ends) - min(ends), 1e-9)),
         cautions=cautions(run),
         sections=sections,
@@ -85,10 +90,12 @@ def _facts(run: FinishedRun) -> list[str]:
     study, folds = run.study, run.study.evaluation.folds
     finished = datetime.fromisoformat(run.record.finished or "")
     held_out = "a fifth of the patients held out" if study.sites else "every patient tested"
+    if study.sites and isinstance(study.evaluation.split, SplitColumn):
+        held_out = "test patients named by the sites"
     return [
         *[counted(len(study.sites), "training site" if study.trained_arms else "site")] * bool(study.sites),
         *[counted(len(study.external), "external site")] * bool(study.external),
-        counted(len(study.arms), "arm"),
+        counted(len(study.arms), "arm") + f" (primary: {study.primary_arm})" * bool(study.primary_arm),
         f"{folds}-fold cross-validation" if folds > 1 else held_out,
         "simulated on one machine" if run.record.simulated else "run as a FLARE job",
         f"finished {finished:%Y-%m-%d}",

@@ -40,12 +40,15 @@ def _leaving(study: Study) -> Iterator[tuple[str, str, str]]:
         yield "Site description", "How the images were cropped and graded, and the computer's type.", readers
     else:
         title, text = KINDS["statistics"]
+        text += f" Groups are by {listed(cohort_columns(study))}"
+        if compared := [each.column for each in study.evaluation.compared]:
+            text += f", and the models are compared with {listed(compared)}"
         yield (
             title,
-            f"{text} Groups are by {listed(cohort_columns(study))}, where the site allows it.",
+            f"{text}, where the site allows it.",
             readers,
         )
-        yield from ((*KINDS[kind], readers) for kind in ("curves", "description"))
+        yield from ((*KINDS[k], readers) for k in ["curves"] * bool(study.trained_arms) + ["description"])
     kinds = ["key"] * privacy.secure_aggregation + ["task_id", "error", "gate_log"]
     yield "Bookkeeping", " ".join(KINDS[kind][1] for kind in kinds), "The server; keys go on to other sites."
 
@@ -77,9 +80,9 @@ def _promised(study: Study) -> Iterator[str]:
 
 def _not_promised(study: Study) -> Iterator[str]:
     privacy = study.privacy
-    if not privacy.secure_aggregation:
+    if study.trained_arms and not privacy.secure_aggregation:
         yield "The server reads each site's own updates: this study has no secure aggregation."
-    else:
+    elif study.trained_arms:
         yield (
             "Only updates are summed: all else in the table is seen site by site. A server that sends "
             "crafted models can still learn about one site's update. "
@@ -89,7 +92,9 @@ def _not_promised(study: Study) -> Iterator[str]:
         )
     if unmasked_by_leaving_out(study):
         yield UNMASKED
-    if not privacy.epsilon:
+    if not study.trained_arms:
+        yield "This study has no differential privacy: the test results are exact."
+    elif not privacy.epsilon:
         yield (
             "This study has no differential privacy. Updates and models can reveal something of single "
             "patients, for example whether a given photograph was used."

@@ -13,7 +13,7 @@ from ocufed.evaluation.models import Model
 from ocufed.report.answers import validations
 from ocufed.report.cautions import cautions
 from ocufed.report.run import ALL_SITES, FinishedRun, open_run
-from ocufed.report.wording import NOTES, listed, model_title, number, site_title
+from ocufed.report.wording import NOTES, listed, model_title, number, read_as, site_title
 from ocufed.study.classes import Classes
 
 COLUMNS = {
@@ -76,6 +76,7 @@ def results_frame(run: FinishedRun) -> pd.DataFrame:
                 where = {"arm": model.arm, "model": model.name, "site": site}
                 rows += [where | row for row in _site_rows(run, site, figures.models[model.key])]
         rows += [_overall_row(run, model, *each) for each in run.over_all_sites(model).items()]
+    rows += [row for site in run.study.all_sites for row in _compared_rows(run, site)]
     frame = pd.DataFrame(rows, columns=list(COLUMNS))
     frame["data_note"] = run.study.data_note
     return frame.astype(COLUMNS)
@@ -126,6 +127,25 @@ def _site_rows(run: FinishedRun, site: str, figures: ModelFigures) -> Iterator[R
     for k, fold in enumerate(folds):
         for metric, estimate in fold.items():
             yield _row(str(k), metric, estimate, figures.folds[k], *always.get(metric, []))
+
+
+def _compared_rows(run: FinishedRun, site: str) -> Iterator[Row]:
+    for column, found in run.compared_at(site).items():
+        own = found.figures
+        for metric, estimate in own.metrics.items():
+            row = _row("all", metric, estimate, own, f"a column of the manifest, {read_as(found)}")
+            yield row | {"arm": column, "model": column, "site": site}
+        for model in run.tested_at(site):
+            named = {f"kappa_with:{column}": found.models[model.key].kappa}
+            for metric, (value, test, note) in run.tests_against(site, column, model).items():
+                low, high = test.interval if test else (None, None)
+                named[f"{metric}_minus:{column}"] = Estimate(value=value, low=low, high=high, note=note)
+            for metric, estimate in named.items():
+                yield _row("all", metric, estimate, own) | {
+                    "arm": model.arm,
+                    "model": model.name,
+                    "site": site,
+                }
 
 
 def _overall_row(run: FinishedRun, model: Model, metric: str, estimate: Estimate) -> Row:

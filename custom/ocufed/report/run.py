@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ocufed.errors import OcufedError
 from ocufed.evaluation.columns import SEVERITY
-from ocufed.evaluation.comparisons import Comparison, compare, start_differences
-from ocufed.evaluation.estimates import Estimate
-from ocufed.evaluation.messages import ModelFigures
+from ocufed.evaluation.comparisons import Comparison, PairedTest, compare, paired_test, start_differences
+from ocufed.evaluation.estimates import Estimate, Note
+from ocufed.evaluation.messages import ComparedFigures, ModelFigures
 from ocufed.evaluation.models import Model, is_guest, models_of
 from ocufed.evaluation.record import ALL_SITES, Evaluation, read_evaluation
 from ocufed.report.table import Entry, Row
@@ -27,6 +27,7 @@ from ocufed.study.records import (
     read_run,
 )
 from ocufed.study.schema import Study
+from site_data_prep.exclusions import Category
 
 __all__ = ["ALL_SITES", "FinishedRun", "open_run"]
 
@@ -65,6 +66,29 @@ class FinishedRun:
     @cached_property
     def comparisons(self) -> dict[str, list[Comparison]]:
         return {site: compare(self.study, site, self.evaluation.sites[site]) for site in self.study.all_sites}
+
+    def compared_at(self, site: str) -> dict[str, ComparedFigures]:
+        """By column."""
+        pairs = zip(self.study.evaluation.compared, self.evaluation.sites[site].compared, strict=False)
+        return {wanted.column: found for wanted, found in pairs if found}
+
+    def tests_against(
+        self, site: str, column: str, model: Model
+    ) -> dict[str, tuple[float | None, PairedTest | None, Note | None]]:
+        """By metric: the model's figure less the column's. All such tests at a site are one family."""
+        columns, tests = self.compared_at(site), {}
+        pairings = [pairing for found in columns.values() for pairing in found.models.values()]
+        family = sum(each.value is not None for pairing in pairings for each in pairing.differences.values())
+        for metric, found in columns[column].models[model.key].differences.items():
+            test = None if found.value is None else paired_test(found.value, found.variance, family)
+            tests[metric] = found.value, test, found.note if test or found.value is None else Note.NO_SPREAD
+        return tests
+
+    def ungradable(self, site: str) -> tuple[int, int]:
+        """The photographs left out as ungradable or of poor quality, and those with the labelled ones."""
+        told = self.record.sites[site]
+        count = sum(told.excluded.get(why, 0) for why in (Category.UNGRADABLE, Category.POOR_QUALITY))
+        return count, count + told.kept - told.unlabelled
 
     @cached_property
     def ungraded(self) -> list[str]:
@@ -110,6 +134,12 @@ class FinishedRun:
         """Whether any site gives this figure for any model."""
         tested = (found for site in self.evaluation.sites.values() for found in site.models.values())
         return any(each.pooled.metrics.get(metric, Estimate()).value is not None for each in tested)
+
+    @property
+    def has_patient_figures(self) -> bool:
+        """Runs of the first release have none, and private runs release none."""
+        tested = (found for site in self.evaluation.sites.values() for found in site.models.values())
+        return not self.evaluation.private and any("patient_auc" in each.pooled.metrics for each in tested)
 
     @property
     def has_overall(self) -> bool:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from itertools import groupby
 
 from ocufed.evaluation.columns import SEVERITY, value_order
+from ocufed.evaluation.compared import RELIABLE_DISAGREEMENTS
 from ocufed.evaluation.delong import RELIABLE_PATIENTS
 from ocufed.evaluation.estimates import Note
-from ocufed.evaluation.messages import Cell
+from ocufed.evaluation.messages import Cell, ComparedFigures
 from ocufed.evaluation.models import Model
 from ocufed.study.classes import classes_of
 from ocufed.study.schema import Study
@@ -29,6 +30,9 @@ NOTES = {
     Note.SEPARATED: "unreliable interval: the scores separate the classes completely",
     Note.COARSE_BINS: "withheld: the sites' score bins are too coarse to fix it within 0.02",
     Note.TOO_FEW_SITES: "withheld: fewer than two sites had enough patients to send score bins",
+    Note.FEW_WITH_SEVERAL: "withheld: beside the figures by image, it would describe a few patients' images",
+    Note.FEW_DISAGREE: f"unreliable test: the two differ on fewer than {RELIABLE_DISAGREEMENTS} patients",
+    Note.NO_THRESHOLD: "undefined: the column's scores have no threshold",
     Note.PRIVATE: "not released under differential privacy",
     Note.NOISE: "withheld: a class has too few patients to show through the noise of differential privacy",
 }
@@ -65,6 +69,13 @@ def outcome_titles(study: Study) -> list[str]:
 
 def has_grades(study: Study) -> bool:
     return isinstance(study.task.labels, str)
+
+
+def read_as(found: ComparedFigures) -> str:
+    if found.kind == "grades":
+        return "read as labels"
+    cut = "without a threshold" if found.threshold is None else f"positive from {found.threshold:g}"
+    return f"read as scores ({cut})"
 
 
 def quoted(text: str) -> str:

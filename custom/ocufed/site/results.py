@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ocufed.data.compared import read_compared
 from ocufed.data.site import NO_CLASS
 from ocufed.evaluation.at_site import answer
 from ocufed.evaluation.scores import SiteScores
@@ -70,7 +71,16 @@ def summarise(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Mes
     tables = [_read_scores(path) for path in sorted((site.folder / SCORES).glob("*/*.csv"))]
     # An external site has none if every model stayed at its own site.
     predictions = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
-    scores = SiteScores(cases, predictions.drop(columns=["source", "patient", "target"], errors="ignore"))
+    settings = site.study.evaluation
+    scores = SiteScores(
+        cases,
+        predictions.drop(columns=["source", "patient", "target"], errors="ignore"),
+        [data.split_of_row(fold)[cases.index] for fold in range(0 if data.external else settings.folds)],
+        [
+            read_compared(data, each) if policy.allows_labels(each.column) else None
+            for each in settings.compared
+        ],
+    )
     request = config.requests[site.name]
     reply = answer(request, site.study, site.name, scores, min_cell=policy.min_cell, columns=policy.columns)
     return Message({"statistics": reply})

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from ocufed.data.checks import (
     class_problems,
+    compared_problems,
     image_problems,
     label_problems,
     preparation_problems,
     shared_photographs,
     split_column_problems,
 )
+from ocufed.data.compared import read_compared
 from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
 from ocufed.models.model_file import load_model
@@ -61,8 +63,19 @@ def simulation_problems(
         if site not in study.all_sites:
             text = f"is not in the study, whose sites are {', '.join(study.all_sites)}. Remove or rename it."
             problems.append(Problem(f"--site {site}", text))
-    problems += shared_photographs(folders, study)
+    problems += [*shared_photographs(folders, study), *_compared_nowhere(study, folders)]
     return problems + machine_problems(study) + ([] if init else weights_problems(study))
+
+
+def _compared_nowhere(study: Study, folders: Mapping[str, Path]) -> Iterator[Problem]:
+    try:
+        sites = [SiteData(folder, study) for folder in folders.values() if study.evaluation.compare]
+    except PrepError:
+        return
+    for wanted in study.evaluation.compared if sites else ():
+        if not any((found := read_compared(data, wanted)) and len(found.table) for data in sites):
+            text = f"no site has grades or scores in a column '{wanted.column}'. Mend the name, or remove it."
+            yield Problem("evaluation.compare", text)
 
 
 def public_sets(study: Study, site: str) -> list[str]:
@@ -83,6 +96,7 @@ def site_problems(
     else:
         for cause, check in _CHECKS.items():
             yield from ((cause, problem) for problem in check(where, data))
+        yield from (("labels", problem) for problem in compared_problems(where, data))
         task, scale = study.task, data.info.grading_scale
         stated = "scale" in task.model_fields_set and task.labels in ("referable", "any_retinopathy")
         if stated and not data.external and scale not in (None, task.scale):

@@ -89,6 +89,24 @@ def _evaluation_problems(study: Study) -> Iterator[Problem]:
     if isinstance(evaluation.split, SplitColumn) and private:
         text = "under differential privacy, one patient's cell must not decide whether a site takes part."
         yield Problem("evaluation.split", f"{text} Use stable.")
+    columns, where = [each.column for each in evaluation.compared], "evaluation.compare"
+    for name in _repeated(columns):
+        yield Problem(where, f"'{name}' stands twice. List each column once.")
+    for name in columns:
+        if name.casefold() in ("label", study.task.column.casefold()):
+            yield Problem(where, f"'{name}' holds the labels that it would be tested against. Remove it.")
+        elif name in study.arms:
+            yield Problem(
+                where, f"'{name}' is also an arm, which metrics.csv could not tell apart. Rename it."
+            )
+    if columns and private:
+        yield Problem(where, "differential privacy pays for no counts of other columns. Remove it.")
+    if not classes_of(study.task).positive and any(c.threshold is not None for c in evaluation.compared):
+        yield Problem(where, "among more than two labels there is no score of disease. Remove the threshold.")
+    if study.primary_arm and study.primary_arm not in study.arms:
+        yield Problem(
+            "primary_arm", f"there is no arm '{study.primary_arm}'. Name one of: {', '.join(study.arms)}."
+        )
     if any(sites_left_out(study, arm) for arm in study.arms.values()):
         where = "evaluation.leave_site_out"
         if len(study.sites) == 1:

@@ -105,6 +105,10 @@ def without_pooled_arms(file: StudyFile) -> tuple[StudyFile, list[str]]:
     arms = {name: arm for name, arm in file.document["arms"].items() if name not in pooled}
     if not arms:
         raise OcufedError("Every arm is pooled, and only `ocufed simulate` can pool data. Add another arm.")
+    if file.study.primary_arm in pooled:
+        raise OcufedError(
+            "primary_arm is pooled, and only `ocufed simulate` can pool data. Name another arm."
+        )
     return replace(interpret(file.document | {"arms": arms}), given=file.given), pooled
 
 

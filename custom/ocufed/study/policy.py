@@ -40,12 +40,15 @@ class Policy(Settings):
     whole_noise: bool = False
     """Whether the site adds all the noise that its patients need, and counts on no other site's."""
 
+    def allows_labels(self, column: str) -> bool:
+        return column.casefold() in map(str.casefold, self.label_columns)
+
     def problems(self, study: Study, site: str) -> list[Problem]:
         """What the study asks of this site beyond what the policy allows."""
         problems = []
         if self.studies != "any" and study.name not in self.studies:
             problems.append(Problem("studies", f"'{study.name}' is not listed. Add it to take part."))
-        if study.task.column.casefold() not in map(str.casefold, self.label_columns):
+        if not self.allows_labels(study.task.column):
             text = f"the study learns the column '{study.task.column}'. Add it to take part."
             problems.append(Problem("label_columns", text))
         if not self.onnx_models and any(arm.source and arm.source.onnx for arm in study.arms.values()):

@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from ocufed.data.checks import unreadable_images
 from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
+from ocufed.evaluation.precision import expected_intervals
 from ocufed.federation.job import GATE
 from ocufed.federation.kit.folder import AUTHORIZATION, PRIVACY, RESOURCES, Kit, path_problems
 from ocufed.messages import Refusal
@@ -72,7 +73,12 @@ def _data(kit: Kit, study: Study | None) -> Findings:
         yield from (
             problem for _, problem in site_problems(study, kit.name, settings.folder, settings.public)
         )
-        manifest = SiteData(settings.folder, study).manifest
+        data = SiteData(settings.folder, study, kit.name in study.external)
+        manifest, policy = data.manifest, settings.policy
+        for column in (each.column for each in study.evaluation.compared):
+            if not policy.allows_labels(column):
+                yield Problem("policy.label_columns", f"lacks '{column}', which will not be compared.", True)
+        yield f"expect these 95% intervals: it {expected_intervals(data, policy.min_cell)}"
     yield f"{len(manifest):,} images of {manifest['patient'].nunique():,} patients in {settings.folder}"
 
 

@@ -1,4 +1,4 @@
-"""Where the run answers the items of TRIPOD+AI and CLAIM, and what the authors must still supply."""
+"""Where the run answers the items of TRIPOD+AI, STARD-AI and CLAIM, and what the authors must supply."""
 
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
@@ -11,7 +11,7 @@ from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.sections.performance import has_heterogeneity
 from ocufed.report.table import Entry, Row, Table
-from ocufed.report.wording import capital
+from ocufed.report.wording import capital, has_grades
 
 _NOTHING, _ALL = "nothing", "all of it"
 
@@ -35,6 +35,13 @@ def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
         ),
         "external_cohort": bool(run.study.sites)
         and any(run.evaluation.sites[site].cohort for site in run.study.external),
+        "external_sites": bool(run.study.external),
+        "splits": any(cell.by_outcome for site in sites for fold in site.splits for cell in fold),
+        "severity": has_grades(run.study)
+        and any(c.column == SEVERITY and c.values for s in sites if s.cohort for c in s.cohort.cells),
+        "graders": any(each and each.kind == "grades" for site in sites for each in site.compared),
+        "primary": bool(run.study.primary_arm),
+        **{key: bool(getattr(run.study, key)) for key in ("ethics_approval", "dates", "reference_standard")},
         "cohort": any(site.cohort for site in sites),
         "characteristics": any(c.column != SEVERITY for s in sites if s.cohort for c in s.cohort.cells),
         "subgroups": any(cell.column != SEVERITY for site in sites for cell in site.subgroups),
@@ -76,7 +83,8 @@ def _item(number: str, item: dict[str, str], holds: Mapping[str, bool], titles: 
     if "needs" in item and not holds[item["needs"]]:
         return _Item(number, item["topic"], "", "nothing: it does not apply")
     if item.get("where") in titles and ("if" not in item or holds[item["if"]]):
-        return _Item(number, item["topic"], item["where"], item.get("supply", _NOTHING))
+        left = _NOTHING if "unless" in item and holds[item["unless"]] else item.get("supply", _NOTHING)
+        return _Item(number, item["topic"], item["where"], left)
     return _Item(number, item["topic"], "", _ALL)
 
 

@@ -21,6 +21,7 @@ from ocufed.report.wording import (
     class_titles,
     column_title,
     counted,
+    has_grades,
     listed,
     outcome_titles,
     site_title,
@@ -112,14 +113,45 @@ def flow_section(run: FinishedRun) -> Section:
     sites = [site_title(study, site) for site in study.all_sites]
     legend = "Unlabelled images can serve pretraining. " * any(arm.pretrain for arm in study.arms.values())
     if study.evaluation.folds > 1:
-        legend += "The splits give the smallest and the largest over the folds."
+        legend += "The splits give the smallest and the largest over the folds. "
+    legend += (
+        "The ungradable are those marked so, or left out for poor quality, as a share of those and the "
+        "labelled. No other figure counts them."
+    )
     title = "Images and exclusions at each site"
     table = Table("flow", title, ("Stage", "Images"), sites, list(_flow_rows(run)), legend.strip(), "open")
     groups = {"Training sites": study.sites, "External sites": study.external}
     panels = [
         to_panel(_diagram(run, name, of), f"Flow of images: {name}") for name, of in groups.items() if of
     ]
-    return Section("flow", "Flow of images", [Figure("flow", "Flow of images", [Strip(panels)]), table])
+    return Section(
+        "flow", "Flow of images", [Figure("flow", "Flow of images", [Strip(panels)]), table, _cases(run)]
+    )
+
+
+def _cases(run: FinishedRun) -> Table:
+    def entry(sizes: list[Size]) -> Entry:
+        patients, images = [size.patients for size in sizes], [size.images for size in sizes]
+        data = {"": min(patients), "images": min(images)}
+        data |= {"most": max(patients), "most images": max(images)} if len(sizes) > 1 else {}
+        return Entry(_span(patients), f"{_span(images)} image{'s' * (max(images) != 1)}", data=data)
+
+    outcomes, rows = outcome_titles(run.study), []
+    for site in run.study.sites:
+        folds = run.evaluation.sites[site].splits
+        for cells in zip(*folds, strict=True):
+            told = [cell.by_outcome for cell in cells if cell.by_outcome]
+            entries = [entry(list(sizes)) for sizes in zip(*told, strict=True)]
+            entries = entries or [missing(NOTES[Note.SMALL_CLASS])] * len(outcomes)
+            rows.append(Row(listed(cells[0].values), [entry([cell.size for cell in cells]), *entries], site))
+        if not folds and any(each.splits for each in run.evaluation.sites.values()):
+            rows.append(Row("each split", [_WITHHELD] * (1 + len(outcomes)), site))
+    legend = (
+        "A patient whose images differ in class counts in each. Training and validation stand together "
+        "where either would fall under the site's minimum cell size."
+    ) + " The smallest and the largest over the folds." * (run.study.evaluation.folds > 1)
+    columns = ["Patients", *map(capital, outcomes)] if has_grades(run.study) else ["Patients", *outcomes]
+    return Table("splits", "Patients and cases in each split", ("Site", "Split"), columns, rows, legend)
 
 
 def _offered(site: SiteDescription) -> int:
@@ -149,12 +181,19 @@ def _flow_rows(run: FinishedRun) -> Iterator[Row]:
     for reason, _ in sum(map(_losses, sites), Counter[str]()).most_common():
         yield Row(reason, [whole(_losses(site)[reason]) for site in sites], "Excluded")
     yield Row("Labelled images analysed", each(_analysed), strong=True)
-    for split in _SPLITS:
+    for split in _SPLITS if run.study.sites else ():
         sizes = [[getattr(fold, split) for fold in run.splits(site)] for site in run.study.all_sites]
         entries = [
             Entry(_span(of), data={"": min(of)} | ({"most": max(of)} if len(of) > 1 else {})) for of in sizes
         ]
         yield Row(split, entries, "Split")
+    shares = [
+        Entry(
+            f"{count / of:.1%}" if of else "", f"{count:,} of {of:,}", data={"": count / of if of else None}
+        )
+        for count, of in map(run.ungradable, run.study.all_sites)
+    ]
+    yield Row("Share ungradable", shares, strong=True)
 
 
 def _diagram(run: FinishedRun, title: str, names: tuple[str, ...]) -> Axes:

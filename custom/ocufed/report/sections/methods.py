@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from ocufed.evaluation.comparisons import has_primary
 from ocufed.evaluation.delong import RELIABLE_PATIENTS
 from ocufed.report.arm_sentences import describe_arms
 from ocufed.report.cautions import threshold_problems
@@ -52,6 +53,11 @@ def _data(run: FinishedRun) -> Iterator[str]:
         )
     else:
         yield f"Nothing was trained. Testing took place at {listed(study.all_sites)}."
+    stated = {"Dates": study.dates, "Ethics approval": study.ethics_approval}
+    stated["Reference standard"] = study.reference_standard
+    for what, text in stated.items():
+        if text := text.strip():
+            yield f"{what}, by the study file: {text}{'.' * (text[-1] not in '.!?')}"
     unscaled = "no recorded scale" if run.ungraded else "the site's own calls of referable or not"
     scales = {
         name: _SCALES[site.grading_scale] if site.grading_scale else unscaled for name, site in sites.items()
@@ -208,6 +214,8 @@ def _operating_point(run: FinishedRun) -> Iterator[str]:
 
 
 def _statistics(run: FinishedRun) -> Iterator[str]:
+    if run.study.primary_arm:
+        yield f"The study file named {run.study.primary_arm} as the primary arm."
     if run.classes.positive and len(run.classes.names) > 2:
         yield "The score of referable disease was the summed probability of grade 2 and above."
     if run.classes.positive:
@@ -220,6 +228,8 @@ def _statistics(run: FinishedRun) -> Iterator[str]:
         )
         return
     yield "Figures were computed at each site, with the image as the unit and the patient as the cluster."
+    if run.has("patient_accuracy"):
+        yield "For figures by patient, a patient was positive if any image was, and had their highest score."
     if run.study.evaluation.folds > 1:
         yield "Figures are given for the pooled out-of-fold predictions, and as mean and SD over folds."
     yield (
@@ -232,9 +242,16 @@ def _statistics(run: FinishedRun) -> Iterator[str]:
     if run.has("calibration_intercept"):
         yield "Calibration was assessed by logistic regression on the scores' log-odds."
     if any(each.test for found in run.comparisons.values() for each in found):
+        first = "the primary arm" if has_primary(run.study) else "federated models"
         yield (
             "Models were compared by DeLong's paired, two-sided test, with Bonferroni's correction at each "
-            "site within two families: federated models against training alone, and all other pairs."
+            f"site within two families: {first} against training alone, and all other pairs."
+        )
+    if columns := dict.fromkeys(column for site in run.study.all_sites for column in run.compared_at(site)):
+        yield (
+            f"The {named('column', map(quoted, columns))} of the sites' sheets met each model on the test "
+            "images with a value, by Cohen's kappa and by paired tests with patients as clusters, which were "
+            "a family of their own."
         )
     if any(
         each.joining and each.difference is not None for found in run.comparisons.values() for each in found

@@ -6,10 +6,10 @@ from math import ceil
 
 import numpy as np
 
-from ocufed.evaluation.comparisons import Comparison
+from ocufed.evaluation.comparisons import Comparison, has_primary
 from ocufed.evaluation.estimates import Note
 from ocufed.evaluation.messages import ModelFigures
-from ocufed.evaluation.metrics import metrics_for
+from ocufed.evaluation.metrics import PATIENTS, metrics_for
 from ocufed.evaluation.models import Model
 from ocufed.evaluation.overall import OverallAuc, heterogeneity
 from ocufed.report.figure import Figure, Tree, forest
@@ -57,6 +57,13 @@ def performance_section(run: FinishedRun) -> Section:
         legend = f"With 95% intervals that allow for the noise. Other figures are {NOTES[Note.PRIVATE]}."
         table = replace(table, rows=[*table.rows, *together], legend=legend)
     blocks: list[Block] = [*auc_tables(run), _forest(run), table]
+    if run.has_patient_figures:
+        title = "Performance with the patient as the unit"
+        legend = (
+            "A patient is positive if any of their labelled images is, and has the highest of their scores. "
+            f"The threshold is that for images. With 95% intervals.{out_of_fold(run.study)}"
+        )
+        blocks.append(metrics_table(run, PATIENTS, title, legend))
     if (folds := run.study.evaluation.folds) > 1:
         title = f"Mean and standard deviation over the {folds} folds"
         legend = "Folds share training images, so the SD describes their spread, and gives no interval."
@@ -254,7 +261,7 @@ def comparisons_section(run: FinishedRun) -> Section:
             if each.joining == joining
         ]
 
-    title = "Federated models against training alone"
+    title = f"{'The primary arm' if has_primary(run.study) else 'Federated models'} against training alone"
     joining = Table("joining", title, ("Site", "Models"), _TEST_COLUMNS, rows(True), _OF_TESTS)
     others = replace(joining, name="comparisons", title="Every other pair of models", rows=rows(False))
     return Section("comparisons", "Tests between arms", [joining, replace(others, prominence="folded")])

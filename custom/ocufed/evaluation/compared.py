@@ -1,0 +1,111 @@
+"""A column of grades or scores against the labels and each model, on the images that have a value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ocufed.data.compared import Reading
+from ocufed.evaluation.estimates import Bools, Estimate, Floats, Ints, Note, count_patients
+from ocufed.evaluation.messages import ComparedFigures, Difference, Figures, Pairing, Size
+from ocufed.evaluation.metrics import METRICS, kappa
+from ocufed.evaluation.scores import Sample
+
+RELIABLE_DISAGREEMENTS = 10
+
+
+@dataclass(frozen=True)
+class _Column(Sample):
+    """A model's sample, with the column's answers in place of the model's."""
+
+    cells: pd.DataFrame
+
+    @cached_property
+    def score(self) -> Floats:
+        return self.cells["score"].to_numpy()
+
+    @cached_property
+    def called(self) -> Bools:
+        return self.cells["called"].to_numpy()
+
+    @cached_property
+    def predicted(self) -> Ints:
+        return self.cells["predicted"].to_numpy()
+
+
+def compare_column(
+    reading: Reading, index: pd.Index, samples: Mapping[str, Sample], hides_positives: bool
+) -> ComparedFigures:
+    """`samples` are by model, all of the same images. `index` names each case in the reading's table."""
+    layout = next(iter(samples.values()))
+    cells = reading.table.loc[index[layout.case]]
+    column = _Column(**{each.name: getattr(layout, each.name) for each in fields(layout)}, cells=cells)
+    names = ["auc"] * bool(layout.positive)
+    names += ["sensitivity", "specificity"] * ("called" in cells) + ["accuracy"] * ("predicted" in cells)
+    paired = [name for name in names if name != "accuracy"] or names
+    hidden = Estimate(note=Note.SMALL_CLASS)
+
+    def measure(sample: Sample, wanted: list[str]) -> dict[str, Estimate]:
+        return {
+            name: hidden if hides_positives and METRICS[name].by_outcome else METRICS[name].compute(sample)
+            for name in wanted
+        }
+
+    def agreement(classes: Ints, calls: Bools) -> Estimate:
+        if hides_positives:
+            return hidden
+        if "predicted" in cells:
+            return kappa(column.predicted, classes, column.patient, ordered=bool(column.positive))
+        if "called" in cells:
+            return kappa(column.called.astype(int), calls.astype(int), column.patient)
+        return Estimate(note=Note.NO_THRESHOLD)
+
+    own = measure(column, names + ["precision", "npv"] * ("called" in cells))
+    own["kappa"] = agreement(column.target, column.truth)
+    models = {
+        key: Pairing(
+            metrics=measure(sample, paired),
+            differences={
+                name: Difference(note=own[name].note)
+                if own[name].value is None
+                else _difference(name, sample, column)
+                for name in paired
+            },
+            kappa=agreement(sample.predicted, sample.called),
+        )
+        for key, sample in samples.items()
+    }
+    size = Size(images=len(np.unique(column.case)), patients=count_patients(column.patient))
+    return ComparedFigures(
+        kind=reading.kind, threshold=reading.threshold, figures=Figures(size=size, metrics=own), models=models
+    )
+
+
+def _difference(metric: str, model: Sample, column: Sample) -> Difference:
+    if metric == "accuracy":
+        return mcnemar(model.predicted == model.target, column.predicted == model.target, model.patient)
+    if metric != "auc":
+        among = model.truth == (metric == "sensitivity")
+        right = [(each.called == each.truth)[among] for each in (model, column)]
+        return mcnemar(right[0], right[1], model.patient[among])
+    assert model.area and column.area
+    influence = model.area.influence - column.area.influence
+    return Difference(
+        value=model.area.value - column.area.value,
+        variance=float(influence @ influence),
+        note=model.area.estimate().note or column.area.estimate().note,
+    )
+
+
+def mcnemar(first: Bools, second: Bools, patient: Ints) -> Difference:
+    """Of two shares of right answers, summed by patient after Obuchowski (1998).
+
+    The variance is the null hypothesis's. With one image a patient, z squared is McNemar's statistic.
+    """
+    gains = np.bincount(patient, first.astype(int) - second) / len(first)
+    few = np.count_nonzero(gains) < RELIABLE_DISAGREEMENTS
+    return Difference(
+        value=float(gains.sum()), variance=float(gains @ gains), note=Note.FEW_DISAGREE if few else None
+    )
