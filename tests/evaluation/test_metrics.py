@@ -59,6 +59,17 @@ def test_values_equal_scikit_learns():
         "calibration_intercept": brentq(lambda a: (truth - expit(x + a)).sum(), -9, 9, xtol=1e-12),
         "calibration_slope": LogisticRegression(C=1e12, tol=1e-12).fit(x[:, None], truth).coef_[0, 0],
     }
+    ill, highest = truth.reshape(-1, 2).any(axis=1), score.reshape(-1, 2).max(axis=1)
+    referred = highest >= 0.5
+    expected |= {
+        "patient_auc": sk.roc_auc_score(ill, highest),
+        "patient_accuracy": sk.accuracy_score(ill, referred),
+        "patient_sensitivity": sk.recall_score(ill, referred),
+        "patient_specificity": sk.recall_score(~ill, ~referred),
+        "patient_precision": sk.precision_score(ill, referred),
+        "patient_npv": sk.precision_score(~ill, ~referred),
+        "patient_f1": sk.f1_score(ill, referred),
+    }
     assert set(expected) == set(METRICS)
     for name, value in expected.items():
         found = METRICS[name].compute(s)

@@ -34,7 +34,7 @@ def read_compared(data: SiteData, wanted: ComparedColumn) -> Reading | None:
     cells = _mapped(data, cells) if wanted.threshold is None else cells
     cells = cells[[c in known or not (says_nothing(c) or is_ungradable(c)) for c in cells]]
 
-    numbers = pd.to_numeric(cells.map(lambda c: _YES_AND_NO.get(c, c).replace(",", ".")), errors="coerce")
+    numbers = pd.to_numeric(cells.replace(_YES_AND_NO).astype(str).str.replace(",", "."), errors="coerce")
     numbers = numbers[np.isfinite(numbers.astype(float))].astype(float)
     numerals = set(cells[numbers.index])
     # Among grades, 1 is not referable. A column of nothing but 0 and 1 says no and yes.

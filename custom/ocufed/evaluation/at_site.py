@@ -113,13 +113,13 @@ class _Answers:
             point = self._own_operating_point(sample) if chooses and own_model else None
             more = {"ranking": ranking, "covariance": covariance, "final_point": point}
             models[key] = models[key].model_copy(update=more)
-        own = {m.key: sample for m, sample in samples.items() if not is_guest(self.study, m, self.site)}
+        at_home = {m.key: sample for m, sample in samples.items() if not is_guest(self.study, m, self.site)}
         return SiteFigures(
             cohort=cohort,
             subgroups=scorer.subgroup_cells(),
             models=models,
             splits=self.disclosure.splits(columns) if cohort else [],
-            compared=list(scorer.compared(self.scores, own)),
+            compared=list(scorer.compared(self.scores, at_home)),
         )
 
     def _samples(self, split: str) -> dict[Model, Sample]:

@@ -45,7 +45,7 @@ def _rows(run: FinishedRun) -> Iterator[Row]:
         shared, first = model.kind == "global", model.members[0]
         for site in study.sites[:1] if shared else study.sites:
             point = final_point(study, run.evaluation, model.arm, model.model_name(site), site)
-            threshold = plain(point and point.threshold, "{:.3g}".format)
+            threshold = plain(point.threshold if point else None, "{:.3g}".format)
             kept = {run.record.phases[each.key].kept[GLOBAL if shared else site] for each in model.members}
             images = sum(run.record.sites[s].folds[FINAL].train for s in (study.sites if shared else [site]))
             entries = [
