@@ -4,8 +4,8 @@ task: {images: face, labels: [control, ted]}
 sites: [north, south]
 external: [coast]
 preprocessing: {method: none}
-model: {name: tiny_vit, size: 48, pretrained: false}
-train: {rounds: 5, local_epochs: 3, lr: 0.0005, warmup_epochs: 1, augment: {vertical_flip: 0, rotation: 8}}
+model: {name: tiny_vit, size: 32, pretrained: false}
+train: {rounds: 8, local_epochs: 3, lr: 0.001, warmup_epochs: 1, augment: {vertical_flip: 0, rotation: 0}}
 evaluation: {subgroups: [sex]}
 final: true
 share_local_models: true
@@ -13,5 +13,5 @@ arms:
   local: {strategy: local}
   fedavg-mae:
     strategy: fedavg
-    pretrain: {method: mae, rounds: 2, augment: {vertical_flip: 0, rotation: 8}}
+    pretrain: {method: mae, rounds: 2, augment: {vertical_flip: 0, rotation: 0}}
     personalize: {epochs: 2}

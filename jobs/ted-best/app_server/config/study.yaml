@@ -1,0 +1,20 @@
+name: ted-best
+task:
+  images: face
+  labels: [control, ted]
+sites: [site-1, site-2]
+model:
+  name: dinov2_small
+  size: 224
+  trainable: head
+  layers: [9, 10, 11, 12]
+train: {optimizer: lbfgs, rounds: 200, penalty: 10}
+evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
+privacy: {secure_aggregation: true}
+final: true
+seed: 0
+arms:
+  local: {strategy: local}
+  federated:
+    strategy: fedavg
+    personalize: {penalty: 100}
