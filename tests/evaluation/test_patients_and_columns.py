@@ -144,6 +144,12 @@ def test_mcnemars_test_holds_its_level_with_two_like_eyes():
     assert 0.03 < np.mean(rejected) < 0.07
 
 
+def test_an_interval_of_a_difference_stays_within_what_is_possible():
+    found = mcnemar(np.zeros(8, bool), np.ones(8, bool), np.arange(8))
+    low, high = paired_test(found.value, found.variance, 1).interval
+    assert (low, found.note) == (-1, Note.FEW_DISAGREE) and high < 0
+
+
 def test_kappa_of_unordered_classes_has_no_weights():
     first, second = np.random.default_rng(0).integers(3, size=(2, 90))
     second[:40] = first[:40]

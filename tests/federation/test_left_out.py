@@ -124,6 +124,16 @@ def test_a_stable_split_outlasts_other_patients_and_labels(all_sites, tmp_path, 
     assert not splits(fewer, usual).items() < splits(site, usual).items()
 
 
+def test_a_private_study_keeps_a_stable_test_set(federation, all_sites, tmp_path):
+    arms, hospitals = {"a": {"strategy": "linear_probe", "steps": 1}}, federation()
+    study = write_study(tmp_path, arms=arms, privacy={"epsilon": 3}, evaluation={"split": "stable"})
+    assert hospitals.run(study).finished
+    (path,) = (hospitals.folder / "south").rglob("global-fold-0.csv")
+    plain = splits(all_sites["south"], load_study(write_study(tmp_path), ["evaluation.split=stable"]))
+    tested = set(pd.read_csv(path).query("split == 'test'")["patient"])
+    assert tested == {patient for patient in plain if plain[patient] == "test"} != set()
+
+
 def with_parts(rows, words=("Test ", "val", "TRAIN", "training", "train")):
     return rows.assign(Part=[words[n % len(words)] for n in pd.factorize(rows["patient"])[0]])
 

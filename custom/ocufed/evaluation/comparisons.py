@@ -36,13 +36,17 @@ class PairedTest:
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.difference - Z * self.standard_error, self.difference + Z * self.standard_error
+        return self._around(Z)
 
     @property
     def corrected_interval(self) -> tuple[float, float]:
         """Holds for the whole family at once, and leaves out 0 exactly when `corrected_p` is under 0.05."""
-        half = float(ndtri(1 - ALPHA / (2 * self.family))) * self.standard_error
-        return self.difference - half, self.difference + half
+        return self._around(float(ndtri(1 - ALPHA / (2 * self.family))))
+
+    def _around(self, z: float) -> tuple[float, float]:
+        """Two figures from 0 to 1 differ by 1 at most."""
+        half = z * self.standard_error
+        return max(self.difference - half, -1.0), min(self.difference + half, 1.0)
 
 
 @dataclass(frozen=True)

@@ -114,9 +114,7 @@ def validations(run: FinishedRun, site: str) -> list[Answer]:
             verdict, heading = "unknown", "No independent test: this site trained the model"
             warnings.append("Its test patients may have been training patients, which flatters the figures.")
         elif source.trained_at:
-            sentences.append(
-                f"By its file it was trained at {listed(source.trained_at)}: no site of this name."
-            )
+            sentences.append(f"By its file, it was trained elsewhere: at {listed(source.trained_at)}.")
         else:
             sentences.append("Its file does not say where it was trained.")
         warnings += _left_out(run, site)

@@ -90,7 +90,9 @@ def _facts(run: FinishedRun) -> list[str]:
     study, folds = run.study, run.study.evaluation.folds
     finished = datetime.fromisoformat(run.record.finished or "")
     held_out = "a fifth of the patients held out" if study.sites else "every patient tested"
-    if study.sites and isinstance(study.evaluation.split, SplitColumn):
+    if study.sites and (study.evaluation.split == "stable" or study.privacy.epsilon):
+        held_out = f"about {held_out}"
+    elif study.sites and isinstance(study.evaluation.split, SplitColumn):
         held_out = "test patients named by the sites"
     return [
         *[counted(len(study.sites), "training site" if study.trained_arms else "site")] * bool(study.sites),

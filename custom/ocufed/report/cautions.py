@@ -6,10 +6,10 @@ from itertools import combinations
 from ocufed.evaluation.comparisons import start_groups
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.report.run import FinishedRun
-from ocufed.report.wording import listed, model_title, named, spans
+from ocufed.report.wording import listed, model_title, named, quoted, spans
 from ocufed.strategies.linear_probe import LinearProbe
 from ocufed.study.plan import Phase
-from ocufed.study.records import GLOBAL
+from ocufed.study.records import FINAL, GLOBAL
 
 _STAGES = {"public": "pretraining of ", "pretrain": "pretraining of ", "personalize": "personalization of "}
 
@@ -52,7 +52,7 @@ def _starts(run: FinishedRun) -> Iterator[str]:
     for name, arm in run.study.given_arms.items():
         if seen := [site for site in run.study.all_sites if arm.source and site in arm.source.trained_at]:
             yield (
-                f"The given model of arm {name} was trained at {listed(seen)}. The test patients there may "
+                f"The model {quoted(name)} was trained at {listed(seen)}. The test patients there may "
                 "have trained it, so those figures are no independent test."
             )
     groups = [arms for arms in start_groups(run.study) if arms[0] in run.study.trained_arms]
@@ -90,7 +90,11 @@ def _absences(run: FinishedRun) -> Iterator[str]:
 def _which(run: FinishedRun, found: Iterable[tuple[Phase, str]]) -> str:
     """Names phases, each with the site that keeps its model, or `global`."""
     names = dict.fromkeys(
-        _STAGES.get(phase.kind, "") + arm + f" at {keeper}" * (keeper != GLOBAL)
+        _STAGES.get(phase.kind, "")
+        + "the final model of " * (phase.fold == FINAL)
+        + arm
+        + f" without {phase.without}" * bool(phase.without)
+        + f" at {keeper}" * (keeper != GLOBAL)
         for phase, keeper in found
         for arm in run.plan.arms[phase.key]
     )

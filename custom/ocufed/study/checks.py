@@ -166,7 +166,7 @@ def _given_problems(file: StudyFile, study: Study) -> Iterator[Problem]:
             text = (
                 f"the model was trained at {', '.join(seen)}, so the figures there are no independent test."
             )
-            yield Problem(f"--given {name}", text, warning=True)
+            yield Problem(f"arms.{name}", text, warning=True)
 
 
 def _init_problems(study: Study, init: Path) -> Iterator[Problem]:

@@ -74,6 +74,6 @@ def _about(found: dict[str, dict[str, ComparedFigures]], run: FinishedRun) -> It
         yield " ".join(sentences)
     if any(each.kind == "grades" for columns in found.values() for each in columns.values()):
         yield (
-            "A few grades rank images more coarsely than a score, which lowers their AUC. And a grader who "
+            "Grades rank images more coarsely than scores do, which lowers their AUC. A grader who "
             "helped to make the labels is flattered by them."
         )

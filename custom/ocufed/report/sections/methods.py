@@ -52,8 +52,8 @@ def _data(run: FinishedRun) -> Iterator[str]:
             f"{external * bool(study.external)}."
         )
     else:
-        yield f"Nothing was trained. Testing took place at {listed(study.all_sites)}."
-    stated = {"Dates": study.dates, "Ethics approval": study.ethics_approval}
+        yield f"Testing took place at {listed(study.all_sites)}."
+    stated = {"Dates of the photographs": study.dates, "Ethics approval": study.ethics_approval}
     stated["Reference standard"] = study.reference_standard
     for what, text in stated.items():
         if text := text.strip():
@@ -84,6 +84,7 @@ def _splits(run: FinishedRun) -> Iterator[str]:
     study, folds = run.study, run.study.evaluation.folds
     way = study.evaluation.split
     how = "by a secret draw for each" if study.privacy.epsilon else "stratified by class"
+    drawn = way == "stable" or bool(study.privacy.epsilon)
     if way == "stable":
         how = "by a draw that follows from the seed and each one's id alone"
     held_out = f"{folds} folds, and the same fold of every site was held out together"
@@ -96,7 +97,7 @@ def _splits(run: FinishedRun) -> Iterator[str]:
         yield (
             f"Each training site divided its patients, {how}, into "
             f"{held_out if folds > 1 else 'a test fifth and the rest'}; an eighth of the remaining patients "
-            "served for validation."
+            f"served for validation{' (these shares hold on average)' * drawn}."
         )
     if tiny := [name for name in study.sites if not all(fold.validation for fold in run.splits(name))]:
         yield f"That left no validation patient at {listed(tiny)}{' in one fold or more' * (folds > 1)}."

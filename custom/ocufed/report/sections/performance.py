@@ -39,6 +39,10 @@ _SHARED = "Local models at every site"
 _MOST_SHARED_IN_MAIN_TABLE = 6
 _NO_HETEROGENEITY = "undefined: a site's AUC is missing, or has no variance"
 _TEST_COLUMNS = ["Difference", "95% interval", "p", "Corrected interval", "Corrected p"]
+_OVERLAP = (
+    " Two models can differ clearly although their intervals overlap, because they were tested on the same "
+    "patients."
+)
 _OF_TESTS = (
     "The first model's AUC less the second's, by DeLong's paired test with patients as clusters. The "
     "corrected columns allow, by Bonferroni's method, for the number of this table's rows at that site."
@@ -73,7 +77,7 @@ def performance_section(run: FinishedRun) -> Section:
     if len(run.classes.names) > 2 and not run.evaluation.private:
         blocks.append(_class_table(run, "accuracy", "Accuracy within each class"))
         blocks.append(_class_table(run, "auc", "AUC of each class against the rest"))
-    return Section("performance", "Arms by sites", blocks)
+    return Section("performance", "Arms by sites" if len(run.models) > 1 else "Performance", blocks)
 
 
 def _pooled(found: ModelFigures, metric: str) -> Entry:
@@ -126,8 +130,8 @@ def _forest(run: FinishedRun) -> Figure:
         "forest",
         "Forest plot of the AUCs",
         [forest({title: rows for title, rows in panels.items() if rows}, "AUC")],
-        "Lines are 95% intervals, dotted where unreliable. Two models can differ clearly although their "
-        "intervals overlap, because they were tested on the same patients."
+        "Lines are 95% intervals, dotted where unreliable."
+        + _OVERLAP * (len(run.models) > 1)
         + "".join(f" All sites: {text}." for text in run.omissions),
     )
 

@@ -4,7 +4,7 @@ from ocufed.evaluation.comparisons import compare_left_out
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Section
 from ocufed.report.table import Row, Table, difference, estimated
-from ocufed.report.wording import out_of_fold
+from ocufed.report.wording import listed, out_of_fold
 
 
 def unseen_section(run: FinishedRun) -> Section:
@@ -29,6 +29,8 @@ def unseen_section(run: FinishedRun) -> Section:
         "the model that the site helped to train, on the same test images: DeLong's paired test, corrected "
         "for the number of the site's rows."
     )
+    if seen := [site for site in run.study.sites if site in run.record.init_trained_at]:
+        legend += f" But all started from a model that had been trained at {listed(seen)}."
     columns = [*metrics.values(), "AUC with the site", "Difference in AUC"]
     table = Table("unseen", "Each site left out in turn", ("Site", "Arm"), columns, rows, legend, "open")
     return Section("unseen", "At a site that it never saw", [table])
