@@ -3,9 +3,11 @@
 import hashlib
 import typing
 
+import numpy as np
 import pytest
 from pydantic import BaseModel
 
+from ocufed.site.context import Site
 from ocufed.study.loading import read_study_file
 from ocufed.study.records import EVALUATION_FILE
 from ocufed.study.schema import Arm, Study
@@ -94,6 +96,12 @@ def change(key, kind):
     return f"{key}={other[key.rpartition('.')[2]]}"
 
 
+def spread(site, phase, weights, rows, score=Site.probabilities):
+    found = score(site, phase, weights, rows)
+    found[:, -1] *= np.exp(rows["target"] + 0.4 * np.arange(len(rows)))
+    return found / found.sum(axis=1, keepdims=True)
+
+
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory):
     return {"north": make_site(tmp_path_factory.mktemp("clinic"), [0, 2, 1, 3] * 6)}
@@ -107,6 +115,9 @@ def test_the_walk_leaves_out_no_setting():
 def test_a_setting_changes_the_result_or_draws_a_message(federation, clinic, tmp_path, kind, monkeypatch):
     study = write_study(tmp_path, sites=["north"], **KINDS[kind])
     monkeypatch.setattr("ocufed.site.results.write_site_page", lambda *given, **named: None)
+    # Unless the validation scores of the two classes overlap, every rule chooses the same threshold.
+    monkeypatch.setattr("ocufed.data.folds.VALIDATION_PARTS", 3)
+    monkeypatch.setattr(Site, "probabilities", spread)
     # As if validation worsened, so that `keep` and `patience` have something to decide.
     monkeypatch.setattr("ocufed.training.selection.loss_change", lambda before, after: 1)
 
