@@ -19,43 +19,43 @@ from ocufed.study.records import find_run
 PATIENCE = 3600
 
 
-def bad_night(hospitals, study, changes, out, say=print):
+def submit(hospitals, study, changes, job, *flags):
+    run("ocufed", "job", study, "--out", job, *(f"--set={change}" for change in changes), *flags)
+    print(f"Submitted {(job_id := hospitals.console.submit(job))}")
+    return job_id
+
+
+def bad_night(hospitals, study, changes, out):
     """Returns the folder from `download_job`, with its report."""
     console, settings = hospitals.console, load_study(study, changes)
     rounds = sum(phase.fit.rounds for phase in plan_study(settings).phases.values())
     victim = settings.sites[-1]
 
-    def submit(name, *flags):
-        run("ocufed", "job", study, "--out", out / name, *(f"--set={change}" for change in changes), *flags)
-        job_id = console.submit(out / name)
-        say(f"Submitted {job_id}")
-        return job_id
-
     def kill_after(job_id, done, name):
         wait_for(lambda: hospitals.rounds_done(job_id) >= done, f"round {done}", PATIENCE, pause=0.02)
         hospitals.kill(name)
-        say(f"Killed {name} after {hospitals.rounds_done(job_id)} of {rounds} rounds")
+        print(f"Killed {name} after {hospitals.rounds_done(job_id)} of {rounds} rounds")
         hospitals.start(name)
 
-    first = submit("job-1")
+    first = submit(hospitals, study, changes, out / "job-1")
     kill_after(first, rounds // 4, victim)
     status = console.wait_for_end(first, PATIENCE)
     failure = hospitals.record(first)["failure"]
-    say(f"{status}: {failure}")
+    print(f"{status}: {failure}")
     if victim not in (failure or ""):
         raise RuntimeError("The job did not name the site that it lost.")
 
-    second = submit("job-2", "--resume", first)
+    second = submit(hospitals, study, changes, out / "job-2", "--resume", first)
     kill_after(second, max(rounds * 3 // 4, hospitals.rounds_done(first) + 1), SERVER)
     if hospitals.record(second)["finished"]:
         raise RuntimeError("The study ended before the server was killed. Give it more rounds.")
     console.wait_for_sites(len(hospitals.sites))
-    say(console.wait_for_end(second, 60))
+    print(console.wait_for_end(second, 60))
 
-    third = submit("job-3", "--resume", second)
-    say(status := console.wait_for_end(third, PATIENCE))
+    third = submit(hospitals, study, changes, out / "job-3", "--resume", second)
+    print(status := console.wait_for_end(third, PATIENCE))
     download = console.download(third)
-    say(run("ocufed", "report", download))
+    print(run("ocufed", "report", download))
     return download
 
 
@@ -71,6 +71,14 @@ def differences(download, kits, simulation):
     return [str(ours) for ours, theirs in pairs if ours.read_bytes() != theirs.read_bytes()]
 
 
+def compare_with_simulation(download, hospitals, study, changes, out):
+    flags = [f"--site={name}={folder}" for name, folder in hospitals.sites.items()]
+    run("ocufed", "simulate", study, "--out", out / "simulation", *flags, *(f"--set={c}" for c in changes))
+    if found := differences(download, hospitals.kits, out / "simulation"):
+        sys.exit(f"The hospitals' run and the simulation differ in: {', '.join(found)}")
+    print("The hospitals' weights and metrics equal the simulation's, bit for bit.")
+
+
 @click.command(help=__doc__)
 @click.argument("study")
 @options.sites
@@ -79,11 +87,7 @@ def differences(download, kits, simulation):
 def main(study, sites, changes, out):
     with Hospitals(out / "project", sites) as hospitals:
         download = bad_night(hospitals, study, changes, out)
-    flags = [*(f"--site={name}={folder}" for name, folder in sites.items()), *(f"--set={c}" for c in changes)]
-    run("ocufed", "simulate", study, "--out", out / "simulation", *flags)
-    if found := differences(download, hospitals.kits, out / "simulation"):
-        sys.exit(f"The hospitals' run and the simulation differ in: {', '.join(found)}")
-    print("The hospitals' weights and metrics equal the simulation's, bit for bit.")
+    compare_with_simulation(download, hospitals, study, changes, out)
 
 
 if __name__ == "__main__":

@@ -94,9 +94,9 @@ class Console:
 
 
 class Hospitals:
-    def __init__(self, folder, sites):
-        """`sites` maps names to site folders."""
-        self.sites = sites
+    def __init__(self, folder, sites, lines=None):
+        """`sites` maps names to site folders, and `lines` some of them to a `ThinLine`."""
+        self.sites, self._lines = sites, lines or {}
         self.kits = provision(folder, sites)
         self.console = Console(self.kits / ADMIN)
         self._hosts, self._running = {}, {}
@@ -132,7 +132,10 @@ class Hospitals:
         holder.stdout.readline()
         self._hosts[name] = holder
         cable = f"cable{holder.pid}"
-        run("ip", "link", "add", cable, "type", "veth", "peer", "eth0", "netns", holder.pid)
+        if name in self._lines:
+            self._lines[name].lay(cable, self.on(name), holder.pid)
+        else:
+            run("ip", "link", "add", cable, "type", "veth", "peer", "eth0", "netns", holder.pid)
         run("ip", "link", "set", cable, "master", "switch", "up")
         address = f"{SUBNET}.{len(self._hosts) + 1}/24"
         run(
