@@ -56,6 +56,8 @@ class TaskConfig(TaskId):
     holder: Name | None = None
     """The site whose released model is to be scored."""
     requests: dict[str, Request] = {}
+    missing: list[Name] = []
+    """Sites that have dropped out. Their models may lack a fold, so none is summarised."""
     provenance: dict[str, dict[int, Provenance]] = {}
     """By site, then by the step of each model."""
 

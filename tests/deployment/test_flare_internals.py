@@ -20,6 +20,13 @@ PARTS = {
     "apis.impl.wf_comm_server:WFCommServer.process_submission": "70f108c9",
     "private.fed.server.server_runner:ServerRunner.process_task_request": "93c96f5f",
     "fuel.utils.memory_utils:try_malloc_trim": "cf8fb179",
+    # Uploads that break off or stall.
+    "fuel.f3.cellnet.cell:Adapter": "80cb5692",
+    "fuel.f3.cellnet.cell:_is_server_job_cell": "cd00cf8a",
+    "fuel.f3.cellnet.cell:Cell._send_request": "0e76a96e",
+    "fuel.f3.cellnet.cell:Cell._send_one_request": "ddcd9545",
+    "fuel.f3.streaming.byte_streamer:TxTask.send_loop": "f1156033",
+    "private.fed.client.communicator:Communicator.submit_update": "07fa37a8",
     # The simulator.
     "private.fed.app.simulator.simulator_runner": "b6e1127f",
     "private.fed.app.simulator.simulator_worker": "b2669ec2",

@@ -17,6 +17,7 @@ from deployment_drill import bad_night
 from hospitals import SERVER, Hospitals, provision, run, wait_for
 from ocufed.federation.job import write_job
 from ocufed.federation.kit.folder import Kit
+from ocufed.report.build import build_report
 from ocufed.study.loading import read_study_file
 from ocufed.study.records import EVALUATION_FILE, find_run
 from small_sites import MARKER, marked_files, write_study
@@ -91,6 +92,36 @@ def test_the_gate_holds_undeclared_a_dropped_link_rejoins_and_abort_ends_the_job
     assert "aborted" in hospitals.record(job_id)["failure"]
     log = map(json.loads, (hospitals.kits / "north/results/gate.jsonl").read_text().splitlines())
     assert sum(entry["job"] == job_id and entry["kind"] == "weights" for entry in log) > stalled
+
+
+def test_the_console_shows_who_is_awaited_and_a_site_that_dies_in_an_upload_is_left_out(hospitals, tmp_path):
+    federation = {"min_sites": 1, "compression": "int8"}
+    model = {"name": "resnet18", "size": 32, "pretrained": False}
+    study = write_study(tmp_path, model=model, train={"rounds": 2, "batch_size": 64}, federation=federation)
+    write_job(read_study_file(study), tmp_path / "job")
+    # FLARE would wait ten minutes for the rest of the upload.
+    config = tmp_path / "job/app_server/config/config_fed_server.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"np_streaming_per_request_timeout": 2}))
+    tc = [*hospitals.on("south"), "tc", "-s", "-j", "qdisc"]
+    run(*tc, "add", "dev", "eth0", "root", "tbf", "rate", "20mbit", "burst", "32kb", "latency", "200ms")
+    try:
+        job_id = hospitals.console.submit(tmp_path / "job")
+        wait_for(
+            lambda: json.loads(run(*tc, "show", "dev", "eth0"))[0]["bytes"] > 4e6, "the upload", 240, 0.2
+        )
+        hospitals.kill("south")
+    finally:
+        run(*tc, "delete", "dev", "eth0", "root")
+    log = hospitals.kits / SERVER / "console.log"
+    wait_for(lambda: f"failed to download from south.{job_id}" in log.read_text(), "the server to give up", 120, 0.5)
+    said = hospitals.console.type(f"show_stats {job_id} server")
+    print(said)
+    assert all(words in said for words in ("fedavg", "fold 0, train", "1 of at most 2", "south (train,"))
+
+    hospitals.start("south")
+    assert hospitals.console.wait_for_end(job_id, 240) == "FINISHED:COMPLETED"
+    page = build_report(hospitals.console.download(job_id)).read_text()
+    assert "Site south stopped answering" in page and "absent in rounds 1" in page
 
 
 def test_a_site_that_fails_on_a_marked_file_keeps_the_name(hospitals, tmp_path):

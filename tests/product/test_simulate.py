@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,16 @@ def test_after_a_kill_a_lost_site_and_an_interrupt_it_resumes_to_the_same_weight
         wait_for(lambda: not any(map(is_alive, children)), "the processes to end", 30)
 
     with simulating(study, sites, run, "--resume") as process:
+        # As in a power cut, no process is left to tidy up.
+        (temporary,) = {Path(child.environ()["TMPDIR"]) for child in until_a_round(process)}
+    cut_short = [folder / ".x.1-1.partial" for folder in (run / "summaries", run / "sites/north")]
+    for path in cut_short:
+        path.touch()
+    assert temporary.exists()
+
+    with simulating(study, sites, run, "--resume") as process:
         children = until_a_round(process)
+        assert not any(path.exists() for path in (temporary, *cut_short))
         (site,) = (child for child in children if child.ppid() != process.pid)
         site.kill()
         assert "site north ended unexpectedly" in process.communicate(timeout=60)[0]

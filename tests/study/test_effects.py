@@ -151,7 +151,6 @@ def test_a_setting_changes_the_result_or_draws_a_message(federation, clinic, tmp
         (["arms.fedavg.train.momentum=0.5"], "arms.fedavg.train.momentum"),
         (["arms.fedavg.train.lr=0.5"], "train.lr"),
         (["task.labels=[a, b]", "task.scale=messidor"], "task.scale"),
-        (["federation.min_sites=1", "arms.fedavg.strategy=local"], "federation.min_sites"),
     ],
 )
 def test_the_message_names_the_setting(tmp_path, changes, where):

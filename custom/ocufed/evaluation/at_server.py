@@ -23,7 +23,7 @@ from ocufed.study.classes import classes_of
 from ocufed.study.records import GLOBAL
 from ocufed.study.schema import Study
 
-__all__ = ["Evaluation", "evaluate"]
+__all__ = ["Evaluation", "empty_reply", "evaluate"]
 
 Ask = Callable[[dict[str, Request]], dict[str, Reply]]
 Body = TypeVar("Body", SiteValidation, SiteBins, SiteFigures)
@@ -68,6 +68,15 @@ def evaluate(study: Study, ask: Ask) -> Evaluation:
     )
     shared = [key for key in together if sum(key in figures[site].models for site in study.sites) > 1]
     return found.model_copy(update={"overall": {key: _overall(found, key, together[key]) for key in shared}})
+
+
+def empty_reply(request: Request) -> Reply:
+    """Stands for a site that has dropped out."""
+    if isinstance(request.body, AskValidation):
+        return Reply(body=SiteValidation(bins={}, operating_points={}))
+    if isinstance(request.body, AskBins):
+        return Reply(body=SiteBins(test={}))
+    return Reply(body=SiteFigures(cohort=None, subgroups=[], models={}))
 
 
 def _exchange(ask: Ask, requests: dict[str, Request], kind: type[Body]) -> dict[str, Body]:

@@ -36,6 +36,8 @@ def fold_estimates(
 ) -> Iterator[FoldEstimate]:
     key = model_key(arm, model)
     for name in study.all_sites if model == GLOBAL else [site]:
+        if key not in found.sites[name].models:
+            continue
         pooled = found.sites[name].models[key].pooled
         where = {"site": name, "external": name in study.external} | dict(pooled.size or {})
         for metric in _QUOTED:

@@ -3,18 +3,23 @@
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Collection
+from functools import cache
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from nvflare.apis.fl_constant import FLContextKey, RunProcessKey
+from nvflare.apis.fl_constant import FLContextKey, RunProcessKey, ServerCommandNames
 from nvflare.apis.fl_context import FLContext
+from nvflare.fuel.f3.cellnet import cell
+from nvflare.fuel.f3.cellnet.cell import Cell
 from nvflare.fuel.f3.cellnet.core_cell import CoreCell
 from nvflare.fuel.f3.cellnet.defs import MessageHeaderKey, ReturnCode
 from nvflare.fuel.f3.cellnet.utils import make_reply
 from nvflare.fuel.f3.message import Message
 from nvflare.fuel.f3.streaming import stream_utils
+from nvflare.fuel.f3.streaming.byte_streamer import TxTask
 from nvflare.fuel.f3.streaming.stream_const import STREAM_CHANNEL, STREAM_DATA_TOPIC, StreamHeaderKey
 from nvflare.fuel.utils.fobs import lobs
 from nvflare.fuel.utils.fobs.fobs import FOBS_TYPE, Packer
@@ -110,6 +115,34 @@ def restrict_payloads(types: Collection[str]) -> None:
         raise ValueError("A message holds a file.")
 
     Packer.unpack, lobs.get_datum_dir = unpack_listed, no_folder
+
+
+def survive_broken_uploads() -> None:
+    """FLARE ends the server's job when an upload breaks off, unless it takes the process for another."""
+    cell._is_server_job_cell = lambda _: False
+
+
+@cache
+def resend_stalled_uploads(seconds: float) -> None:
+    """At a site. FLARE has one limit for an answer, be it slow or lost. This adds one for standing still."""
+    send_chunk, send_request, moved = TxTask.send_pending_buffer, Cell._send_request, 0.0
+
+    def note_chunk(stream: TxTask, final: bool = False) -> Any:
+        nonlocal moved
+        # A heartbeat is one chunk, and so a final one.
+        moved = moved if final else time.monotonic()
+        return send_chunk(stream, final)
+
+    def send_watched(sender: Cell, *args: Any, **options: Any) -> Any:
+        if options.get("topic") == ServerCommandNames.SUBMIT_UPDATE:
+            started, limit = time.monotonic(), options["timeout"]
+            options["timeout"] = min(limit, seconds / 4)
+            options["progress_wait_cb"] = lambda: (
+                time.monotonic() < min(max(started, moved) + seconds, started + limit)
+            )
+        return send_request(sender, *args, **options)
+
+    TxTask.send_pending_buffer, Cell._send_request = note_chunk, send_watched
 
 
 def set_rounds(workflow: Any, done: int, left: int) -> None:

@@ -1,5 +1,6 @@
 """Running a study in FLARE's simulator, watching it, and leaving no process behind."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -46,7 +47,10 @@ def run_simulator(
     """Returns when the run has finished, and raises with the cause when it has not."""
     study = file.study
     # FLARE splits its workspace's path at spaces, so the workspace cannot lie under the run.
-    with tempfile.TemporaryDirectory(prefix="ocufed-", ignore_cleanup_errors=True) as temporary:
+    prefix = f"ocufed-{hashlib.sha256(bytes(run.resolve())).hexdigest()[:12]}-"
+    for left_by_a_kill in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+        shutil.rmtree(left_by_a_kill, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as temporary:
         job, workspace = Path(temporary, "job"), Path(temporary, "workspace")
         refuse(path_problems(workspace))
         write_job(file, job, init=init, tracking=False)

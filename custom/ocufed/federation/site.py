@@ -20,6 +20,9 @@ from ocufed.site.memory import reusing_memory
 from ocufed.site.tasks import answer, failure_of, keep_details, open_site
 from ocufed.site.turns import taking_turns
 
+# Longer than the server takes to ask again for a lost part, which spares sending the whole.
+_STALLED_SECONDS = 720
+
 
 class SiteLearner(Learner):
     def __init__(self) -> None:
@@ -34,6 +37,7 @@ class SiteLearner(Learner):
                 fl_ctx.get_identity_name(), study, settings_of_site(fl_ctx), config.run, startup
             )
             internals.poll_as_told()
+            internals.resend_stalled_uploads(_STALLED_SECONDS)
         # The buffers that brought the task go back before the wait.
         internals.trim_heap()
         with taking_turns(self.site), reusing_memory():

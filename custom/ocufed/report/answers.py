@@ -101,6 +101,8 @@ def _is_primary(run: FinishedRun, model: Model) -> bool:
 def validations(run: FinishedRun, site: str) -> list[Answer]:
     """For each given model: does it work here?"""
     answers = []
+    if run.study.given_arms and site in run.record.missing:
+        return [_without_comparison(run, site, {})]
     for model in (each for each in run.models if each.arm in run.study.given_arms):
         source, metrics = run.study.arms[model.arm].source, run.tested_at(site)[model].pooled.metrics
         assert source
@@ -229,7 +231,8 @@ def _heading(run: FinishedRun, shown: Comparison, verdict: Verdict, costs: list[
 
 
 def _kept_back(run: FinishedRun) -> list[str]:
-    return [site for site in run.study.sites if not run.record.sites[site].releases_models]
+    releasing = [site for site in run.evaluated(run.study.sites) if run.record.sites[site].releases_models]
+    return [site for site in run.study.sites if site not in releasing]
 
 
 def _decisions(run: FinishedRun) -> list[str]:
@@ -298,7 +301,9 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
     federated = [model for model in aucs if is_federated(study, model)]
     primary = [model for model in aucs if _is_primary(run, model)]
     model = max(primary or federated or aucs, key=aucs.__getitem__, default=next(iter(tested), None))
-    if model is None:
+    if site in run.record.missing:
+        sentences = ["This site stopped answering, so it has no figures."]
+    elif model is None:
         sentences = ["No model was tested here: local models stayed at their own sites."]
     elif not aucs:
         note = tested[model].pooled.metrics["auc"].note

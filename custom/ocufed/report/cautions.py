@@ -77,6 +77,14 @@ def _starts(run: FinishedRun) -> Iterator[str]:
 
 
 def _absences(run: FinishedRun) -> Iterator[str]:
+    for site in run.study.all_sites:
+        if site in run.record.missing:
+            yield (
+                f"Site {site} stopped answering, and the study went on without it. No figure or threshold "
+                "covers its patients, and it has no finished model of its own."
+            )
+        elif site not in run.record.traffic:
+            yield f"Site {site} sent its figures, and then no word that it had saved its models and its page."
     for site in run.study.sites:
         missed = []
         for phase, record in run.phases:
@@ -142,7 +150,7 @@ def threshold_problems(run: FinishedRun) -> Iterator[str]:
     found: dict[str, dict[str, None]] = {}
     for model in run.models:
         for chooser, points in run.evaluation.operating_points.get(model.key, {}).items():
-            for point in (point for point in points if point.problem):
+            for point in (point for point in points if point.problem and chooser not in run.record.missing):
                 text = "The validation data were too few to choose a threshold for {}, so 0.5 stands in."
                 if point.threshold != DEFAULT_THRESHOLD:
                     text = "The threshold of {} gives every image the same answer: no other met the target."
@@ -154,7 +162,7 @@ def threshold_problems(run: FinishedRun) -> Iterator[str]:
 
 
 def _withheld(run: FinishedRun) -> Iterator[str]:
-    sites = [site for site in run.study.sites if not run.evaluation.bins[site]]
+    sites = [site for site in run.evaluated(run.study.sites) if not run.evaluation.bins[site]]
     if run.evaluation.private:
         yield (
             "The sites added noise to their counts (differential privacy), which widens the intervals. They "

@@ -1,6 +1,6 @@
 """A finished run, as the report sees it: its two summary files and what follows from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -63,6 +63,10 @@ class FinishedRun:
     def models(self) -> list[Model]:
         return models_of(self.study)
 
+    def evaluated(self, sites: Iterable[str]) -> list[str]:
+        """Those of them that did not drop out."""
+        return [site for site in sites if site not in self.record.missing]
+
     @cached_property
     def comparisons(self) -> dict[str, list[Comparison]]:
         return {site: compare(self.study, site, self.evaluation.sites[site]) for site in self.study.all_sites}
@@ -112,14 +116,15 @@ class FinishedRun:
         return f"{aim} in {task.images} photographs{column}"
 
     def without(self, model: Model) -> str:
-        """Names the training sites that tested a model and are not in its AUC over all sites, if any."""
+        """Names the training sites that are lacking from a model's AUC over all sites, if any."""
         overall = self.evaluation.overall.get(model.key)
-        left = (
-            self.evaluation.left_out(self.study, model.key)
-            if overall and overall.auc.value is not None
-            else []
-        )
-        return f"without {listed(left)}, where patients were too few" if left else ""
+        if not overall or overall.auc.value is None:
+            return ""
+        left = {
+            "where patients were too few": self.evaluation.left_out(self.study, model.key),
+            "which stopped answering": [site for site in self.study.sites if site in self.record.missing],
+        }
+        return "; ".join(f"without {listed(sites)}, {why}" for why, sites in left.items() if sites)
 
     def over_all_sites(self, model: Model) -> dict[str, Estimate]:
         """By metric."""

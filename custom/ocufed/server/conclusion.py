@@ -1,10 +1,11 @@
 """The end of a run: statistics from the sites' summaries, then the model files."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from ocufed.evaluation.at_server import evaluate
+from ocufed.evaluation.at_server import empty_reply, evaluate
 from ocufed.evaluation.final import final_point, fold_estimates
 from ocufed.evaluation.messages import Reply, Request
 from ocufed.evaluation.models import model_key
@@ -23,11 +24,7 @@ def conclude(exchange: Exchange) -> None:
     if run.record.finished:
         return
 
-    def summaries(requests: dict[str, Request]) -> dict[str, Reply]:
-        answers = exchange.ask("summarise", run.config(requests=requests), list(requests))
-        return {site: answers[site].documents["statistics"] for site in requests}
-
-    evaluation = _evaluate_privately(exchange) if study.privacy.epsilon else evaluate(study, summaries)
+    evaluation = _evaluate_privately(exchange) if study.privacy.epsilon else _evaluate(exchange)
     models = {step: each for step, each in enumerate(run.plan.steps) if isinstance(each, FittedModel)}
     provenance = {
         site: {
@@ -35,17 +32,39 @@ def conclude(exchange: Exchange) -> None:
             for step, model in models.items()
             if model.is_kept_at(study, site)
         }
-        for site in study.all_sites
+        for site in run.remaining(study.all_sites)
     }
-    answers = exchange.ask("finish", run.config(provenance=provenance), study.all_sites)
-    run.record.traffic = {site: answers[site].documents["gate_log"].totals for site in study.all_sites}
+    # The figures of a site that is lost only now are complete.
+    fewest = 0 if study.federation.min_sites and not study.privacy.epsilon else None
+    answers = exchange.ask("finish", run.config(provenance=provenance), study.all_sites, fewest=fewest)
+    run.record.traffic = {site: answer.documents["gate_log"].totals for site, answer in answers.items()}
 
-    released = [site for site in study.sites if run.record.sites[site].releases_models]
+    released = [site for site in run.remaining(study.sites) if run.record.sites[site].releases_models]
     for model in (each for each in models.values() if each.arm in study.trained_arms):
         for site in contributors(study, model.members[0])[:1] if model.kind == "global" else released:
             _write(run, model, site, _provenance(run, evaluation, model, site))
     write_durably(run.folder / EVALUATION_FILE, evaluation.model_dump_json().encode())
     run.finish()
+
+
+class _SiteLost(Exception):
+    """The others' thresholds and ranks may rest on what it sent before."""
+
+
+def _evaluate(exchange: Exchange) -> Evaluation:
+    run = exchange.run
+
+    def summaries(requests: dict[str, Request]) -> dict[str, Reply]:
+        config = run.config(requests=requests, missing=list(run.record.missing))
+        answers = exchange.ask_or_go_on("summarise", config, list(requests))
+        if run.record.missing != config.missing:
+            raise _SiteLost
+        nothing = {site: empty_reply(request) for site, request in requests.items()}
+        return nothing | {site: answer.documents["statistics"] for site, answer in answers.items()}
+
+    while True:
+        with suppress(_SiteLost):
+            return evaluate(run.study, summaries)
 
 
 def _evaluate_privately(exchange: Exchange) -> Evaluation:

@@ -1,12 +1,11 @@
 """Asking sites, and accepting only answers that are whole, current and sound."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from ocufed.errors import OcufedError
 from ocufed.messages import ERROR_LOG, TASKS, Message, TaskConfig
-from ocufed.server.run import Run
+from ocufed.server.run import Run, Waiting
 from ocufed.training.checkpoints import LostState
 from ocufed.training.shapes import tensor_fault
 from ocufed.updates.weighting import Tensors
@@ -48,11 +47,40 @@ class Exchange:
     ) -> dict[str, Message]:
         """Every site's answer, by name. With `fewest`, sites may stay silent while that many answer.
 
-        The sites in `instead` get those tensors.
+        The sites in `instead` get those tensors. A site that the study has gone on without is not asked.
         """
-        parcels = dict.fromkeys(sites, tensors or {}) | dict(instead or {})
-        fewest = len(sites) if fewest is None else min(fewest, len(sites))
-        return self.transport.gather(task, config, parcels, fewest, partial(self._check, task, config))
+        asked = self.run.remaining(sites)
+        if sites and not asked and fewest != 0:
+            raise OcufedError(f"The study went on without site {sites[0]}, and now needs it. Start afresh.")
+        tensors, instead = tensors or {}, instead or {}
+        parcels = {site: instead.get(site, tensors) for site in asked}
+        fewest = len(asked) if fewest is None else min(fewest, len(asked))
+        self.run.waiting = waiting = Waiting(task, config.round, set(asked))
+
+        def check(site: str, message: Message) -> None:
+            waiting.sites.discard(site)
+            self._check(task, config, site, message)
+
+        answers = self.transport.gather(task, config, parcels, fewest, check)
+        waiting.sites.clear()
+        return answers
+
+    def ask_or_go_on(
+        self, task: str, config: TaskConfig, sites: Sequence[str], tensors: Tensors | None = None
+    ) -> dict[str, Message]:
+        """For a task that cannot be made up. Under `min_sites`, the study goes on without a silent site."""
+        run, fewest = self.run, self.run.study.federation.min_sites
+        if not fewest or run.study.privacy.epsilon:
+            return self.ask(task, config, sites, tensors)
+        answers = self.ask(task, config, sites, tensors, fewest=0)
+        silent = [site for site in run.remaining(sites) if site not in answers]
+        if silent and len(set(run.remaining(run.study.sites)) - set(silent)) < fewest:
+            raise OcufedError(
+                f"Site {', '.join(silent)} did not answer the task '{task}', "
+                f"which leaves fewer than {fewest} (federation.min_sites)."
+            )
+        run.record.missing += silent
+        return answers
 
     def _check(self, task: str, config: TaskConfig, site: str, message: Message) -> None:
         if error := message.documents.get("error"):

@@ -51,7 +51,7 @@ class PhaseServer:
         if key and not run.checkpoints.has_result(key):
             names = frozen_names(run.study, self.phase)
             frozen = {name: array for name, array in self._whole_start().items() if name in names}
-            self.exchange.ask("receive", run.config(), run.study.all_sites, {"weights": frozen})
+            self.exchange.ask_or_go_on("receive", run.config(), run.study.all_sites, {"weights": frozen})
             # Saved last, so that having it means that every site has it.
             run.checkpoints.save_result(key, frozen)
 
@@ -105,12 +105,13 @@ class PhaseServer:
     def leave_to_sites(self) -> None:
         """Round by round, for the progress, the timeout and the resume that federated phases have."""
         progress, task = self.progress, "personalize" if self.phase.kind == "personalize" else "train_alone"
-        while sites := [site for site in self.sites if site not in progress.kept]:
+        while sites := [site for site in self.run.remaining(self.sites) if site not in progress.kept]:
             started = time.monotonic()
             tensors = {} if progress.rounds else {"weights": self.first_weights()}
             last = {site: self.last_round(site) for site in sites}
             config = self.run.config(len(progress.rounds) + 1, last_rounds=last)
-            answers = self.exchange.ask(task, config, sites, tensors)
+            if not (answers := self.exchange.ask_or_go_on(task, config, sites, tensors)):
+                break
             self.record_round(answers, started)
             self.record_validation(answers)
             curves = {site: answer.documents["curves"] for site, answer in answers.items()}
@@ -138,7 +139,7 @@ class PhaseServer:
             started = time.monotonic()
             answers, means = self.ask_for_means(task, run.config(number), tensors)
             run.checkpoints.save_round(key, number, means | tensors, keep=range(number))
-            self.record_round(answers, started)
+            self.record_round(answers, started, absent=set(self.sites) - set(answers))
             self.record_validation(answers)
             run.save()
         (kind,) = self.phase.strategy.sends[task]

@@ -2,8 +2,10 @@
 
 import hashlib
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,12 +15,23 @@ from ocufed.study.loading import StudyFile, differences
 from ocufed.study.plan import Phase, plan_study
 from ocufed.study.records import RUN_FILE, STATE_FOLDER, PhaseRecord, RunRecord, read_run
 from ocufed.study.schema import Study
-from ocufed.training.checkpoints import Checkpoints, LostState, write_durably
+from ocufed.training.checkpoints import Checkpoints, LostState, remove_partial_files, write_durably
 from ocufed.training.device import versions
 from ocufed.updates.keys import PublicKey
 
 # How long to wait, and for whom, changes no weight that was already computed.
 _MAY_CHANGE = {"federation": {"timeout", "min_sites"}, "compute": {"cache_mb"}}
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The task that is out."""
+
+    task: str
+    round: int
+    sites: set[str]
+    """Those that have not answered yet."""
+    since: float = field(default_factory=time.monotonic)
 
 
 class Run:
@@ -31,6 +44,7 @@ class Run:
         self.id, self.folder = SIMULATION, folder
         self.keys: dict[str, PublicKey] = {}
         """The sites' own, for this job alone."""
+        self.waiting: Waiting | None = None
         self.record = RunRecord(
             study=self.study,
             study_file=file.text,
@@ -47,6 +61,7 @@ class Run:
             earlier = read_run(folder)
             refuse_if_changed(earlier, self.study, self.init)
             self.record = earlier.model_copy(update={"failure": None})
+        remove_partial_files(folder)
         self.id, self.folder, self.checkpoints = run_id, folder, Checkpoints(folder / STATE_FOLDER)
         self.save()
 
@@ -56,6 +71,9 @@ class Run:
     def config(self, number: int = 0, **settings: object) -> TaskConfig:
         task_id = {"run": self.id, "step": self.record.steps_done, "round": number}
         return TaskConfig.model_validate(task_id | settings)
+
+    def remaining(self, sites: Sequence[str]) -> list[str]:
+        return [site for site in sites if site not in self.record.missing]
 
     def progress(self, phase: Phase) -> PhaseRecord:
         return self.record.phases.setdefault(phase.key, PhaseRecord())

@@ -51,16 +51,16 @@ def _score(exchange: Exchange, model: FittedModel) -> None:
     keys = [phase.key for phase in model.members]
     if model.kind == "global":
         sites = [site for site in study.all_sites if model.splits_at(study, site)]
-        exchange.ask("score", run.config(), sites, {k: run.checkpoints.load_result(k) for k in keys})
+        exchange.ask_or_go_on("score", run.config(), sites, {k: run.checkpoints.load_result(k) for k in keys})
         return
 
-    exchange.ask("score", run.config(), study.sites)
+    exchange.ask_or_go_on("score", run.config(), study.sites)
     for holder in (site for site in study.sites if run.record.sites[site].releases_models):
         members = {}
         for member, key in enumerate(keys):
-            answer = exchange.ask("release", run.config(member=member), [holder])[holder]
-            members[key] = answer.tensors["local_model"]
-            run.checkpoints.save_result(f"{key}.{holder}", members[key])
+            for answer in exchange.ask_or_go_on("release", run.config(member=member), [holder]).values():
+                members[key] = answer.tensors["local_model"]
+                run.checkpoints.save_result(f"{key}.{holder}", members[key])
         others = [site for site in study.all_sites if site != holder]
-        if model.kind == "local" and others and model.fold != FINAL:
-            exchange.ask("score", run.config(holder=holder), others, members)
+        if model.kind == "local" and model.fold != FINAL and holder not in run.record.missing:
+            exchange.ask_or_go_on("score", run.config(holder=holder), others, members)

@@ -71,6 +71,8 @@ def summarise(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Mes
     tables = [_read_scores(path) for path in sorted((site.folder / SCORES).glob("*/*.csv"))]
     # An external site has none if every model stayed at its own site.
     predictions = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+    if tables:
+        predictions = predictions[~predictions["model"].isin([f"local:{name}" for name in config.missing])]
     settings = site.study.evaluation
     scores = SiteScores(
         cases,

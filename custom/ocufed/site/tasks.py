@@ -18,7 +18,7 @@ from ocufed.site.private import PRIVATE_WORK, PrivateSite
 from ocufed.study.plan import is_compressed, trainers
 from ocufed.study.policy import SiteSettings
 from ocufed.study.schema import Study
-from ocufed.training.checkpoints import LostState
+from ocufed.training.checkpoints import LostState, remove_partial_files
 from ocufed.training.device import NoDevice
 from ocufed.training.loop import NotFinite
 from ocufed.training.shapes import codec_of, question_of
@@ -59,7 +59,9 @@ def open_site(name: str, study: Study, settings: SiteSettings, run: str, startup
     keys = None
     if study.privacy.secure_aggregation and name in study.sites:
         keys = KeyRing(name, study_digest(study), None if settings.simulation else _credentials(startup))
-    return (PrivateSite if study.privacy.epsilon else Site)(name, study, settings, run, keys)
+    site = (PrivateSite if study.privacy.epsilon else Site)(name, study, settings, run, keys)
+    remove_partial_files(site.folder)
+    return site
 
 
 def _credentials(startup: Path) -> Credentials:

@@ -72,8 +72,6 @@ def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
             yield f"compute.{name}", "cached features are computed one image at a time, in float32"
     elif (study.compute.micro_batch or 0) >= max(phase.fit.batch_size for phase in stepped):
         yield "compute.micro_batch", "no batch is larger"
-    if not any(phase.strategy.place == "federation" and phase.kind != "public" for phase in stepped):
-        yield "federation.min_sites", "no arm has rounds that can go on without a site"
     if not any(phase.strategy.place == "federation" for phase in stepped):
         yield (
             "federation.compression",
@@ -89,6 +87,7 @@ def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
         for key in ("evaluation.split", "evaluation.split.column"):
             yield key, "external sites test on all their images"
     if study.privacy.epsilon:
+        yield "federation.min_sites", "differential privacy needs every site"
         yield "evaluation.subgroups", "differential privacy releases no subgroups"
     else:
         yield "privacy.delta", "there is no privacy.epsilon"

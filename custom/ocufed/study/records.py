@@ -164,6 +164,8 @@ class RunRecord(Record):
     """By `Phase.key`."""
     steps_done: int = 0
     """How many steps of the plan are finished."""
+    missing: list[str] = []
+    """Sites that stopped answering, and without which the study and its evaluation went on."""
     traffic: dict[str, list[Traffic]] = {}
 
 

@@ -13,7 +13,7 @@ from safetensors.numpy import save
 from ocufed.errors import OcufedError
 from ocufed.study.plan import Phase
 from ocufed.updates.weighting import Arrays
-from site_data_prep.files import write_atomically
+from site_data_prep.files import PARTIAL_SUFFIX, write_atomically
 
 
 class LostState(OcufedError):
@@ -24,6 +24,12 @@ def write_durably(path: Path, data: bytes) -> None:
     """Replace `path`, so that a full disk, a kill or a power cut leaves the old file or the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, data, sync=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that a killed process was writing. No other may be writing there now."""
+    for path in folder.rglob(f".*{PARTIAL_SUFFIX}"):
+        path.unlink(missing_ok=True)
 
 
 def _checksum(arrays: Arrays) -> str:

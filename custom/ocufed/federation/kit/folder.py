@@ -27,7 +27,9 @@ _ENVIRONMENT = {
     "NVFLARE_STREAMING_WINDOW_SIZE": 4 * 2**20,
     "NVFLARE_STREAMING_ACK_INTERVAL": 2**20,
     "NVFLARE_STREAMING_RETRY_WAIT": 60,
+    # A stream outlasts a cut of five minutes, if its connection does.
     "NVFLARE_STREAMING_RETRY_TIMEOUT": 300,
+    "NVFLARE_STREAMING_ACK_PROGRESS_TIMEOUT": 300,
 }
 
 

@@ -16,15 +16,17 @@ from nvflare.app_common.abstract.aggregator import Aggregator
 from nvflare.app_common.abstract.learnable_persistor import LearnablePersistor
 from nvflare.app_common.abstract.model import ModelLearnable, make_model_learnable
 from nvflare.app_common.app_constant import AlgorithmConstants, AppConstants
+from nvflare.widgets.info_collector import InfoCollector
 
 from ocufed.errors import OcufedError
 from ocufed.federation.internals import set_polling_interval
 from ocufed.federation.job import GIVEN_FILE, INIT_FILE, JOB_ID, LEDGER_ID, SIMULATION_FILE
 from ocufed.federation.workspace import job_config, kit_config, study_of_job
 from ocufed.messages import SIMULATION
+from ocufed.progress import status
 from ocufed.server.phases import Rounds
 from ocufed.server.run import Run
-from ocufed.study.records import ABORTED
+from ocufed.study.records import ABORTED, read_run
 from ocufed.training.checkpoints import write_durably
 
 # The kit is on Python's path, so no folder in it may be named as our package is.
@@ -75,6 +77,11 @@ class Ledger(FLComponent):
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if self.run and event_type == EventType.FATAL_SYSTEM_ERROR:
             self._flares_reason = self._flares_reason or str(fl_ctx.get_prop(FLContextKey.EVENT_DATA))
+        elif self.run and event_type == InfoCollector.EVENT_TYPE_GET_STATS:
+            # For the console's `show_stats`. The record on disk is whole, and ours may be changing.
+            if self.run.waiting:
+                told = status(read_run(self.run.folder), self.run.waiting)
+                fl_ctx.get_prop(InfoCollector.CTX_KEY_STATS_COLLECTOR).set_info("Ocufed", told)
         elif self.run and event_type == EventType.ABOUT_TO_END_RUN:
             # Recorded last, since FLARE's reasons name no site, and one of ours may come just after them.
             self.run.fail(self._flares_reason or f"{ABORTED}.")

@@ -153,6 +153,7 @@ class Enrolment(Workflow):
     def work(self, exchange: Exchange) -> None:
         # FLARE collects garbage after every round. This spares it the libraries' many objects.
         gc.freeze()
+        internals.survive_broken_uploads()
         enrol(exchange, {client.name for client in self.fl_ctx.get_engine().get_clients()})
 
 

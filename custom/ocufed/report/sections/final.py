@@ -43,11 +43,13 @@ def _rows(run: FinishedRun) -> Iterator[Row]:
     study = run.study
     for model in (each for each in run.plan.models if each.fold == FINAL):
         shared, first = model.kind == "global", model.members[0]
-        for site in study.sites[:1] if shared else study.sites:
+        for site in study.sites[:1] if shared else run.evaluated(study.sites):
             point = final_point(study, run.evaluation, model.arm, model.model_name(site), site)
             threshold = plain(point.threshold if point else None, "{:.3g}".format)
             kept = {run.record.phases[each.key].kept[GLOBAL if shared else site] for each in model.members}
-            images = sum(run.record.sites[s].folds[FINAL].train for s in (study.sites if shared else [site]))
+            rounds = run.record.phases[first.key].rounds
+            took_part = [s for s in study.sites if any(s not in each.absent for each in rounds)]
+            images = sum(run.record.sites[s].folds[FINAL].train for s in (took_part if shared else [site]))
             entries = [
                 whole(images),
                 Entry("solved" if first.strategy.reads_features else ", ".join(map(str, sorted(kept)))),

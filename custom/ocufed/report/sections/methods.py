@@ -53,6 +53,8 @@ def _data(run: FinishedRun) -> Iterator[str]:
         )
     else:
         yield f"Testing took place at {listed(study.all_sites)}."
+    if run.record.missing:
+        yield f"Of these, {listed(run.record.missing)} stopped answering, and gave no results."
     stated = {"Dates of the photographs": study.dates, "Ethics approval": study.ethics_approval}
     stated["Reference standard"] = study.reference_standard
     for what, text in stated.items():

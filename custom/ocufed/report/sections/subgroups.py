@@ -78,7 +78,8 @@ def _rows(run: FinishedRun, site: str, model: Model) -> Iterator[Row]:
 
 def _gaps(run: FinishedRun) -> Iterator[str]:
     sent = {
-        site: {cell.column for cell in run.evaluation.sites[site].subgroups} for site in run.study.all_sites
+        site: {cell.column for cell in run.evaluation.sites[site].subgroups}
+        for site in run.evaluated(run.study.all_sites)
     }
     lacking = []
     for column in dict.fromkeys(map(column_name, run.study.evaluation.subgroups)):

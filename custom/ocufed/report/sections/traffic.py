@@ -50,7 +50,8 @@ _MIXED = "includes what the pooled arm sent, which this run's record does not te
 
 def traffic_section(run: FinishedRun) -> Section:
     study = run.study
-    sent = [run.record.traffic.get(site, []) for site in study.all_sites]
+    told = [site for site in study.all_sites if site in run.record.traffic]
+    sent = [run.record.traffic[site] for site in told]
     logs = [{each.kind: each for each in log if not each.pooled} for log in sent]
     seen = dict.fromkeys(kind for log in logs for kind in log)
     kinds = [kind for kind in KINDS | seen if kind in seen]
@@ -60,17 +61,17 @@ def traffic_section(run: FinishedRun) -> Section:
     mixed = pooled and not any(each.pooled for log in sent for each in log)
     totals = [
         Entry(size(total), note=_MIXED if mixed and site == min(study.sites) else "", data={"bytes": total})
-        for site, log in zip(study.all_sites, logs, strict=True)
+        for site, log in zip(told, logs, strict=True)
         for total in [sum(each.bytes for each in log.values())]
     ]
-    cells = [whole(run.record.sites[site].min_cell) for site in study.all_sites]
+    cells = [whole(run.record.sites[site].min_cell) for site in told]
     rows.append(Row("In all", totals, strong=True))
     rows += [Row("Fewest patients in a reported group", cells)] * (not run.evaluation.private)
     legend = (
         "The size of the content, without the messages that open and keep the connection. Each site's last "
         "message, which carried these totals, is not in them."
     )
-    sites = [site_title(study, site) for site in study.all_sites]
+    sites = [site_title(study, site) for site in told]
     blocks: list[Block] = [
         Paragraph(
             "A program at each site checks every message before it leaves, lets out only fixed kinds of "
