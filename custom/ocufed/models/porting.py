@@ -13,6 +13,7 @@ _RENAMINGS = (
     (r"^(vit|dinov2)\.", ""),
     (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
     (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.register_tokens", "reg_token"),
     (r"^embeddings\.", ""),
     (r"^encoder\.layer\.", "blocks."),
     (r"^layernorm\.", "norm."),
@@ -45,8 +46,12 @@ def port(checkpoint: Mapping[str, Tensor], vit: VisionTransformer) -> dict[str, 
             parts = [ported.pop(key.replace("query", part)) for part in ("query", "key", "value")]
             ported[key.replace("query", "qkv")] = torch.cat(parts)
         elif key.endswith("pos_embed"):
-            # transformers does not antialias when it resizes these.
+            # transformers antialiases these, as it resizes them, only where there are registers.
             ported[key] = resample_abs_pos_embed(
-                ported[key], list(vit.patch_embed.grid_size), antialias=False
+                ported[key], list(vit.patch_embed.grid_size), antialias="reg_token" in ported
             )
+    if "reg_token" in ported:
+        # There, timm gives the class token no position.
+        ported["cls_token"] = ported["cls_token"] + ported["pos_embed"][:, :1]
+        ported["pos_embed"] = ported["pos_embed"][:, 1:]
     return ported
