@@ -113,7 +113,12 @@ def test_the_console_shows_who_is_awaited_and_a_site_that_dies_in_an_upload_is_l
     finally:
         run(*tc, "delete", "dev", "eth0", "root")
     log = hospitals.kits / SERVER / "console.log"
-    wait_for(lambda: f"failed to download from south.{job_id}" in log.read_text(), "the server to give up", 120, 0.5)
+    wait_for(
+        lambda: f"failed to download from south.{job_id}" in log.read_text(),
+        "the server to give up",
+        120,
+        0.5,
+    )
     said = hospitals.console.type(f"show_stats {job_id} server")
     print(said)
     assert all(words in said for words in ("fedavg", "fold 0, train", "1 of at most 2", "south (train,"))

@@ -114,3 +114,18 @@ def test_a_final_network_stops_where_the_folds_did_and_resumes(federation, tmp_p
 def test_differential_privacy_refuses_it():
     with pytest.raises(OcufedError, match=r"final: .* would spend their epsilon again"):
         load_study("dr-private", ["final=true"])
+
+
+def test_only_final_models_are_kept_if_asked_and_the_sites_still_get_their_page(federation, tmp_path):
+    arms = {"a": {"strategy": "linear_probe", "personalize": {}}}
+    study = write_study(tmp_path, final=True, model=HEAD, train={"rounds": 5}, arms=arms)
+    every, few = federation(), federation()
+    assert every.run(study).finished and few.run(study, "keep_models=final").finished
+    finals = {name: each for name, each in every.weights().items() if name.endswith("final")}
+    assert len(finals) == 5 < len(every.weights())
+    np.testing.assert_equal(few.weights(), finals)
+    assert len(list(few.folder.rglob("*fold-*.safetensors"))) == 0
+    for name in ("errors.html", "errors.csv"):
+        assert (few.output("north") / name).read_bytes() == (every.output("north") / name).read_bytes()
+    with pytest.raises(OcufedError, match="no model at all"):
+        load_study(study, ["keep_models=final", "final=false"])

@@ -1,14 +1,19 @@
 """The real checkpoints, against the `transformers` library's reading of them."""
 
 import pytest
+import timm
 import torch
 from safetensors.torch import load_file
 
 from ocufed.data.transforms import to_tensor
+from ocufed.models.model_file import load_model
 from ocufed.models.networks import build_network
+from ocufed.models.porting import port
 from ocufed.models.weights import starting_weights
+from ocufed.report.build import build_report
 from ocufed.study.schema import ModelSettings
 from site_data_prep.photograph import list_photographs, prepare_photograph
+from small_sites import write_study
 from site_data_prep.site import Preprocessing
 
 MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
@@ -81,3 +86,31 @@ def test_a_resnet_starts_from_every_tensor_of_its_checkpoint(name, hub_weights):
     assert set(checkpoint) - set(trunk) == {"fc.weight", "fc.bias"}
     assert all(torch.equal(tensor, checkpoint[key]) for key, tensor in trunk.items())
     assert weights["head.weight"].shape[0] == 5
+
+
+@torch.no_grad()
+def test_dinov2_with_registers_gives_the_tokens_of_transformers(tmp_path):
+    from transformers import Dinov2WithRegistersConfig, Dinov2WithRegistersModel
+
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 14}
+    reference = Dinov2WithRegistersModel(Dinov2WithRegistersConfig(**sizes, image_size=70)).eval()
+    reference.embeddings.register_tokens.normal_()
+    options = {"img_size": 42, "embed_dim": 32, "depth": 1, "num_heads": 2}
+    vit, images = timm.create_model("vit_small_patch14_reg4_dinov2", **options), torch.rand(1, 3, 42, 42)
+    reference.save_pretrained(tmp_path)
+    vit.load_state_dict(port(load_file(tmp_path / "model.safetensors"), vit))
+    expected = reference(images).last_hidden_state
+    torch.testing.assert_close(vit.forward_features(images), expected, atol=1e-4, rtol=0)
+
+
+def test_the_licence_of_pretrained_weights_follows_them_into_later_studies(federation, tmp_path, hub_weights):
+    hub_weights("resnet18")
+    model = {"name": "resnet18", "size": 32}
+    study = write_study(tmp_path, model=model, train={"rounds": 2}, arms={"a": {"strategy": "linear_probe"}})
+    init = None
+    for hospitals in (federation(), federation()):
+        hospitals.run(study, *["model.pretrained=false"] * bool(init), init=init)
+        init = hospitals.download / "models/a/fold-0.safetensors"
+        told = load_model(init)[1].pretrained_weights
+        assert told.startswith("timm/resnet18.a1_in1k at revision 491b427b45c9") and "Apache-2.0" in told
+        assert told in build_report(hospitals.download).read_text()

@@ -64,7 +64,7 @@ OTHER = {
     **{"mask_ratio": 0.5, "temperature": 0.1, "epochs": 2, "mu": 5, "seed": 1, "precision": "bfloat16"},
     **{"micro_batch": 4, "folds": 2, "operating_point": "specificity", "target": 0.1, "subgroups": ["eye"]},
     **{"keep": "best", "patience": 1, "share_local_models": True, "labels": "grades", "final": True},
-    **{"split": "stable", "leave_site_out": True},
+    **{"split": "stable", "leave_site_out": True, "keep_models": "final"},
 }
 # These say who takes part, with which data and machine, or need another study around them. Each has its test.
 ELSEWHERE = (

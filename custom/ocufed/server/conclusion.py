@@ -40,7 +40,9 @@ def conclude(exchange: Exchange) -> None:
     run.record.traffic = {site: answer.documents["gate_log"].totals for site, answer in answers.items()}
 
     released = [site for site in run.remaining(study.sites) if run.record.sites[site].releases_models]
-    for model in (each for each in models.values() if each.arm in study.trained_arms):
+    for model in (
+        each for each in models.values() if each.arm in study.trained_arms and each.has_file(study)
+    ):
         for site in contributors(study, model.members[0])[:1] if model.kind == "global" else released:
             _write(run, model, site, _provenance(run, evaluation, model, site))
     write_durably(run.folder / EVALUATION_FILE, evaluation.model_dump_json().encode())
@@ -108,6 +110,7 @@ def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str)
         threshold_problem=point.problem if point else None,
         trained_at=source.trained_at if source else tuple(dict.fromkeys(names)),
         started_from=f"a model file with SHA-256 {source.sha256}" if source else run.record.init,
+        pretrained_weights=run.record.pretrained.get(model.arm),
         estimates=tuple(fold_estimates(run.study, evaluation, model.arm, name, site)) if final else (),
     )
 

@@ -8,6 +8,7 @@ from statistics import median_high
 from ocufed.messages import Message, TaskConfig
 from ocufed.models.given import given_weights
 from ocufed.models.model_file import load_model
+from ocufed.models.weights import pretrained_source
 from ocufed.server.exchange import Exchange
 from ocufed.strategies.linear_probe import WEIGHT, blank_head
 from ocufed.study.plan import Phase, contributors, sigma_of, trainers
@@ -45,6 +46,18 @@ class PhaseServer:
             return fit.rounds
         folds = range(self.run.study.evaluation.folds)
         return median_high(self.run.progress(phase.in_fold(fold)).kept[keeper] for fold in folds)
+
+    def record_pretrained_weights(self) -> None:
+        """Their licence holds for whatever is trained from them, so a model of `--init` passes it on."""
+        run = self.run
+        arms = set(run.plan.arms[self.phase.key]) & set(run.study.trained_arms) - set(run.record.pretrained)
+        if arms and not self.phase.start:
+            source = (
+                load_model(run.init)[1].pretrained_weights
+                if run.init
+                else pretrained_source(self.phase.model)
+            )
+            run.record.pretrained |= dict.fromkeys(sorted(arms), source)
 
     def share_frozen_part(self) -> None:
         run, key = self.run, self.phase.frozen_key

@@ -41,6 +41,7 @@ def run_arm(exchange: Exchange, arm: str) -> None:
             _score(exchange, step)
         else:
             server = PhaseServer(exchange, step)
+            server.record_pretrained_weights()
             server.share_frozen_part()
             step.strategy.fit(server)
         run.finish_step()

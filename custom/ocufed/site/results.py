@@ -96,14 +96,18 @@ def finish(
     for step, provenance in config.provenance[site.name].items():
         fitted = site.plan.steps[step]
         assert isinstance(fitted, FittedModel)
-        path = site.folder / "models" / fitted.arm / f"{fitted.kind}-{fitted.file_name}"
+        shown = fitted.fold == 0 and not (site.folder / PAGE).exists()
+        if not (shown or fitted.has_file(site.study)):
+            continue
+        folder = site.folder if fitted.has_file(site.study) else site.state
+        path = folder / "models" / fitted.arm / f"{fitted.kind}-{fitted.file_name}"
         if not path.exists():
             stored = site.checkpoints
             members = [stored.frozen_part(phase) | stored.load_result(phase.key) for phase in fitted.members]
             write_model(
                 path, site.study, fitted, site.name, members, site.data.info.preprocessing, provenance
             )
-        if fitted.fold == 0:
+        if shown:
             table = scores_of(site, fitted.arm, fitted.model_name(site.name), fitted.fold)
             table = table[table["split"] == "test"]
             image, label = (
@@ -112,7 +116,8 @@ def finish(
             entries.append(Entry(path, table.assign(image=image, label=label)))
     rebuilt = sorted((site.folder / RECONSTRUCTIONS).glob("*.png"))
     try:
-        write_site_page(site.folder / PAGE, entries, rebuilt, site=site.name)
+        if not (site.folder / PAGE).exists():
+            write_site_page(site.folder / PAGE, entries, rebuilt, site=site.name)
     except Exception as error:
         # Under differential privacy, a failure that one patient's image caused must not be told.
         if not page_may_fail:

@@ -21,6 +21,8 @@ LARGEST = {
 
 
 def effect_problems(study: Study) -> Iterator[Problem]:
+    if study.keep_models == "final" and not study.final:
+        yield Problem("keep_models", "final would keep no model at all. Set final to true.")
     given = dict(_leaves(study.model_dump(exclude_unset=True, exclude={"arms"})))
     idle = dict(_idle_in_study(study))
     # A shared setting acts if it does in one arm that inherits it.
@@ -68,8 +70,10 @@ def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
         for key in ("final", "evaluation.operating_point", "evaluation.target", "compute.precision"):
             yield key, "a given model is tested as it is"
     if not stepped:
-        for name in ("precision", "micro_batch", "cache_mb"):
-            yield f"compute.{name}", "cached features are computed one image at a time, in float32"
+        for name in ("micro_batch", "cache_mb"):
+            yield f"compute.{name}", "each image is read once, for its cached features"
+        if study.compute.precision != "bfloat16":
+            yield "compute.precision", "cached features are in float32 anyway"
     elif (study.compute.micro_batch or 0) >= max(phase.fit.batch_size for phase in stepped):
         yield "compute.micro_batch", "no batch is larger"
     if not any(phase.strategy.place == "federation" for phase in stepped):

@@ -121,6 +121,9 @@ class FittedModel:
             return ["test"] if site == self.without else ["validation"] * chooses
         return ["test"] if self.arm in study.given_arms else ["validation", "test"]
 
+    def has_file(self, study: Study) -> bool:
+        return study.keep_models == "all" or self.fold == FINAL
+
     def is_kept_at(self, study: Study, site: str) -> bool:
         """A site keeps its own models, final ones, and the first fold's for its page of errors."""
         if self.without or ((source := study.arms[self.arm].source) and source.onnx):

@@ -31,6 +31,8 @@ class Machine(Record):
     processor: Phrase
     threads: int
     precision: Literal["float32", "bfloat16"]
+    """Of training steps."""
+    feature_precision: Literal["float32", "bfloat16"] = "float32"
     versions: dict[Phrase, Phrase]
 
 
@@ -140,6 +142,7 @@ class Provenance(Record):
     threshold_problem: Phrase | None
     trained_at: tuple[Phrase, ...]
     started_from: Phrase | None
+    pretrained_weights: Phrase | None = None
     estimates: tuple[FoldEstimate, ...] = ()
 
 
@@ -153,6 +156,8 @@ class RunRecord(Record):
     """Describes the model file that gave the starting weights."""
     init_trained_at: list[str] = []
     """The sites whose images had trained that model."""
+    pretrained: dict[str, str | None] = {}
+    """By arm: the published weights that it goes back to, with their checksum and licence."""
     left_out: list[str] = []
     """Pooled arms of the study file, which only a simulation can run."""
     versions: dict[str, str]

@@ -34,6 +34,7 @@ class Device:
             processor=torch.cuda.get_device_name(self.device) if cuda else _processor(),
             threads=torch.get_num_threads(),
             precision="bfloat16" if self.bfloat16 else "float32",
+            feature_precision="bfloat16" if self.bfloat16_features else "float32",
             versions=versions(),
         )
 

@@ -109,6 +109,8 @@ def _splits(run: FinishedRun) -> Iterator[str]:
 def _training(run: FinishedRun) -> Iterator[str]:
     yield from describe_arms(run.study)
     yield from _starts(run)
+    for source in dict.fromkeys(filter(None, run.record.pretrained.values())):
+        yield f"Pretrained weights: {source}."
     if run.study.privacy.secure_aggregation or run.study.privacy.epsilon:
         yield from protection(run)
     stepped = [(phase, record) for phase, record in run.phases_of_folds if not phase.strategy.reads_features]
@@ -273,9 +275,14 @@ def _versions(versions: dict[str, str]) -> str:
     return listed(f"{_SOFTWARE.get(name, name)} {version}" for name, version in versions.items())
 
 
-def _machine(machine: Machine) -> str:
+def _machine(run: FinishedRun, machine: Machine) -> str:
     device = "a GPU" if machine.device == "cuda" else "the CPU"
-    return f"{device} ({machine.processor}, {counted(machine.threads, 'thread')}, {machine.precision})"
+    precisions = dict.fromkeys(
+        f"features in {machine.feature_precision}" if phase.strategy.reads_features else machine.precision
+        for phase, _ in run.phases
+        if run.plan.arm_of(phase) in run.study.trained_arms
+    )
+    return f"{device} ({', '.join([machine.processor, counted(machine.threads, 'thread'), *precisions])})"
 
 
 def _software(run: FinishedRun) -> Iterator[str]:
@@ -288,5 +295,5 @@ def _software(run: FinishedRun) -> Iterator[str]:
     }
     if any(own.values()):
         yield f"The sites had {_by_site({name: text or 'the same' for name, text in own.items()})}."
-    machines = {name: _machine(site.machine) for name, site in record.sites.items()}
+    machines = {name: _machine(run, site.machine) for name, site in record.sites.items()}
     yield f"Sites computed on {_by_site(machines)}."
