@@ -18,7 +18,7 @@ from ocufed.cli import options
 from ocufed.inference.cautions import FARTHEST, distances
 from ocufed.inference.prediction import examine
 from ocufed.models.model_file import FeatureSpread
-from ocufed.strategies.linear_probe import moments
+from ocufed.strategies.head import moments
 from site_data_prep.exclusions import UnusablePhotograph
 from site_data_prep.photograph import list_photographs
 from site_data_prep.site import DEFAULT_METHOD, Preprocessing

@@ -20,7 +20,7 @@ from ocufed.data.folds import stable_split
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.messages import TaskConfig
-from ocufed.strategies.linear_probe import blank_head
+from ocufed.strategies.head import blank_head
 from ocufed.strategies.private_probe import probabilities
 from ocufed.study.plan import plan_study, sigma_of
 from ocufed.study.policy import FEATURES

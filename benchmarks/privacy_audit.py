@@ -24,7 +24,7 @@ from scipy.special import expit, ndtr, ndtri
 from scipy.stats import binom
 
 from ocufed.strategies import private_probe
-from ocufed.strategies.linear_probe import BIAS, WEIGHT
+from ocufed.strategies.head import BIAS, WEIGHT
 from ocufed.updates.noise import add_noise, clipped_sum, sigma_for
 
 EPSILON, DELTA, SIGNIFICANCE = 3.0, 1e-6, 0.05

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 from ocufed import load_study
 from ocufed.cli import options
 from ocufed.data.site import SiteData
-from ocufed.strategies.linear_probe import blank_head
+from ocufed.strategies.head import blank_head
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import plan_study
 from ocufed.study.policy import FEATURES

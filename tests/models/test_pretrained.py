@@ -13,8 +13,8 @@ from ocufed.models.weights import starting_weights
 from ocufed.report.build import build_report
 from ocufed.study.schema import ModelSettings
 from site_data_prep.photograph import list_photographs, prepare_photograph
-from small_sites import write_study
 from site_data_prep.site import Preprocessing
+from small_sites import write_study
 
 MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)

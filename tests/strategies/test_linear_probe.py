@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from ocufed.strategies.linear_probe import BIAS, WEIGHT, blank_head, moments, solve_head
+from ocufed.strategies.head import BIAS, WEIGHT, blank_head, moments, solve_head
 
 
 def problem(classes, seed=0):

@@ -6,7 +6,7 @@ from nvflare.apis.shareable import Shareable
 from nvflare.app_common.app_constant import AlgorithmConstants, AppConstants
 
 from ocufed.messages import DOCUMENTS, Message, TaskConfig
-from ocufed.updates.weighting import Tensors
+from ocufed.updates.weighting import Arrays, Tensors
 
 _CONFIG_HEADER = "ocufed"
 _OUR_NAMES = {AppConstants.MODEL_WEIGHTS: "weights", AlgorithmConstants.SCAFFOLD_CTRL_GLOBAL: "variate"}
@@ -45,6 +45,17 @@ def pack_task(config: TaskConfig, tensors: Tensors) -> Shareable:
 
 def read_config(task: Shareable) -> TaskConfig:
     return TaskConfig.model_validate_json(task.get_header(_CONFIG_HEADER))
+
+
+def next_model(weights: Arrays, with_variate: bool) -> Shareable:
+    """As FLARE's workflows take it from an aggregator."""
+    model = DXO(DataKind.WEIGHTS, weights)
+    if not with_variate:
+        return model.to_shareable()
+    # The strategy has moved the variate already.
+    unmoved = DXO(DataKind.WEIGHT_DIFF, {})
+    parts = {AppConstants.MODEL_WEIGHTS: model, AlgorithmConstants.SCAFFOLD_CTRL_DIFF: unmoved}
+    return DXO(DataKind.COLLECTION, parts).to_shareable()
 
 
 def read_tensors(task: Shareable) -> Tensors:

@@ -10,7 +10,7 @@ from ocufed.models.given import given_weights
 from ocufed.models.model_file import load_model
 from ocufed.models.weights import pretrained_source
 from ocufed.server.exchange import Exchange
-from ocufed.strategies.linear_probe import WEIGHT, blank_head
+from ocufed.strategies.head import WEIGHT, blank_head
 from ocufed.study.plan import Phase, contributors, sigma_of, trainers
 from ocufed.study.records import FINAL, GLOBAL, RoundRecord, Training
 from ocufed.study.schema import TrainSettings

@@ -19,7 +19,7 @@ from ocufed.messages import Curves, Histograms, Message, Refusal, TaskConfig
 from ocufed.site import enrolment, fitting, results
 from ocufed.site.budget import Ledger, question_of_round
 from ocufed.site.context import Site, Work
-from ocufed.strategies.linear_probe import WEIGHT
+from ocufed.strategies.head import WEIGHT
 from ocufed.strategies.private_probe import PrivateProbe, probabilities
 from ocufed.study.plan import Phase, sigma_of
 from ocufed.study.policy import SiteSettings

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ocufed.strategies.fedavg import FedAvg
-from ocufed.strategies.strategy import Strategy
+from ocufed.strategies.strategy import LocalSteps, Strategy
 
 if TYPE_CHECKING:
     from ocufed.server.phases import PhaseServer
@@ -22,7 +21,7 @@ class Local(Strategy):
         server.leave_to_sites()
 
 
-class Pooled(FedAvg):
+class Pooled(LocalSteps):
     """A federation of one site, which in a simulation reads every site's folder."""
 
     place = "pool"

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ocufed.settings import BelowOne, Positive
-from ocufed.strategies.fedavg import FedAvg
+from ocufed.strategies.strategy import LocalSteps
 from ocufed.updates.weighting import Arrays, Tensors
 
 if TYPE_CHECKING:
     from ocufed.study.schema import Arm
 
 
-class FedAdam(FedAvg):
+class FedAdam(LocalSteps):
     server_lr: Positive = 0.01
     beta1: BelowOne = 0.9
     beta2: BelowOne = 0.99

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
-from ocufed.strategies.strategy import Strategy
+from ocufed.strategies.strategy import LocalSteps
 
 if TYPE_CHECKING:
-    from ocufed.server.phases import PhaseServer
     from ocufed.study.schema import Arm
 
 
-class FedAvg(Strategy):
-    sends: ClassVar[Mapping[str, tuple[str, ...]]] = {"train": ("weights",)}
-
+class FedAvg(LocalSteps):
     def sentence(self, arm: Arm) -> str:
         return "the sites' models were averaged after each round, weighted by training images (FedAvg)"
-
-    def fit(self, server: PhaseServer) -> None:
-        server.scatter_and_gather()

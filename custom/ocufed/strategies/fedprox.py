@@ -7,21 +7,20 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
 from ocufed.settings import NotNegative
-from ocufed.strategies.fedavg import FedAvg
-from ocufed.strategies.strategy import Correction
+from ocufed.strategies.strategy import Correction, LocalSteps
 from ocufed.updates.weighting import Losses, loss_change
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from ocufed.strategies.strategy import TensorsByKind
+    from ocufed.strategies.strategy import LocalSteps, TensorsByKind
     from ocufed.study.schema import Arm
 
 _MU_STEP = 0.1
 _FALLS_BEFORE_EASING = 5
 
 
-class FedProx(FedAvg):
+class FedProx(LocalSteps):
     mu: NotNegative | Literal["adaptive"] = 0.01
 
     def sentence(self, arm: Arm) -> str:

@@ -14,7 +14,8 @@ import numpy as np
 from pydantic import Field
 
 from ocufed.settings import Count, Number, Positive
-from ocufed.strategies.linear_probe import BIAS, WEIGHT, LinearProbe
+from ocufed.strategies.head import BIAS, WEIGHT
+from ocufed.strategies.linear_probe import LinearProbe
 from ocufed.strategies.strategy import Strategy
 from ocufed.updates.codec import Layout
 from ocufed.updates.noise import clipped_sum

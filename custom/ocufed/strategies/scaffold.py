@@ -12,18 +12,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ocufed.strategies.fedavg import FedAvg
-from ocufed.strategies.strategy import Correction
+from ocufed.strategies.strategy import Correction, LocalSteps
 from ocufed.updates.weighting import Arrays, Tensors
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from ocufed.strategies.strategy import TensorsByKind
+    from ocufed.strategies.strategy import LocalSteps, TensorsByKind
     from ocufed.study.schema import Arm
 
 
-class Scaffold(FedAvg):
+class Scaffold(LocalSteps):
     sends = {"train": ("weights", "variates")}
     broadcasts = ("variate",)
     # The server's variate is the mean of all the sites' variates, and an absent site's has not changed.

@@ -104,3 +104,12 @@ class Strategy(Settings):
         `parameters` name the weights that gradients train. The others are statistics and counters.
         """
         return means["weights"], state
+
+
+class LocalSteps(Strategy):
+    """In each round the sites train the global model on batches of their images, and send its weights."""
+
+    sends: ClassVar[Mapping[str, tuple[str, ...]]] = {"train": ("weights",)}
+
+    def fit(self, server: PhaseServer) -> None:
+        server.scatter_and_gather()

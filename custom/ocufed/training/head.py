@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ocufed.strategies.linear_probe import BIAS, WEIGHT, moments, solve_head
+from ocufed.strategies.head import BIAS, WEIGHT, moments, solve_head
 from ocufed.study.records import Training, Validation
 from ocufed.study.schema import TrainSettings
 from ocufed.training.features import FeatureCache

@@ -6,7 +6,6 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from nvflare.apis.dxo import DXO, DataKind
 from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_component import FLComponent
 from nvflare.apis.fl_constant import FLContextKey
@@ -15,12 +14,12 @@ from nvflare.apis.shareable import Shareable
 from nvflare.app_common.abstract.aggregator import Aggregator
 from nvflare.app_common.abstract.learnable_persistor import LearnablePersistor
 from nvflare.app_common.abstract.model import ModelLearnable, make_model_learnable
-from nvflare.app_common.app_constant import AlgorithmConstants, AppConstants
 from nvflare.widgets.info_collector import InfoCollector
 
 from ocufed.errors import OcufedError
 from ocufed.federation.internals import set_polling_interval
 from ocufed.federation.job import GIVEN_FILE, INIT_FILE, JOB_ID, LEDGER_ID, SIMULATION_FILE
+from ocufed.federation.shareables import next_model
 from ocufed.federation.workspace import job_config, kit_config, study_of_job
 from ocufed.messages import SIMULATION
 from ocufed.progress import status
@@ -106,13 +105,7 @@ class CheckedAggregator(Aggregator):
         return False
 
     def aggregate(self, fl_ctx: FLContext) -> Shareable:
-        model = DXO(DataKind.WEIGHTS, _rounds(fl_ctx).weights)
-        if "variate" not in _rounds(fl_ctx).broadcast:
-            return model.to_shareable()
-        # The strategy has moved the variate already.
-        unmoved = DXO(DataKind.WEIGHT_DIFF, {})
-        parts = {AppConstants.MODEL_WEIGHTS: model, AlgorithmConstants.SCAFFOLD_CTRL_DIFF: unmoved}
-        return DXO(DataKind.COLLECTION, parts).to_shareable()
+        return next_model(_rounds(fl_ctx).weights, "variate" in _rounds(fl_ctx).broadcast)
 
 
 class PhasePersistor(LearnablePersistor):
