@@ -22,8 +22,8 @@ PARTS = {
     "fuel.utils.memory_utils:try_malloc_trim": "cf8fb179",
     # Uploads that break off or stall.
     "fuel.f3.cellnet.cell:Adapter": "80cb5692",
-    "fuel.f3.cellnet.cell:_is_server_job_cell": "cd00cf8a",
-    "fuel.f3.cellnet.cell:Cell._send_request": "0e76a96e",
+    "fuel.f3.cellnet.cell:_is_server_job_cell": "4c81507b",
+    "fuel.f3.cellnet.cell:Cell._send_request": "aacb91ec",
     "fuel.f3.cellnet.cell:Cell._send_one_request": "ddcd9545",
     "fuel.f3.streaming.byte_streamer:TxTask.send_loop": "f1156033",
     "private.fed.client.communicator:Communicator.submit_update": "07fa37a8",

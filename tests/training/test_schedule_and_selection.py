@@ -4,7 +4,8 @@ import torch
 from ocufed.study.records import Validation
 from ocufed.study.schema import FitSettings
 from ocufed.training.optimizers import learning_rate
-from ocufed.training.selection import kept_round, mean_loss, out_of_patience
+from ocufed.training.selection import kept_round, out_of_patience
+from ocufed.updates.weighting import mean_loss
 
 
 def rounds(**sites):

@@ -93,8 +93,8 @@ def adapt(
         "cross-validation over patients, of every step. Intervals are 95%."
     )
     figures = _figures(refitter, labels, threshold_of(info))
-    for line in (("", "Before", "After"), *((metric, *pair) for metric, pair in figures.items())):
-        say("  {:14}{:28}{}".format(*line))
+    for row in (("", "Before", "After"), *((metric, *pair) for metric, pair in figures.items())):
+        say("  {:14}{:28}{}".format(*row))
     record |= {metric: after for metric, (_, after) in figures.items()}
     say(
         "The head was refitted and recalibrated."

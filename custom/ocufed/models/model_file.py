@@ -98,7 +98,7 @@ def save_model(path: Path, members: Sequence[Mapping[str, Tensor]], info: ModelI
         for i, member in enumerate(members)
         for key, tensor in member.items()
     }
-    record = info.model_dump(mode="json") | {"members": len(members)}
+    record: dict[str, Any] = info.model_dump(mode="json") | {"members": len(members)}
     for name, values in (record.pop(_FEATURES) or {}).items():
         tensors[f"{_FEATURES}.{name}"] = torch.tensor(values, dtype=torch.float64)
     record["sha256"] = _checksum(record, tensors)

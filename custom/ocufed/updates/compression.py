@@ -141,7 +141,9 @@ class ShortMasks(Compressing, Masks):
         wanted = np.add(array, carried.get(name, 0), dtype=np.float64)
         steps = super()._steps(question, kind, name, wanted, images)
         origin, limit, most = self._frame(question, kind, name)
-        carried[name] = np.float32(wanted - origin - steps * (limit / most * question.images / images))
+        carried[name] = np.asarray(
+            wanted - origin - steps * (limit / most * question.images / images), np.float32
+        )
         return steps
 
 

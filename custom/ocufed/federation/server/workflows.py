@@ -126,7 +126,7 @@ class Workflow(Controller):
             for task in tasks:
                 locks.enter_context(task.cb_lock)
             answered = dict(sorted(answers.items()))
-        if failures := errors + [task.exception for task in tasks if task.completion_status == _ERROR]:
+        if failures := errors or [task.exception for task in tasks if task.completion_status == _ERROR]:
             raise failures[0]
         silent = ", ".join(site for site in tensors if site not in answered)
         if self.abort_signal.triggered:
