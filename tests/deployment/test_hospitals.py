@@ -1,11 +1,13 @@
 """Provisioned kits with mutual TLS, each in a network namespace of its own, driven from the admin console."""
 
 import json
+import os
 import shutil
 import socket
 import ssl
 import time
 from contextlib import suppress
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -29,7 +31,11 @@ pytestmark = [pytest.mark.flare, pytest.mark.xdist_group("network")]
 def hospitals(isolated, two_sites, tmp_path_factory):
     folder = tmp_path_factory.mktemp("hospitals")
     sites = two_sites | {"south": shutil.copytree(two_sites["south"], folder / f"{MARKER}-folder")}
-    with Hospitals(folder / "project", sites) as started:
+    # A job's process does not end while it waits for a broken stream, which FLARE gives five minutes.
+    with (
+        mock.patch.dict(os.environ, NVFLARE_STREAMING_READ_TIMEOUT="45"),
+        Hospitals(folder / "project", sites) as started,
+    ):
         yield started
 
 
@@ -120,7 +126,6 @@ def test_the_console_shows_who_is_awaited_and_a_site_that_dies_in_an_upload_is_l
         0.5,
     )
     said = hospitals.console.type(f"show_stats {job_id} server")
-    print(said)
     assert all(words in said for words in ("fedavg", "fold 0, train", "1 of at most 2", "south (train,"))
 
     hospitals.start("south")

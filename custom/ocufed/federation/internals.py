@@ -47,6 +47,8 @@ def report_restarted_sites(fl_ctx: FLContext) -> None:
         for token, site in process[RunProcessKey.PARTICIPANTS].items():
             if token not in engine.client_manager.clients:
                 engine.notify_dead_job(job, site.name, "restarted")
+                # FLARE would fail a job for want of that site's last word, also one that went on without it.
+                engine.job_runner.resolve_client_outcome(job, site.name)
 
 
 def screen_messages(allows: Callable[[str, str], bool], refusal: str, error: str) -> None:
