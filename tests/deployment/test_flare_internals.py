@@ -3,9 +3,8 @@
 When one fails, read what FLARE changed in that part, mend our use of it, and then enter the new digest.
 """
 
-import hashlib
-import inspect
-import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,8 +21,8 @@ PARTS = {
     "fuel.utils.memory_utils:try_malloc_trim": "cf8fb179",
     # Uploads that break off or stall.
     "fuel.f3.cellnet.cell:Adapter": "80cb5692",
-    "fuel.f3.cellnet.cell:_is_server_job_cell": "4c81507b",
-    "fuel.f3.cellnet.cell:Cell._send_request": "aacb91ec",
+    "fuel.f3.cellnet.cell:_is_server_job_cell": "cd00cf8a",
+    "fuel.f3.cellnet.cell:Cell._send_request": "0e76a96e",
     "fuel.f3.cellnet.cell:Cell._send_one_request": "ddcd9545",
     "fuel.f3.streaming.byte_streamer:TxTask.send_loop": "f1156033",
     "private.fed.client.communicator:Communicator.submit_update": "07fa37a8",
@@ -35,6 +34,7 @@ PARTS = {
     "private.fed.server.job_runner:JobRunner.update_unfinished_jobs": "5a9afbbb",
     "private.fed.server.server_engine:ServerEngine.__init__": "6cbfe801",
     "private.fed.server.server_engine:ServerEngine.notify_dead_job": "55383245",
+    "private.fed.server.job_runner:JobRunner.resolve_client_outcome": "893bb990",
     "private.fed.server.client_manager:ClientManager.__init__": "d4c2ae09",
     # The guard: when it is built, and how a request reaches its handler.
     "private.fed.app.client.client_train:main": "21d6cd8b",
@@ -62,10 +62,24 @@ PARTS = {
 }
 
 
-@pytest.mark.parametrize("name", PARTS)
-def test_flare_has_not_changed(name):
+SCRIPT = """
+import hashlib, inspect, pkgutil, sys
+for name in sys.argv[1:]:
     source = inspect.getsource(pkgutil.resolve_name(f"nvflare.{name}"))
-    assert hashlib.sha256(source.encode()).hexdigest()[:8] == PARTS[name]
+    print(hashlib.sha256(source.encode()).hexdigest()[:8])
+"""
+
+
+@pytest.fixture(scope="module")
+def digests():
+    """From a new process, since other tests have Ocufed replace some parts in this one."""
+    said = subprocess.check_output([sys.executable, "-c", SCRIPT, *PARTS], text=True, timeout=300)
+    return dict(zip(PARTS, said.split(), strict=True))
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_flare_has_not_changed(name, digests):
+    assert digests[name] == PARTS[name]
 
 
 def test_the_other_modules_leave_those_parts_to_internals():
