@@ -33,7 +33,7 @@ def updates(kit):
 
 def cut_an_upload(line, on_host, kit, seconds):
     """Returns the bytes of that update."""
-    size = sum(wait_for(lambda: updates(kit), "the first update", PATIENCE))
+    size = sum(updates(kit))
     half = line.carried["up"] + size / 2
     wait_for(lambda: line.carried["up"] > half, "half of the update", PATIENCE)
     line.cut = True
@@ -56,6 +56,11 @@ def main(study, sites, changes, out, seconds):
     with Hospitals(out / "project", sites, {far: line}) as hospitals:
         kit, started = hospitals.kits / far, time.monotonic()
         job_id = submit(hospitals, study, changes, out / "job")
+        wait_for(
+            lambda: updates(kit) or hospitals.record(job_id).get("failure"), "the first update", PATIENCE
+        )
+        if not updates(kit):
+            sys.exit(hospitals.record(job_id)["failure"])
         cut = cut_an_upload(line, hospitals.on(far), kit, seconds)
         wait_for(
             lambda: any(map(hospitals.record(job_id).get, ("finished", "failure"))), "the end", 86_400, 1

@@ -1,7 +1,6 @@
 """Provisioned kits with mutual TLS, each in a network namespace of its own, driven from the admin console."""
 
 import json
-import os
 import shutil
 import socket
 import ssl
@@ -16,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import ocufed
 from deployment_drill import bad_night
-from hospitals import SERVER, Hospitals, provision, run, wait_for
+from hospitals import ENVIRONMENT, SERVER, Hospitals, provision, run, wait_for
 from ocufed.federation.job import write_job
 from ocufed.federation.kit.folder import Kit
 from ocufed.report.build import build_report
@@ -33,7 +32,7 @@ def hospitals(isolated, two_sites, tmp_path_factory):
     sites = two_sites | {"south": shutil.copytree(two_sites["south"], folder / f"{MARKER}-folder")}
     # A job's process does not end while it waits for a broken stream, which FLARE gives five minutes.
     with (
-        mock.patch.dict(os.environ, NVFLARE_STREAMING_READ_TIMEOUT="45"),
+        mock.patch.dict(ENVIRONMENT, NVFLARE_STREAMING_READ_TIMEOUT="45"),
         Hospitals(folder / "project", sites) as started,
     ):
         yield started
