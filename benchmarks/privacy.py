@@ -27,7 +27,7 @@ from ocufed.study.policy import FEATURES
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
 from ocufed.training.head import HeadFitter
-from ocufed.training.shapes import question_of
+from ocufed.training.shapes import question_of, shapes_of
 from ocufed.training.start import fresh_weights
 from ocufed.training.trainer import Trainer
 from ocufed.updates.codec import Codec
@@ -130,7 +130,10 @@ def masks(sites, images):
     (plain_time, plain_size, plain), (masked_time, masked_size, mean) = found
     click.echo(f"time {masked_time:.1f} s against {plain_time:.1f}: {masked_time / plain_time:.3f}")
     click.echo(f"bytes {masked_size:,} against {plain_size:,}")
-    click.echo(f"largest difference {max(np.abs(mean[name] - plain[name]).max() for name in plain):.1e}")
+    parameters = shapes_of(study, phase).parameters
+    for kind, names in (("parameters", parameters), ("statistics", set(plain) - set(parameters))):
+        error, size = max((np.abs(mean[n] - plain[n]).max(), np.abs(plain[n]).max()) for n in names)
+        click.echo(f"largest difference in {kind} {error:.1e}, among values up to {size:.3g}")
     click.echo(f"clipped {sum(codec.clipped for codec in masked.values())}")
 
 

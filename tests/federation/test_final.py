@@ -125,6 +125,8 @@ def test_only_final_models_are_kept_if_asked_and_the_sites_still_get_their_page(
     assert len(finals) == 5 < len(every.weights())
     np.testing.assert_equal(few.weights(), finals)
     assert len(list(few.folder.rglob("*fold-*.safetensors"))) == 0
+    copy = (few.output("north") / "models/a/global-final.safetensors").read_bytes()
+    assert copy == (few.download / "models/a/final.safetensors").read_bytes()
     for name in ("errors.html", "errors.csv"):
         assert (few.output("north") / name).read_bytes() == (every.output("north") / name).read_bytes()
     with pytest.raises(OcufedError, match="no model at all"):

@@ -87,8 +87,10 @@ def _evidence(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor
 
     with torch.enable_grad(), trunk.norm.register_forward_hook(watch):
         gradients = torch.autograd.grad(_log_odds(classifier(images), classes).sum(), blocks)
-    patches, slopes = (_on_grid(torch.cat(list(each), dim=2).detach(), trunk) for each in (blocks, gradients))
-    return ((patches - patches.mean(dim=(1, 2), keepdim=True)) * slopes).sum(dim=3).relu()
+    patches, gradient = (
+        _on_grid(torch.cat(list(each), dim=2).detach(), trunk) for each in (blocks, gradients)
+    )
+    return ((patches - patches.mean(dim=(1, 2), keepdim=True)) * gradient).sum(dim=3).relu()
 
 
 def _log_odds(logits: Tensor, classes: Tensor) -> Tensor:

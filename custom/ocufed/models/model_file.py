@@ -114,7 +114,7 @@ def write_model(
     members: Sequence[Arrays],
     preprocessing: Preprocessing,
     provenance: Provenance,
-    features: FeatureSpread | None = None,
+    moments: Arrays,
 ) -> None:
     """A study's finished model. `site` holds it, if it is a local or personalized one."""
     classes, chosen = (
@@ -137,7 +137,7 @@ def write_model(
         label_column=study.task.column,
         privacy=study.privacy,
         data_note=study.data_note,
-        training_features=features,
+        training_features=FeatureSpread.of_moments(moments) if moments else None,
         **provenance.model_dump(),
     )
     save_model(path, [{name: torch.tensor(a) for name, a in weights.items()} for weights in members], info)

@@ -11,12 +11,13 @@ from ocufed.evaluation.messages import Reply, Request
 from ocufed.evaluation.models import model_key
 from ocufed.evaluation.private import private_evaluation, private_operating_point
 from ocufed.evaluation.record import Evaluation
-from ocufed.models.model_file import FeatureSpread, write_model
+from ocufed.models.model_file import write_model
 from ocufed.server.exchange import Exchange
 from ocufed.server.run import Run
 from ocufed.study.plan import FittedModel, contributors, sigma_of
 from ocufed.study.records import EVALUATION_FILE, FINAL, GLOBAL, Provenance
 from ocufed.training.checkpoints import write_durably
+from ocufed.updates.weighting import Arrays
 
 
 def conclude(exchange: Exchange) -> None:
@@ -36,7 +37,9 @@ def conclude(exchange: Exchange) -> None:
     }
     # The figures of a site that is lost only now are complete.
     fewest = 0 if study.federation.min_sites and not study.privacy.epsilon else None
-    answers = exchange.ask("finish", run.config(provenance=provenance), study.all_sites, fewest=fewest)
+    kept = (models[step] for steps in provenance.values() for step in steps)
+    moments = {model.moments_key: found for model in kept if (found := _moments(run, model))}
+    answers = exchange.ask("finish", run.config(provenance=provenance), study.all_sites, moments, fewest)
     run.record.traffic = {site: answer.documents["gate_log"].totals for site, answer in answers.items()}
 
     released = [site for site in run.remaining(study.sites) if run.record.sites[site].releases_models]
@@ -122,8 +125,10 @@ def _write(run: Run, model: FittedModel, site: str, provenance: Provenance) -> N
         for phase in model.members
     ]
     path = run.folder / "models" / model.arm / holder / model.file_name
-    moments, features = f"{model.members[0].key}.moments", None
-    if model.kind == "global" and run.checkpoints.has_result(moments):
-        features = FeatureSpread.of_moments(run.checkpoints.load_result(moments))
     prepared = run.record.sites[site].preprocessing
-    write_model(path, run.study, model, site, members, prepared, provenance, features)
+    write_model(path, run.study, model, site, members, prepared, provenance, _moments(run, model))
+
+
+def _moments(run: Run, model: FittedModel) -> Arrays:
+    known = model.kind == "global" and run.checkpoints.has_result(model.moments_key)
+    return run.checkpoints.load_result(model.moments_key) if known else {}

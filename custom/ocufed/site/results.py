@@ -97,16 +97,18 @@ def finish(
         fitted = site.plan.steps[step]
         assert isinstance(fitted, FittedModel)
         shown = fitted.fold == 0 and not (site.folder / PAGE).exists()
-        if not (shown or fitted.has_file(site.study)):
+        # In a simulation, the run's own folder has the global models already.
+        spare = site.study.keep_models == "final" and site.settings.simulation and fitted.kind == "global"
+        kept = fitted.has_file(site.study) and not spare
+        if not (shown or kept):
             continue
-        folder = site.folder if fitted.has_file(site.study) else site.state
+        folder = site.folder if kept else site.state
         path = folder / "models" / fitted.arm / f"{fitted.kind}-{fitted.file_name}"
         if not path.exists():
             stored = site.checkpoints
             members = [stored.frozen_part(phase) | stored.load_result(phase.key) for phase in fitted.members]
-            write_model(
-                path, site.study, fitted, site.name, members, site.data.info.preprocessing, provenance
-            )
+            prepared, moments = site.data.info.preprocessing, tensors.get(fitted.moments_key, {})
+            write_model(path, site.study, fitted, site.name, members, prepared, provenance, moments)
         if shown:
             table = scores_of(site, fitted.arm, fitted.model_name(site.name), fitted.fold)
             table = table[table["split"] == "test"]

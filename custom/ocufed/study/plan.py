@@ -121,6 +121,11 @@ class FittedModel:
             return ["test"] if site == self.without else ["validation"] * chooses
         return ["test"] if self.arm in study.given_arms else ["validation", "test"]
 
+    @property
+    def moments_key(self) -> str:
+        """Names the moments of the features that trained it, which a global head has."""
+        return f"{self.members[0].key}.moments"
+
     def has_file(self, study: Study) -> bool:
         return study.keep_models == "all" or self.fold == FINAL
 
