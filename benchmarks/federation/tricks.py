@@ -24,7 +24,7 @@ STUDIES = {
         [
             "arms={a: {strategy: linear_probe}}",
             "external=[]",
-            "train={rounds: 20, penalty: 1}",
+            "train={optimizer: lbfgs, rounds: 20, penalty: 1}",
             "model.size=64",
         ],
     ),

@@ -137,3 +137,11 @@ def test_all_else_is_marked_as_not_released():
 def test_a_malformed_histogram_is_refused(vector):
     with pytest.raises(OcufedError, match="finite numbers"):
         NoisedCounts.of([vector], [2])
+
+
+def test_the_grid_ranks_the_scores_of_a_head_that_is_too_sure():
+    random = np.random.default_rng(0)
+    truth = random.random(4000) < 0.4
+    odds = 6 * (random.normal(size=4000) + 2.4 * truth) - 7
+    counts = NoisedCounts.of([histogram(truth, expit(odds), np.arange(4000), expit(-7))], [0])
+    assert counts.auc().value == pytest.approx(roc_auc_score(truth, odds), abs=0.005)
