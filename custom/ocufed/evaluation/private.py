@@ -26,8 +26,8 @@ from ocufed.study.schema import EvaluationSettings, Study
 
 BINS = 32
 # In log-odds from the threshold. Near it they are close, so that scores of a narrow range still spread.
-# They reach 26, since clipped gradients leave a head far too sure of itself.
-_EDGES = 0.5 * np.sinh(0.31 * np.arange(1 - BINS // 2, BINS // 2))
+# They reach 19, since clipped gradients leave a head far too sure of itself.
+_EDGES = 0.5 * np.sinh(0.29 * np.arange(1 - BINS // 2, BINS // 2))
 # Each grid's share of a patient's squared norm, by its number of bins. They must add up to 1.
 _SHARES = {2: 0.25, 8: 0.45, BINS: 0.3}
 _DESIGN = np.vstack([np.sqrt(share) * np.eye(n).repeat(BINS // n, axis=1) for n, share in _SHARES.items()])

@@ -69,8 +69,8 @@ def _grad_cam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor
     with torch.enable_grad():
         logits = classifier.head(trunk.forward_head(features.requires_grad_()))
         (gradient,) = torch.autograd.grad(_log_odds(logits, classes).sum(), features)
-    maps, slopes = _channels_last(features.detach(), trunk), _channels_last(gradient, trunk)
-    return (maps * slopes.mean(dim=(1, 2), keepdim=True)).sum(dim=3).relu()
+    maps, gradient = _channels_last(features.detach(), trunk), _channels_last(gradient, trunk)
+    return (maps * gradient.mean(dim=(1, 2), keepdim=True)).sum(dim=3).relu()
 
 
 def _evidence(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
