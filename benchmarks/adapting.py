@@ -9,13 +9,13 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
-from recipes import Recipe
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 from ocufed.cli import options
 from ocufed.inference.adaptation import mean_log_odds
 from ocufed.inference.refitting import Labels, Refitter, logits_of, probabilities_of, threshold_for
+from recipes import Recipe
 
 PATIENTS = (25, 50, 100, 200)
 TARGET = 0.9

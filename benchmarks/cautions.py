@@ -12,13 +12,13 @@ from pathlib import Path
 import click
 import cv2
 import numpy as np
-from recipes import Recipe
 
 from ocufed.cli import options
 from ocufed.inference.cautions import FARTHEST, distances
 from ocufed.inference.prediction import examine
 from ocufed.models.model_file import FeatureSpread
 from ocufed.strategies.head import moments
+from recipes import Recipe
 from site_data_prep.exclusions import UnusablePhotograph
 from site_data_prep.photograph import list_photographs
 from site_data_prep.site import DEFAULT_METHOD, Preprocessing

@@ -8,11 +8,13 @@ Jobs run without FLARE's network. The AUC is over the sites' gathered validation
 import sys
 import tempfile
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import click
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from sklearn.metrics import roc_auc_score
 
 from ocufed.cli import options
@@ -56,12 +58,15 @@ def measure(sites, changes):
 @options.sites
 @options.changes
 @click.option("--seeds", default=3, show_default=True)
-def main(sites, changes, seeds):
-    rows = []
-    for seed in range(seeds):
-        for way, settings in WAYS.items():
-            rows.append({"way": way, "seed": seed, **measure(sites, [*changes, *settings, f"seed={seed}"])})
-            print(rows[-1], flush=True)
+@click.option("--jobs", default=1, show_default=True, help="Processes that share the GPU, or the cores.")
+def main(sites, changes, seeds, jobs):
+    rows, runs = [], list(product(range(seeds), WAYS))
+    results = Parallel(jobs, return_as="generator")(
+        delayed(measure)(sites, [*changes, *WAYS[way], f"seed={seed}"]) for seed, way in runs
+    )
+    for (seed, way), found in zip(runs, results, strict=True):
+        rows.append({"way": way, "seed": seed, **found})
+        print(rows[-1], flush=True)
     table = pd.DataFrame(rows)
     sent = table.groupby("way")[["down", "up"]].max()
     aucs = table.pivot(index="way", columns="seed", values="auc")

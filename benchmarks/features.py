@@ -46,7 +46,7 @@ def an_image(study, weights, rows, device, precision):
 
 
 @click.command(help=__doc__)
-@click.option("--images", default=32, show_default=True)
+@click.option("--images", default=32, show_default=True, help="For a GPU, give hundreds.")
 @click.option("--repeats", default=3, show_default=True)
 def main(images, repeats):
     study = load_study("dr-best")

@@ -1,7 +1,8 @@
 """Recipes for retinopathy against dr-best, with each of the three hospitals left out of training in turn.
 
 A figure is the mean AUC at the hospitals left out, and its gain has a paired 95% interval by patient. aptos
-is never read. Features are cached in --features, which a run of dr-best shares.
+is never read. A second figure is of the same photographs reduced to 224 px, as a poorer camera gives them.
+Features are cached in --features, which a run of dr-best shares. The tuned recipes need a GPU, or days.
 """
 
 import copy
@@ -21,8 +22,9 @@ from torch import nn
 
 from ocufed import load_study
 from ocufed.cli import options
+from ocufed.data.images import ImageCache, read_image
 from ocufed.data.site import SiteData
-from ocufed.data.transforms import RandColour, to_tensor
+from ocufed.data.transforms import RandColour, to_model_size, to_tensor
 from ocufed.evaluation.delong import area
 from ocufed.evaluation.estimates import on_own_scale
 from ocufed.site.memory import reusing_memory
@@ -31,6 +33,7 @@ from ocufed.study.policy import FEATURES
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
 from ocufed.training.start import fresh_weights
+from tuning import fine_tuned
 
 BASE = ("model.name=vit_base_patch14_dinov2", "model.pretrained=facebook/dinov2-base")
 REGISTERS = (
@@ -38,6 +41,13 @@ REGISTERS = (
     "model.pretrained=facebook/dinov2-with-registers-small",
 )
 CONVNEXT = ("model.name=convnext_tiny.fb_in22k", "model.layers=[]", "model.size=352")
+TUNING = (
+    "arms={only: {strategy: fedavg}}",
+    "model={name: dinov2_small, size: 336}",
+    "train={rounds: 8, lr: 0.00001, warmup_epochs: 1}",
+    "train.augment={rotation: 180, crop: 0.8, colour_jitter: 0.25}",
+)
+REDUCED = 224
 
 
 class Shifted(FeatureCache):
@@ -51,16 +61,28 @@ class Shifted(FeatureCache):
         return cv2.GaussianBlur(cv2.resize(small, image.shape[:2]), (0, 0), random.uniform(0.1, 0.8))
 
 
+class HalfReduced(ImageCache):
+    """Gives half of the images at a lower resolution, anew in each epoch."""
+
+    def __init__(self, megabytes):
+        super().__init__(megabytes)
+        self._random = np.random.default_rng(0)
+
+    def load(self, paths, size):
+        images = super().load(paths, size)
+        sides = self._random.integers(160, 2 * size - 160, len(images)).clip(max=size).tolist()
+        return [to_model_size(to_model_size(*each), size) for each in zip(images, sides, strict=True)]
+
+
 class Stages(FeatureCache):
     """The mean and maximum of a convolutional network's last three stages."""
 
     @torch.inference_mode()
     def _compute(self, encoder, images):
-        pixels = encoder.normalise(to_tensor(np.stack(images)))
+        pixels = encoder.normalise(to_tensor(np.stack(images), self._device))
         maps = encoder.trunk.forward_intermediates(pixels, indices=3, intermediates_only=True)
-        return torch.cat(
-            [part for each in maps for part in (each.mean((2, 3)), each.amax((2, 3)))], 1
-        ).numpy()
+        parts = [part for each in maps for part in (each.mean((2, 3)), each.amax((2, 3)))]
+        return torch.cat(parts, 1).cpu().numpy()
 
 
 class Photographs:
@@ -72,9 +94,18 @@ class Photographs:
         )
         patient, names = pd.factorize(rows["site"] + "/" + rows["patient"])
         chosen = (np.random.default_rng(0).random(len(names)) < share)[patient] & (rows["target"] >= 0)
-        self.rows, self.patient = rows[chosen.to_numpy()], patient[chosen]
+        rows = rows[chosen.to_numpy()]
+        self.rows = pd.concat([rows, rows.assign(path=rows["path"].map(self._reduced_copy))])
+        self.patient, self.reduced = np.tile(patient[chosen], 2), np.repeat([False, True], len(rows))
         self.truth, self.site = self.rows["target"].to_numpy() == 1, self.rows["site"].to_numpy()
         self.cache, self.tokens = cache(self.cache), cache(self.tokens)
+
+    def _reduced_copy(self, path):
+        file = self.folder / "reduced" / f"{hashlib.sha256(Path(path).read_bytes()).hexdigest()}.png"
+        if not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            cv2.imwrite(file, to_model_size(read_image(path), REDUCED)[..., ::-1])
+        return str(file)
 
     def cache(self, *changes, kind=FeatureCache):
         study = load_study("dr-best", changes)
@@ -93,12 +124,12 @@ class Photographs:
         for path in self.rows["path"]:
             file = self.folder / "tokens" / f"{hashlib.sha256(Path(path).read_bytes()).hexdigest()}.npy"
             if not file.exists():
-                pixels = encoder.normalise(to_tensor(self.cache()._read(path)[None]))
+                pixels = encoder.normalise(to_tensor(self.cache()._read(path)[None], encoder.mean.device))
                 file.parent.mkdir(exist_ok=True)
                 patches, first = encoder.trunk.forward_intermediates(
                     pixels, [10], return_prefix_tokens=True, output_fmt="NLC", intermediates_only=True
                 )[0]
-                np.save(file, torch.cat([first, patches], 1)[0].half().numpy())
+                np.save(file, torch.cat([first, patches], 1)[0].half().cpu().numpy())
             found.append(np.load(file))
         return torch.from_numpy(np.stack(found))
 
@@ -183,7 +214,7 @@ def last_block(data, train):
     rest = (
         torch.tensor(head.decision_function(features)).float() - torch.tensor(features[:, -width:]) @ weight
     )
-    block = nn.Sequential(copy.deepcopy(trunk.blocks[-1]), copy.deepcopy(trunk.norm))
+    block = nn.Sequential(copy.deepcopy(trunk.blocks[-1]), copy.deepcopy(trunk.norm)).cpu()
 
     def logits_of(batch):
         out = block(data.tokens()[batch].float())
@@ -194,6 +225,20 @@ def last_block(data, train):
 
 def convnext(data):
     return data.features(*CONVNEXT, kind=Stages)
+
+
+def tuned(*changes, **options):
+    """The whole network, by FedAvg."""
+
+    def scores(data, train):
+        study = load_study("three-hospitals", [*TUNING, *changes])
+        graded = study.task.labels == "grades"
+        rows = data.rows.assign(target=data.rows["grade"].astype(int)) if graded else data.rows
+        found, others = np.full(len(rows), np.nan), ~np.isin(data.site, data.site[train])
+        found[others] = fine_tuned(study, rows[train], rows[others], **options)
+        return found
+
+    return scores
 
 
 RECIPES = {
@@ -213,13 +258,46 @@ RECIPES = {
     "registers beside": beside(lambda data: data.features(*REGISTERS)),
     "base": head_on(lambda data: data.features(*BASE), 2000),
     "base beside": beside(lambda data: data.features(*BASE)),
+    "tuned": tuned(),
+    "tuned faster": tuned("train.lr=0.00003"),
+    "tuned longer": tuned("train.rounds=16"),
+    "tuned, block 12": tuned(layers=(12,)),
+    "tuned, exact head": tuned(layers=(6, 8, 9, 10, 11, 12), exact_head=True),
+    "tuned, grades": tuned("task.labels=grades"),
+    "tuned, reduced": tuned(images=HalfReduced),
+    "tuned, 448": tuned("model.size=448"),
+    "tuned convnext": tuned(CONVNEXT[0], "model.size=448", "train.lr=0.0001"),
+    "tuned base": tuned(*BASE),
+    "tuned base, 448": tuned(*BASE, "model.size=448"),
 }
 
 
-def left_out(recipe, data):
-    """Each site's AUC."""
-    sides = [data.site == site for site in dict.fromkeys(data.site)]
-    return [area(data.truth[out], recipe(data, ~out)[out], data.patient[out]) for out in sides]
+def left_out(name, data, kept):
+    """Each photograph's score by the model that never saw its site."""
+    file = kept and kept / f"{name}.npy"
+    if file and file.exists():
+        return np.load(file)
+    scores = np.zeros(len(data.rows))
+    for site in dict.fromkeys(data.site):
+        out = data.site == site
+        scores[out] = RECIPES[name](data, ~out & ~data.reduced)[out]
+    if file:
+        kept.mkdir(parents=True, exist_ok=True)
+        np.save(file, scores)
+    return scores
+
+
+def against(usual, scores, data, among):
+    """Each site's AUC, their mean, and its gain over `usual`."""
+    sides = [among & (data.site == site) for site in dict.fromkeys(data.site)]
+    pairs = [
+        [area(data.truth[out], each[out], data.patient[out]) for each in (scores, usual)] for out in sides
+    ]
+    variance = sum(np.square(a.influence - b.influence).sum() for a, b in pairs) / len(pairs) ** 2
+    gain = on_own_scale(float(np.mean([a.value - b.value for a, b in pairs])), variance)
+    ends = "" if gain.low is None else f"({gain.low:+.3f} to {gain.high:+.3f})"
+    each, mean = " ".join(f"{a.value:.3f}" for a, _ in pairs), np.mean([a.value for a, _ in pairs])
+    return f"{each}  mean {mean:.3f}  gain {gain.value:+.3f} {ends:18}"
 
 
 @click.command(help=__doc__)
@@ -227,19 +305,16 @@ def left_out(recipe, data):
 @click.option("--features", required=True, type=click.Path(path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(RECIPES)))
 @click.option("--share", default=1.0, show_default=True, help="Of the patients, for a quicker look.")
-def main(sites, features, only, share):
+@click.option("--keep", type=click.Path(path_type=Path), help="Scores in this folder are not computed again.")
+def main(sites, features, only, share, keep):
     data = Photographs(sites, features, share)
     with reusing_memory():
-        usual = left_out(best, data)
-        click.echo(f"{len(data.rows)} photographs of {', '.join(dict.fromkeys(data.site))}")
+        usual = left_out("dr-best", data, keep)
+        click.echo(f"{data.reduced.sum()} photographs of {', '.join(dict.fromkeys(data.site))}")
         for name in only or RECIPES:
-            areas = left_out(RECIPES[name], data)
-            pairs, mean = list(zip(areas, usual, strict=True)), np.mean([each.value for each in areas])
-            variance = sum(np.square(a.influence - b.influence).sum() for a, b in pairs) / len(pairs) ** 2
-            gain = on_own_scale(float(np.mean([a.value - b.value for a, b in pairs])), variance)
-            ends = "" if gain.low is None else f"({gain.low:+.3f} to {gain.high:+.3f})"
-            each = " ".join(f"{each.value:.3f}" for each in areas)
-            click.echo(f"{name:20}{each}  mean {mean:.3f}  gain {gain.value:+.3f} {ends}")
+            scores = left_out(name, data, keep)
+            whole, reduced = (against(usual, scores, data, among) for among in (~data.reduced, data.reduced))
+            click.echo(f"{name:24}{whole}  reduced: {reduced}")
 
 
 if __name__ == "__main__":

@@ -92,9 +92,10 @@ def run_ocufed(sites, changes, out):
 
 def run_other(name, python, spec, out):
     (out / "work.json").write_text(json.dumps(spec | {"out": str(out)}))
+    paths = [HERE, *(Path(ocufed.__file__).parents[i] for i in (1, 2)), os.environ.get("PYTHONPATH", HERE)]
     environment = os.environ | {
         "OCUFED_BENCHMARK": str(out / "work.json"),
-        "PYTHONPATH": os.pathsep.join(map(str, [HERE, *(Path(ocufed.__file__).parents[i] for i in (1, 2))])),
+        "PYTHONPATH": os.pathsep.join(map(str, paths)),
         "FLWR_TELEMETRY_ENABLED": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
     }

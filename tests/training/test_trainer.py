@@ -118,6 +118,24 @@ def test_cuda_gives_nearly_the_cpus_round(trainer):
     np.testing.assert_allclose(results[0]["head.weight"], results[1]["head.weight"], atol=1e-3)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["resnet18", "tiny_vit"])
+def test_a_round_on_cuda_repeats_bit_for_bit(trainer, name, precision):
+    # Enough tokens for attention's gradient to be summed in several blocks.
+    changes = (
+        f"model.name={name}",
+        "model.size=256",
+        "compute.device=cuda",
+        f"compute.precision={precision}",
+    )
+    first, second = (
+        made.train_round(1, {"weights": start}, {}).update
+        for made, start in (trainer(48, *changes) for _ in range(2))
+    )
+    np.testing.assert_equal(first, second)
+
+
 def test_a_batch_in_parts_takes_the_whole_batchs_step(trainer):
     # Without BatchNorm, which sees each part alone.
     settings = (FEDPROX, "model.name=tiny_vit", "train.optimizer=sgd", "train.batch_size=14")

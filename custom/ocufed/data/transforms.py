@@ -20,9 +20,15 @@ def to_model_size(image: np.ndarray, size: int) -> np.ndarray:
     return cv2.resize(image, (size, size), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 
-def to_tensor(batch: np.ndarray) -> torch.Tensor:
-    """uint8 (N, H, W, 3) -> float (N, 3, H, W) in [0, 1], laid out channels last."""
-    return torch.from_numpy(batch.astype(np.float32, order="C")).div_(255).permute(0, 3, 1, 2)
+def to_tensor(batch: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor:
+    """uint8 (N, H, W, 3) -> float (N, 3, H, W) in [0, 1], laid out channels last. It travels as bytes."""
+    return (
+        torch.from_numpy(np.require(batch, requirements="CW"))
+        .to(device)
+        .float()
+        .div_(255)
+        .permute(0, 3, 1, 2)
+    )
 
 
 def augmentation(settings: Augmentation) -> Compose:

@@ -120,7 +120,7 @@ def batch_size(info: ModelInfo) -> int:
 
 def as_inputs(prepared: list[np.ndarray], ensemble: Ensemble, info: ModelInfo) -> torch.Tensor:
     device = next(ensemble.parameters()).device
-    return to_tensor(np.stack([to_model_size(image, info.model.size) for image in prepared])).to(device)
+    return to_tensor(np.stack([to_model_size(image, info.model.size) for image in prepared]), device)
 
 
 def _predictions(

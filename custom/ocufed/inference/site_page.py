@@ -66,7 +66,7 @@ def write_site_page(out: Path, entries: Sequence[Entry], reconstructions: Sequen
 def draw_reconstructions(network: nn.Module, images: np.ndarray, mask_ratio: float, out: Path) -> None:
     """A PNG with a column for each of `images`, uint8 (N, size, size, 3): whole, masked and rebuilt."""
     assert isinstance(network, MaskedAutoencoder)
-    inputs = to_tensor(images).to(network.encoder.mean.device)
+    inputs = to_tensor(images, network.encoder.mean.device)
     # The same masks for every model, and no effect on the training's random numbers.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)

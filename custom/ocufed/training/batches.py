@@ -54,27 +54,25 @@ class Batches:
         """A batch for each part, with so many augmented copies of each image. 0 gives the image as it is."""
         if self._device.type == "cpu":
             # Training has all the cores, so nothing is gained by working ahead.
-            yield from (self._batch(rows, views) for rows in parts)
+            yield from (self._on_device(*self._load(rows, views), views) for rows in parts)
             return
         # One thread, so that the random numbers are drawn in the same order.
         with ThreadPoolExecutor(1) as thread:
             ahead = []
             for rows in parts:
-                ahead.append(thread.submit(self._batch, rows, views))
+                ahead.append(thread.submit(self._load, rows, views))
                 if len(ahead) > 1:
-                    yield self._on_device(ahead.pop(0).result(), views)
-            yield from (self._on_device(each.result(), views) for each in ahead)
+                    yield self._on_device(*ahead.pop(0).result(), views)
+            yield from (self._on_device(*each.result(), views) for each in ahead)
 
-    def _batch(self, rows: pd.DataFrame, views: int) -> Batch:
+    def _load(self, rows: pd.DataFrame, views: int) -> tuple[np.ndarray, np.ndarray]:
         images = self._cache.load(rows["path"], self._size) * max(views, 1)
         if views and not self._augments_on_device:
             images = [self._augment(image) for image in images]
-        pixels = to_tensor(np.stack(images))
-        targets = torch.tensor(rows["target"].to_numpy())
-        return Batch(pixels.pin_memory() if self._device.type == "cuda" else pixels, targets)
+        return np.stack(images), rows["target"].to_numpy()
 
-    def _on_device(self, batch: Batch, views: int) -> Batch:
-        images = batch.images.to(self._device, non_blocking=True)
+    def _on_device(self, pixels: np.ndarray, targets: np.ndarray, views: int) -> Batch:
+        images = to_tensor(pixels, self._device)
         if views and self._augments_on_device:
             images = augment_batch(self._augment, images)
-        return Batch(images, batch.targets.to(self._device))
+        return Batch(images, torch.tensor(targets, device=self._device))

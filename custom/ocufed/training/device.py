@@ -1,5 +1,6 @@
 """Where, and in which precision, a site computes."""
 
+import os
 import platform
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -26,6 +27,15 @@ class Device:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    def make_repeatable(self, attention: bool) -> None:
+        """On a GPU, attention's gradients add up in any order unless PyTorch is told to insist.
+
+        It then refuses the few layers that it cannot repeat, so other networks get its warning instead.
+        """
+        if self.device.type == "cuda":
+            torch.use_deterministic_algorithms(True, warn_only=not attention)
+            torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
     def describe(self) -> Machine:
         cuda = self.device.type == "cuda"
@@ -61,6 +71,8 @@ def choose_device(compute: Compute, place: int = 0) -> Device:
         # Without these instructions bfloat16 is emulated, and far slower than float32.
         bfloat16 = torch.cpu._is_avx512_bf16_supported()
     if cuda:
+        # Before PyTorch 2.10, repeatable matrix products need it.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         use_whole_float32()
     device = torch.device(f"cuda:{place % torch.cuda.device_count()}" if cuda else "cpu")
     return Device(device, bfloat16, compute.precision == "bfloat16")

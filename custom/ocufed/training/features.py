@@ -108,7 +108,7 @@ class FeatureCache:
     def _compute(self, encoder: Encoder, images: list[np.ndarray]) -> np.ndarray:
         network = encoder.summaries if self._model.layers else encoder
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
-            return network(to_tensor(np.stack(images)).to(self._device)).float().cpu().numpy()
+            return network(to_tensor(np.stack(images), self._device)).float().cpu().numpy()
 
     @cached_property
     def _encoder(self) -> Encoder:

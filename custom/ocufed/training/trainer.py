@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ocufed.data.images import ImageCache
+from ocufed.models.encoder import Encoder
 from ocufed.models.networks import build_network
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import Phase
@@ -67,6 +68,8 @@ class Trainer:
         classes = len(classes_of(study.task).names)
         self.network = build_network(phase.model, phase.method, classes)
         self.network.to(device.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        assert isinstance(self.network.encoder, Encoder)
+        device.make_repeatable(attention=self.network.encoder.is_vit)
         if device.device.type == "cpu" and not device.bfloat16:
             use_winograd(self.network)
         self.network.load_state_dict(to_tensors(frozen or {}), strict=False)

@@ -1,0 +1,127 @@
+"""How far a federation trails pooling when it trains a whole network, on validation patients.
+
+Give the three training sites. It needs a GPU, or hours. A figure is the mean of the sites' AUCs after the
+last round, over the folds. A gap is pooled less federated, with a paired 95% interval by patient.
+"""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+
+from ocufed import load_study
+from ocufed.cli import options
+from ocufed.data.images import ImageCache
+from ocufed.data.site import SiteData
+from ocufed.evaluation.delong import area
+from ocufed.evaluation.estimates import on_own_scale
+from ocufed.strategies.head import WEIGHT, blank_head
+from ocufed.study.classes import classes_of
+from ocufed.study.plan import plan_study
+from ocufed.study.schema import TrainSettings
+from ocufed.training.device import choose_device
+from ocufed.training.features import FeatureCache
+from ocufed.training.head import HeadFitter
+from ocufed.training.optimizers import trainable
+from ocufed.training.start import fresh_weights
+from ocufed.training.trainer import Trainer
+from ocufed.updates.weighting import weighted_sum
+
+DINOV2 = ("model.name=dinov2_small", "train.lr=0.00001", "train.warmup_epochs=1")
+CONVNEXT = ("model.name=convnext_tiny.fb_in22k", "train.lr=0.0001", "train.warmup_epochs=1")
+# Changes to the three-hospital study, whether it starts from the exact head, and FedAdam's rates to try.
+NETWORKS = {
+    "resnet18": ((), False, (0.003, 0.01)),
+    "resnet18, exact head": ((), True, ()),
+    "convnext": (CONVNEXT, False, ()),
+    "dinov2": (DINOV2, False, (0.0003,)),
+    "dinov2, exact head": (DINOV2, True, ()),
+}
+
+
+def with_exact_head(study, model, weights, rows):
+    with tempfile.TemporaryDirectory() as folder:
+        places = dict.fromkeys(rows["site"], Path(folder))
+        features = FeatureCache(model, weights, places, choose_device(study.compute), lambda: None)
+        fit = TrainSettings(optimizer="lbfgs", rounds=200, penalty=1000 if len(model.layers) > 1 else 300)
+        fitter = HeadFitter(fit, len(weights[WEIGHT]), rows, features)
+        return weights | fitter.solve_alone(blank_head(*weights[WEIGHT].shape))[0]
+
+
+def fine_tuned(study, rows, scored, exact_head=False, layers=(), images=ImageCache):
+    """The last round's scores of `scored`, by the product's trainer and strategy, with no server between."""
+    phase, device = plan_study(study).steps[0], choose_device(study.compute)
+    phase = replace(phase, model=phase.model.model_copy(update={"layers": layers}))
+    weights = fresh_weights(study, phase, pretrained=True)
+    if exact_head:
+        weights = with_exact_head(study, phase.model, weights, rows)
+    sites = {"all": rows} if phase.strategy.place == "pool" else dict(list(rows.groupby("site")))
+    trainers = {site: Trainer(study, phase, own, images(4096), device) for site, own in sites.items()}
+    parameters = trainable(next(iter(trainers.values())).network)
+    state, kept = phase.strategy.first_state({name: weights[name] for name in parameters}), {}
+    for number in range(1, phase.fit.rounds + 1):
+        updates = {}
+        for site, trainer in trainers.items():
+            result = trainer.train_round(number, {"weights": weights}, kept.pop(site, {}))
+            updates[site], kept[site] = result.update["weights"], result.state
+        mean = weighted_sum(updates, {site: len(own) for site, own in sites.items()})
+        weights, state = phase.strategy.step(weights, {"weights": mean}, state, parameters)
+    chances = Trainer(study, phase, rows, ImageCache(0), device).probabilities(weights, scored)
+    return chances[:, classes_of(study.task).positive].sum(axis=1)
+
+
+def validation_scores(folders, changes, exact_head, arm, fold):
+    study = load_study("three-hospitals", [f"arms={{only: {arm}}}", "evaluation.folds=5", *changes])
+    data = {site: SiteData(folders[site], study) for site in study.sites}
+    train, validation = (
+        pd.concat(each.split(fold, split).assign(site=site) for site, each in data.items())
+        for split in ("train", "validation")
+    )
+    return validation.assign(fold=fold, score=fine_tuned(study, train, validation, exact_head))
+
+
+def mean_area(scores):
+    """With each patient's influence on it. A patient may validate in several folds."""
+    values, influences = [], []
+    for (site, _), own in scores.groupby(["site", "fold"]):
+        patient, names = pd.factorize(site + "/" + own["patient"], sort=True)
+        found = area(own["target"].to_numpy() == 1, own["score"].to_numpy(), patient)
+        values.append(found.value)
+        influences.append(pd.Series(found.influence, names))
+    return np.mean(values), pd.concat(influences).groupby(level=0).sum() / len(values)
+
+
+@click.command(help=__doc__)
+@options.sites
+@options.changes
+@click.option("--only", multiple=True, type=click.Choice(list(NETWORKS)))
+@click.option("--folds", default=5, type=click.IntRange(1, 5), show_default=True)
+@click.option("--jobs", default=1, show_default=True, help="Processes that share the GPU.")
+def main(sites, changes, only, folds, jobs):
+    runs = []
+    for name in only or NETWORKS:
+        own, exact_head, rates = NETWORKS[name]
+        arms = {strategy: f"{{strategy: {strategy}}}" for strategy in ("pooled", "fedavg")}
+        arms |= {f"fedadam {rate}": f"{{strategy: fedadam, server_lr: {rate}}}" for rate in rates}
+        runs += [(name, way, (sites, [*own, *changes], exact_head, arm)) for way, arm in arms.items()]
+    results = Parallel(jobs, return_as="generator")(
+        delayed(validation_scores)(*work, fold) for _, _, work in runs for fold in range(folds)
+    )
+    for name, way, _ in runs:
+        auc, influence = mean_area(pd.concat(next(results) for _ in range(folds)))
+        line = f"{name:22}{way:16}{auc:.3f}"
+        if way == "pooled":
+            pooled = auc, influence
+        else:
+            gap = on_own_scale(float(pooled[0] - auc), float(np.square(pooled[1] - influence).sum()))
+            ends = "" if gap.low is None else f"({gap.low:+.3f} to {gap.high:+.3f})"
+            line += f"  gap {gap.value:+.3f} {ends}"
+        click.echo(line)
+
+
+if __name__ == "__main__":
+    main()
