@@ -231,7 +231,9 @@ def _heading(run: FinishedRun, shown: Comparison, verdict: Verdict, costs: list[
 
 
 def _kept_back(run: FinishedRun) -> list[str]:
-    releasing = [site for site in run.evaluated(run.study.sites) if run.record.sites[site].releases_models]
+    releasing = [
+        site for site in run.record.remaining(run.study.sites) if run.record.sites[site].releases_models
+    ]
     return [site for site in run.study.sites if site not in releasing]
 
 

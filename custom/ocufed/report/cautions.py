@@ -162,7 +162,7 @@ def threshold_problems(run: FinishedRun) -> Iterator[str]:
 
 
 def _withheld(run: FinishedRun) -> Iterator[str]:
-    sites = [site for site in run.evaluated(run.study.sites) if not run.evaluation.bins[site]]
+    sites = [site for site in run.record.remaining(run.study.sites) if not run.evaluation.bins[site]]
     if run.evaluation.private:
         yield (
             "The sites added noise to their counts (differential privacy), which widens the intervals. They "

@@ -1,6 +1,6 @@
 """A finished run, as the report sees it: its two summary files and what follows from them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -62,10 +62,6 @@ class FinishedRun:
     @cached_property
     def models(self) -> list[Model]:
         return models_of(self.study)
-
-    def evaluated(self, sites: Iterable[str]) -> list[str]:
-        """Those of them that did not drop out."""
-        return [site for site in sites if site not in self.record.missing]
 
     @cached_property
     def comparisons(self) -> dict[str, list[Comparison]]:

@@ -33,16 +33,16 @@ def conclude(exchange: Exchange) -> None:
             for step, model in models.items()
             if model.is_kept_at(study, site)
         }
-        for site in run.remaining(study.all_sites)
+        for site in run.record.remaining(study.all_sites)
     }
     # The figures of a site that is lost only now are complete.
-    fewest = 0 if study.federation.min_sites and not study.privacy.epsilon else None
-    kept = (models[step] for steps in provenance.values() for step in steps)
+    fewest = 0 if exchange.may_lose_sites else None
+    kept = (models[step] for step in sorted(set().union(*provenance.values())))
     moments = {model.moments_key: found for model in kept if (found := _moments(run, model))}
     answers = exchange.ask("finish", run.config(provenance=provenance), study.all_sites, moments, fewest)
     run.record.traffic = {site: answer.documents["gate_log"].totals for site, answer in answers.items()}
 
-    released = [site for site in run.remaining(study.sites) if run.record.sites[site].releases_models]
+    released = [site for site in run.record.remaining(study.sites) if run.record.sites[site].releases_models]
     for model in (
         each for each in models.values() if each.arm in study.trained_arms and each.has_file(study)
     ):

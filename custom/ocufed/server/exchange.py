@@ -36,6 +36,11 @@ class Exchange:
     def __init__(self, run: Run, transport: Transport) -> None:
         self.run, self.transport = run, transport
 
+    @property
+    def may_lose_sites(self) -> bool:
+        """Under differential privacy, the sites' shares of the noise need each other."""
+        return bool(self.run.study.federation.min_sites) and not self.run.study.privacy.epsilon
+
     def ask(
         self,
         task: str,
@@ -49,7 +54,7 @@ class Exchange:
 
         The sites in `instead` get those tensors. A site that the study has gone on without is not asked.
         """
-        asked = self.run.remaining(sites)
+        asked = self.run.record.remaining(sites)
         if sites and not asked and fewest != 0:
             raise OcufedError(f"The study went on without site {sites[0]}, and now needs it. Start afresh.")
         tensors, instead = tensors or {}, instead or {}
@@ -70,11 +75,11 @@ class Exchange:
     ) -> dict[str, Message]:
         """For a task that cannot be made up. Under `min_sites`, the study goes on without a silent site."""
         run, fewest = self.run, self.run.study.federation.min_sites
-        if not fewest or run.study.privacy.epsilon:
+        if not (fewest and self.may_lose_sites):
             return self.ask(task, config, sites, tensors)
         answers = self.ask(task, config, sites, tensors, fewest=0)
-        silent = [site for site in run.remaining(sites) if site not in answers]
-        if silent and len(set(run.remaining(run.study.sites)) - set(silent)) < fewest:
+        silent = [site for site in run.record.remaining(sites) if site not in answers]
+        if silent and len(set(run.record.remaining(run.study.sites)) - set(silent)) < fewest:
             raise OcufedError(
                 f"Site {', '.join(silent)} did not answer the task '{task}', "
                 f"which leaves fewer than {fewest} (federation.min_sites)."

@@ -118,7 +118,7 @@ class PhaseServer:
     def leave_to_sites(self) -> None:
         """Round by round, for the progress, the timeout and the resume that federated phases have."""
         progress, task = self.progress, "personalize" if self.phase.kind == "personalize" else "train_alone"
-        while sites := [site for site in self.run.remaining(self.sites) if site not in progress.kept]:
+        while sites := [site for site in self.run.record.remaining(self.sites) if site not in progress.kept]:
             started = time.monotonic()
             tensors = {} if progress.rounds else {"weights": self.first_weights()}
             last = {site: self.last_round(site) for site in sites}

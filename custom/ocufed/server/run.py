@@ -72,9 +72,6 @@ class Run:
         task_id = {"run": self.id, "step": self.record.steps_done, "round": number}
         return TaskConfig.model_validate(task_id | settings)
 
-    def remaining(self, sites: Sequence[str]) -> list[str]:
-        return [site for site in sites if site not in self.record.missing]
-
     def progress(self, phase: Phase) -> PhaseRecord:
         return self.record.phases.setdefault(phase.key, PhaseRecord())
 

@@ -92,11 +92,11 @@ def finish(
     site: Site, config: TaskConfig, tensors: dict[str, Arrays], page_may_fail: bool = False
 ) -> Message:
     """Write the models that stay here and the site's page, and drop the checkpoints. It can be repeated."""
-    entries = []
+    entries, drawn = [], (site.folder / PAGE).exists()
     for step, provenance in config.provenance[site.name].items():
         fitted = site.plan.steps[step]
         assert isinstance(fitted, FittedModel)
-        shown = fitted.fold == 0 and not (site.folder / PAGE).exists()
+        shown = fitted.fold == 0 and not drawn
         # In a simulation, the run's own folder has the global models already.
         spare = site.study.keep_models == "final" and site.settings.simulation and fitted.kind == "global"
         kept = fitted.has_file(site.study) and not spare
@@ -118,7 +118,7 @@ def finish(
             entries.append(Entry(path, table.assign(image=image, label=label)))
     rebuilt = sorted((site.folder / RECONSTRUCTIONS).glob("*.png"))
     try:
-        if not (site.folder / PAGE).exists():
+        if not drawn:
             write_site_page(site.folder / PAGE, entries, rebuilt, site=site.name)
     except Exception as error:
         # Under differential privacy, a failure that one patient's image caused must not be told.

@@ -13,7 +13,7 @@ from ocufed.updates.weighting import Losses, loss_change
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from ocufed.strategies.strategy import LocalSteps, TensorsByKind
+    from ocufed.strategies.strategy import TensorsByKind
     from ocufed.study.schema import Arm
 
 _MU_STEP = 0.1

@@ -18,7 +18,7 @@ from ocufed.updates.weighting import Arrays, Tensors
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from ocufed.strategies.strategy import LocalSteps, TensorsByKind
+    from ocufed.strategies.strategy import TensorsByKind
     from ocufed.study.schema import Arm
 
 

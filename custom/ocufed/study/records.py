@@ -1,5 +1,6 @@
 """What a run knows about itself: `summaries/run.json`. It names no patient and no file."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -172,6 +173,9 @@ class RunRecord(Record):
     missing: list[str] = []
     """Sites that stopped answering, and without which the study and its evaluation went on."""
     traffic: dict[str, list[Traffic]] = {}
+
+    def remaining(self, sites: Iterable[str]) -> list[str]:
+        return [site for site in sites if site not in self.missing]
 
 
 def find_run(folder: Path) -> Path:

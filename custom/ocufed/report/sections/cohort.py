@@ -34,7 +34,7 @@ _LINE, _GAP, _WIDTH = 11, 12, 240
 
 
 def cohort_section(run: FinishedRun) -> Section:
-    cohorts = {site: run.evaluation.sites[site].cohort for site in run.evaluated(run.study.all_sites)}
+    cohorts = {site: run.evaluation.sites[site].cohort for site in run.record.remaining(run.study.all_sites)}
     sites = [site_title(run.study, site) for site in cohorts]
     found = list(cohorts.values())
     rows = [

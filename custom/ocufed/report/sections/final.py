@@ -43,7 +43,7 @@ def _rows(run: FinishedRun) -> Iterator[Row]:
     study = run.study
     for model in (each for each in run.plan.models if each.fold == FINAL):
         shared, first = model.kind == "global", model.members[0]
-        for site in study.sites[:1] if shared else run.evaluated(study.sites):
+        for site in study.sites[:1] if shared else run.record.remaining(study.sites):
             point = final_point(study, run.evaluation, model.arm, model.model_name(site), site)
             threshold = plain(point.threshold if point else None, "{:.3g}".format)
             kept = {run.record.phases[each.key].kept[GLOBAL if shared else site] for each in model.members}

@@ -79,7 +79,7 @@ def _rows(run: FinishedRun, site: str, model: Model) -> Iterator[Row]:
 def _gaps(run: FinishedRun) -> Iterator[str]:
     sent = {
         site: {cell.column for cell in run.evaluation.sites[site].subgroups}
-        for site in run.evaluated(run.study.all_sites)
+        for site in run.record.remaining(run.study.all_sites)
     }
     lacking = []
     for column in dict.fromkeys(map(column_name, run.study.evaluation.subgroups)):
