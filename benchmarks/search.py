@@ -1,8 +1,7 @@
 """Recipes for retinopathy against dr-best, with each of the three hospitals left out of training in turn.
 
 A figure is the mean AUC at the hospitals left out, and its gain has a paired 95% interval by patient. aptos
-is never read. A second figure is of the same photographs reduced to 224 px, as a poorer camera gives them.
-Features are cached in --features, which a run of dr-best shares. The tuned recipes need a GPU, or days.
+is never read. Features are cached in --features, which a run of dr-best shares. Tuning needs a GPU, or days.
 """
 
 import copy
@@ -86,7 +85,7 @@ class Stages(FeatureCache):
 
 
 class Photographs:
-    def __init__(self, folders, features, share):
+    def __init__(self, folders, features, share, reduced):
         study, self.folder = load_study("dr-best"), features
         data = {site: SiteData(folders[site], study) for site in study.sites}
         rows = pd.concat(
@@ -95,8 +94,9 @@ class Photographs:
         patient, names = pd.factorize(rows["site"] + "/" + rows["patient"])
         chosen = (np.random.default_rng(0).random(len(names)) < share)[patient] & (rows["target"] >= 0)
         rows = rows[chosen.to_numpy()]
-        self.rows = pd.concat([rows, rows.assign(path=rows["path"].map(self._reduced_copy))])
-        self.patient, self.reduced = np.tile(patient[chosen], 2), np.repeat([False, True], len(rows))
+        parts = [rows, rows.assign(path=rows["path"].map(self._reduced_copy))] if reduced else [rows]
+        self.rows, self.patient = pd.concat(parts), np.tile(patient[chosen], len(parts))
+        self.reduced = np.arange(len(self.rows)) >= len(rows)
         self.truth, self.site = self.rows["target"].to_numpy() == 1, self.rows["site"].to_numpy()
         self.cache, self.tokens = cache(self.cache), cache(self.tokens)
 
@@ -306,15 +306,18 @@ def against(usual, scores, data, among):
 @click.option("--only", multiple=True, type=click.Choice(list(RECIPES)))
 @click.option("--share", default=1.0, show_default=True, help="Of the patients, for a quicker look.")
 @click.option("--keep", type=click.Path(path_type=Path), help="Scores in this folder are not computed again.")
-def main(sites, features, only, share, keep):
-    data = Photographs(sites, features, share)
+@click.option("--reduced", is_flag=True, help=f"Also test at {REDUCED} px, as a poorer camera would give.")
+def main(sites, features, only, share, keep, reduced):
+    data = Photographs(sites, features, share, reduced)
     with reusing_memory():
         usual = left_out("dr-best", data, keep)
-        click.echo(f"{data.reduced.sum()} photographs of {', '.join(dict.fromkeys(data.site))}")
+        click.echo(f"{(~data.reduced).sum()} photographs of {', '.join(dict.fromkeys(data.site))}")
         for name in only or RECIPES:
             scores = left_out(name, data, keep)
-            whole, reduced = (against(usual, scores, data, among) for among in (~data.reduced, data.reduced))
-            click.echo(f"{name:24}{whole}  reduced: {reduced}")
+            figures = [
+                against(usual, scores, data, among) for among in (~data.reduced, data.reduced) if any(among)
+            ]
+            click.echo(f"{name:24}{'  reduced: '.join(figures)}")
 
 
 if __name__ == "__main__":
