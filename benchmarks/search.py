@@ -21,9 +21,10 @@ from torch import nn
 
 from ocufed import load_study
 from ocufed.cli import options
+from ocufed.data.augmentation import RandColour
 from ocufed.data.images import ImageCache, read_image
 from ocufed.data.site import SiteData
-from ocufed.data.transforms import RandColour, to_model_size, to_tensor
+from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.evaluation.delong import area
 from ocufed.evaluation.estimates import on_own_scale
 from ocufed.site.memory import reusing_memory

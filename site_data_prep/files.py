@@ -7,13 +7,13 @@ from pathlib import Path
 PARTIAL_SUFFIX = ".partial"
 
 
-def write_atomically(path: Path, data: bytes, *, sync: bool = False) -> None:
+def write_atomically(path: Path, *data: bytes | memoryview, sync: bool = False) -> None:
     """Replace `path` with `data`. The folder must exist. With `sync`, that holds in a power cut too."""
     # Not tempfile: its files are private to their owner, and FLARE may run under another account.
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
-            file.write(data)
+            file.writelines(data)
             if sync:
                 file.flush()
                 os.fsync(file.fileno())

@@ -15,9 +15,9 @@ from nvflare.apis.fl_component import FLComponent
 from in_process import PowerCut
 from ocufed.errors import OcufedError
 from ocufed.federation.shareables import pack_answer, read_answer
+from ocufed.models import tensor_file
 from ocufed.report.build import build_report
 from ocufed.study.records import EVALUATION_FILE
-from ocufed.training import checkpoints
 from small_sites import write_study
 
 
@@ -164,15 +164,15 @@ def test_a_power_cut_at_every_task_changes_no_weight_and_costs_one_round(
 def test_a_full_disk_is_named_and_the_last_good_state_resumes(federation, tmp_path, monkeypatch, where):
     study, calm, hospitals = write_study(tmp_path), federation(), federation()
     calm.run(study)
-    write = checkpoints.write_durably
+    write = tensor_file.write_atomically
 
-    def full(path, data):
+    def full(path, *data, sync):
         if path.is_relative_to(hospitals.folder / where) and path.name == "2.safetensors":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        write(path, data)
+        write(path, *data, sync=sync)
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "write_durably", full)
+        patch.setattr(tensor_file, "write_atomically", full)
         failure = hospitals.run(study).failure
     assert where in failure and "disk is full" in failure
     assert hospitals.run(study, resume=True).finished

@@ -129,5 +129,8 @@ def test_only_final_models_are_kept_if_asked_and_the_sites_still_get_their_page(
     assert copy == (few.download / "models/a/final.safetensors").read_bytes()
     for name in ("errors.html", "errors.csv"):
         assert (few.output("north") / name).read_bytes() == (every.output("north") / name).read_bytes()
+    fewest = federation()
+    fewest.run(study, "keep_models=final_global")
+    assert set(fewest.weights()) == {"server/a/final", "north/a/global-final", "south/a/global-final"}
     with pytest.raises(OcufedError, match="no model at all"):
         load_study(study, ["keep_models=final", "final=false"])

@@ -21,7 +21,7 @@ def test_every_tensor_returns_with_its_shape_and_type(count, model_file, tmp_pat
     _, info = load_model(model_file(threshold=0.1 + 0.2, classes=("sain", "atteint à l'œil")))
     shared = torch.rand(2, 3, 4, 4).to(memory_format=torch.channels_last)
     members = [
-        {"steps": torch.tensor(i), "a": shared, "b": shared, "half": torch.rand(3).bfloat16()}
+        {"steps": torch.tensor(i), "a": shared, "b": shared, "half": torch.rand(3).half()}
         for i in range(count)
     ]
     path, again = tmp_path / "new" / "m.safetensors", tmp_path / "again.safetensors"

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from ocufed.inference.site_page import Entry, draw_reconstructions, write_site_page
+from ocufed.models.model_file import load_model
 from ocufed.models.networks import build_network
 from ocufed.study.schema import ModelSettings
 
@@ -30,9 +31,14 @@ def table(photographs):
     )
 
 
+def entry(path, table):
+    members, info = load_model(path)
+    return Entry(members.copy, info, table)
+
+
 def test_the_worst_errors_of_each_class_are_shown_as_text(model_file, table, tmp_path):
     out = tmp_path / "site" / "page.html"
-    write_site_page(out, [Entry(model_file(threshold=0.7, data_note=MARKUP), table)], [], "north")
+    write_site_page(out, [entry(model_file(threshold=0.7, data_note=MARKUP), table)], [], "north")
     page = out.read_text()
     assert "Wrong on 5 of 8" in page and "Grad-CAM" in page
     assert re.findall(r"person\d", page) == ["person0", "person1", "person2", "person3"]
@@ -42,7 +48,7 @@ def test_the_worst_errors_of_each_class_are_shown_as_text(model_file, table, tmp
 
 def test_a_doctor_can_look_up_every_error(model_file, table, tmp_path):
     out = tmp_path / "errors.html"
-    write_site_page(out, [Entry(model_file(threshold=0.7), table)], [], site="north")
+    write_site_page(out, [entry(model_file(threshold=0.7), table)], [], site="north")
     text = " ".join(re.sub("<[^>]*>", "", out.read_text()).split())
     assert "Errors and attention at north" in text
     assert "Labelled grade 3 (ill), predicted healthy. Score 0.600, below the threshold of 0.7." in text
@@ -55,7 +61,7 @@ def test_a_doctor_can_look_up_every_error(model_file, table, tmp_path):
 
 def test_no_errors_no_images_and_no_models_each_make_a_page(model_file, table, tmp_path):
     out = tmp_path / "page.html"
-    write_site_page(out, [Entry(model_file(), table[5:]), Entry(model_file(), table[:0])], [], "north")
+    write_site_page(out, [entry(model_file(), table[5:]), entry(model_file(), table[:0])], [], "north")
     assert re.findall(r"Wrong on \d of \d", out.read_text()) == ["Wrong on 0 of 3", "Wrong on 0 of 0"]
     write_site_page(out, [], [], "north")
     assert "No model was tested" in out.read_text()
@@ -81,7 +87,7 @@ def test_the_page_loads_offline_and_fits_a_phone(model_file, table, tmp_path):
     out, picture = tmp_path / "page.html", tmp_path / "mae.png"
     Image.new("RGB", (900, 600)).save(picture)
     write_site_page(
-        out, [Entry(model_file(), table), Entry(model_file("tiny_vit"), table)], [picture], "north"
+        out, [entry(model_file(), table), entry(model_file("tiny_vit"), table)], [picture], "north"
     )
     with playwright.sync_playwright() as driver:
         try:

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from ocufed.data.augmentation import augmentation
 from ocufed.data.batch_augmentation import augment_batch, works_on_batches
-from ocufed.data.transforms import augmentation, to_model_size, to_tensor
+from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.study.schema import Augmentation
 
 NOTHING = {"horizontal_flip": 0, "vertical_flip": 0, "rotation": 0}

@@ -6,7 +6,7 @@ from monai.transforms import Compose
 from torch import Tensor
 from torch.nn import functional
 
-from ocufed.data.transforms import RandColour, RandGeometry
+from ocufed.data.augmentation import RandColour, RandGeometry
 
 
 def works_on_batches(augmentation: Compose) -> bool:

@@ -19,7 +19,11 @@ from typing import Any, Self
 import psutil
 
 from ocufed.federation import internals
+from ocufed.federation.job import STUDY_FILE
 from ocufed.federation.processes import kill_all, note_site
+from ocufed.study.loading import load_study
+from ocufed.study.plan import plan_study
+from ocufed.study.schema import Study
 
 # Importing these must not start OpenMP's threads, as work on a large tensor would: a fork would hang in them.
 _SHARED = (internals.SIMULATOR, "ocufed.federation.gate", "ocufed.federation.site")
@@ -59,9 +63,10 @@ class _Fork:
         self._process.join(timeout)
 
 
-def fork_sites(count: int) -> Callable[..., _Fork]:
+def fork_sites(count: int, study: Study) -> Callable[..., _Fork]:
     """Returns what stands in for `Popen`. Call it before any thread starts."""
-    for module in _SHARED:
+    on_batches = any(not phase.strategy.reads_features for phase in plan_study(study).phases.values())
+    for module in _SHARED + ("ocufed.data.augmentation",) * on_batches:
         import_module(module)
     # The collector writes to each object that it visits, which would copy the pages that the forks share.
     gc.freeze()
@@ -79,7 +84,8 @@ def _end_with_parent(workspace: str) -> None:
 
 
 def main(start: str, job: str, workspace: str, *sites: str) -> None:
-    popen = fork_sites(len(sites)) if start == "fork" else subprocess.Popen
+    study = load_study(Path(job, "app_server", "config", STUDY_FILE))
+    popen = fork_sites(len(sites), study) if start == "fork" else subprocess.Popen
 
     def start_site(command: list[str], **options: Any) -> Any:
         process = popen(command, **options)

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -18,9 +18,10 @@ from ocufed.data.images import read_image
 from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.inference.attention import attention_maps, map_beside_photograph, map_description
 from ocufed.inference.decision import about_threshold, predicted_classes, scores, threshold_of
-from ocufed.models.ensemble import load_ensemble
+from ocufed.models.ensemble import build_ensemble
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.model_file import ModelInfo
+from ocufed.updates.weighting import Arrays
 from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
 
@@ -29,7 +30,9 @@ ERRORS_A_MODEL = 4
 
 @dataclass(frozen=True)
 class Entry:
-    model_file: Path
+    members: Callable[[], list[Arrays]]
+    """Loads their weights."""
+    info: ModelInfo
     table: pd.DataFrame
     """A row a test image: `image` (its path), `source`, `patient`, `label`, `target`, `p_0`, `p_1`, ..."""
 
@@ -81,7 +84,7 @@ def draw_reconstructions(network: nn.Module, images: np.ndarray, mask_ratio: flo
 
 
 def _section(entry: Entry) -> _Section:
-    ensemble, info = load_ensemble(entry.model_file)
+    ensemble, info = build_ensemble(entry.members(), entry.info), entry.info
     probabilities = entry.table[[f"p_{i}" for i in range(len(info.classes))]].to_numpy(float)
     targets = entry.table["target"].to_numpy(int)
     table = entry.table.assign(

@@ -1,5 +1,6 @@
 """The classifiers of a model file, as one network that gives probabilities."""
 
+from collections.abc import MutableSequence
 from pathlib import Path
 from typing import Any
 
@@ -50,20 +51,25 @@ def load_ensemble(path: Path, device: str = "cpu") -> tuple[Ensemble, ModelInfo]
     if cuda:
         use_whole_float32()
     states, info = load_model(path)
+    if not all(tensor.isfinite().all() for state in states for tensor in state.values()):
+        raise OcufedError(f"The model {path} has weights that are not finite numbers. Train it again.")
+    try:
+        ensemble = build_ensemble(states, info)
+    except RuntimeError:
+        raise OcufedError(
+            f"The weights in {path} are not those of a {info.model.name} with {len(info.classes)} "
+            f"classes. Use it with the versions that trained it: Ocufed {info.ocufed_version}, "
+            "and the timm that the run's report names."
+        ) from None
+    return ensemble.to("cuda" if cuda else "cpu"), info
+
+
+def build_ensemble(states: MutableSequence[Any], info: ModelInfo) -> Ensemble:
+    """It empties `states`, which are of tensors or arrays, so that only one member is ever held twice."""
     members = []
     while states:
-        state = states.pop(0)
-        if not all(tensor.isfinite().all() for tensor in state.values()):
-            raise OcufedError(f"The model {path} has weights that are not finite numbers. Train it again.")
         # Building may still draw random numbers, which must not shift the caller's.
         with torch.random.fork_rng(devices=[]), UnsetWeights():
             members.append(Classifier(info.model, len(info.classes)))
-        try:
-            members[-1].load_state_dict(state)
-        except RuntimeError:
-            raise OcufedError(
-                f"The weights in {path} are not those of a {info.model.name} with {len(info.classes)} "
-                f"classes. Use it with the versions that trained it: Ocufed {info.ocufed_version}, "
-                "and the timm that the run's report names."
-            ) from None
-    return Ensemble(members).eval().requires_grad_(False).to("cuda" if cuda else "cpu"), info
+        members[-1].load_state_dict({name: torch.as_tensor(each) for name, each in states.pop(0).items()})
+    return Ensemble(members).eval().requires_grad_(False)

@@ -2,24 +2,25 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from ocufed import __version__
 from ocufed.errors import OcufedError
+from ocufed.models.tensor_file import bytes_of, write_tensors
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import FittedModel
 from ocufed.study.records import FINAL, FoldEstimate, Provenance
 from ocufed.study.schema import ModelSettings, Privacy, Study
 from ocufed.updates.weighting import Arrays
-from site_data_prep.files import write_atomically
 from site_data_prep.site import Preprocessing
 
 FORMAT_VERSION = 1
@@ -90,39 +91,41 @@ class ModelInfo(BaseModel):
         return self
 
 
-def save_model(path: Path, members: Sequence[Mapping[str, Tensor]], info: ModelInfo) -> None:
-    """Write one state dict, or an ensemble's. The same arguments give the same bytes."""
-    tensors = {
-        # A copy, because safetensors takes neither channels_last nor tensors that share their memory.
-        _prefix(i, len(members)) + key: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+def save_model(path: Path, members: Sequence[Mapping[str, Tensor | np.ndarray]], info: ModelInfo) -> None:
+    """Write one state dict, or an ensemble's, from the CPU. The same arguments give the same bytes."""
+    arrays = {
+        _prefix(i, len(members)) + key: np.asarray(weights)
         for i, member in enumerate(members)
-        for key, tensor in member.items()
+        for key, weights in member.items()
     }
     record: dict[str, Any] = info.model_dump(mode="json") | {"members": len(members)}
     for name, values in (record.pop(_FEATURES) or {}).items():
-        tensors[f"{_FEATURES}.{name}"] = torch.tensor(values, dtype=torch.float64)
-    record["sha256"] = _checksum(record, tensors)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, save(tensors, {RECORD_KEY: json.dumps(record)}))
+        arrays[f"{_FEATURES}.{name}"] = np.array(values, np.float64)
+    record["sha256"] = _checksum(record, arrays)
+    write_tensors(path, arrays, {RECORD_KEY: json.dumps(record)})
 
 
-def write_model(
-    path: Path,
+def save_models(files: Mapping[Path, tuple[Callable[[], Sequence[Arrays]], ModelInfo]]) -> None:
+    """A few at a time, since the checksums take most of it. Each one's members are loaded in its turn."""
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
+        list(pool.map(lambda path: save_model(path, files[path][0](), files[path][1]), files))
+
+
+def describe_model(
     study: Study,
     model: FittedModel,
     site: str,
-    members: Sequence[Arrays],
     preprocessing: Preprocessing,
     provenance: Provenance,
     moments: Arrays,
-) -> None:
+) -> ModelInfo:
     """A study's finished model. `site` holds it, if it is a local or personalized one."""
     classes, chosen = (
         classes_of(study.task),
         provenance.threshold is not None and not provenance.threshold_problem,
     )
     rule = study.arms[model.arm].source or study.evaluation
-    info = ModelInfo(
+    return ModelInfo(
         study=study.name,
         arm=model.arm,
         kind=model.kind,
@@ -140,7 +143,6 @@ def write_model(
         training_features=FeatureSpread.of_moments(moments) if moments else None,
         **provenance.model_dump(),
     )
-    save_model(path, [{name: torch.tensor(a) for name, a in weights.items()} for weights in members], info)
 
 
 def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
@@ -157,7 +159,8 @@ def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
             f"{path} is damaged, or is not an Ocufed model: it cannot be read as a safetensors file. "
             "Copy the model again from its run, where it is models/ARM/fold-K.safetensors."
         ) from None
-    if record.pop("sha256", None) != _checksum(record, tensors):
+    raw = {key: tensor.reshape(-1).view(torch.uint8).numpy() for key, tensor in tensors.items()}
+    if record.pop("sha256", None) != _checksum(record, raw):
         raise _damaged(path)
     count = record.pop("members")
     stored = [key for key in tensors if key.startswith(f"{_FEATURES}.")]
@@ -196,12 +199,12 @@ def _record(path: Path, metadata: Mapping[str, str] | None) -> dict[str, Any]:
     return record
 
 
-def _checksum(record: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+def _checksum(record: Mapping[str, Any], arrays: Arrays) -> str:
     """A changed byte among the weights leaves a valid safetensors file, and wrong scores."""
     digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
-    for key in sorted(tensors):
+    for key in sorted(arrays):
         digest.update(key.encode())
-        digest.update(tensors[key].reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(bytes_of(arrays[key]))
     return digest.hexdigest()
 
 

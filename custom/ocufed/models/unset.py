@@ -6,7 +6,10 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-_DRAWS = (nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_, Tensor.uniform_, Tensor.normal_)
+_DRAWS = (
+    *(nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_),
+    *(Tensor.uniform_, Tensor.normal_, Tensor.erfinv_),
+)
 
 
 class UnsetWeights(TorchFunctionMode):

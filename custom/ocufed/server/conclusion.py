@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ocufed.evaluation.messages import Reply, Request
 from ocufed.evaluation.models import model_key
 from ocufed.evaluation.private import private_evaluation, private_operating_point
 from ocufed.evaluation.record import Evaluation
-from ocufed.models.model_file import write_model
+from ocufed.models.model_file import describe_model, save_models
 from ocufed.server.exchange import Exchange
 from ocufed.server.run import Run
 from ocufed.study.plan import FittedModel, contributors, sigma_of
@@ -42,12 +43,7 @@ def conclude(exchange: Exchange) -> None:
     answers = exchange.ask("finish", run.config(provenance=provenance), study.all_sites, moments, fewest)
     run.record.traffic = {site: answer.documents["gate_log"].totals for site, answer in answers.items()}
 
-    released = [site for site in run.record.remaining(study.sites) if run.record.sites[site].releases_models]
-    for model in (
-        each for each in models.values() if each.arm in study.trained_arms and each.has_file(study)
-    ):
-        for site in contributors(study, model.members[0])[:1] if model.kind == "global" else released:
-            _write(run, model, site, _provenance(run, evaluation, model, site))
+    _write_models(run, evaluation)
     write_durably(run.folder / EVALUATION_FILE, evaluation.model_dump_json().encode())
     run.finish()
 
@@ -118,15 +114,25 @@ def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str)
     )
 
 
-def _write(run: Run, model: FittedModel, site: str, provenance: Provenance) -> None:
-    holder = "" if model.kind == "global" else site
-    members = [
-        run.checkpoints.frozen_part(phase) | run.checkpoints.load_result(f"{phase.key}.{holder}".rstrip("."))
-        for phase in model.members
-    ]
-    path = run.folder / "models" / model.arm / holder / model.file_name
-    prepared = run.record.sites[site].preprocessing
-    write_model(path, run.study, model, site, members, prepared, provenance, _moments(run, model))
+def _write_models(run: Run, evaluation: Evaluation) -> None:
+    study, record, load, files = run.study, run.record, run.checkpoints.model_loader(), {}
+    released = [site for site in record.remaining(study.sites) if record.sites[site].releases_models]
+    for model in (
+        each for each in run.plan.models if each.arm in study.trained_arms and each.has_file(study)
+    ):
+        for site in contributors(study, model.members[0])[:1] if model.kind == "global" else released:
+            holder, provenance = (
+                "" if model.kind == "global" else site,
+                _provenance(run, evaluation, model, site),
+            )
+            info = describe_model(
+                study, model, site, record.sites[site].preprocessing, provenance, _moments(run, model)
+            )
+            files[run.folder / "models" / model.arm / holder / model.file_name] = (
+                partial(load, model, holder),
+                info,
+            )
+    save_models(files)
 
 
 def _moments(run: Run, model: FittedModel) -> Arrays:

@@ -58,6 +58,7 @@ class Site:
         self._fitter: tuple[Phase, HeadFitter] | None = None
         self._cache: tuple[object, FeatureCache] | None = None
         self._given_scores: dict[tuple[str, ...], np.ndarray] = {}
+        self._rows: dict[tuple[str, str], pd.DataFrame] = {}
         self._step = -1
         self._aborted: Callable[[], bool] = lambda: False
 
@@ -75,7 +76,7 @@ class Site:
         if self.study.compute.threads:
             torch.set_num_threads(self.study.compute.threads)
         if config.step != self._step:
-            self._step = config.step
+            self._step, self._rows = config.step, {}
             step = self.plan.steps[config.step] if config.step < len(self.plan.steps) else None
             in_progress = step.key if isinstance(step, Phase) else None
             self.checkpoints.prune(in_progress, self.plan.needed_from(config.step))
@@ -152,6 +153,11 @@ class Site:
 
     def rows(self, phase: Phase, split: str) -> pd.DataFrame:
         """The only way in which a phase gets its images."""
+        if (phase.key, split) not in self._rows:
+            self._rows[phase.key, split] = self._find_rows(phase, split)
+        return self._rows[phase.key, split]
+
+    def _find_rows(self, phase: Phase, split: str) -> pd.DataFrame:
         if phase.fold is None:
             assert isinstance(phase.fit, PretrainSettings) and phase.fit.public
             rows = SiteData(self.settings.public[phase.fit.public.name], self.study).rows

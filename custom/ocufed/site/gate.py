@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ocufed.messages import Curves, Message
+from ocufed.models.tensor_file import bytes_of
 from ocufed.site.budget import Ledger, question_of_round
 from ocufed.study.plan import FittedModel, Plan, trainers
 from ocufed.study.policy import SiteSettings
@@ -76,8 +77,10 @@ def _is_paid_for(message: Message, study: Study, ledger: Ledger) -> bool:
 
 
 def entries_of(message: Message) -> list[dict[str, object]]:
-    contents = {kind: [part.model_dump_json().encode()] for kind, part in message.documents.items()}
-    contents |= {kind: [a[name].tobytes() for name in sorted(a)] for kind, a in message.tensors.items()}
+    contents: dict[str, list[bytes | memoryview]] = {
+        kind: [part.model_dump_json().encode()] for kind, part in message.documents.items()
+    }
+    contents |= {kind: [bytes_of(a[name]) for name in sorted(a)] for kind, a in message.tensors.items()}
     entries = []
     for kind, pieces in contents.items():
         digest = hashlib.sha256()

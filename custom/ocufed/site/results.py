@@ -1,6 +1,7 @@
 """The tasks that evaluate. Each image's scores stay in the site's folder, and summaries leave."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from ocufed.evaluation.at_site import answer
 from ocufed.evaluation.scores import SiteScores
 from ocufed.inference.site_page import Entry, write_site_page
 from ocufed.messages import GateLog, Message, Refusal, TaskConfig
-from ocufed.models.model_file import write_model
+from ocufed.models.model_file import describe_model, save_models
 from ocufed.site.context import Site
 from ocufed.site.fitting import RECONSTRUCTIONS
 from ocufed.site.gate import traffic
@@ -92,33 +93,31 @@ def finish(
     site: Site, config: TaskConfig, tensors: dict[str, Arrays], page_may_fail: bool = False
 ) -> Message:
     """Write the models that stay here and the site's page, and drop the checkpoints. It can be repeated."""
-    entries, drawn = [], (site.folder / PAGE).exists()
+    load, entries, files = site.checkpoints.model_loader(), [], {}
     for step, provenance in config.provenance[site.name].items():
         fitted = site.plan.steps[step]
         assert isinstance(fitted, FittedModel)
-        shown = fitted.fold == 0 and not drawn
+        prepared, moments = site.data.info.preprocessing, tensors.get(fitted.moments_key, {})
+        members, info = (
+            partial(load, fitted, ""),
+            describe_model(site.study, fitted, site.name, prepared, provenance, moments),
+        )
         # In a simulation, the run's own folder has the global models already.
-        spare = site.study.keep_models == "final" and site.settings.simulation and fitted.kind == "global"
-        kept = fitted.has_file(site.study) and not spare
-        if not (shown or kept):
-            continue
-        folder = site.folder if kept else site.state
-        path = folder / "models" / fitted.arm / f"{fitted.kind}-{fitted.file_name}"
-        if not path.exists():
-            stored = site.checkpoints
-            members = [stored.frozen_part(phase) | stored.load_result(phase.key) for phase in fitted.members]
-            prepared, moments = site.data.info.preprocessing, tensors.get(fitted.moments_key, {})
-            write_model(path, site.study, fitted, site.name, members, prepared, provenance, moments)
-        if shown:
+        spare = site.study.keep_models != "all" and site.settings.simulation and fitted.kind == "global"
+        path = site.folder / "models" / fitted.arm / f"{fitted.kind}-{fitted.file_name}"
+        if fitted.has_file(site.study) and not spare and not path.exists():
+            files[path] = members, info
+        if fitted.fold == 0:
             table = scores_of(site, fitted.arm, fitted.model_name(site.name), fitted.fold)
             table = table[table["split"] == "test"]
             image, label = (
                 table["case"].map(each) for each in (site.data.rows["path"], site.data.manifest["label"])
             )
-            entries.append(Entry(path, table.assign(image=image, label=label)))
+            entries.append(Entry(members, info, table.assign(image=image, label=label)))
+    save_models(files)
     rebuilt = sorted((site.folder / RECONSTRUCTIONS).glob("*.png"))
     try:
-        if not drawn:
+        if not (site.folder / PAGE).exists():
             write_site_page(site.folder / PAGE, entries, rebuilt, site=site.name)
     except Exception as error:
         # Under differential privacy, a failure that one patient's image caused must not be told.

@@ -18,8 +18,11 @@ Objective = Callable[[Arrays], tuple[float, Arrays]]
 
 def moments(features: np.ndarray) -> Arrays:
     """Their size-weighted means over sites are the moments of the pooled features."""
-    features = features.astype(np.float64)
-    return {"mean": features.mean(axis=0), "square": np.square(features).mean(axis=0)}
+    features = np.asarray(features, np.float64)
+    return {
+        "mean": features.mean(axis=0),
+        "square": np.einsum("if,if->f", features, features) / len(features),
+    }
 
 
 def blank_head(classes: int, width: int) -> Arrays:

@@ -21,8 +21,8 @@ LARGEST = {
 
 
 def effect_problems(study: Study) -> Iterator[Problem]:
-    if study.keep_models == "final" and not study.final:
-        yield Problem("keep_models", "final would keep no model at all. Set final to true.")
+    if study.keep_models != "all" and not study.final:
+        yield Problem("keep_models", f"{study.keep_models} would keep no model at all. Set final to true.")
     given = dict(_leaves(study.model_dump(exclude_unset=True, exclude={"arms"})))
     idle = dict(_idle_in_study(study))
     # A shared setting acts if it does in one arm that inherits it.

@@ -127,7 +127,10 @@ class FittedModel:
         return f"{self.members[0].key}.moments"
 
     def has_file(self, study: Study) -> bool:
-        return study.keep_models == "all" or self.fold == FINAL
+        final = self.fold == FINAL
+        return {"all": True, "final": final, "final_global": final and self.kind == "global"}[
+            study.keep_models
+        ]
 
     def is_kept_at(self, study: Study, site: str) -> bool:
         """A site keeps its own models, final ones, and the first fold's for its page of errors."""

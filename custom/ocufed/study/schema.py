@@ -227,8 +227,8 @@ class Study(Settings):
     evaluation: EvaluationSettings = EvaluationSettings()
     final: bool = False
     """After the folds, each arm is trained once more on all patients."""
-    keep_models: Literal["all", "final"] = "all"
-    """`final` writes no file for the folds' models."""
+    keep_models: Literal["all", "final", "final_global"] = "all"
+    """`final` writes no file for the folds' models, and `final_global` none for the sites' own either."""
     compute: Compute = Compute()
     federation: Federation = Federation()
     privacy: Privacy = Privacy()

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from ocufed.data.batch_augmentation import augment_batch, works_on_batches
 from ocufed.data.images import ImageCache
-from ocufed.data.transforms import augmentation, to_tensor
+from ocufed.data.transforms import to_tensor
 from ocufed.study.schema import Augmentation
 
 
@@ -43,9 +43,14 @@ class Batch:
 
 class Batches:
     def __init__(self, cache: ImageCache, size: int, augment: Augmentation, device: torch.device) -> None:
+        # MONAI takes seconds to import, and neither a server nor a site that solves a head needs it.
+        from ocufed.data.augmentation import augmentation
+        from ocufed.data.batch_augmentation import augment_batch, works_on_batches
+
         self._cache, self._size, self._device = cache, size, device
         self._augment = augmentation(augment)
         self._augments_on_device = device.type != "cpu" and works_on_batches(self._augment)
+        self._augment_batch = partial(augment_batch, self._augment)
 
     def seed(self, seed: int) -> None:
         self._augment.set_random_state(seed=seed)
@@ -74,5 +79,5 @@ class Batches:
     def _on_device(self, pixels: np.ndarray, targets: np.ndarray, views: int) -> Batch:
         images = to_tensor(pixels, self._device)
         if views and self._augments_on_device:
-            images = augment_batch(self._augment, images)
+            images = self._augment_batch(images)
         return Batch(images, torch.tensor(targets, device=self._device))

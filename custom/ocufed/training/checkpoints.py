@@ -3,15 +3,16 @@
 import json
 import shutil
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from ocufed.errors import OcufedError
-from ocufed.study.plan import Phase
+from ocufed.models.tensor_file import bytes_of, write_tensors
+from ocufed.study.plan import FittedModel, Phase
 from ocufed.updates.weighting import Arrays
 from site_data_prep.files import PARTIAL_SUFFIX, write_atomically
 
@@ -33,18 +34,14 @@ def remove_partial_files(folder: Path) -> None:
 
 
 def _checksum(arrays: Arrays) -> str:
-    return json.dumps(
-        {name: zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data) for name in sorted(arrays)}
-    )
+    return json.dumps({name: zlib.crc32(bytes_of(arrays[name])) for name in sorted(arrays)})
 
 
 def write_arrays(path: Path, groups: Mapping[str, Arrays]) -> None:
     arrays = {
-        f"{group}/{name}": np.asarray(array, order="C")
-        for group in groups
-        for name, array in groups[group].items()
+        f"{group}/{name}": np.asarray(array) for group in groups for name, array in groups[group].items()
     }
-    write_durably(path, save(arrays, {"crc32": _checksum(arrays)}))
+    write_tensors(path, arrays, {"crc32": _checksum(arrays)}, sync=True)
 
 
 def read_arrays(path: Path) -> dict[str, Arrays]:
@@ -98,6 +95,17 @@ class Checkpoints:
     def frozen_part(self, phase: Phase) -> Arrays:
         """What the phase's rounds and result leave out of a whole model."""
         return self.load_result(phase.frozen_key) if phase.frozen_key else {}
+
+    def model_loader(self) -> Callable[[FittedModel, str], list[Arrays]]:
+        """From a model, and the site that released it if one did, to its members' whole weights.
+
+        Models that are loaded one after another share their frozen part.
+        """
+        frozen = lru_cache(1)(lambda key: self.load_result(key) if key else {})
+        return lambda model, holder: [
+            frozen(phase.frozen_key) | self.load_result(f"{phase.key}.{holder}".rstrip("."))
+            for phase in model.members
+        ]
 
     def prune(self, in_progress: str | None, needed: Collection[str]) -> None:
         for folder in self._rounds.glob("*"):

@@ -14,6 +14,7 @@ import torch
 from ocufed.data.images import UnreadableImage, read_image
 from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.models.encoder import Encoder
+from ocufed.models.tensor_file import bytes_of
 from ocufed.models.unset import UnsetWeights
 from ocufed.study.schema import ModelSettings
 from ocufed.training.checkpoints import LostState, read_arrays, write_arrays
@@ -45,7 +46,7 @@ class FeatureCache:
         self._weights = {k.removeprefix(ENCODER): a for k, a in weights.items() if k.startswith(ENCODER)}
         digest = hashlib.sha256(repr((model.name, model.size, bool(model.layers))).encode())
         for name in sorted(self._weights):
-            digest.update(self._weights[name].tobytes())
+            digest.update(bytes_of(self._weights[name]))
         key = digest.hexdigest()[:16] + "-cuda" * (self._device.type == "cuda") + "-bfloat16" * self._bfloat16
         self._folders = {site: folder / key for site, folder in folders.items()}
         self._known: dict[str, np.ndarray] = {}

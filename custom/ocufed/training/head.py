@@ -22,6 +22,7 @@ class HeadFitter:
         """`rows` are the training images, with `site`, `path` and `target`."""
         self._fit, self._rows, self._cache = fit, rows, cache
         self._own_counts = np.bincount(rows["target"], minlength=classes)
+        self._validated: tuple[pd.DataFrame, Tensor] | None = None
         self.weigh_classes_by(self._own_counts)
 
     def weigh_classes_by(self, counts: np.ndarray) -> None:
@@ -56,7 +57,9 @@ class HeadFitter:
     def validate(self, head: Arrays, rows: pd.DataFrame) -> Validation | None:
         if rows.empty:
             return None
-        logits, targets = _logits(head, self._features_of(rows)), _targets(rows)
+        if self._validated is None or self._validated[0] is not rows:
+            self._validated = rows, self._features_of(rows)
+        logits, targets = _logits(head, self._validated[1]), _targets(rows)
         correct = int((logits.argmax(1) == targets).sum())
         return Validation(loss=self._criterion(logits, targets).item(), images=len(rows), correct=correct)
 

@@ -1,0 +1,25 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from safetensors import safe_open
+
+from ocufed.models.tensor_file import write_tensors
+
+TYPES = st.sampled_from(
+    ["bool", "int8", "uint8", "uint16", "int64", "uint64", "float16", "float32", "float64"]
+)
+ARRAYS = arrays(TYPES, array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=3))
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(
+    st.dictionaries(st.text(min_size=1, max_size=5), ARRAYS | ARRAYS.map(np.transpose), max_size=5), st.text()
+)
+def test_the_library_reads_back_what_was_written(tmp_path_factory, written, note):
+    path = tmp_path_factory.mktemp("tensors") / "new" / "file"
+    write_tensors(path, written, {"note": note})
+    with safe_open(path, "numpy") as file:
+        assert file.metadata() == {"note": note} and set(file.keys()) == set(written)
+        for name, array in written.items():
+            np.testing.assert_array_equal(file.get_tensor(name), array, strict=True)
