@@ -121,7 +121,7 @@ def test_an_onnx_graph_runs_only_where_the_policy_allows_it(federation, all_site
     def swap(site, task, config, shareable):
         for kind in read_tensors(shareable):
             other = brightest("score = vendor.Run (image)").SerializeToString()
-            shareable["DXO"]["data"][kind].data["graph"] = np.frombuffer(other, np.uint8)
+            shareable["DXO"]["data"][kind].data = {"graph": np.frombuffer(other, np.uint8)}
 
     hospitals.before = swap
     assert "ONNX model was refused there" in hospitals.run(study, given={"given": path}).failure

@@ -1,18 +1,34 @@
+from concurrent.futures import ThreadPoolExecutor, wait
+from types import SimpleNamespace
 from unittest.mock import MagicMock
 
-import pytest
 from nvflare.apis.event_type import EventType
 
-from ocufed.federation.server import components as pacing
-
-ASKS, GETS = EventType.BEFORE_PROCESS_TASK_REQUEST, EventType.AFTER_TASK_DATA_FILTER
-ANSWERS = EventType.AFTER_PROCESS_SUBMISSION
+from ocufed.federation.server import components
 
 
-@pytest.mark.parametrize(("asks_at", "wait"), [(30, 0.01), (30.2, 0.11), (40, 0.81), (600, 1)])
-def test_a_site_asks_often_just_after_its_answer_and_seldom_later(monkeypatch, asks_at, wait):
-    component, context = pacing.Pacing(), MagicMock()
-    monkeypatch.setattr(pacing, "time", MagicMock(**{"monotonic.side_effect": [0, 30, asks_at]}))
-    for event in (GETS, ANSWERS, ASKS):
-        component.handle_event(event, context)
-    assert context.get_prop().config.task_request_interval == pytest.approx(wait)
+def held_requests(monkeypatch, seconds):
+    """The component, and what FLARE calls for a site's request."""
+    monkeypatch.setattr(components, "_LONGEST_HOLD", seconds)
+    pacing, context = components.Pacing(), MagicMock()
+    runner = context.get_prop()
+    runner.process_task_request = lambda client, _: f"task for {client.name}"
+    for _ in range(2):
+        pacing.handle_event(EventType.BEFORE_PROCESS_TASK_REQUEST, context)
+    return pacing, lambda site: runner.process_task_request(SimpleNamespace(name=site), context)
+
+
+def test_a_request_waits_until_its_own_site_is_called(monkeypatch):
+    pacing, ask = held_requests(monkeypatch, 60)
+    pacing.call(["north"])
+    with ThreadPoolExecutor(3) as pool:
+        assert pool.submit(ask, "north").result(10) == "task for north"
+        north, south = pool.submit(ask, "north"), pool.submit(ask, "south")
+        pacing.call(["south"])
+        assert south.result(10) == "task for south" and not wait([north], 0.1).done
+        pacing.call(["north"])
+        assert north.result(10) == "task for north"
+
+
+def test_a_site_that_is_never_called_still_gets_an_answer(monkeypatch):
+    assert held_requests(monkeypatch, 0.01)[1]("north") == "task for north"

@@ -9,7 +9,7 @@ import pytest
 from nvflare.apis.dxo import DXO, DataKind
 from nvflare.apis.shareable import Shareable
 
-from ocufed.federation.shareables import pack_task, read_answer, read_tensors
+from ocufed.federation.shareables import pack_answer, pack_task, read_answer, read_tensors
 from ocufed.report.build import build_report
 from ocufed.training.trainer import Trainer
 from small_sites import MARKER, marked_files, write_study
@@ -76,7 +76,13 @@ def unlisted_kind(answer):
 
 
 def extra_tensor(answer):
-    answer["DXO"]["data"]["weights"].data[MARKER] = np.zeros(3, np.float32)
+    message = read_answer(answer)
+    message.tensors["weights"][MARKER] = np.zeros(3, np.float32)
+    return pack_answer(message)
+
+
+def bytes_that_are_no_tensors(answer):
+    answer["DXO"]["data"]["weights"] = DXO(DataKind.APP_DEFINED, MARKER.encode())
     return answer
 
 
@@ -96,7 +102,15 @@ def another_executors_answer(answer):
 
 
 @pytest.mark.parametrize(
-    "smuggle", [unlisted_kind, extra_tensor, extra_field, weights_as_a_local_model, another_executors_answer]
+    "smuggle",
+    [
+        unlisted_kind,
+        extra_tensor,
+        bytes_that_are_no_tensors,
+        extra_field,
+        weights_as_a_local_model,
+        another_executors_answer,
+    ],
 )
 def test_the_gate_fails_closed_and_logs_its_refusal(federation, tmp_path, smuggle):
     hospitals = federation()

@@ -30,6 +30,7 @@ from nvflare.private.fed.client.admin import FedAdminAgent
 
 AdminMessage: TypeAlias = admin_defs.Message
 trim_heap = try_malloc_trim
+_SHORTEST_PAUSE = 0.001
 # Imported when needed: a hospital's idle process holds this module.
 SIMULATOR = "nvflare.private.fed.app.simulator.simulator_runner"
 
@@ -162,9 +163,16 @@ def forget_model(workflow: Any) -> None:
     set_variate(workflow, None)
 
 
-def set_polling_interval(fl_ctx: FLContext, seconds: float) -> None:
-    """FLARE reads it as it answers a site's request for a task."""
-    fl_ctx.get_prop(FLContextKey.RUNNER).config.task_request_interval = seconds
+def hold_task_requests(fl_ctx: FLContext, wait: Callable[[str], object]) -> None:
+    """Sites ask for a task without a pause, and each request goes on only when `wait(site)` returns."""
+    runner = fl_ctx.get_prop(FLContextKey.RUNNER)
+    process, runner.config.task_request_interval = runner.process_task_request, _SHORTEST_PAUSE
+
+    def process_later(client: Any, request_ctx: FLContext) -> Any:
+        wait(client.name)
+        return process(client, request_ctx)
+
+    runner.process_task_request = process_later
 
 
 def poll_as_told() -> None:

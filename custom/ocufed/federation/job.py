@@ -18,7 +18,7 @@ GIVEN_FILE = "given-{}.model"
 SIMULATION_FILE = "ocufed-simulation.txt"
 JOB_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
-LEDGER_ID, LEARNER_ID, PERSISTOR_ID = "ledger", "learner", "persistor"
+LEDGER_ID, LEARNER_ID, PACING_ID, PERSISTOR_ID = "ledger", "learner", "pacing", "persistor"
 
 PACKAGE = "ocufed.federation."
 GATE = PACKAGE + "gate.Gate"
@@ -96,7 +96,7 @@ def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict
         _component(LEDGER_ID, _SERVER + "ledger.Ledger", **ledger),
         _component("aggregator", _SERVER + "aggregator.CheckedAggregator"),
         _component(PERSISTOR_ID, _SERVER + "persistor.PhasePersistor"),
-        _component("pacing", _SERVER + "pacing.Pacing"),
+        _component(PACING_ID, _SERVER + "pacing.Pacing"),
         _component("shareable_generator", _GENERATOR),
     ]
     if tracking:

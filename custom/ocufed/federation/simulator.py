@@ -30,6 +30,8 @@ _PROCESS = "ocufed.federation.simulator_process"
 _WATCH_SECONDS = 0.25
 # Beside any other work, OpenMP's spinning threads make training several times slower.
 _PASSIVE = {"OMP_WAIT_POLICY": "PASSIVE"}
+# FLARE would write thirty lines for each task.
+_QUIET = {"FL_LOG_LEVEL": "WARNING"}
 # On a disk with fewer free bytes, the server may have been unable to record why it ended.
 _FULL_BELOW = 2**20
 
@@ -79,7 +81,7 @@ def run_simulator(
             (local / settings_name(site)).write_text(settings.model_dump_json(), encoding="utf-8")
 
         command = [sys.executable, "-P", "-m", _PROCESS, _start_method(), str(job), str(workspace)]
-        environment = ALLOCATOR | _PASSIVE | os.environ | {"TMPDIR": temporary, "NO_COLOR": "1"}
+        environment = ALLOCATOR | _PASSIVE | _QUIET | os.environ | {"TMPDIR": temporary, "NO_COLOR": "1"}
         if weights := environment.get("OCUFED_WEIGHTS"):
             environment["OCUFED_WEIGHTS"] = str(Path(weights).resolve())
         with (

@@ -65,6 +65,7 @@ def solve_head(
     A round is one call of `objective`, and there are at most `rounds`. `pooled` holds the features' moments.
     """
     from scipy.optimize import minimize  # Reading a study file should not wait for it.
+    from threadpoolctl import threadpool_limits
 
     variance = pooled["square"] - pooled["mean"] ** 2
     space = _Coordinates(
@@ -87,7 +88,8 @@ def solve_head(
         return value, total.reshape(-1)
 
     options, converged = {"gtol": _LARGEST_GRADIENT_AT_THE_END, "ftol": 1e-7, "maxcor": 20}, False
-    with suppress(_OutOfRounds):
+    # On vectors this short, BLAS threads only spin, beside PyTorch's and the sites' own work.
+    with suppress(_OutOfRounds), threadpool_limits(1, "blas"):
         minimize(penalised, np.zeros(classes * (width + 1)), jac=True, method="L-BFGS-B", options=options)
         converged = True
     _, number, best = min(tried, key=lambda each: each[:2])

@@ -2,7 +2,8 @@
 
 import re
 import shutil
-import time
+import threading
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from nvflare.app_common.abstract.model import ModelLearnable, make_model_learnab
 from nvflare.widgets.info_collector import InfoCollector
 
 from ocufed.errors import OcufedError
-from ocufed.federation.internals import set_polling_interval
+from ocufed.federation.internals import hold_task_requests
 from ocufed.federation.job import GIVEN_FILE, INIT_FILE, JOB_ID, LEDGER_ID, SIMULATION_FILE
 from ocufed.federation.shareables import next_model
 from ocufed.federation.workspace import job_config, kit_config, study_of_job
@@ -30,10 +31,8 @@ from ocufed.training.checkpoints import write_durably
 
 # The kit is on Python's path, so no folder in it may be named as our package is.
 _RUNS, _DOWNLOAD = "runs", "ocufed"
-_SHORTEST, _LONGEST = 0.01, 1.0
-_SHARE_SINCE_TASK, _SHARE_SINCE_ANSWER = 0.02, 0.5
-_ASKS, _GETS_A_TASK = EventType.BEFORE_PROCESS_TASK_REQUEST, EventType.AFTER_TASK_DATA_FILTER
-_ANSWERED = EventType.AFTER_PROCESS_SUBMISSION
+# A site gives up on a request after five seconds.
+_LONGEST_HOLD = 1.0
 
 
 class Ledger(FLComponent):
@@ -120,28 +119,27 @@ class PhasePersistor(LearnablePersistor):
 
 
 class Pacing(FLComponent):
-    """FLARE's fixed 2 s would be added to every round, and a fixed short wait would burn the sites' cores.
+    """FLARE's sites ask for a task every 2 s, which would be added to every round. Asking often burns cores.
 
-    So a site waits for a small share of the time since its last task was sent. Its answer may have been the
-    round's last, so just after it the site asks more often. This saves 45% of a small head's study.
+    So the server holds a request until it has a task for that site, or for a second.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self._task_sent: dict[str, float] = {}
-        self._answered: dict[str, float] = {}
+        self._called: dict[str, threading.Event] = {}
+        self._holding = False
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
-        if event_type not in (_ASKS, _GETS_A_TASK, _ANSWERED):
-            return
-        site, now = fl_ctx.get_peer_context().get_identity_name(), time.monotonic()
-        if event_type == _ANSWERED:
-            self._answered[site] = now
-            return
-        if event_type == _GETS_A_TASK:
-            self._task_sent[site] = now
-        wait = _SHORTEST + min(
-            _SHARE_SINCE_TASK * (now - self._task_sent.setdefault(site, now)),
-            _SHARE_SINCE_ANSWER * (now - self._answered.setdefault(site, now)),
-        )
-        set_polling_interval(fl_ctx, min(wait, _LONGEST))
+        if event_type == EventType.BEFORE_PROCESS_TASK_REQUEST and not self._holding:
+            self._holding = True
+            hold_task_requests(fl_ctx, self._wait)
+
+    def call(self, sites: Iterable[str]) -> None:
+        """They have a new task."""
+        for site in sites:
+            self._called.setdefault(site, threading.Event()).set()
+
+    def _wait(self, site: str) -> None:
+        called = self._called.setdefault(site, threading.Event())
+        called.wait(_LONGEST_HOLD)
+        called.clear()

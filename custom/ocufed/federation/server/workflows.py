@@ -20,7 +20,7 @@ from nvflare.app_common.workflows.scatter_and_gather_scaffold import ScatterAndG
 
 from ocufed.errors import OcufedError
 from ocufed.federation import internals
-from ocufed.federation.job import LEDGER_ID, PERSISTOR_ID
+from ocufed.federation.job import LEDGER_ID, PACING_ID, PERSISTOR_ID
 from ocufed.federation.server.components import Ledger
 from ocufed.federation.shareables import pack_task, read_answer, read_tensors
 from ocufed.messages import Message, TaskConfig
@@ -116,6 +116,7 @@ class Workflow(Controller):
             )
             task.targets = [site for site in tensors if tensors[site] is parcel]
             self.communicator.broadcast(task, self.fl_ctx, task.targets, 0, 0)
+            self.fl_ctx.get_engine().get_component(PACING_ID).call(task.targets)
             tasks.append(task)
         while not (errors or self.abort_signal.triggered) and any(t.completion_status is None for t in tasks):
             if not settled.wait(_CHECK_PERIOD):
