@@ -14,7 +14,7 @@ def to_model_size(image: np.ndarray, size: int) -> np.ndarray:
 def to_tensor(batch: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor:
     """uint8 (N, H, W, 3) -> float (N, 3, H, W) in [0, 1], laid out channels last. It travels as bytes."""
     return (
-        torch.from_numpy(np.require(batch, requirements="CW"))
+        torch.from_numpy(np.require(batch, requirements=("C", "W")))
         .to(device)
         .float()
         .div_(255)

@@ -18,7 +18,6 @@ from ocufed.messages import Message, Refusal
 from ocufed.site.context import Site
 from ocufed.site.memory import reusing_memory
 from ocufed.site.tasks import answer, failure_of, keep_details, open_site
-from ocufed.site.turns import taking_turns
 
 # Longer than the server takes to ask again for a lost part, which spares sending the whole.
 _STALLED_SECONDS = 720
@@ -40,7 +39,7 @@ class SiteLearner(Learner):
             internals.resend_stalled_uploads(_STALLED_SECONDS)
         # The buffers that brought the task go back before the wait.
         internals.trim_heap()
-        with taking_turns(self.site), reusing_memory():
+        with self.site.turn_for(config), reusing_memory():
             self.site.begin(config, lambda: bool(abort_signal.triggered))
             message = answer(self.site, name, config, read_tensors(task))
         return pack_answer(message)
@@ -64,7 +63,7 @@ class SiteExecutor(LearnerExecutor):
             internals.trim_heap()
             if self.is_initialized and self.learner.site:
                 # Each request would stall all the threads of the simulated site that has the cores.
-                with taking_turns(self.learner.site, shared=True):
+                with self.learner.site.turn(shared=True):
                     pass
 
     def execute(

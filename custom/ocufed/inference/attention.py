@@ -10,16 +10,26 @@ import torch
 from torch import Tensor
 
 from ocufed.models.classifier import Classifier
+from ocufed.models.encoder import Tokens, summarise
 from ocufed.models.ensemble import Ensemble
 
 PICTURE_SIDE = 384
 OPACITY = 0.65
 
 
-def attention_maps(ensemble: Ensemble, images: Tensor, classes: Tensor) -> np.ndarray:
-    """Images (N, 3, size, size) and the class to explain in each -> maps (N, h, w) from 0 to 1."""
-    draw = _method(ensemble)
-    maps = [_stretched(draw(member, images, classes)) for member in ensemble.members]
+def attention_maps(
+    ensemble: Ensemble, images: Tensor, classes: Tensor, known: dict[int, Tokens] | None = None
+) -> np.ndarray:
+    """Images (N, 3, size, size) and the class to explain in each -> maps (N, h, w) from 0 to 1.
+
+    `known` keeps these images' tokens by member, for another head on the same frozen backbone.
+    """
+    draw, known, maps = _method(ensemble), {} if known is None else known, []
+    for number, member in enumerate(ensemble.members):
+        if draw is _evidence and number not in known:
+            with torch.no_grad():
+                known[number] = member.encoder.tokens(images)
+        maps.append(_stretched(draw(member, known.get(number, images), classes)))
     return _stretched(torch.stack(maps).mean(dim=0)).cpu().numpy()
 
 
@@ -32,7 +42,7 @@ def map_description(ensemble: Ensemble) -> str:
     return descriptions[_method(ensemble)]
 
 
-def _method(ensemble: Ensemble) -> Callable[[Any, Tensor, Tensor], Tensor]:
+def _method(ensemble: Ensemble) -> Callable[[Any, Any, Tensor], Tensor]:
     member = ensemble.members[0]
     assert isinstance(member, Classifier)
     if member.encoder.layers:
@@ -73,22 +83,20 @@ def _grad_cam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor
     return (maps * gradient.mean(dim=(1, 2), keepdim=True)).sum(dim=3).relu()
 
 
-def _evidence(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
+def _evidence(classifier: Classifier, tokens: Tokens, classes: Tensor) -> Tensor:
     """For a head on `model.layers`: what each patch adds to the log odds, over the image's mean patch.
 
     The frozen backbone's attention is the same whatever the head has learnt, so it would explain nothing.
     """
-    trunk = classifier.encoder.trunk
-    blocks: list[Tensor] = []
-
-    def watch(module: object, inputs: object, tokens: Tensor) -> Tensor:
-        blocks.append(tokens.detach().requires_grad_())
-        return blocks[-1]
-
-    with torch.enable_grad(), trunk.norm.register_forward_hook(watch):
-        gradients = torch.autograd.grad(_log_odds(classifier(images), classes).sum(), blocks)
+    encoder = classifier.encoder
+    read = [(tokens[layer][0].detach().requires_grad_(), tokens[layer][1]) for layer in encoder.layers]
+    blocks = [patches for patches, _ in read]
+    with torch.enable_grad():
+        logits = classifier.head(summarise(read).flatten(1))
+        gradients = torch.autograd.grad(_log_odds(logits, classes).sum(), blocks)
+    side = encoder.trunk.patch_embed.grid_size
     patches, gradient = (
-        _on_grid(torch.cat(list(each), dim=2).detach(), trunk) for each in (blocks, gradients)
+        torch.cat(list(each), dim=2).detach().unflatten(1, side) for each in (blocks, gradients)
     )
     return ((patches - patches.mean(dim=(1, 2), keepdim=True)) * gradient).sum(dim=3).relu()
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -18,6 +19,7 @@ from ocufed.data.images import read_image
 from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.inference.attention import attention_maps, map_beside_photograph, map_description
 from ocufed.inference.decision import about_threshold, predicted_classes, scores, threshold_of
+from ocufed.models.encoder import Tokens
 from ocufed.models.ensemble import build_ensemble
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.model_file import ModelInfo
@@ -26,6 +28,8 @@ from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
 
 ERRORS_A_MODEL = 4
+_TokensOf = dict[tuple[str, str], dict[int, Tokens]]
+"""By backbone and image. Arms often err on the same photographs."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Entry:
     info: ModelInfo
     table: pd.DataFrame
     """A row a test image: `image` (its path), `source`, `patient`, `label`, `target`, `p_0`, `p_1`, ..."""
+    backbone: str | None = None
+    """Names a frozen backbone that other entries may have too."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,8 @@ class _Section:
 
 def write_site_page(out: Path, entries: Sequence[Entry], reconstructions: Sequence[Path], site: str) -> None:
     """A self-contained page, and all its models' errors as CSV. Both name patients, so they stay here."""
-    sections, listing = [_section(entry) for entry in entries], out.with_suffix(".csv")
+    tokens: _TokensOf = defaultdict(dict)
+    sections, listing = [_section(entry, tokens) for entry in entries], out.with_suffix(".csv")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.from_string((files(__package__) / "site_page.html").read_text("utf-8")).render(
         site=site,
@@ -83,7 +90,7 @@ def draw_reconstructions(network: nn.Module, images: np.ndarray, mask_ratio: flo
     write_atomically(out, _encoded((255 * sheet).round().byte().cpu().numpy(), "png"))
 
 
-def _section(entry: Entry) -> _Section:
+def _section(entry: Entry, tokens: _TokensOf) -> _Section:
     ensemble, info = build_ensemble(entry.members(), entry.info), entry.info
     probabilities = entry.table[[f"p_{i}" for i in range(len(info.classes))]].to_numpy(float)
     targets = entry.table["target"].to_numpy(int)
@@ -100,7 +107,8 @@ def _section(entry: Entry) -> _Section:
     for row in wrong.head(ERRORS_A_MODEL).itertuples():
         photograph = read_image(str(row.image))
         inputs = to_tensor(to_model_size(photograph, info.model.size)[None])
-        (heat,) = attention_maps(ensemble, inputs, torch.tensor([row.answer]))
+        known = tokens[entry.backbone, str(row.image)] if entry.backbone else None
+        (heat,) = attention_maps(ensemble, inputs, torch.tensor([row.answer]), known)
         pictures.append(_address(_encoded(map_beside_photograph(photograph, heat), "jpeg"), "jpeg"))
     names = np.array(info.classes)
     errors = pd.DataFrame(

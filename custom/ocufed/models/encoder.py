@@ -10,6 +10,9 @@ from ocufed.errors import OcufedError
 from ocufed.models.backbones import find_backbone
 from ocufed.study.schema import ModelSettings
 
+Tokens = list[tuple[Tensor, Tensor]]
+"""By block: the patches' tokens, and those before them."""
+
 
 class Encoder(nn.Module):
     mean: Tensor
@@ -44,19 +47,27 @@ class Encoder(nn.Module):
         return self.trunk(self.normalise(images))
 
     def summaries(self, images: Tensor) -> Tensor:
-        """(N, blocks, 3 x tokens' width): each block's class token, and its patches' mean and maximum.
+        """(N, blocks, 3 x tokens' width)."""
+        return summarise(self.tokens(images))
 
-        The maximum keeps a lesion of one patch, which the mean would drown.
-        """
-        blocks = self.trunk.forward_intermediates(
+    def tokens(self, images: Tensor) -> Tokens:
+        tokens: Tokens = self.trunk.forward_intermediates(
             self.normalise(images),
             norm=True,
             return_prefix_tokens=True,
             output_fmt="NLC",
             intermediates_only=True,
         )
-        parts = [torch.cat([first[:, 0], patches.mean(1), patches.amax(1)], 1) for patches, first in blocks]
-        return torch.stack(parts, dim=1)
+        return tokens
+
+
+def summarise(tokens: Tokens) -> Tensor:
+    """Each block's class token, and its patches' mean and maximum.
+
+    The maximum keeps a lesion of one patch, which the mean would drown.
+    """
+    parts = [torch.cat([first[:, 0], patches.mean(1), patches.amax(1)], 1) for patches, first in tokens]
+    return torch.stack(parts, dim=1)
 
 
 def _check_layers(encoder: Encoder, model: ModelSettings) -> None:

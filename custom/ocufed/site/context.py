@@ -1,7 +1,8 @@
 """What a site holds during a study: its data, its checkpoints and one network at a time."""
 
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ocufed.data.site import SiteData
 from ocufed.messages import Message, Refusal, TaskConfig
 from ocufed.models.given import GRAPH
 from ocufed.models.unset import UnsetWeights
+from ocufed.site.turns import taking_turns
 from ocufed.strategies.given import Given, GraphInterface
 from ocufed.study.plan import FittedModel, Phase, plan_study
 from ocufed.study.policy import FEATURES, SiteSettings
@@ -53,6 +55,7 @@ class Site:
         self.state = self.folder / "state"
         self.checkpoints = Checkpoints(self.state)
         self.device = choose_device(study.compute, study.all_sites.index(name) if settings.simulation else 0)
+        self.turn = partial(taking_turns, settings.simulation, self.device)
         self.images = ImageCache(study.compute.cache_mb)
         self._trainer: Trainer | None = None
         self._fitter: tuple[Phase, HeadFitter] | None = None
@@ -69,6 +72,15 @@ class Site:
     @property
     def releases_models(self) -> bool:
         return self.study.share_local_models and self.settings.policy.share_local_models
+
+    def turn_for(self, config: TaskConfig) -> AbstractContextManager[None]:
+        """A head's tasks use about one core, so they wait for a turn only to compute features."""
+        planned = 0 <= config.step < len(self.plan.steps)
+        return (
+            nullcontext()
+            if planned and self.plan.phase_at(config.step).strategy.reads_features
+            else self.turn()
+        )
 
     def begin(self, config: TaskConfig, aborted: Callable[[], bool]) -> None:
         """The server records a step before it starts the next, so the rounds of earlier steps can go."""
@@ -147,7 +159,7 @@ class Site:
             simulation = self.settings.simulation
             folders = simulation.features if simulation else {self.name: self.settings.output / FEATURES}
             weights = self.checkpoints.frozen_part(phase)
-            cache = FeatureCache(phase.model, weights, folders, self.device, self.stop_if_aborted)
+            cache = FeatureCache(phase.model, weights, folders, self.device, self.stop_if_aborted, self.turn)
             self._cache = (phase.frozen_key, phase.model), cache
         return self._cache[1]
 

@@ -113,7 +113,8 @@ def finish(
             image, label = (
                 table["case"].map(each) for each in (site.data.rows["path"], site.data.manifest["label"])
             )
-            entries.append(Entry(members, info, table.assign(image=image, label=label)))
+            backbone = fitted.members[0].frozen_key
+            entries.append(Entry(members, info, table.assign(image=image, label=label), backbone))
     save_models(files)
     rebuilt = sorted((site.folder / RECONSTRUCTIONS).glob("*.png"))
     try:

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ocufed.site.context import Site
+from ocufed.study.policy import Simulation
+from ocufed.training.device import Device
 
 
 @contextmanager
-def taking_turns(site: Site, shared: bool = False) -> Iterator[None]:
+def taking_turns(simulation: Simulation | None, device: Device, shared: bool = False) -> Iterator[None]:
     """One site at a time with all the cores, or the one card, is faster than sites that fight for them."""
-    simulation = site.settings.simulation
     if not simulation:
         yield
         return
     import fcntl  # Only Unix has it, and only a simulation needs it.
 
-    with simulation.turn.with_suffix(f".{site.device.device.index}").open("a") as lock:
+    with simulation.turn.with_suffix(f".{device.device.index}").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield

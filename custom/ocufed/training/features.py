@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -39,8 +40,13 @@ class FeatureCache:
         folders: Mapping[str, Path],
         device: Device,
         check_abort: Callable[[], None],
+        turn: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        """`folders` are by site. `check_abort` is called before each image, and may raise to stop."""
+        """`folders` are by site. `check_abort` is called before each image, and may raise to stop.
+
+        Missing features are computed within `turn()`.
+        """
+        self._turn = turn
         self._model, self._device, self._check_abort = model, device.device, check_abort
         self._bfloat16 = device.bfloat16_features
         self._weights = {k.removeprefix(ENCODER): a for k, a in weights.items() if k.startswith(ENCODER)}
@@ -62,7 +68,8 @@ class FeatureCache:
                 except LostState:
                     missing.setdefault(file, []).append(path)
         if missing:
-            self._compute_all(missing)
+            with self._turn():
+                self._compute_all(missing)
         if rows.empty:
             return np.zeros((0, self._encoder.width), np.float32)
         return np.stack([self._known[path] for path in rows["path"]])
