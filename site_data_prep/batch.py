@@ -3,9 +3,12 @@
 import os
 import sys
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
 from tqdm import tqdm
 
 from site_data_prep.crops.crop import Crop
@@ -49,7 +52,7 @@ def prepare_changed(
         bar.update()
 
     # Threads suffice, since Pillow and OpenCV release the interpreter's lock, and they start at once.
-    with bar, ThreadPoolExecutor(workers) as pool:
+    with bar, _opencv_threads(cores // workers), ThreadPoolExecutor(workers) as pool:
         for source, crop in drawn.items():
             key = f"{settings} {_stamp(images / source)} {crop and (crop.box, crop.angle, crop.oval)}"
             known = journal.record(source, key)
@@ -65,6 +68,16 @@ def prepare_changed(
         while running:
             collect()
     return records
+
+
+@contextmanager
+def _opencv_threads(count: int) -> Iterator[None]:
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(count)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)
 
 
 def _stamp(path: Path) -> str:

@@ -55,7 +55,7 @@ def prepare_into(
     except UnusablePhotograph as error:
         return ImageRecord(category=error.category, reason=error.reason), b""
     small = shrink(photograph.pixels, _PREVIEW_SIDE[preprocessing.images])
-    preview = _store(site, PREVIEWS_FOLDER, source, encode_jpeg(small, quality=75))
+    preview = _store(site, PREVIEWS_FOLDER, source, encode_jpeg(small, preview=True))
     width, height = photograph.width, photograph.height
     mark = content_mark(images / source)
     try:

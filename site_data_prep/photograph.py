@@ -87,9 +87,7 @@ def crop_photograph(
         in_copy = replace(in_copy, aperture=None)
     region = cut(pixels, in_copy, size)
     square = pad_to_square(region)
-    return Prepared(
-        crop, region, encode_jpeg(equalise_green(square) if preprocessing.clahe else square, quality=95)
-    )
+    return Prepared(crop, region, encode_jpeg(equalise_green(square) if preprocessing.clahe else square))
 
 
 def _is_dark_outside(pixels: np.ndarray, aperture: Box | None) -> bool:
@@ -112,10 +110,8 @@ def _checked(drawn: Crop, photograph: Decoded) -> Crop:
     return drawn
 
 
-def encode_jpeg(pixels: np.ndarray, quality: int) -> bytes:
-    """A JPEG of the RGB pixels and nothing else. Colour keeps its full resolution: lesions are small."""
-    options = [
-        *(cv2.IMWRITE_JPEG_QUALITY, quality),
-        *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
-    ]
+def encode_jpeg(pixels: np.ndarray, preview: bool = False) -> bytes:
+    """A JPEG of the RGB pixels and nothing else. A crop's colour keeps its resolution: lesions are small."""
+    colour = cv2.IMWRITE_JPEG_SAMPLING_FACTOR_420 if preview else cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444
+    options = [cv2.IMWRITE_JPEG_QUALITY, 75 if preview else 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, colour]
     return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1].tobytes()

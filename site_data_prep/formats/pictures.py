@@ -6,7 +6,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from site_data_prep.exclusions import Category, UnusablePhotograph
 from site_data_prep.formats.limits import LARGE_PIXELS, MAX_PIXELS, admit
@@ -15,6 +15,8 @@ from site_data_prep.formats.recognition import HEIC_SUFFIXES
 
 # Pillow's own limit would refuse a 200-megapixel phone photograph.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+# In its usual blocks of 64 kB, the threads would keep waiting for the interpreter's lock.
+ImageFile.MAXBLOCK = 2**22
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 # A damaged file gets its reason in excluded.csv; Pillow's warning would not even name it.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")

@@ -1,6 +1,7 @@
 """review.html: one page that opens from disk, and draws only the photographs in view."""
 
 from dataclasses import asdict
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,8 @@ def write_review(
         "file": CORRECTIONS_FILE,
     }
     templates = Environment(loader=PackageLoader("site_data_prep", "review"), autoescape=True)
+    # Jinja would take longer to parse the scripts than all the rest takes.
+    templates.globals["text_of"] = lambda name: (files(__package__) / name).read_text("utf-8")
     page = templates.get_template(REVIEW_FILE).render(
         name=site.resolve().name, info=info, not_listed=max(len(unseen) - _MOST_WITHOUT_PICTURE, 0), data=data
     )
