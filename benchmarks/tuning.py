@@ -36,7 +36,7 @@ CONVNEXT = ("model.name=convnext_tiny.fb_in22k", "train.lr=0.0001", "train.warmu
 # Changes to the three-hospital study, whether it starts from the exact head, and FedAdam's rates to try.
 NETWORKS = {
     "resnet18": ((), False, (0.003, 0.01)),
-    "resnet18, exact head": ((), True, ()),
+    "resnet18, exact head": (("train.lr=0.0001",), True, ()),
     "convnext": (CONVNEXT, False, ()),
     "dinov2": (DINOV2, False, (0.0003,)),
     "dinov2, exact head": (DINOV2, True, ()),
@@ -52,7 +52,7 @@ def with_exact_head(study, model, weights, rows):
         return weights | fitter.solve_alone(blank_head(*weights[WEIGHT].shape))[0]
 
 
-def fine_tuned(study, rows, scored, exact_head=False, layers=(), images=ImageCache):
+def fine_tuned(study, rows, scored, exact_head=False, layers=(), images=ImageCache, rounds=None):
     """The last round's scores of `scored`, by the product's trainer and strategy, with no server between."""
     phase, device = plan_study(study).steps[0], choose_device(study.compute)
     phase = replace(phase, model=phase.model.model_copy(update={"layers": layers}))
@@ -63,7 +63,7 @@ def fine_tuned(study, rows, scored, exact_head=False, layers=(), images=ImageCac
     trainers = {site: Trainer(study, phase, own, images(4096), device) for site, own in sites.items()}
     parameters = trainable(next(iter(trainers.values())).network)
     state, kept = phase.strategy.first_state({name: weights[name] for name in parameters}), {}
-    for number in range(1, phase.fit.rounds + 1):
+    for number in range(1, phase.fit.rounds + 1)[:rounds]:
         updates = {}
         for site, trainer in trainers.items():
             result = trainer.train_round(number, {"weights": weights}, kept.pop(site, {}))
@@ -74,14 +74,17 @@ def fine_tuned(study, rows, scored, exact_head=False, layers=(), images=ImageCac
     return chances[:, classes_of(study.task).positive].sum(axis=1)
 
 
-def validation_scores(folders, changes, exact_head, arm, fold):
+def validation_scores(folders, held, changes, exact_head, arm, rounds, fold):
     study = load_study("three-hospitals", [f"arms={{only: {arm}}}", "evaluation.folds=5", *changes])
     data = {site: SiteData(folders[site], study) for site in study.sites}
     train, validation = (
         pd.concat(each.split(fold, split).assign(site=site) for site, each in data.items())
         for split in ("train", "validation")
     )
-    return validation.assign(fold=fold, score=fine_tuned(study, train, validation, exact_head))
+    patient, names = pd.factorize(train["site"] + "/" + train["patient"])
+    moved = (np.random.default_rng(fold).random(len(names)) < held)[patient]
+    train, validation = train[~moved], pd.concat([validation, train[moved]])
+    return validation.assign(fold=fold, score=fine_tuned(study, train, validation, exact_head, rounds=rounds))
 
 
 def mean_area(scores):
@@ -100,14 +103,19 @@ def mean_area(scores):
 @options.changes
 @click.option("--only", multiple=True, type=click.Choice(list(NETWORKS)))
 @click.option("--folds", default=5, type=click.IntRange(1, 5), show_default=True)
-@click.option("--jobs", default=1, show_default=True, help="Processes that share the GPU.")
-def main(sites, changes, only, folds, jobs):
+@click.option(
+    "--held", default=0.0, show_default=True, help="The share of training patients that validate instead."
+)
+@click.option("--jobs", default=1, show_default=True, help="Processes that share the GPU, or the cores.")
+def main(sites, changes, only, folds, held, jobs):
     runs = []
     for name in only or NETWORKS:
         own, exact_head, rates = NETWORKS[name]
         arms = {strategy: f"{{strategy: {strategy}}}" for strategy in ("pooled", "fedavg")}
         arms |= {f"fedadam {rate}": f"{{strategy: fedadam, server_lr: {rate}}}" for rate in rates}
-        runs += [(name, way, (sites, [*own, *changes], exact_head, arm)) for way, arm in arms.items()]
+        ways = {way: (arm, None) for way, arm in arms.items()}
+        ways |= {"the head alone": (arms["pooled"], 0)} if exact_head else {}
+        runs += [(name, way, (sites, held, [*own, *changes], exact_head, *ways[way])) for way in ways]
     results = Parallel(jobs, return_as="generator")(
         delayed(validation_scores)(*work, fold) for _, _, work in runs for fold in range(folds)
     )

@@ -5,9 +5,11 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from statistics import median_high
 
+from torch import Tensor
+
 from ocufed.messages import Message, TaskConfig
 from ocufed.models.given import given_weights
-from ocufed.models.model_file import load_model
+from ocufed.models.model_file import ModelInfo, load_model
 from ocufed.models.weights import pretrained_source
 from ocufed.server.exchange import Exchange
 from ocufed.strategies.head import WEIGHT, blank_head
@@ -52,11 +54,7 @@ class PhaseServer:
         run = self.run
         arms = set(run.plan.arms[self.phase.key]) & set(run.study.trained_arms) - set(run.record.pretrained)
         if arms and not self.phase.start:
-            source = (
-                load_model(run.init)[1].pretrained_weights
-                if run.init
-                else pretrained_source(self.phase.model)
-            )
+            source = self._init[1].pretrained_weights if run.init else pretrained_source(self.phase.model)
             run.record.pretrained |= dict.fromkeys(sorted(arms), source)
 
     def share_frozen_part(self) -> None:
@@ -92,12 +90,17 @@ class PhaseServer:
         return with_encoder(fresh, self._given)
 
     @cached_property
+    def _init(self) -> tuple[list[dict[str, Tensor]], ModelInfo]:
+        assert self.run.init
+        return load_model(self.run.init)
+
+    @cached_property
     def _given(self) -> Arrays:
         """The model of `--init`, if this phase starts from it. The record notes how much of it fits."""
         run, phase = self.run, self.phase
         if phase.start or not run.init:
             return {}
-        members, info = load_model(run.init)
+        members, info = self._init
         whole = phase.method == "classify" and head_fits(info, run.study, phase.model)
         self.progress.given, run.record.init_trained_at = (
             "model" if whole else "encoder",

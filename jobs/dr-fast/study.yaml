@@ -1,0 +1,14 @@
+# Referable retinopathy without a GPU: an exact head on frozen DINOv2-small. It stays when dr-best changes.
+name: dr-fast
+task: {images: fundus, labels: referable}
+sites: [idrid, rahim, odir]
+external: [aptos]
+model: {name: dinov2_small, size: 336, trainable: head, layers: [6, 8, 9, 10, 11, 12]}
+train: {optimizer: lbfgs, rounds: 200, penalty: 1000}
+evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
+final: true
+seed: 0
+arms:
+  local:     {strategy: local, train: {penalty: 300}}
+  pooled:    {strategy: pooled}    # simulation only
+  federated: {strategy: fedavg, personalize: {penalty: 1000}}
