@@ -86,8 +86,8 @@ class Stages(FeatureCache):
 
 
 class Photographs:
-    def __init__(self, folders, features, share, reduced):
-        study, self.folder = load_study("dr-best"), features
+    def __init__(self, folders, features, share, reduced, changes=()):
+        study, self.folder, self.changes = load_study("dr-best"), features, changes
         data = {site: SiteData(folders[site], study) for site in study.sites}
         rows = pd.concat(
             each.rows.assign(site=site, grade=each.manifest["label"]) for site, each in data.items()
@@ -109,7 +109,7 @@ class Photographs:
         return str(file)
 
     def cache(self, *changes, kind=FeatureCache):
-        study = load_study("dr-best", changes)
+        study = load_study("dr-best", [*changes, *self.changes])
         name = FEATURES if kind is FeatureCache else kind.__name__.lower()
         places = {site: self.folder / site / name for site in study.sites}
         weights = fresh_weights(study, plan_study(study).steps[0], pretrained=True)
@@ -232,7 +232,7 @@ def tuned(*changes, **options):
     """The whole network, by FedAvg."""
 
     def scores(data, train):
-        study = load_study("three-hospitals", [*TUNING, *changes])
+        study = load_study("three-hospitals", [*TUNING, *changes, *data.changes])
         graded = study.task.labels == "grades"
         rows = data.rows.assign(target=data.rows["grade"].astype(int)) if graded else data.rows
         found, others = np.full(len(rows), np.nan), ~np.isin(data.site, data.site[train])
@@ -303,13 +303,14 @@ def against(usual, scores, data, among):
 
 @click.command(help=__doc__)
 @options.sites
+@options.changes
 @click.option("--features", required=True, type=click.Path(path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(RECIPES)))
 @click.option("--share", default=1.0, show_default=True, help="Of the patients, for a quicker look.")
 @click.option("--keep", type=click.Path(path_type=Path), help="Scores in this folder are not computed again.")
 @click.option("--reduced", is_flag=True, help=f"Also test at {REDUCED} px, as a poorer camera would give.")
-def main(sites, features, only, share, keep, reduced):
-    data = Photographs(sites, features, share, reduced)
+def main(sites, changes, features, only, share, keep, reduced):
+    data = Photographs(sites, features, share, reduced, changes)
     with reusing_memory():
         usual = left_out("dr-best", data, keep)
         click.echo(f"{(~data.reduced).sum()} photographs of {', '.join(dict.fromkeys(data.site))}")
