@@ -134,6 +134,7 @@ def main(sites, changes, out, case, images, repeats, only, defaults, flower):
         for name in only or CONTENDERS:
             (folder := out / f"{name}-{repeat}").mkdir()
             python = flower.absolute() / "bin/python" if name == "flower" else sys.executable
+            started = time.time()
             usage, ends, sent, auc = (
                 run_ocufed(sites, changes, folder)
                 if name == "ocufed"
@@ -143,6 +144,7 @@ def main(sites, changes, out, case, images, repeats, only, defaults, flower):
             figures = {
                 "round s": a_round,
                 "the rest s": usage.seconds - rounds * a_round,
+                "to the last round s": ends[rounds] - started,
                 "total s": usage.seconds,
                 "peak GB": usage.peak_bytes / 1e9,
                 "sent MB": sent / 1e6,

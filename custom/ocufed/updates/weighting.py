@@ -30,7 +30,9 @@ def weighted_sum(updates: Mapping[str, Arrays], sizes: Mapping[str, int]) -> Arr
     sites = sorted(updates)
     result = {}
     for name, first in updates[sites[0]].items():
-        mean = sum(updates[site][name].astype(np.float64) * (sizes[site] / total) for site in sites)
+        mean, part = np.zeros(first.shape), np.empty(first.shape)
+        for site in sites:
+            mean += np.multiply(updates[site][name], sizes[site] / total, out=part, dtype=np.float64)
         result[name] = np.asarray(np.rint(mean) if first.dtype.kind in "iub" else mean).astype(first.dtype)
     return result
 
