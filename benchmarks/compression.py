@@ -57,10 +57,11 @@ def measure(sites, changes):
 @click.command(help=__doc__)
 @options.sites
 @options.changes
+@click.option("--only", multiple=True, type=click.Choice(list(WAYS)[1:]), help="Beside none.")
 @click.option("--seeds", default=3, show_default=True)
 @click.option("--jobs", default=1, show_default=True, help="Processes that share the GPU, or the cores.")
-def main(sites, changes, seeds, jobs):
-    rows, runs = [], list(product(range(seeds), WAYS))
+def main(sites, changes, only, seeds, jobs):
+    rows, runs = [], list(product(range(seeds), ["none", *only] if only else WAYS))
     results = Parallel(jobs, return_as="generator")(
         delayed(measure)(sites, [*changes, *WAYS[way], f"seed={seed}"]) for seed, way in runs
     )

@@ -156,11 +156,12 @@ def main(sites, changes, out, case, images, repeats, only, defaults, flower):
 
     by_contender = pd.DataFrame(results).groupby("contender", sort=False)
     click.echo(f"\n{choose_device(study.compute).describe()}")
-    click.echo(f"\nMedian\n{by_contender.median().round(3)}")
-    click.echo(f"\nSpread (largest less smallest)\n{(by_contender.max() - by_contender.min()).round(3)}")
+    click.echo(f"\nMedian\n{by_contender.median().round(3).to_string()}")
+    spread = by_contender.max() - by_contender.min()
+    click.echo(f"\nSpread (largest less smallest)\n{spread.round(3).to_string()}")
     if "ocufed" in by_contender.groups:
         ratios = by_contender.median() / by_contender.median().loc["ocufed"]
-        click.echo(f"\nAs a multiple of Ocufed's\n{ratios.round(2)}")
+        click.echo(f"\nAs a multiple of Ocufed's\n{ratios.round(2).to_string()}")
 
 
 if __name__ == "__main__":
