@@ -93,7 +93,7 @@ class Journal:
                         "INSERT INTO crops (patient, source, image, sha256) VALUES (?, ?, ?, ?)", row
                     )
                 self._database.execute(
-                    "UPDATE crops SET patient = ?1 WHERE source = ?2 AND patient != ?1", whose
+                    "UPDATE crops SET patient = ? WHERE source = ? AND patient != ?", (*whose, whose[0])
                 )
 
     def knows_crops(self) -> bool:
