@@ -60,6 +60,8 @@ def main(images, repeats):
             cv2.imwrite(path, cv2.resize(random.integers(0, 255, (64, 64, 3), np.uint8), (512, 512)))
         for _ in range(repeats):
             found = {"limit": limit()} | {" ".join(c): an_image(study, weights, rows, *c) for c in cases}
+            with mock.patch.object(features, "use_fast_kernels"):
+                found["cpu float32, as in 0.1.0"] = an_image(study, weights, rows[:34], "cpu", "float32")
             if torch.cuda.is_available():
                 with mock.patch.object(features, "_IMAGES_AT_ONCE_ON_A_GPU", 1):
                     found["cuda float32, one at a time"] = an_image(study, weights, rows, "cuda", "float32")

@@ -1,4 +1,4 @@
-"""The limit: one process, tensors in memory, one affine warp a batch, and Ocufed's convolutions."""
+"""The limit: one process, tensors in memory, one affine warp a batch, and Ocufed's kernels."""
 
 import math
 
@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 import work
-from ocufed.training.winograd import use_winograd
+from ocufed.training.kernels import use_fast_kernels
 from work import FIT, SITES, SPEC
 
 
@@ -47,8 +47,7 @@ def warped(images):
 
 def main():
     model = work.network(start=True)
-    if SPEC["device"] == "cpu" and not SPEC["bfloat16"]:
-        use_winograd(model)
+    use_fast_kernels(model, torch.device(SPEC["device"]), SPEC["bfloat16"])
     training = {site: Batches(load(SPEC["train"][site]), augment=True) for site in SITES}
     validation = Batches(load([row for site in SITES for row in SPEC["validation"][site]]))
     optimizers = {site: work.optimizer_for(model) for site in SITES}

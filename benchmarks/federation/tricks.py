@@ -31,7 +31,7 @@ STUDIES = {
 }
 # The study that it is for, its file, and the text that turns it off.
 TRICKS = {
-    "winograd": ("training", "training/trainer.py", "use_winograd(self.network)", "pass"),
+    "winograd": ("training", "training/kernels.py", "use_winograd(network)", "pass"),
     "heap thread": ("scoring", "site/memory.py", "while not ended.wait(_WATCH_SECONDS)", "while False"),
     "mallopt": ("training", "site/memory.py", 'platform.libc_ver()[0] != "glibc"', "True"),
     "forking": ("head", "federation/simulator.py", 'return "fork" if', 'return "spawn" if'),

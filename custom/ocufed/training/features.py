@@ -20,6 +20,7 @@ from ocufed.models.unset import UnsetWeights
 from ocufed.study.schema import ModelSettings
 from ocufed.training.checkpoints import LostState, read_arrays, write_arrays
 from ocufed.training.device import Device
+from ocufed.training.kernels import use_fast_kernels
 from ocufed.training.trainer import to_tensors
 from ocufed.updates.weighting import Arrays
 
@@ -123,4 +124,5 @@ class FeatureCache:
         with UnsetWeights():
             encoder = Encoder(self._model)
         encoder.load_state_dict(to_tensors(self._weights))
+        use_fast_kernels(encoder, self._device, self._bfloat16)
         return encoder.eval().to(self._device)

@@ -19,10 +19,10 @@ from ocufed.study.schema import Study, TrainSettings
 from ocufed.study.seeds import seed_for
 from ocufed.training.batches import Batch, Batches, arrival, cut_into_batches, epoch_order
 from ocufed.training.device import Device
+from ocufed.training.kernels import use_fast_kernels
 from ocufed.training.loop import NotFinite, Step, optimize
 from ocufed.training.losses import build_objective
 from ocufed.training.optimizers import build_optimizer, learning_rate, optimizer_state, trainable
-from ocufed.training.winograd import use_winograd
 from ocufed.updates.weighting import Arrays, Tensors
 
 
@@ -70,8 +70,7 @@ class Trainer:
         self.network.to(device.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         assert isinstance(self.network.encoder, Encoder)
         device.make_repeatable(attention=self.network.encoder.is_vit)
-        if device.device.type == "cpu" and not device.bfloat16:
-            use_winograd(self.network)
+        use_fast_kernels(self.network, device.device, device.bfloat16)
         self.network.load_state_dict(to_tensors(frozen or {}), strict=False)
         self._moving = {
             k: tensor for k, tensor in self.network.state_dict().items() if k not in (frozen or {})
