@@ -19,7 +19,7 @@ def use_fast_kernels(network: nn.Module, device: torch.device, bfloat16: bool) -
         if bfloat16 and isinstance(layer, Attention):
             # Fused attention multiplies in MKL, and plain products in bfloat16 go to oneDNN.
             layer.fused_attn = False  # type: ignore[misc]
-        elif not bfloat16 and type(layer) is nn.Linear:
+        elif type(layer) is nn.Linear:
             layer.__class__ = _LinearByConvolution
 
 
@@ -32,7 +32,7 @@ class _LinearByConvolution(nn.Linear):
     """In float32, PyTorch hands only convolutions to oneDNN."""
 
     def forward(self, tokens: Tensor) -> Tensor:
-        if tokens.dim() != 3:
+        if tokens.dim() != 3 or torch.is_autocast_enabled("cpu"):
             return super().forward(tokens)
         # Dilation does nothing to a 1x1 kernel, but keeps PyTorch from taking it back to MKL.
         out = functional.conv2d(
