@@ -1,6 +1,6 @@
 """What privacy costs on the three hospitals, through the product's own strategies, codecs and noise.
 
-`noise` needs the four sites, and the --features folder of a run of dr-best. `masks` needs the three.
+`noise` needs the four sites, and the --features folder of a run of dr-best. The others need the three.
 """
 
 import math
@@ -95,6 +95,30 @@ def noise(sites, features, draws):
             head = private_head(load_study("dr-private", [f"privacy.epsilon={epsilon}"]), last_block, train)
             results.append({"head": f"epsilon {epsilon}"} | aucs(head, last_block, test))
     click.echo(pd.DataFrame(results).groupby("head", sort=False).agg(["mean", "std"]).round(3))
+
+
+@main.command()
+@options.sites
+@options.changes
+@click.option("--features", required=True, type=click.Path(path_type=Path))
+@click.option("--draws", default=10, show_default=True)
+def backbones(sites, changes, features, draws):
+    """dr-private on each DINOv2, with the same splits. A figure is the mean of the three sites' AUCs."""
+    names = ("dinov2_small", "dinov2_base")
+    studies = [load_study("dr-private", [f"model.name={name}", *changes]) for name in names]
+    caches, usual, results = [cache_of(study, features) for study in studies], studies[0], []
+    rows = pd.concat(SiteData(sites[site], usual).rows.assign(site=site) for site in usual.sites)
+    for _ in range(draws):
+        key = secrets.token_bytes(32)
+        split = np.array([stable_split(patient, key) for patient in rows["site"] + rows["patient"]])
+        train, test = rows[split == "train"], rows[split == "test"]
+        results.append([])
+        for study, cache in zip(studies, caches, strict=True):
+            scored = test.assign(score=probabilities(private_head(study, cache, train), cache.of(test))[:, 1])
+            by_site = [roc_auc_score(own["target"], own["score"]) for _, own in scored.groupby("site")]
+            results[-1].append(np.mean(by_site))
+    table = pd.DataFrame(results, columns=names)
+    click.echo(table.assign(gain=table[names[1]] - table[names[0]]).agg(["mean", "std"]).round(3))
 
 
 @main.command()

@@ -35,7 +35,7 @@ from ocufed.training.features import FeatureCache
 from ocufed.training.start import fresh_weights
 from tuning import fine_tuned
 
-BASE = ("model.name=vit_base_patch14_dinov2", "model.pretrained=facebook/dinov2-base")
+BASE = ("model.name=dinov2_base",)
 REGISTERS = (
     "model.name=vit_small_patch14_reg4_dinov2",
     "model.pretrained=facebook/dinov2-with-registers-small",
@@ -172,9 +172,12 @@ def blend(*recipes):
     return scores
 
 
-def grades(data, train):
-    ridge = make_pipeline(StandardScaler(), Ridge(10_000))
-    return ridge.fit(data.features()[train], data.rows["grade"][train].astype(float)).predict(data.features())
+def grades(*changes):
+    def scores(data, train):
+        ridge, features = make_pipeline(StandardScaler(), Ridge(10_000)), data.features(*changes)
+        return ridge.fit(features[train], data.rows["grade"][train].astype(float)).predict(features)
+
+    return scores
 
 
 def trained_logits(logits_of, parameters, data, train, epochs, lr):
@@ -247,7 +250,7 @@ RECIPES = {
     "blocks 3, 6, 9, 12": head_on(lambda data: data.features("model.layers=[3, 6, 9, 12]")),
     "block 12": head_on(lambda data: data.features("model.layers=[12]"), 300),
     "penalty 300": head_on(Photographs.features, 300),
-    "grades": blend(best, grades),
+    "grades": blend(best, grades()),
     "pooling": pooling,
     "pooling beside": blend(best, pooling),
     "last block": last_block,
@@ -257,7 +260,10 @@ RECIPES = {
     "convnext beside": beside(convnext),
     "registers": head_on(lambda data: data.features(*REGISTERS)),
     "registers beside": beside(lambda data: data.features(*REGISTERS)),
-    "base": head_on(lambda data: data.features(*BASE), 2000),
+    "base": (base := head_on(lambda data: data.features(*BASE), 2000)),
+    "base, penalty 500": head_on(lambda data: data.features(*BASE), 500),
+    "base, blocks 9 to 12": head_on(lambda data: data.features(*BASE, "model.layers=[9, 10, 11, 12]"), 1400),
+    "base, grades": blend(base, grades(*BASE)),
     "base beside": beside(lambda data: data.features(*BASE)),
     "tuned": tuned(),
     "tuned faster": tuned("train.lr=0.00003"),
@@ -309,10 +315,11 @@ def against(usual, scores, data, among):
 @click.option("--share", default=1.0, show_default=True, help="Of the patients, for a quicker look.")
 @click.option("--keep", type=click.Path(path_type=Path), help="Scores in this folder are not computed again.")
 @click.option("--reduced", is_flag=True, help=f"Also test at {REDUCED} px, as a poorer camera would give.")
-def main(sites, changes, features, only, share, keep, reduced):
+@click.option("--against", "rival", default="dr-best", show_default=True, type=click.Choice(list(RECIPES)))
+def main(sites, changes, features, only, share, keep, reduced, rival):
     data = Photographs(sites, features, share, reduced, changes)
     with reusing_memory():
-        usual = left_out("dr-best", data, keep)
+        usual = left_out(rival, data, keep)
         click.echo(f"{(~data.reduced).sum()} photographs of {', '.join(dict.fromkeys(data.site))}")
         for name in only or RECIPES:
             scores = left_out(name, data, keep)

@@ -47,6 +47,7 @@ BACKBONES = {
         {**_PATCH_MEAN, "norm_layer": partial(nn.LayerNorm, eps=1e-12)},
     ),
     "dinov2_small": Backbone("vit_small_patch14_dinov2", "facebook/dinov2-small"),
+    "dinov2_base": Backbone("vit_base_patch14_dinov2", "facebook/dinov2-base"),
     "tiny_cnn": Backbone(TinyCnn),
     "tiny_vit": Backbone(
         "vit_tiny_patch16_224", options={**_PATCH_MEAN, "patch_size": 8, "embed_dim": 96, "depth": 4}

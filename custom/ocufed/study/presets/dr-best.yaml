@@ -1,4 +1,4 @@
-# Referable retinopathy, the best recipe so far: an exact head on frozen DINOv2 features
+# Referable retinopathy, the best recipe that is quick on two cores: an exact head on frozen DINOv2 features
 name: dr-best
 task: {images: fundus, labels: referable}
 sites: [idrid, rahim, odir]

@@ -1,0 +1,20 @@
+name: dr-large
+task: {images: fundus, labels: referable}
+sites: [idrid, rahim, odir]
+external: [aptos]
+model:
+  name: dinov2_base
+  size: 336
+  trainable: head
+  layers: [6, 8, 9, 10, 11, 12]
+train: {optimizer: lbfgs, rounds: 200, penalty: 2000}
+evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
+final: true
+seed: 0
+arms:
+  local:
+    strategy: local
+    train: {penalty: 600}
+  federated:
+    strategy: fedavg
+    personalize: {penalty: 2000}
