@@ -1,7 +1,7 @@
 """What adapting gains at a hospital that a model never saw, by the number of its labelled patients.
 
-Give the three training sites, and the --features folder of a run of dr-best, to reuse its cache.
-Each site is left out of dr-best's head in turn. Patients are drawn from it, and its others are the test.
+Give the three training sites, and the --features folder of a run of dr-fast, to reuse its cache.
+Each site is left out of dr-fast's head in turn. Patients are drawn from it, and its others are the test.
 """
 
 from pathlib import Path

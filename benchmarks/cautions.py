@@ -2,7 +2,7 @@
 
 DATA holds fundus/SITE and faces/images. Scans and noise are synthetic, and so are the darkening and the blur.
 The first table is from the pixels alone, which is all that a model without training features has.
-With --features, the second is from dr-best's cached features, each site left out of training in turn.
+With --features, the second is from dr-fast's cached features, each site left out of training in turn.
 """
 
 import tempfile

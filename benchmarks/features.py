@@ -1,4 +1,4 @@
-"""How fast a site computes dr-best's features, from the file to the cache, against this machine's own limit.
+"""How fast a site computes dr-fast's features, from the file to the cache, against this machine's own limit.
 
 The limit is the time of their matrix products at the rate of one large product. The inputs are random.
 """
@@ -49,7 +49,7 @@ def an_image(study, weights, rows, device, precision):
 @click.option("--images", default=32, show_default=True, help="For a GPU, give hundreds.")
 @click.option("--repeats", default=3, show_default=True)
 def main(images, repeats):
-    study = load_study("dr-best")
+    study = load_study("dr-fast")
     weights = fresh_weights(study, plan_study(study).steps[0], pretrained=False)
     cases = [("cpu", "float32")] + [("cpu", "bfloat16")] * choose_device(Compute(device="cpu")).bfloat16
     cases += [("cuda", "float32"), ("cuda", "bfloat16")] * torch.cuda.is_available()

@@ -1,6 +1,6 @@
 """What privacy costs on the three hospitals, through the product's own strategies, codecs and noise.
 
-`noise` needs the four sites, and the --features folder of a run of dr-best. The others need the three.
+`noise` needs the four sites, and the --features folder of a run of dr-fast. The others need the three.
 """
 
 import math
@@ -78,8 +78,8 @@ def aucs(head, cache, rows):
 @click.option("--features", required=True, type=click.Path(path_type=Path))
 @click.option("--draws", default=5, show_default=True)
 def noise(sites, features, draws):
-    """Each draw has a secret split, which the exact head of dr-best shares."""
-    best, private = load_study("dr-best"), load_study("dr-private")
+    """Each draw has a secret split, which the exact head of dr-fast shares."""
+    best, private = load_study("dr-fast"), load_study("dr-private")
     six_blocks, last_block = cache_of(best, features), cache_of(private, features)
     rows = pd.concat(SiteData(folder, best).rows.assign(site=site) for site, folder in sites.items())
     rows, results = rows[rows["target"] >= 0], []
@@ -104,7 +104,7 @@ def noise(sites, features, draws):
 @click.option("--draws", default=10, show_default=True)
 def backbones(sites, changes, features, draws):
     """dr-private on each DINOv2, with the same splits. A figure is the mean of the three sites' AUCs."""
-    names = ("dinov2_small", "dinov2_base")
+    names = ("dinov2_small", "dinov2_small_registers", "dinov2_base")
     studies = [load_study("dr-private", [f"model.name={name}", *changes]) for name in names]
     caches, usual, results = [cache_of(study, features) for study in studies], studies[0], []
     rows = pd.concat(SiteData(sites[site], usual).rows.assign(site=site) for site in usual.sites)
@@ -118,7 +118,8 @@ def backbones(sites, changes, features, draws):
             by_site = [roc_auc_score(own["target"], own["score"]) for _, own in scored.groupby("site")]
             results[-1].append(np.mean(by_site))
     table = pd.DataFrame(results, columns=names)
-    click.echo(table.assign(gain=table[names[1]] - table[names[0]]).agg(["mean", "std"]).round(3))
+    gains = table.sub(table[names[0]], axis=0)
+    click.echo(pd.DataFrame({"AUC": table.mean(), "gain": gains.mean(), "its SD": gains.std()}).round(3))
 
 
 @main.command()

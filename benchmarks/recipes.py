@@ -1,6 +1,6 @@
 """Compares recipes for a head on frozen features, without the external site or any test figure.
 
-Give the three training sites, and the --features folder of a run of dr-best, to reuse its cache.
+Give the three training sites, and the --features folder of a run of dr-fast, to reuse its cache.
 A figure is the mean AUC of the sites: at a site left out of training, and on the folds' validation data.
 """
 
@@ -36,7 +36,7 @@ OWN_PENALTIES = (100, 300, 1000, 3000, 10000)
 
 class Recipe:
     def __init__(self, changes, folders, features):
-        self.study = study = load_study("dr-best", changes)
+        self.study = study = load_study("dr-fast", changes)
         self.classes, phase = classes_of(study.task), plan_study(study).steps[0]
         self.data = {site: SiteData(folders[site], study) for site in study.sites}
         places = {site: features / site / FEATURES for site in study.sites}
@@ -97,7 +97,7 @@ def main(sites, features, rows):
     for changes in [VARIATIONS[row] for row in rows] or VARIATIONS:
         recipe = Recipe(changes, sites, features)
         validation = recipe.validation(lambda site, fold, recipe=recipe: recipe.together(fold))
-        name = " ".join(changes) or "dr-best"
+        name = " ".join(changes) or "dr-fast"
         click.echo(f"{name:60} left out {recipe.left_out():.3f}  validation {validation:.3f}")
         for penalty in () if changes else OWN_PENALTIES:
             local, personalized = recipe.own(penalty, False), recipe.own(penalty, True)

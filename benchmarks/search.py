@@ -1,7 +1,7 @@
-"""Recipes for retinopathy against dr-best, with each of the three hospitals left out of training in turn.
+"""Recipes for retinopathy against dr-fast, with each of the three hospitals left out of training in turn.
 
 A figure is the mean AUC at the hospitals left out, and its gain has a paired 95% interval by patient. aptos
-is never read. Features are cached in --features, which a run of dr-best shares. Tuning needs a GPU, or days.
+is never read. Features are cached in --features, which a run of dr-fast shares. Tuning needs a GPU, or days.
 """
 
 import copy
@@ -36,10 +36,7 @@ from ocufed.training.start import fresh_weights
 from tuning import fine_tuned
 
 BASE = ("model.name=dinov2_base",)
-REGISTERS = (
-    "model.name=vit_small_patch14_reg4_dinov2",
-    "model.pretrained=facebook/dinov2-with-registers-small",
-)
+REGISTERS = ("model.name=dinov2_small_registers",)
 CONVNEXT = ("model.name=convnext_tiny.fb_in22k", "model.layers=[]", "model.size=352")
 TUNING = (
     "arms={only: {strategy: fedavg}}",
@@ -87,7 +84,7 @@ class Stages(FeatureCache):
 
 class Photographs:
     def __init__(self, folders, features, share, reduced, changes=()):
-        study, self.folder, self.changes = load_study("dr-best"), features, changes
+        study, self.folder, self.changes = load_study("dr-fast"), features, changes
         data = {site: SiteData(folders[site], study) for site in study.sites}
         rows = pd.concat(
             each.rows.assign(site=site, grade=each.manifest["label"]) for site, each in data.items()
@@ -109,7 +106,7 @@ class Photographs:
         return str(file)
 
     def cache(self, *changes, kind=FeatureCache):
-        study = load_study("dr-best", [*changes, *self.changes])
+        study = load_study("dr-fast", [*changes, *self.changes])
         name = FEATURES if kind is FeatureCache else kind.__name__.lower()
         places = {site: self.folder / site / name for site in study.sites}
         weights = fresh_weights(study, plan_study(study).steps[0], pretrained=True)
@@ -246,7 +243,7 @@ def tuned(*changes, **options):
 
 
 RECIPES = {
-    "dr-best": (best := head_on(Photographs.features)),
+    "dr-fast": (best := head_on(Photographs.features)),
     "blocks 3, 6, 9, 12": head_on(lambda data: data.features("model.layers=[3, 6, 9, 12]")),
     "block 12": head_on(lambda data: data.features("model.layers=[12]"), 300),
     "penalty 300": head_on(Photographs.features, 300),
@@ -315,7 +312,7 @@ def against(usual, scores, data, among):
 @click.option("--share", default=1.0, show_default=True, help="Of the patients, for a quicker look.")
 @click.option("--keep", type=click.Path(path_type=Path), help="Scores in this folder are not computed again.")
 @click.option("--reduced", is_flag=True, help=f"Also test at {REDUCED} px, as a poorer camera would give.")
-@click.option("--against", "rival", default="dr-best", show_default=True, type=click.Choice(list(RECIPES)))
+@click.option("--against", "rival", default="dr-fast", show_default=True, type=click.Choice(list(RECIPES)))
 def main(sites, changes, features, only, share, keep, reduced, rival):
     data = Photographs(sites, features, share, reduced, changes)
     with reusing_memory():

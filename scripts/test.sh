@@ -6,7 +6,7 @@ cd "$root"
 
 # Fetched now, because the tests run without a network. Those that need weights skip without them.
 export OCUFED_WEIGHTS=${OCUFED_WEIGHTS:-$root/.venv/weights}
-ocufed weights resnet18 resnet50 dinov2_small vit_base_mae --out "$OCUFED_WEIGHTS" >/dev/null || true
+ocufed weights resnet18 resnet50 dinov2_small dinov2_small_registers vit_base_mae --out "$OCUFED_WEIGHTS" >/dev/null || true
 
 export OMP_NUM_THREADS=1
 command=(pytest -n 2 --dist loadgroup "$@")

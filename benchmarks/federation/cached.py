@@ -1,6 +1,6 @@
-"""The time and disk of dr-best with cached features, against an earlier commit's, on a quiet machine.
+"""The time and disk of dr-best, on dr-fast's backbone and with cached features, against an earlier commit's.
 
-Give the four sites, and the --features folder of a run of dr-best.
+Give the four sites, and the --features folder of a run of dr-fast. Run it on a quiet machine.
 """
 
 import os
@@ -21,6 +21,7 @@ def run(source, sites, features, folder, changes=()):
     """Its seconds, and the bytes that it leaves."""
     folder.mkdir()
     command = [sys.executable, "-m", "ocufed", "simulate", "dr-best", "--out=run", f"--features={features}"]
+    command += ["--set=model.name=dinov2_small"]
     command += [f"--site={name}={site.resolve()}" for name, site in sites.items()]
     command += [f"--set={change}" for change in changes]
     path = os.pathsep.join(map(str, [source / "custom", source]))

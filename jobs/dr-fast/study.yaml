@@ -1,4 +1,4 @@
-# Referable retinopathy without a GPU: an exact head on frozen DINOv2-small. It stays when dr-best changes.
+# Referable retinopathy by an exact head on frozen DINOv2-small. Unlike dr-best, it never changes.
 name: dr-fast
 task: {images: fundus, labels: referable}
 sites: [idrid, rahim, odir]

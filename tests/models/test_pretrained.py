@@ -65,14 +65,18 @@ def test_the_checkpoint_rebuilds_a_real_photograph(shared_data, mae):
 
 
 @torch.no_grad()
-def test_dinov2_gives_the_features_of_transformers_at_another_size_than_its_own(hub_weights):
-    from transformers import Dinov2Config, Dinov2Model
+@pytest.mark.parametrize(
+    ("name", "family"), [("dinov2_small", "Dinov2"), ("dinov2_small_registers", "Dinov2WithRegisters")]
+)
+def test_dinov2_gives_the_features_of_transformers_at_another_size_than_its_own(name, family, hub_weights):
+    import transformers
 
-    config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-    checkpoint = load_file(hub_weights("dinov2_small"))
-    reference = Dinov2Model.from_pretrained(None, config=config, state_dict=checkpoint).eval()
+    sizes = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518, "patch_size": 14}
+    config = getattr(transformers, f"{family}Config")(**sizes)
+    checkpoint, kind = load_file(hub_weights(name)), getattr(transformers, f"{family}Model")
+    reference = kind.from_pretrained(None, config=config, state_dict=checkpoint).eval()
     images = torch.rand(1, 3, 112, 112)
-    features = pretrained("dinov2_small", "classify", 112).encoder(images)
+    features = pretrained(name, "classify", 112).encoder(images)
     assert (features - reference((images - MEAN) / STD).pooler_output).abs().max() < 1e-4
 
 

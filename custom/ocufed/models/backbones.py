@@ -47,6 +47,9 @@ BACKBONES = {
         {**_PATCH_MEAN, "norm_layer": partial(nn.LayerNorm, eps=1e-12)},
     ),
     "dinov2_small": Backbone("vit_small_patch14_dinov2", "facebook/dinov2-small"),
+    "dinov2_small_registers": Backbone(
+        "vit_small_patch14_reg4_dinov2", "facebook/dinov2-with-registers-small"
+    ),
     "dinov2_base": Backbone("vit_base_patch14_dinov2", "facebook/dinov2-base"),
     "tiny_cnn": Backbone(TinyCnn),
     "tiny_vit": Backbone(

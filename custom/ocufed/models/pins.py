@@ -31,6 +31,10 @@ PINS = {
         "ed25f3a31f01632728cabb09d1542f84ab7b0056",
         "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
     ),
+    "facebook/dinov2-with-registers-small": Pin(
+        "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
+        "78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7",
+    ),
     "facebook/dinov2-base": Pin(
         "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
         "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",

@@ -1,4 +1,4 @@
-# Thyroid eye disease from faces, by dr-best's recipe: an exact head on frozen DINOv2 features
+# Thyroid eye disease from faces, by dr-fast's recipe: an exact head on frozen DINOv2 features
 # It has met no photograph of the disease. Its settings come from a stand-in task.
 name: ted-best
 task: {images: face, labels: [control, ted]}

@@ -3,7 +3,7 @@ task: {images: fundus, labels: referable}
 sites: [idrid, rahim, odir]
 external: [aptos]
 model:
-  name: dinov2_small
+  name: dinov2_small_registers
   size: 336
   trainable: head
   layers: [6, 8, 9, 10, 11, 12]
