@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ocufed.inference.attention import attention_maps, map_beside_photograph
+from ocufed.inference.attention import _capped, attention_maps, map_beside_photograph
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.networks import build_network
 from ocufed.study.schema import ModelSettings
@@ -58,6 +58,14 @@ def test_a_head_on_chosen_blocks_is_explained_by_the_patches_that_it_reads(model
     expected[patches[:, 7].argmax()] += above_mean[:, 7].max()
     maps = attention_maps(ensemble, images.repeat(2, 1, 1, 1), torch.tensor([1, 0]))
     assert maps == pytest.approx(stretched(torch.stack([expected, -expected]).relu().view(2, 6, 6)), abs=1e-4)
+
+
+def test_one_outlying_patch_does_not_outshine_the_others():
+    maps = torch.zeros(2, 24, 24)
+    maps[:, 23, 12], maps[0, 5, :10] = 1000, torch.arange(1.0, 11)
+    capped = _capped(maps)
+    assert capped[0, 23, 12] == 6 and capped[0, 5, :10].tolist() == [1, 2, 3, 4, 5, 6, 6, 6, 6, 6]
+    assert torch.equal(capped[1], maps[1])
 
 
 def test_the_tiny_cnn_learns_a_small_lesion_and_its_map_points_at_it():

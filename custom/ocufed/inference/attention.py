@@ -98,7 +98,14 @@ def _evidence(classifier: Classifier, tokens: Tokens, classes: Tensor) -> Tensor
     patches, gradient = (
         torch.cat(list(each), dim=2).detach().unflatten(1, side) for each in (blocks, gradients)
     )
-    return ((patches - patches.mean(dim=(1, 2), keepdim=True)) * gradient).sum(dim=3).relu()
+    return _capped(((patches - patches.mean(dim=(1, 2), keepdim=True)) * gradient).sum(dim=3).relu())
+
+
+def _capped(maps: Tensor) -> Tensor:
+    """DINOv2 keeps facts about the whole image in a blank patch or two, which would outshine all others."""
+    values = maps.flatten(1)
+    cap = values.topk(values.shape[1] // 100 + 1).values[:, -1, None, None]
+    return torch.where(cap > 0, maps.minimum(cap), maps)
 
 
 def _log_odds(logits: Tensor, classes: Tensor) -> Tensor:
