@@ -150,16 +150,17 @@ def test_every_class_that_a_kit_or_a_job_names_exists_and_is_allowed():
             assert paths and all(path.startswith(tuple(allowed)) for path in paths)
 
 
-def test_every_command_keeps_its_flags_and_their_choices():
-    def check(command, flags):
-        for name, wanted in flags.items():
-            if isinstance(wanted, dict):
-                check(command.get_command(None, name), wanted)
-            else:
-                (parameter,) = [each for each in command.params if name in each.opts]
-                assert set(wanted) <= set(getattr(parameter.type, "choices", wanted))
+def check_flags(command, flags):
+    for name, wanted in flags.items():
+        if isinstance(wanted, dict):
+            check_flags(command.get_command(None, name), wanted)
+        else:
+            (parameter,) = [each for each in command.params if name in each.opts]
+            assert set(wanted) <= set(getattr(parameter.type, "choices", wanted))
 
-    check(main, json.loads(Path("flags.json").read_text()))
+
+def test_every_command_keeps_its_flags_and_their_choices():
+    check_flags(main, json.loads(Path("flags.json").read_text()))
 
 
 @pytest.mark.flare

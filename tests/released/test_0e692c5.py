@@ -1,0 +1,142 @@
+"""What release 0e692c5 wrote, and 4ffec62 did not, opens whole. The archive never changes."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ocufed
+from in_process import Federation
+from ocufed.cli.main import main
+from ocufed.models.model_file import load_model
+from ocufed.site.budget import Ledger
+from ocufed.study.policy import Policy, SiteSettings, read_site_settings
+from ocufed.study.records import read_run
+from released.test_4ffec62 import check_flags, command, figures
+from site_data_prep.site import read_site
+
+pytestmark = pytest.mark.xdist_group("released")
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("0e692c5.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def sites():
+    return {name: Path("sites", name).resolve() for name in ("north", "south", "coast")}
+
+
+def stored_kits(name, sites, **policy):
+    federation = Federation(Path(name).resolve(), sites, policy=policy)
+    federation.job_id = federation.run_id = json.loads(Path(name, "job.json").read_text())["id"]
+    return federation
+
+
+def first_round(federation):
+    return next(config.round for _, task, config, _ in federation.answers if task in ("train", "gradient"))
+
+
+def epsilon_spent(kits):
+    settings = SiteSettings(folder=Path("sites/north"), output=Path(kits, "north/results"))
+    return [charge.epsilon for charge in Ledger(settings).charges()]
+
+
+@pytest.mark.parametrize("name", ["masked", "private"])
+def test_a_study_file_means_what_it_meant(name):
+    stored = read_run(Path("runs", name)).study
+    assert ocufed.load_study(f"studies/{name}.yaml").model_dump() == stored.model_dump()
+
+
+@pytest.mark.parametrize("name", ["masked", "private", "validation"])
+def test_a_report_is_rebuilt_with_the_same_figures(name):
+    run = Path("runs", name)
+    before = figures(run / "metrics.csv")
+    command(["report", str(run)])
+    assert before["value"].notna().any() and (run / "report.html").is_file()
+    pd.testing.assert_frame_equal(figures(run / "metrics.csv").loc[before.index], before, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["final", "personalized", "adapted", "private"])
+def test_a_model_predicts_the_same_scores(name):
+    before = pd.read_csv(f"predictions/{name}.csv")
+    model = json.loads(Path("predictions/models.json").read_text())[name]
+    after = ocufed.predict(model, "photographs/coast")
+    assert list(after["image"]) == list(before["image"]) and set(before) <= set(after)
+    assert before["score"].nunique() > 10
+    # Processors differ in the last digits.
+    np.testing.assert_allclose(after["score"].astype(float), before["score"], atol=1e-4)
+
+
+def test_an_adapted_model_is_adapted_again_and_keeps_its_hospitals():
+    command(["adapt", "adapted.safetensors", "sites/clinic", "--out", "again.safetensors"])
+    assert load_model(Path("again.safetensors"))[1].trained_at == ("north", "south", "coast", "clinic")
+
+
+def test_a_withdrawn_patient_stays_out_and_corrections_stay_in():
+    site = Path("sites/clinic")
+    before = read_site(site)[1]
+    pixels = {image: (site / image).read_bytes() for image in before["image"]}
+    Path("photographs/clinic/p03a.jpg").rename("photographs/clinic/renamed.jpg")
+    with Path("photographs/clinic.csv").open("a") as sheet:
+        sheet.write("renamed.jpg,other,3,m\n")
+    command(["prepare", "fundus", "photographs/clinic", "--labels=photographs/clinic.csv", f"--out={site}"])
+
+    after = read_site(site)[1]
+    assert {"p00a.jpg", "p03b.jpg", "renamed.jpg"}.isdisjoint(after["source"]) and len(after) == 19
+    columns = ["image", "source", "patient", "label", "crop_x", "crop_y", "crop_w", "crop_h", "crop_angle"]
+    assert after[columns].equals(before[columns])
+    assert pixels == {image: (site / image).read_bytes() for image in pixels}
+
+
+def test_a_second_withdrawal_follows_the_first_and_reaches_an_old_run():
+    (scores,) = Path("runs/validation/sites/clinic/scores").rglob("*.csv")
+    assert "p04a.jpg" in scores.read_text()
+    command(["withdraw", "sites/clinic", "p4", "--results", "runs/validation", "--yes"])
+    assert "p04a.jpg" not in scores.read_text() and "p05a.jpg" in scores.read_text()
+    assert sorted(path.name for path in Path("sites/clinic").glob("withdrawal-*")) == [
+        "withdrawal-1.txt",
+        "withdrawal-2.txt",
+    ]
+
+
+def test_a_ledger_keeps_what_was_spent(sites):
+    assert epsilon_spent("private-kits") == [3]
+    record = stored_kits("private-kits", sites, total_epsilon=5).run("studies/private.yaml")
+    assert not record.finished and "budget" in record.failure
+    assert epsilon_spent("private-kits") == [3]
+
+
+def test_an_unfinished_private_run_resumes_and_pays_once(sites):
+    resumed = stored_kits("unfinished-private", sites, total_epsilon=5)
+    assert resumed.run("studies/private.yaml", resume=True).finished
+    assert first_round(resumed) == 7
+    assert epsilon_spent("unfinished-private") == [3]
+
+
+@pytest.mark.parametrize(
+    ("kits", "changes", "next_round"),
+    [("unfinished-masked", [], 2), ("unfinished-head", ["arms.network=null"], 5)],
+)
+def test_an_unfinished_masked_run_resumes(kits, changes, next_round, sites):
+    resumed = stored_kits(kits, sites)
+    assert resumed.run("studies/masked.yaml", *changes, resume=True).finished
+    assert first_round(resumed) == next_round
+    before = pd.read_csv("predictions/final.csv")
+    after = ocufed.predict(resumed.download / "models/head/final.safetensors", "photographs/coast")
+    np.testing.assert_allclose(after["score"], before["score"], atol=1e-2)
+
+
+def test_a_sites_settings_open():
+    settings = read_site_settings(Path("kit/north/local/ocufed-north.yaml"))
+    assert settings.folder.name == "north" and settings.policy == Policy()
+
+
+def test_every_command_keeps_its_flags_and_their_choices():
+    check_flags(main, json.loads(Path("flags.json").read_text()))
