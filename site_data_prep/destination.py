@@ -14,6 +14,7 @@ from site_data_prep.image_record import IMAGES_FOLDER, PREVIEWS_FOLDER
 from site_data_prep.journal import JOURNAL_FILE, Journal
 from site_data_prep.labels.entries import Labelling
 from site_data_prep.labels.meaning import spelling
+from site_data_prep.lock import LOCK_FILE
 from site_data_prep.review.corrections import CORRECTIONS_FILE
 from site_data_prep.site import (
     INFO_FILE,
@@ -23,12 +24,13 @@ from site_data_prep.site import (
     read_info,
     read_manifest,
 )
+from site_data_prep.uses import USES_FOLDER
 from site_data_prep.withdrawn import WITHDRAWN_FILE
 
 logger = logging.getLogger(__name__)
 
 # What a person may put into a new site before its first run.
-_BROUGHT = (CORRECTIONS_FILE, WITHDRAWN_FILE)
+_BROUGHT = (CORRECTIONS_FILE, WITHDRAWN_FILE, USES_FOLDER, LOCK_FILE)
 _STORED_NAME = re.compile(r"[0-9a-f]{20}\.jpg")
 
 

@@ -8,12 +8,20 @@ _SAMPLE = 2**14
 
 
 def digest(name: str) -> str:
-    """Of an id or a path, however it is spaced or capitalized."""
+    """Return the digest of a patient's id, which is the same however the id is spaced or capitalized."""
     return hashlib.sha256(os.fsencode(" ".join(name.casefold().split()))).hexdigest()[:32]
 
 
+def exact_digest(name: str) -> str:
+    """Return the digest of a path as it is written: a.jpg and A.jpg differ. It never equals a `digest`."""
+    return hashlib.sha256(b"\0" + os.fsencode(name)).hexdigest()[:32]
+
+
 def content_mark(path: Path) -> str:
-    """The same for a file and its copies, from its size, start, middle and end. Empty if it is unreadable."""
+    """Return a mark that a file shares with its copies, from its size, start, middle and end.
+
+    It is empty if the file cannot be read.
+    """
     try:
         with path.open("rb") as file:
             size = file.seek(0, os.SEEK_END)

@@ -34,6 +34,7 @@ from site_data_prep.site import (
     read_manifest,
     write_info,
 )
+from site_data_prep.uses import make_uses_folder
 from site_data_prep.withdrawn import Withdrawal, keep_out, read_withdrawals
 
 # Says what was assumed. Its messages name files, so they stay at the site.
@@ -104,6 +105,7 @@ def prepare_site(
         )
         for folder in (IMAGES_FOLDER, PREVIEWS_FOLDER):
             (out / folder).mkdir(exist_ok=True)
+        make_uses_folder(out)
         write_options(out, options)
         keep_corrections(out, decisions)
         wanted = crops_wanted(labelling.entries, decisions)
