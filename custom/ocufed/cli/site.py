@@ -17,9 +17,12 @@ def site() -> None:
 @click.argument("folder", metavar="SITE", type=click.Path(path_type=Path))
 def setup(kit: Path, folder: Path) -> None:
     """Point KIT at SITE, the folder from `ocufed prepare`, and bring its safeguards up to date."""
+    from ocufed.data.usage import record_kit
     from ocufed.federation.kit.folder import Kit, set_up
 
     click.echo(f"The kit now uses {folder}. This site's policy is in {set_up(Kit.at(kit), folder)}")
+    if warning := record_kit(kit, folder):
+        click.echo(f"Warning: {warning}")
     click.echo("If the site is running, restart it.")
 
 

@@ -25,6 +25,7 @@ class SiteData:
     """
 
     def __init__(self, folder: Path, study: Study, external: bool = False) -> None:
+        self.folder = folder
         self.study = study
         self.external = external
         self.split_key = key_of(study.seed)

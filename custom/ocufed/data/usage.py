@@ -62,7 +62,7 @@ def record_use(folder: Path, data: SiteData, settings: SiteSettings | None = Non
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / USAGE_FILE, usage.model_dump_json().encode())
 
-    sites = {_folder_of(data): usage.images}
+    sites = {data.folder: usage.images}
     for public in _public_sets(folder, data, settings) if settings else ():
         sites.setdefault(public, _names(read_site(public)[1]["image"]))
     for site, images in sites.items():
@@ -86,7 +86,7 @@ def record_kit(kit: Path, site: Path) -> str | None:
 
 def record_adaptation(model: Path, data: SiteData) -> str | None:
     """Record that the file `model` was adapted to `data`. Return a warning if the site cannot be written."""
-    site, identity, images = _folder_of(data), model_identity(model), _names(data.rows["path"])
+    site, identity, images = data.folder, model_identity(model), _names(data.rows["path"])
     try:
         uses.record(site, "model", model, identity=identity, images=images)
     except OSError as error:
@@ -102,10 +102,6 @@ def model_identity(model: Path) -> str:
 
 def _names(images: Iterable[str]) -> list[str]:
     return [Path(image).name for image in images]
-
-
-def _folder_of(data: SiteData) -> Path:
-    return Path(data.rows["path"].iloc[0]).parents[len(Path(data.manifest["image"].iloc[0]).parts) - 1]
 
 
 def _public_sets(folder: Path, data: SiteData, settings: SiteSettings) -> list[Path]:

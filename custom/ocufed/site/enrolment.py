@@ -26,7 +26,7 @@ def describe(site: Site, config: TaskConfig, tensors: dict[str, Arrays]) -> Mess
         if problems := [(cause, problem) for cause, problem in found if not problem.warning]:
             raise Refusal(problems[0][0], "\n".join(str(problem) for _, problem in problems))
     data = site.data
-    record_use(site.folder, data)
+    record_use(site.folder, data, settings)
     unlabelled = int((data.labels == "").sum())
     counts = {
         "kept": len(data.rows),

@@ -75,7 +75,7 @@ class PrivateSite(Site):
         # With other patient ids, one person could be in two of the sets.
         if changed := enrolment.what_changed(self.study, self.name, self.settings.folder, {}, self.folder):
             raise Refusal(f"changed_{changed}")
-        record_use(self.folder, data)
+        record_use(self.folder, data, self.settings)
         return data
 
     def probabilities(self, phase: Phase, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:
