@@ -103,6 +103,9 @@ CAUSES = {
     "changed_patients": "its patient ids changed after the study began. Restore them, or start afresh",
     "changed_splits": "its column of splits changed after the study began. Restore it, or start afresh",
     "graph": "the given ONNX model was refused there, or failed on an image",
+    "description": "the given ONNX model contradicts its description. Try it with `ocufed validate`",
+    "flat_scores": "the given ONNX model's scores hardly vary there, or are saturated. Check how its "
+    "description scales the pixels",
     "device": "it has no CUDA device, and compute.device asks for one",
     "not_finite": "its loss or weights are not finite (NaN or infinity). Lower the learning rate",
     "memory": "it ran out of memory. Set compute.micro_batch, or lower the model's size",

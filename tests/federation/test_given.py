@@ -1,5 +1,7 @@
 """A finished model, Ocufed's own or an ONNX graph, tested as it is."""
 
+import re
+
 import numpy as np
 import onnx
 import pandas as pd
@@ -18,6 +20,8 @@ from ocufed.data.transforms import to_tensor
 from ocufed.errors import OcufedError
 from ocufed.evaluation.estimates import Estimate
 from ocufed.federation.shareables import read_tensors
+from ocufed.inference.export import export
+from ocufed.messages import CAUSES
 from ocufed.models.ensemble import load_ensemble
 from ocufed.models.given import read_given, validation_study
 from ocufed.models.model_file import load_model, save_model
@@ -25,7 +29,7 @@ from ocufed.report.answers import _does_it_work
 from ocufed.report.build import build_report
 from ocufed.report.results import headline, read_results
 from ocufed.strategies.given import Source
-from small_sites import site_flags, write_study
+from small_sites import marked_files, site_flags, write_study
 
 DESCRIPTION = """
 task: {images: fundus}
@@ -128,6 +132,44 @@ def test_an_onnx_graph_runs_only_where_the_policy_allows_it(federation, all_site
     assert "custom operator" in (tmp_path / "kits-1/coast/results/errors.log").read_text()
 
 
+def test_a_graph_with_the_default_scaling_gets_its_report(federation, all_sites, tmp_path):
+    path = save(tmp_path, brightest(), re.sub("(mean|std): .*", "", DESCRIPTION))
+    hospitals = federation({"coast": all_sites["coast"]}, policy={"onnx_models": True})
+    hospitals.run(validation_study(path, ["coast"]), given={"given": path})
+    assert "Does it work here?" in build_report(hospitals.download).read_text()
+
+
+def test_an_exported_model_validates_with_its_own_scores_however_weak(federation, all_sites, model, tmp_path):
+    members, info = load_model(model)
+    members = [each | {"head.weight": each["head.weight"] / 1000} for each in members]
+    save_model(tmp_path / "weak.safetensors", members, info)
+    export(tmp_path / "weak.safetensors", tmp_path / "weak.onnx")
+    scores = []
+    for path in (tmp_path / "weak.safetensors", tmp_path / "weak.onnx"):
+        hospitals = federation({"coast": all_sites["coast"]}, policy={"onnx_models": True})
+        hospitals.run(validation_study(path, ["coast"]), given={"given": path})
+        assert "Does it work here?" in build_report(hospitals.download).read_text()
+        scores.append(pd.read_csv(hospitals.output("coast") / "scores/given/global-fold-0.csv")["p_1"])
+    assert 0 < np.ptp(scores[0]) < 0.01
+    np.testing.assert_allclose(*scores, atol=1e-6)
+
+
+def test_flat_scores_are_refused_before_the_run_and_by_a_real_site(federation, all_sites, tmp_path):
+    body = (
+        "top = ReduceMax <keepdims = 0> (image) k = Constant <value = float {0.001}> () score = Mul (top, k)"
+    )
+    path, site = save(tmp_path, brightest(body)), all_sites["coast"]
+    words = ["validate", str(path), f"--site=coast={site}", f"--out={tmp_path / 'run'}"]
+    result = CliRunner().invoke(main, words)
+    assert result.exit_code == 1 and "at site coast" in result.output and "hardly vary" in result.output
+    assert not (tmp_path / "run").exists()
+
+    hospitals = federation({"coast": site}, policy={"onnx_models": True})
+    record = hospitals.run(validation_study(path, ["coast"]), given={"given": path})
+    assert not record.finished and CAUSES["flat_scores"] in record.failure
+    assert not list(hospitals.output("coast").glob("scores/*/*")) and not marked_files(hospitals.download)
+
+
 def external_constant():
     tensor = numpy_helper.from_array(np.zeros(1, np.float32))
     onnx.external_data_helper.set_external_data(tensor, "weights.bin")
@@ -157,7 +199,7 @@ BRANCH = "b () => (float x) { x = vendor.Run (image) }"
         ),
         (brightest("score = SimplifiedLayerNormalization (image)"), DESCRIPTION, "custom operator"),
         (brightest("score = Loop (image)"), DESCRIPTION, "might never end"),
-        (brightest(), DESCRIPTION.replace("32", "64"), "fails on float32 of shape"),
+        (brightest(), DESCRIPTION.replace("32", "64"), "takes images of 32 by 32 pixels.*Set `size: 32`"),
         (brightest(), DESCRIPTION.replace("logits", "probabilities"), "no probabilities"),
         (brightest(), DESCRIPTION.replace("fundus", "fundus, labels: grades"), "1 values for 5 classes"),
         (brightest(), DESCRIPTION.replace("size", "side"), "Did you mean 'size'"),

@@ -1,6 +1,8 @@
 import json
+import pickle
 import random
 
+import onnx
 import pytest
 import torch
 from safetensors import safe_open
@@ -9,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from ocufed.errors import OcufedError
 from ocufed.models.ensemble import load_ensemble
 from ocufed.models.model_file import load_model, save_model
+from small_sites import write_study
 
 
 def record_of(path):
@@ -65,6 +68,38 @@ def test_foreign_files_are_named_as_such(tmp_path):
     ]:
         with pytest.raises(OcufedError, match=words):
             load_model(tmp_path / name)
+
+
+def test_every_command_names_the_true_format_of_a_foreign_file(invoke, tmp_path, two_sites):
+    graph = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Relu (x) }'
+    )
+    torch.save({"weight": torch.ones(2)}, tmp_path / "zipped")
+    contents = [
+        ("sound.onnx", graph.SerializeToString(), "is an ONNX file"),
+        ("renamed.safetensors", graph.SerializeToString(), "is an ONNX file"),
+        ("model.pt", (tmp_path / "zipped").read_bytes(), "it is a pickle"),
+        ("pickle.onnx", pickle.dumps({"weight": 1}), "it is a pickle"),
+        ("model.h5", b"\x89HDF\r\n\x1a\n" + bytes(99), "Keras"),
+        ("pointer.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        ("empty.onnx", b"", "is empty"),
+    ]
+    site, out = two_sites["north"], ("--out", tmp_path / "out")
+    for name, content, cause in contents:
+        path = tmp_path / name
+        path.write_bytes(content)
+        commands = [
+            ("predict", path, site / "images", *out),
+            ("adapt", path, site, "--out", tmp_path / "adapted.safetensors"),
+            ("export", path, "--out", tmp_path / "out.onnx"),
+            ("job", write_study(tmp_path), "--init", path, *out),
+        ]
+        if "ONNX" not in cause:
+            commands.append(("validate", path, f"--site=north={site}", *out))
+        for command in commands:
+            result = invoke(*command)
+            assert result.exit_code == 1 and cause in result.output, (name, command[0], result.output)
+            assert "damaged" not in result.output
 
 
 def test_a_newer_format_asks_for_a_newer_version(model_file, tmp_path):

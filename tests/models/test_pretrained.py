@@ -107,6 +107,31 @@ def test_dinov2_with_registers_gives_the_tokens_of_transformers(tmp_path):
     torch.testing.assert_close(vit.forward_features(images), expected, atol=1e-4, rtol=0)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("family", "architecture"),
+    [
+        ("Dinov2", "vit_small_patch14_dinov2"),
+        ("Dinov2WithRegisters", "vit_small_patch14_reg4_dinov2"),
+        ("ViT", "vit_small_patch16_224"),
+    ],
+)
+def test_the_encoder_of_a_classifier_saved_by_transformers_loads(family, architecture, tmp_path):
+    import transformers
+
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 128}
+    config = getattr(transformers, f"{family}Config")(
+        **sizes, patch_size=14, image_size=42, layer_norm_eps=1e-6
+    )
+    classifier = getattr(transformers, f"{family}ForImageClassification")(config).eval()
+    classifier.save_pretrained(tmp_path)
+    options = {"img_size": 42, "patch_size": 14, "embed_dim": 32, "depth": 1, "num_heads": 2}
+    vit, images = timm.create_model(architecture, num_classes=0, **options), torch.rand(1, 3, 42, 42)
+    vit.load_state_dict(port(load_file(tmp_path / "model.safetensors"), vit))
+    expected = classifier.base_model(images).last_hidden_state
+    torch.testing.assert_close(vit.forward_features(images), expected, atol=1e-4, rtol=0)
+
+
 def test_the_licence_of_pretrained_weights_follows_them_into_later_studies(federation, tmp_path, hub_weights):
     hub_weights("resnet18")
     model = {"name": "resnet18", "size": 32}

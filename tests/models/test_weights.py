@@ -9,6 +9,8 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import save_file
 
 from ocufed.errors import OcufedError
+from ocufed.models.backbones import find_backbone
+from ocufed.models.hub import pixel_scaling
 from ocufed.models.weights import fetch_weights, pretrained_source, starting_weights
 from ocufed.study.checks import weights_problems
 from ocufed.study.loading import load_study
@@ -16,6 +18,7 @@ from ocufed.study.schema import ModelSettings
 from small_sites import write_study
 
 NAME = "timm/test_vit.r160_in1k"
+BYTES = {"image_mean": [51] * 3, "image_std": [58] * 3}
 MODEL = ModelSettings(name="test_vit", size=160)
 
 
@@ -141,20 +144,79 @@ def test_a_folder_without_the_weights_is_an_error_and_nothing_goes_online(hub, t
         ("timm/vit_base_patch16_clip_224.openai", {}, [0.4815, 0.4578, 0.4082]),
         ("own/a", {"preprocessor_config.json": {"image_mean": [0.1] * 3, "image_std": [1] * 3}}, [0.1] * 3),
         ("own/b", {"config.json": {"pretrained_cfg": {"mean": [0.2] * 3, "std": [1] * 3}}}, [0.2] * 3),
-        ("own/c", {"config.json": {"hidden_size": 64}}, None),
+        ("own/c", {"preprocessor_config.json": BYTES | {"do_rescale": False}}, [0.2] * 3),
     ],
 )
-def test_pixels_are_scaled_as_the_weights_want_or_a_warning_says_so(
-    name, files, mean, checkpoint, tmp_path, monkeypatch
-):
+def test_pixels_are_scaled_as_the_weights_want(name, files, mean, checkpoint, tmp_path, monkeypatch):
     path = write(tmp_path / name / "model.safetensors", checkpoint)
     for file, content in files.items():
         path.with_name(file).write_text(json.dumps(content))
     monkeypatch.setenv("OCUFED_WEIGHTS", str(tmp_path))
     study = load_study(write_study(tmp_path, model={"name": "test_vit", "size": 160, "pretrained": name}))
     found = starting_weights(study.model, "classify", 2, seed=0)["encoder.mean"].flatten().tolist()
-    assert found == pytest.approx(mean or [0.5] * 3, abs=1e-4)
-    assert ["pixels scaled" in problem.text for problem in weights_problems(study)] == [True] * (not mean)
+    assert found == pytest.approx(mean, abs=1e-4)
+    assert weights_problems(study) == []
+
+
+def test_weights_of_unknown_scaling_are_refused_and_the_remedy_works_offline(
+    hub, checkpoint, tmp_path, monkeypatch
+):
+    path = write(tmp_path / "own/vit/model.safetensors", checkpoint)
+    path.with_name("config.json").write_text('{"hidden_size": 64}')
+    monkeypatch.setenv("OCUFED_WEIGHTS", str(tmp_path))
+    model = {"name": "test_vit", "size": 160, "pretrained": "own/vit"}
+    study = load_study(write_study(tmp_path, model=model))
+    (problem,) = weights_problems(study)
+    assert not problem.warning
+    with pytest.raises(OcufedError, match="Nothing says how"):
+        starting_weights(study.model, "classify", 2, seed=0)
+
+    advised = path.with_name("preprocessor_config.json")
+    assert str(advised) in problem.text
+    advised.write_text(json.dumps(BYTES))
+    assert "for pixels from 0 to 1" in weights_problems(study)[0].text
+    advised.write_text(problem.text[problem.text.index("{") :])
+    found = starting_weights(study.model, "classify", 2, seed=0)["encoder.std"].flatten().tolist()
+    assert found == pytest.approx([0.229, 0.224, 0.225]) and hub["requests"] == []
+
+
+def test_a_failed_fetch_of_the_scaling_is_an_error_and_is_tried_again(checkpoint, tmp_path, monkeypatch):
+    repository = tmp_path / "cache" / "models--own--vit"
+    snapshot, failure = repository / "snapshots" / "abc", [LocalEntryNotFoundError("timed out")]
+
+    def download(name, file, revision=None):
+        if file == "model.safetensors":
+            write(snapshot / file, checkpoint)
+            (repository / "refs").mkdir()
+            (repository / "refs" / "main").write_text("abc")
+        elif failure:
+            raise failure.pop()
+        elif file == "config.json" and revision == "abc":
+            (snapshot / file).write_text(json.dumps({"mean": [0.2] * 3, "std": [0.3] * 3}))
+        else:
+            raise EntryNotFoundError("404")
+        return snapshot / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    model = MODEL.model_copy(update={"pretrained": "own/vit"})
+    with pytest.raises(OcufedError, match=r"could not be fetched \(timed out\).*Write their makers' values"):
+        starting_weights(model, "classify", 2, seed=0)
+    found = starting_weights(model, "classify", 2, seed=0)["encoder.mean"].flatten().tolist()
+    assert found == pytest.approx([0.2] * 3)
+
+
+def test_the_scaling_of_every_default_of_timm_is_known_offline(tmp_path):
+    for name in timm.list_models(pretrained=True):
+        backbone = find_backbone(ModelSettings(name=name))
+        if backbone.weights:
+            assert pixel_scaling(backbone.weights, tmp_path / "absent") == (backbone.mean, backbone.std), name
+
+
+def test_a_renamed_pickle_is_called_one(checkpoint, tmp_path, monkeypatch):
+    torch.save(checkpoint, write(tmp_path / NAME / "model.safetensors", {}))
+    monkeypatch.setenv("OCUFED_WEIGHTS", str(tmp_path))
+    with pytest.raises(OcufedError, match="is a pickle"):
+        fetch_weights(MODEL)
 
 
 def test_a_backbone_of_our_table_takes_other_weights_scaling(tmp_path, monkeypatch):

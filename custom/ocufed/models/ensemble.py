@@ -27,7 +27,7 @@ class Ensemble(nn.Module):
         return self.probabilities(self.features(images))
 
     def features(self, images: Tensor) -> Tensor:
-        """What each member's head reads: (members, N, width)."""
+        """Return what each member's head reads: (members, N, width)."""
         return torch.stack([member.encoder(images) for member in self.members])
 
     def probabilities(self, features: Tensor) -> Tensor:
@@ -36,13 +36,13 @@ class Ensemble(nn.Module):
 
 
 def use_whole_float32() -> None:
-    """cuDNN would round a convolution's float32 inputs to ten bits, and may add up in any order."""
+    """Stop cuDNN from rounding a convolution's float32 inputs to ten bits, and from adding in any order."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
 
 
 def load_ensemble(path: Path, device: str = "cpu") -> tuple[Ensemble, ModelInfo]:
-    """The model in a file, ready to predict."""
+    """Return the model in a file, ready to predict, and its record."""
     if device not in ("auto", "cpu", "cuda"):
         raise OcufedError(f"The device is auto, cpu or cuda, not {device}.")
     cuda = device != "cpu" and torch.cuda.is_available()
@@ -65,7 +65,7 @@ def load_ensemble(path: Path, device: str = "cpu") -> tuple[Ensemble, ModelInfo]
 
 
 def build_ensemble(states: MutableSequence[Any], info: ModelInfo) -> Ensemble:
-    """It empties `states`, which are of tensors or arrays, so that only one member is ever held twice."""
+    """Return the ensemble of these state dicts. `states` is emptied, so only one is ever held twice."""
     members = []
     while states:
         # Building may still draw random numbers, which must not shift the caller's.

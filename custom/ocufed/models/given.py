@@ -5,13 +5,15 @@ import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import ValidationError
 
 from ocufed.errors import OcufedError
 from ocufed.models.ensemble import load_ensemble
+from ocufed.models.file_kinds import FileKind, kind_of
+from ocufed.models.hub import LARGEST_STD
 from ocufed.models.model_file import RECORD_KEY, ModelInfo, load_model
 from ocufed.settings import Fraction, Probability
 from ocufed.strategies.given import GraphInterface, Short, Source
@@ -35,6 +37,28 @@ class Description(GraphInterface):
     sensitivity: Fraction | None = None
     """What the threshold is meant to reach."""
     trained_at: tuple[Short, ...] = ()
+    input_range: Literal[1, 255] = 1
+    """The value of white before `mean` and `std` apply, and so the scale that these two are on."""
+
+    def scale_problems(self) -> Iterator[tuple[str, str]]:
+        """Yield each of `mean` and `std` that is not on the scale of `input_range`, with the remedy."""
+        if self.input_range == 1:
+            text = (
+                "is on the scale of 0 to 255, and the pixels run from 0 to 1. If both `mean` and `std` are "
+                "meant for pixels of 0 to 255, add `input_range: 255`. Otherwise divide it by 255."
+            )
+            wrong = {"mean": max(map(abs, self.mean)) > 1, "std": max(self.std) > LARGEST_STD}
+        else:
+            text = "is on the scale of 0 to 1. Remove `input_range: 255`, or multiply it by 255."
+            wrong = {"mean": 0 < max(map(abs, self.mean)) < 1, "std": min(self.std) < 1}
+        yield from ((key, text) for key in wrong if wrong[key])
+
+    def interface(self) -> GraphInterface:
+        """Return the graph's interface, with `mean` and `std` for pixels of 0 to 1."""
+        settings = self.model_dump(include=set(GraphInterface.model_fields))
+        for key in ("mean", "std"):
+            settings[key] = [value / self.input_range for value in settings[key]]
+        return GraphInterface(**settings)
 
 
 @dataclass(frozen=True)
@@ -47,7 +71,9 @@ class GivenModel:
 
 
 def read_given(path: Path) -> GivenModel:
-    if path.suffix.lower() == ".onnx":
+    """Return what a given model's file says of it. Its content, not its name, tells which format it has."""
+    kind = kind_of(path) if path.is_file() else None
+    if kind is FileKind.ONNX or (kind is FileKind.UNKNOWN and path.suffix.lower() == ".onnx"):
         return _read_onnx(path)
     ensemble, info = load_ensemble(path)
     model = info.model.model_copy(update={"ensemble": len(ensemble.members)})
@@ -55,7 +81,7 @@ def read_given(path: Path) -> GivenModel:
 
 
 def given_weights(path: Path, source: Source | None, member: int) -> Arrays:
-    """As they travel to the sites."""
+    """Return a given model's weights, or its graph's bytes, as they travel to the sites."""
     if not (source and path.is_file()) or _digest(path) != source.sha256:
         raise OcufedError("The job lacks a given model of its study. Write it with `ocufed job --given`.")
     if source.onnx:
@@ -64,7 +90,7 @@ def given_weights(path: Path, source: Source | None, member: int) -> Arrays:
 
 
 def validation_study(path: Path, sites: Sequence[str]) -> dict[str, Any]:
-    """The study of one arm, `given`, in which every site is external."""
+    """Return the study of one arm, `given`, in which every site is external."""
     given = read_given(path)
     return {
         "name": "validation",
@@ -78,7 +104,7 @@ def validation_study(path: Path, sites: Sequence[str]) -> dict[str, Any]:
 
 
 def with_given(file: StudyFile, paths: Mapping[str, Path]) -> StudyFile:
-    """The study with each given model's network and source in its arm."""
+    """Return the study with each given model's network and source in its arm."""
     if not (paths and (study := file.readable)):
         return file
     arms, problems = dict(file.document["arms"]), []
@@ -145,7 +171,7 @@ def _of_info(info: ModelInfo, path: Path) -> GivenModel:
 
 
 def _read_onnx(path: Path) -> GivenModel:
-    from ocufed.models import onnx_graph  # Few studies need ONNX Runtime.
+    from ocufed.models import onnx_graph, onnx_trial  # Few studies need ONNX Runtime.
 
     if path.stat().st_size > onnx_graph.MAX_BYTES:
         raise OcufedError(
@@ -165,7 +191,7 @@ def _read_onnx(path: Path) -> GivenModel:
             ) from None
         given, interface = _of_info(info, path), GraphInterface(size=info.model.size, output="probabilities")
     graph = onnx_graph.Graph(content, interface, len(classes_of(given.task).names))
-    graph.probabilities(np.full((interface.size, interface.size, 3), 100, np.uint8))
+    onnx_trial.try_on_probes(graph)
     source = given.source.model_copy(update={"onnx": interface})
     return replace(given, model=ModelSettings(name="onnx", size=interface.size), source=source)
 
@@ -178,6 +204,7 @@ def _of_description(described: Path, path: Path) -> tuple[GivenModel, GraphInter
         faults = explain(error, Description, document).values()
         refuse(Problem(f"{described}, {fault.where}", fault.text) for fault in faults)
         raise
+    refuse(Problem(f"{described}, {key}", text) for key, text in found.scale_problems())
     source = Source(
         sha256=_digest(path),
         threshold=found.threshold,
@@ -185,5 +212,4 @@ def _of_description(described: Path, path: Path) -> tuple[GivenModel, GraphInter
         target=found.sensitivity,
         trained_at=found.trained_at,
     )
-    interface = GraphInterface(**found.model_dump(include=set(GraphInterface.model_fields)))
-    return GivenModel(found.task, found.preprocessing, ModelSettings(), source), interface
+    return GivenModel(found.task, found.preprocessing, ModelSettings(), source), found.interface()

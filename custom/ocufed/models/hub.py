@@ -2,8 +2,9 @@
 
 import json
 import os
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import timm
@@ -12,7 +13,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from ocufed.errors import OcufedError
 from ocufed.models.backbones import BACKBONES, find_backbone
-from ocufed.models.pins import PINS, sha256_of
+from ocufed.models.pins import PINS, Pin, sha256_of
 from ocufed.study.schema import ModelSettings
 
 FOLDER_VARIABLE = "OCUFED_WEIGHTS"
@@ -20,13 +21,15 @@ FOLDER_VARIABLE = "OCUFED_WEIGHTS"
 FILE_NAME = "model.safetensors"
 # Where transformers and timm say how weights want their pixels scaled.
 SCALING_FILES = ("preprocessor_config.json", "config.json")
+# Of pixels from 0 to 1. A usual standard deviation is about 0.25, and about 60 for pixels of 0 to 255.
+LARGEST_STD = 4
 
 Scaling = tuple[tuple[float, ...], tuple[float, ...]]
 """The mean and the standard deviation of each colour."""
 
 
 def weights_name(model: ModelSettings) -> str | None:
-    """The hub name of the weights that the settings ask for. None asks for a random start."""
+    """Return the hub name of the weights that the settings ask for, or None for a random start."""
     if model.pretrained is False:
         return None
     backbone = find_backbone(model)
@@ -52,7 +55,7 @@ def in_folder(folder: Path, name: str) -> Path:
 
 
 def locate(name: str, backbone: str) -> Path:
-    """The file of that hub name. Where a folder is set it is the only place, so nothing goes online."""
+    """Return the file of that hub name. If a folder is set, nothing else is tried, so nothing goes online."""
     if not (folder := os.environ.get(FOLDER_VARIABLE)):
         return from_hub(name)
     path = in_folder(Path(folder).expanduser(), name)
@@ -66,20 +69,22 @@ def locate(name: str, backbone: str) -> Path:
 
 
 def from_hub(name: str) -> Path:
-    """The cached file, without any request; else a download. Pinned weights are those of their revision."""
+    """Return the weights' file in the hub's cache, with the file that states their scaling beside it.
+
+    Only what the cache lacks is requested. Pinned weights are those of their revision.
+    """
     pin = PINS.get(name)
-    revision = pin.revision if pin else None
-    cached = huggingface_hub.try_to_load_from_cache(name, FILE_NAME, revision=revision)
-    if isinstance(cached, str):
-        return Path(cached)
-    # The library read the variable when it was imported; its download helper reads it later.
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    cached = huggingface_hub.try_to_load_from_cache(name, FILE_NAME, revision=pin.revision if pin else None)
+    path = Path(cached) if isinstance(cached, str) else _download_weights(name, pin)
+    for file in SCALING_FILES:
+        if not pixel_scaling(name, path):
+            _download_scaling(name, file, path)
+    return path
+
+
+def _download_weights(name: str, pin: Pin | None) -> Path:
     try:
-        for file in () if _listed_scaling(name) else SCALING_FILES:
-            with suppress(EntryNotFoundError):
-                huggingface_hub.hf_hub_download(name, file)
-        path = Path(huggingface_hub.hf_hub_download(name, FILE_NAME, revision=revision))
+        path = _download(name, FILE_NAME, pin.revision if pin else None)
     except Exception as error:  # The hub's HTTP library, and so its errors, differ between its releases.
         raise OcufedError(f"The pretrained weights {name} could not be fetched. {_remedy(error)}") from None
     if pin and sha256_of(path) != pin.sha256:
@@ -88,38 +93,95 @@ def from_hub(name: str) -> Path:
     return path
 
 
+def _download_scaling(name: str, file: str, weights: Path) -> None:
+    """Fetch one of `SCALING_FILES`, if the hub has it. The cache names the weights' folder by revision."""
+    try:
+        _download(name, file, weights.parent.name)
+    except Exception as error:
+        if not _is_absent(error):
+            raise OcufedError(
+                f"{file}, which says how the weights {name} want their pixels scaled, could not be fetched "
+                f"({_cause(error)}). Try again when the hub can be reached. Or: {scaling_remedy(weights)}"
+            ) from None
+
+
+def _download(name: str, file: str, revision: str | None) -> Path:
+    # The library read the variable when it was imported; its download helper reads it later.
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
+
+
 def pixel_scaling(name: str, weights: Path) -> Scaling | None:
-    """What the weights were trained with, where a file beside them, our table or timm's says so."""
+    """Return the scaling that a file beside the weights, our table or timm's states, or else None."""
     for path in filter(Path.is_file, map(weights.with_name, SCALING_FILES)):
         try:
-            config = json.loads(path.read_bytes())
-            config = config.get("pretrained_cfg", config)
-            mean, std = (config.get(f"image_{key}", config.get(key)) for key in ("mean", "std"))
-            if not config.get("do_normalize", True):
-                mean, std = (0, 0, 0), (1, 1, 1)
-            if mean is not None:
-                return tuple(float(mean[i]) for i in range(3)), tuple(float(std[i]) for i in range(3))
-        except (AttributeError, LookupError, TypeError, ValueError):
-            raise OcufedError(f"{path} gives no mean and std of three colours. Mend or delete it.") from None
+            if scaling := _stated_scaling(json.loads(path.read_bytes())):
+                return scaling
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            raise OcufedError(
+                f"{path} gives no mean and std of three colours, for pixels from 0 to 1. Mend it."
+            ) from None
     return _listed_scaling(name)
+
+
+def scaling_remedy(weights: Path) -> str:
+    """Return the sentences that tell how to state the scaling by hand, which needs no network."""
+    return (
+        f"Write their makers' values into {weights.with_name(SCALING_FILES[0])}. For ImageNet's, that is: "
+        '{"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}'
+    )
+
+
+def _stated_scaling(config: dict[str, Any]) -> Scaling | None:
+    """Return the scaling in a config of transformers or timm, for pixels from 0 to 1."""
+    config = config.get("pretrained_cfg", config)
+    stated = [config.get(f"image_{key}", config.get(key)) for key in ("mean", "std")]
+    if not config.get("do_normalize", True):
+        stated = [(0, 0, 0), (1, 1, 1)]
+    if stated[0] is None:
+        return None
+    white = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 255
+    mean, std = (tuple(float(values[i]) / white for i in range(3)) for values in stated)
+    if not (all(abs(value) <= 1 for value in mean) and all(0 < value <= LARGEST_STD for value in std)):
+        raise ValueError("not on the scale of the pixels")
+    return mean, std
 
 
 def _listed_scaling(name: str) -> Scaling | None:
     for backbone in BACKBONES.values():
         if backbone.weights == name:
             return backbone.mean, backbone.std
-    in_timm = name.removeprefix("timm/")
-    config = timm.get_pretrained_cfg(in_timm) if in_timm in timm.list_pretrained() else None
-    return (config.mean, config.std) if config else None
+    return _timm_scalings().get(name)
+
+
+@cache
+def _timm_scalings() -> dict[str, Scaling]:
+    """Return the scaling of all the weights that timm knows, by their hub names."""
+    scalings = {}
+    for model in timm.list_pretrained():
+        if config := timm.get_pretrained_cfg(model):
+            for name in (model, f"timm/{model}", config.hf_hub_id or model):
+                scalings[name] = config.mean, config.std
+    return scalings
+
+
+def _is_absent(error: Exception) -> bool:
+    """Return whether the hub answered that it has no such file, as opposed to not answering."""
+    return isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError)
+
+
+def _cause(error: Exception) -> str:
+    return str(error.__cause__ or error).strip().partition("\n")[0]
 
 
 def _remedy(error: Exception) -> str:
     if isinstance(error, RepositoryNotFoundError):
         return "The model hub has no such model, or it needs a login. Check model.pretrained."
-    if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+    if _is_absent(error):
         return f"The model hub has no {FILE_NAME} under that name, and Ocufed loads no other format."
-    cause = str(error.__cause__ or error).strip().partition("\n")[0]
     return (
-        f"The download failed ({cause}). If this machine is offline, run `ocufed weights STUDY --out FOLDER` "
-        f"on one that is not, copy the folder here and set {FOLDER_VARIABLE} to it."
+        f"The download failed ({_cause(error)}). If this machine is offline, run "
+        "`ocufed weights STUDY --out FOLDER` on one that is not, copy the folder here and set "
+        f"{FOLDER_VARIABLE} to it."
     )

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ocufed import __version__
 from ocufed.errors import OcufedError
+from ocufed.models.file_kinds import FileKind, kind_of, why_not_a_model
 from ocufed.models.tensor_file import bytes_of, write_tensors
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import FittedModel
@@ -106,7 +107,7 @@ def save_model(path: Path, members: Sequence[Mapping[str, Tensor | np.ndarray]],
 
 
 def save_models(files: Mapping[Path, tuple[Callable[[], Sequence[Arrays]], ModelInfo]]) -> None:
-    """A few at a time, since the checksums take most of it. Each one's members are loaded in its turn."""
+    """Write a few models at a time, since checksums take most of the time. Members are loaded as needed."""
     with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
         list(pool.map(lambda path: save_model(path, files[path][0](), files[path][1]), files))
 
@@ -119,7 +120,7 @@ def describe_model(
     provenance: Provenance,
     moments: Arrays,
 ) -> ModelInfo:
-    """A study's finished model. `site` holds it, if it is a local or personalized one."""
+    """Return the record of a study's finished model. `site` holds it, if it is local or personalized."""
     classes, chosen = (
         classes_of(study.task),
         provenance.threshold is not None and not provenance.threshold_problem,
@@ -146,7 +147,7 @@ def describe_model(
 
 
 def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
-    """Each member's state dict, and what the model is."""
+    """Return each member's state dict, and what the model is."""
     if not path.is_file():
         problem = "is a folder, not a model file" if path.is_dir() else "does not exist"
         raise OcufedError(f"{path} {problem}. A run keeps its models at RUN/models/ARM/fold-K.safetensors.")
@@ -155,10 +156,7 @@ def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
             record = _record(path, file.metadata())
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is no dict)
     except SafetensorError:
-        raise OcufedError(
-            f"{path} is damaged, or is not an Ocufed model: it cannot be read as a safetensors file. "
-            "Copy the model again from its run, where it is models/ARM/fold-K.safetensors."
-        ) from None
+        raise OcufedError(f"{path} {_why_unreadable(path)}") from None
     raw = {key: tensor.reshape(-1).view(torch.uint8).numpy() for key, tensor in tensors.items()}
     if record.pop("sha256", None) != _checksum(record, raw):
         raise _damaged(path)
@@ -176,6 +174,19 @@ def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
     return [{k.removeprefix(p): t for k, t in tensors.items() if k.startswith(p)} for p in prefixes], info
 
 
+def _why_unreadable(path: Path) -> str:
+    kind = kind_of(path)
+    if kind is FileKind.ONNX:
+        return (
+            "is an ONNX file. Only `ocufed validate` and `--given` take those. Here, give the .safetensors "
+            "file of an Ocufed run, such as RUN/models/ARM/final.safetensors."
+        )
+    return why_not_a_model(kind) or (
+        "is damaged, or is not an Ocufed model: it cannot be read as a safetensors file. "
+        "Copy the model again from its run, where it is models/ARM/fold-K.safetensors."
+    )
+
+
 def _prefix(member: int, members: int) -> str:
     return f"members.{member}." if members > 1 else ""
 
@@ -184,7 +195,8 @@ def _record(path: Path, metadata: Mapping[str, str] | None) -> dict[str, Any]:
     if not metadata or RECORD_KEY not in metadata:
         raise OcufedError(
             f"{path} is not an Ocufed model: it holds weights, but no record of classes and preprocessing. "
-            "A run keeps its models at RUN/models/ARM/fold-K.safetensors."
+            "A run keeps its models at RUN/models/ARM/fold-K.safetensors. To test someone else's model, "
+            "have it exported as ONNX. To train from its backbone, see `model.pretrained`."
         )
     try:
         record: dict[str, Any] = json.loads(metadata[RECORD_KEY])
@@ -200,7 +212,7 @@ def _record(path: Path, metadata: Mapping[str, str] | None) -> dict[str, Any]:
 
 
 def _checksum(record: Mapping[str, Any], arrays: Arrays) -> str:
-    """A changed byte among the weights leaves a valid safetensors file, and wrong scores."""
+    """Return the SHA-256 of the record and the weights. Safetensors itself notices no changed byte."""
     digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
     for key in sorted(arrays):
         digest.update(key.encode())

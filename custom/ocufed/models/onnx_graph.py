@@ -1,6 +1,6 @@
 """Someone else's model, as an ONNX graph. It is untrusted, so it may reach nothing outside itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
@@ -9,19 +9,27 @@ from google.protobuf.message import DecodeError, Message
 from scipy.special import expit, softmax
 
 from ocufed.errors import OcufedError
+from ocufed.models.model_file import RECORD_KEY
 from ocufed.strategies.given import GraphInterface
 
 MAX_BYTES = 2**30
 _STANDARD_DOMAINS = {"": "", "ai.onnx": "", "ai.onnx.ml": "ai.onnx.ml"}
-_ROUNDING = 1e-3
+# Enough for probabilities that were computed in float16.
+ROUNDING = 2e-3
+_LARGEST_FIXED_BATCH = 256
+_FREE_BATCH = "Export it with a batch of 1, or with a free batch."
 
 
 class UnusableGraph(OcufedError):
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"The ONNX model {cause}")
+    cause = "graph"
+    """The key of the fixed words in which a site tells the server."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"The ONNX model {fault}")
 
 
 def read_graph(content: bytes) -> onnx.ModelProto:
+    """Return the model in these bytes, unless it could read a file, run foreign code or never end."""
     try:
         model = onnx.ModelProto.FromString(content)
     except DecodeError:
@@ -31,7 +39,11 @@ def read_graph(content: bytes) -> onnx.ModelProto:
         raise UnusableGraph("defines functions of its own. Inline them, with onnx.inliner.")
     for part in _parts(model):
         if isinstance(part, onnx.TensorProto) and (part.external_data or part.data_location):
-            raise UnusableGraph("reads external data. Save it as one file.")
+            raise UnusableGraph(
+                "keeps its weights as external data, in a file such as MODEL.onnx.data, and Ocufed reads one "
+                "file only. Export it with `torch.onnx.export(..., external_data=False)`, or join the files "
+                """with: python -c "import onnx; onnx.save(onnx.load('MODEL.onnx'), 'WHOLE.onnx')\""""
+            )
         if isinstance(part, onnx.NodeProto):
             domain = _STANDARD_DOMAINS.get(part.domain)
             if domain is None or not onnx.defs.has(part.op_type, domain):
@@ -43,7 +55,7 @@ def read_graph(content: bytes) -> onnx.ModelProto:
 
 
 def _parts(message: Message) -> Iterator[Message]:
-    """Every message inside, so that no subgraph, attribute or sparse tensor is overlooked."""
+    """Yield every message inside, so that no subgraph, attribute or sparse tensor is overlooked."""
     yield message
     for field, value in message.ListFields():
         if field.message_type:
@@ -52,42 +64,118 @@ def _parts(message: Message) -> Iterator[Message]:
 
 
 class Graph:
+    """A graph that is ready to run, one photograph at a time, so that none can sway another's score."""
+
     def __init__(self, content: bytes, interface: GraphInterface, classes: int, threads: int = 1) -> None:
         if len(content) > MAX_BYTES:
             raise UnusableGraph(f"is larger than {MAX_BYTES:,} bytes.")
-        self._interface, self._classes = interface, classes
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 4
-        # Or else the bytes could pass as ONNX here, and load as the runtime's own format there.
-        options.add_session_config_entry("session.load_model_format", "ONNX")
-        checked = read_graph(content).SerializeToString()
-        try:
-            self._session = onnxruntime.InferenceSession(checked, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # ONNX Runtime's errors share no narrower class.
-            raise UnusableGraph(f"cannot be loaded: {error!s:.300}") from None
-        if len(self._session.get_inputs()) != 1 or len(self._session.get_outputs()) != 1:
+        self.model, self.interface, self._classes = read_graph(content), interface, classes
+        self._session = _start_session(self.model, threads)
+        inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
+        if len(inputs) != 1 or len(outputs) != 1:
             raise UnusableGraph("must have one input and one output. Export it so.")
+        if inputs[0].type != "tensor(float)":
+            raise UnusableGraph(f"takes a {inputs[0].type:.40}. Export it with a float32 input.")
+        if outputs[0].type not in ("tensor(float)", "tensor(float16)", "tensor(double)"):
+            raise UnusableGraph(
+                f"gives a {outputs[0].type:.40}, which is no score. Export it with probabilities or logits."
+            )
+        self.input_name: str = inputs[0].name
+        self._batch = _batch_size(inputs[0].shape, interface)
+
+    @property
+    def is_own_export(self) -> bool:
+        """Whether `ocufed export` wrote the graph, and it is described as that command wrote it."""
+        recorded = any(each.key == RECORD_KEY for each in self.model.metadata_props)
+        return recorded and self.interface == GraphInterface(size=self.interface.size, output="probabilities")
 
     def probabilities(self, image: np.ndarray) -> np.ndarray:
-        """(size, size, 3) uint8 -> (classes,). Images go in alone, so that none can sway another's score."""
-        interface = self._interface
-        pixels = ((image / 255 - interface.mean) / interface.std).astype(np.float32)
-        batch = (pixels.transpose(2, 0, 1) if interface.layout == "channels_first" else pixels)[None]
+        """(size, size, 3) uint8 -> (classes,)."""
+        return self.as_probabilities(self.outputs(self.scale(image)))
+
+    def scale(self, image: np.ndarray) -> np.ndarray:
+        """Return a (size, size, 3) image of 0 to 255 in the scale and the layout that the graph takes."""
+        pixels: np.ndarray = ((image / 255 - self.interface.mean) / self.interface.std).astype(np.float32)
+        return pixels.transpose(2, 0, 1) if self.interface.layout == "channels_first" else pixels
+
+    def outputs(self, pixels: np.ndarray) -> np.ndarray:
+        """Return the graph's values for one scaled image. A fixed batch is filled with copies of it."""
+        batch = np.repeat(pixels[None], self._batch, axis=0)
         try:
-            (found,) = self._session.run(None, {self._session.get_inputs()[0].name: batch.copy()})
-            values = np.asarray(found, dtype=float).reshape(-1)
+            (found,) = self._session.run(None, {self.input_name: batch})
         except Exception as error:
             raise UnusableGraph(
-                f"fails on float32 of shape {batch.shape}. Check its description. {error!s:.300}"
+                f"fails on float32 of shape {batch.shape}. Check `size` and `layout` in its description. If "
+                f"they are right, its batch may be fixed inside. {_FREE_BATCH} ONNX Runtime says: "
+                f"{error!s:.300}"
             ) from None
-        if len(values) == 1 and self._classes == 2:
-            score = expit(values[0]) if interface.output == "logits" else values[0]
+        values = np.asarray(found, dtype=float)
+        if self._batch > 1 and values.shape[:1] != (self._batch,):
+            raise UnusableGraph(f"gives no row for each image of its batch of {self._batch}. {_FREE_BATCH}")
+        return values.reshape(self._batch, -1)[0]
+
+    def check_count(self, outputs: np.ndarray) -> None:
+        """Refuse outputs that are neither one for each class, nor one for the positive class of two."""
+        if len(outputs) != self._classes and (len(outputs), self._classes) != (1, 2):
+            raise UnusableGraph(
+                f"gives {len(outputs)} values for {self._classes} classes. Check `task.labels` in its "
+                "description. It must give a value for each class, or one for the positive class of two."
+            )
+
+    def as_probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        """Return each class's probability, reading the outputs as the description says."""
+        self.check_count(outputs)
+        if not np.isfinite(outputs).all():
+            raise UnusableGraph("gives values that are not finite (NaN or infinity) for a photograph.")
+        logits = self.interface.output == "logits"
+        if len(outputs) == 1:
+            score = expit(outputs[0]) if logits else outputs[0]
             values = np.array([1 - score, score])
-        elif len(values) != self._classes:
-            raise UnusableGraph(f"gives {len(values)} values for {self._classes} classes. Check its labels.")
-        elif interface.output == "logits":
-            values = softmax(values)
-        if not (values.min() >= -_ROUNDING and abs(values.sum() - 1) <= _ROUNDING):
-            raise UnusableGraph("gives no probabilities that add up to 1. Check `output` in its description.")
+        else:
+            values = softmax(outputs) if logits else outputs
+        if not (values.min() >= -ROUNDING and abs(values.sum() - 1) <= ROUNDING):
+            raise UnusableGraph("gives no probabilities that add up to 1. Ask its author what it gives.")
         return values.clip(0, 1)
+
+
+def _start_session(model: onnx.ModelProto, threads: int) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    # Or else the bytes could pass as ONNX here, and load as the runtime's own format there.
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    try:
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+    except Exception as error:  # ONNX Runtime's errors share no narrower class.
+        raise UnusableGraph(f"cannot be loaded: {error!s:.300}") from None
+
+
+def _batch_size(shape: Sequence[int | str | None], interface: GraphInterface) -> int:
+    """Return the batch that an input of this shape needs, and refuse one that contradicts the description."""
+    if not shape:
+        return 1  # The graph does not say.
+    if len(shape) != 4:
+        raise UnusableGraph(
+            f"takes an input of {len(shape)} dimensions. Export it with four: batch, colour, height, width."
+        )
+    batch, *rest = (each if isinstance(each, int) and each > 0 else None for each in shape)
+    first = interface.layout == "channels_first"
+    (colours, *sides), other_end = (rest, rest[-1]) if first else (rest[::-1], rest[0])
+    if colours != 3 and other_end == 3:
+        layout = "channels_last" if first else "channels_first"
+        raise UnusableGraph(f"takes its colours at the other end. Set `layout: {layout}` in its description.")
+    if colours not in (3, None):
+        raise UnusableGraph(f"takes {colours} values a pixel. Only models of RGB photographs can be tested.")
+    fixed = {side for side in sides if side}
+    if len(fixed) > 1:
+        raise UnusableGraph("takes images that are not square. Export it with a square input.")
+    if fixed and (side := fixed.pop()) != interface.size:
+        raise UnusableGraph(
+            f"takes images of {side} by {side} pixels, and its description says {interface.size}. "
+            f"Set `size: {side}` there."
+        )
+    if batch and (batch > _LARGEST_FIXED_BATCH or batch * 12 * interface.size**2 > MAX_BYTES):
+        raise UnusableGraph(f"has its batch fixed at {batch}, which is too large. {_FREE_BATCH}")
+    return batch or 1

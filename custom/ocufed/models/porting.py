@@ -8,9 +8,10 @@ from timm.layers import resample_abs_pos_embed
 from timm.models import VisionTransformer
 from torch import Tensor
 
-_UNUSED = re.compile(r"embeddings\.mask_token|(vit\.)?pooler\.|classifier\.")
+# A classifier keeps its encoder under its family's name.
+_FAMILY = re.compile(r"^(vit|dinov2|dinov2_with_registers)\.")
+_UNUSED = re.compile(r"embeddings\.mask_token|pooler\.|classifier\.")
 _RENAMINGS = (
-    (r"^(vit|dinov2)\.", ""),
     (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
     (r"^embeddings\.position_embeddings", "pos_embed"),
     (r"^embeddings\.register_tokens", "reg_token"),
@@ -34,9 +35,10 @@ def is_from_transformers(checkpoint: Mapping[str, Tensor]) -> bool:
 
 
 def port(checkpoint: Mapping[str, Tensor], vit: VisionTransformer) -> dict[str, Tensor]:
-    """The tensors as `vit` names them, for its input size. An MAE decoder's start with `decoder.`."""
+    """Return the tensors as `vit` names them, for its input size. An MAE decoder's start with `decoder.`."""
     ported = {}
     for key, tensor in checkpoint.items():
+        key = _FAMILY.sub("", key)
         if not _UNUSED.match(key):
             for pattern, replacement in _RENAMINGS:
                 key = re.sub(pattern, replacement, key)

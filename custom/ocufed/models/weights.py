@@ -13,6 +13,7 @@ from ocufed.errors import OcufedError
 from ocufed.models import hub
 from ocufed.models.backbones import BACKBONES, find_backbone
 from ocufed.models.encoder import Encoder
+from ocufed.models.file_kinds import FileKind, kind_of
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.networks import build_network
 from ocufed.models.pins import describe_weights
@@ -23,7 +24,7 @@ from site_data_prep.files import PARTIAL_SUFFIX
 
 
 def starting_weights(model: ModelSettings, method: Method, classes: int, seed: int) -> dict[str, Tensor]:
-    """The whole state dict: pretrained where the settings ask for that, and the rest drawn from `seed`."""
+    """Return the whole state dict: pretrained where the settings ask for that, and otherwise from `seed`."""
     path = fetch_weights(model)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -44,30 +45,34 @@ def starting_weights(model: ModelSettings, method: Method, classes: int, seed: i
 
 
 def pixel_scaling(model: ModelSettings) -> hub.Scaling | None:
-    """The pretrained weights' own. None where there are none, or nothing says it."""
+    """Return the scaling that the pretrained weights were trained with, or None for a random start."""
     name, path = hub.weights_name(model), fetch_weights(model)
-    if not (name and path):
-        return None
-    backbone = find_backbone(model)
-    return hub.pixel_scaling(name, path) or (
-        (backbone.mean, backbone.std) if name == backbone.weights else None
+    return _known_scaling(name, path) if name and path else None
+
+
+def _known_scaling(name: str, path: Path) -> hub.Scaling:
+    if scaling := hub.pixel_scaling(name, path):
+        return scaling
+    raise OcufedError(
+        f"Nothing says how the weights {name} want their pixels scaled, and a guess could be wrong. "
+        f"{hub.scaling_remedy(path)}"
     )
 
 
 def fetch_weights(model: ModelSettings) -> Path | None:
-    """The file of pretrained weights, downloaded if need be. None where the settings ask for none."""
+    """Return the file of pretrained weights, downloaded if need be, or None for a random start."""
     name = hub.weights_name(model)
     return _checked(hub.locate(name, model.name)) if name else None
 
 
 def pretrained_source(model: ModelSettings) -> str | None:
-    """Which file the pretrained weights are, and under which licence. None for a random start."""
+    """Return the pretrained weights' name, checksum and licence, or None for a random start."""
     name, path = hub.weights_name(model), fetch_weights(model)
     return describe_weights(name, path) if name and path else None
 
 
 def weights_names(source: str) -> list[str]:
-    """The hub names of the weights that a study file, a preset or a backbone needs."""
+    """Return the hub names of the weights that a study file, a preset or a backbone needs."""
     if Path(source).is_file() or source in preset_files() or Path(source).suffix in (".yaml", ".yml"):
         models = [arm.model for arm in load_study(source).arms.values()]
     else:
@@ -92,7 +97,9 @@ def store_weights(name: str, folder: Path) -> Path:
         for config in filter(Path.is_file, map(source.with_name, hub.SCALING_FILES)):
             shutil.copyfile(config, path.with_name(config.name))
         shutil.copyfile(source, path.with_suffix(PARTIAL_SUFFIX)).replace(path)
-    return _checked(path)
+    # Better said here than on the offline machine.
+    _known_scaling(name, _checked(path))
+    return path
 
 
 def _checked(path: Path) -> Path:
@@ -100,13 +107,18 @@ def _checked(path: Path) -> Path:
         with safe_open(path, "pt"):
             return path
     except SafetensorError:
+        if (kind := kind_of(path)) not in (FileKind.SAFETENSORS, FileKind.UNKNOWN):
+            raise OcufedError(
+                f"{path} is {kind.value}, and pretrained weights must be a safetensors file. Fetch that, or "
+                "save the state dict with safetensors.torch.save_file. Renaming a file does not convert it."
+            ) from None
         raise OcufedError(
             f"The pretrained weights in {path} are damaged or incomplete. Delete the file and fetch it again."
         ) from None
 
 
 def _load_pretrained(network: nn.Module, model: ModelSettings, checkpoint: dict[str, Tensor]) -> None:
-    """Every load is strict: a tensor that the file lacks must not stay random unnoticed."""
+    """Load the checkpoint strictly: a tensor that the file lacks must not stay random unnoticed."""
     encoder = network.encoder
     assert isinstance(encoder, Encoder)
     if not (encoder.is_vit and is_from_transformers(checkpoint)):
@@ -122,7 +134,7 @@ def _load_pretrained(network: nn.Module, model: ModelSettings, checkpoint: dict[
 
 
 def _through_timm(model: ModelSettings, checkpoint: dict[str, Tensor]) -> dict[str, Tensor]:
-    """timm knows each architecture's older key names, and how to fit it to another input size."""
+    """Return the trunk's weights as timm loads them. It knows older key names, and other input sizes."""
     backbone = find_backbone(model)
     config = timm.get_pretrained_cfg(str(backbone.architecture))
     heads = config.classifier if config and config.classifier else ()

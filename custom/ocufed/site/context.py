@@ -11,12 +11,12 @@ import pandas as pd
 import torch
 
 from ocufed.data.images import ImageCache
-from ocufed.data.site import SiteData
+from ocufed.data.site import NO_CLASS, SiteData
 from ocufed.messages import Message, Refusal, TaskConfig
 from ocufed.models.given import GRAPH
 from ocufed.models.unset import UnsetWeights
 from ocufed.site.turns import taking_turns
-from ocufed.strategies.given import Given, GraphInterface
+from ocufed.strategies.given import Given, Source
 from ocufed.study.plan import FittedModel, Phase, plan_study
 from ocufed.study.policy import FEATURES, SiteSettings
 from ocufed.study.schema import PretrainSettings, Study, TrainSettings
@@ -130,28 +130,36 @@ class Site:
             return self.scorer(phase).probabilities(weights, rows)
         # At an external site, every fold asks a given model for the same images.
         if (asked := (phase.key, *rows["path"])) not in self._given_scores:
-            interface = phase.strategy.source.onnx
+            source = phase.strategy.source
             self._given_scores[asked] = (
-                self._run_graph(interface, weights[GRAPH].tobytes(), rows)
-                if interface
+                self._run_graph(source, weights[GRAPH].tobytes(), rows)
+                if source.onnx
                 else self.trainer(phase).probabilities(weights, rows)
             )
         return self._given_scores[asked]
 
-    def _run_graph(self, interface: GraphInterface, content: bytes, rows: pd.DataFrame) -> np.ndarray:
-        from ocufed.models.onnx_graph import Graph, UnusableGraph  # Few studies need ONNX Runtime.
+    def _run_graph(self, source: Source, content: bytes, rows: pd.DataFrame) -> np.ndarray:
+        # Few studies need ONNX Runtime.
+        from ocufed.models.onnx_graph import UnusableGraph
+        from ocufed.models.onnx_trial import score_photographs
+
+        def load(path: str) -> np.ndarray:
+            assert source.onnx
+            self.stop_if_aborted()
+            return self.images.load([path], source.onnx.size)[0]
 
         try:
-            graph, found = (
-                Graph(content, interface, len(self.data.classes.names), torch.get_num_threads()),
-                [],
+            return score_photographs(
+                content,
+                source,
+                self.data.classes,
+                labelled=self.data.rows[self.data.rows["target"] != NO_CLASS],
+                paths=rows["path"],
+                load=load,
+                threads=torch.get_num_threads(),
             )
-            for path in rows["path"]:
-                self.stop_if_aborted()
-                found.append(graph.probabilities(*self.images.load([path], interface.size)))
         except UnusableGraph as error:
-            raise Refusal("graph", str(error)) from None
-        return np.array(found)
+            raise Refusal(error.cause, str(error)) from None
 
     def features(self, phase: Phase) -> FeatureCache:
         """Folds and arms with the same frozen encoder share one cache."""

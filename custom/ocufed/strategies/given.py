@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import ConfigDict, Field, StringConstraints
 
 from ocufed.settings import Count, Fraction, Number, Positive, Probability, Settings
 from ocufed.strategies.strategy import Strategy
@@ -19,6 +19,9 @@ Short = Annotated[str, StringConstraints(max_length=200)]
 
 class GraphInterface(Settings):
     """How an ONNX graph takes a photograph, and answers."""
+
+    # A default must equal, in type too, what is read back from a stored study.
+    model_config = ConfigDict(validate_default=True)
 
     size: Annotated[Count, Field(ge=32, le=2048)]
     layout: Literal["channels_first", "channels_last"] = "channels_first"

@@ -1,7 +1,10 @@
 """Every check that can be made before training, in one list."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from ocufed.data.checks import (
     class_problems,
@@ -13,11 +16,14 @@ from ocufed.data.checks import (
     split_column_problems,
 )
 from ocufed.data.compared import read_compared
-from ocufed.data.site import SiteData
+from ocufed.data.images import read_image
+from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.transforms import to_model_size
 from ocufed.errors import OcufedError
 from ocufed.models.model_file import load_model
 from ocufed.models.networks import model_problems
 from ocufed.models.weights import pixel_scaling
+from ocufed.study.classes import classes_of
 from ocufed.study.loading import StudyFile
 from ocufed.study.plan import plan_study
 from ocufed.study.problems import Problem
@@ -64,7 +70,34 @@ def simulation_problems(
             text = f"is not in the study, whose sites are {', '.join(study.all_sites)}. Remove or rename it."
             problems.append(Problem(f"--site {site}", text))
     problems += [*shared_photographs(folders, study), *_compared_nowhere(study, folders)]
+    if all(problem.warning for problem in problems):
+        problems += _trial_problems(study, file.given, folders)
     return problems + machine_problems(study) + ([] if init else weights_problems(study))
+
+
+def _trial_problems(
+    study: Study, given: Mapping[str, Path], folders: Mapping[str, Path]
+) -> Iterator[Problem]:
+    """Try each given ONNX model on every site's photographs, as the sites will before they score."""
+    for name, arm in study.given_arms.items():
+        if arm.source and arm.source.onnx:
+            # Few studies need ONNX Runtime.
+            from ocufed.models.onnx_graph import Graph, UnusableGraph
+            from ocufed.models.onnx_trial import try_on_photographs
+
+            classes, load = classes_of(study.task), partial(_read_at_size, size=arm.source.onnx.size)
+            graph = Graph(given[name].read_bytes(), arm.source.onnx, len(classes.names))
+            for site in study.all_sites:
+                rows = SiteData(folders[site], study).rows
+                try:
+                    labelled = rows[rows["target"] != NO_CLASS]
+                    try_on_photographs(graph, arm.source.threshold, classes, labelled, load)
+                except UnusableGraph as error:
+                    yield Problem(f"{given[name]} at site {site}", str(error))
+
+
+def _read_at_size(path: str, size: int) -> np.ndarray:
+    return to_model_size(read_image(path), size)
 
 
 def _compared_nowhere(study: Study, folders: Mapping[str, Path]) -> Iterator[Problem]:
@@ -135,13 +168,8 @@ def weights_problems(study: Study) -> list[Problem]:
     problems = []
     for model in dict.fromkeys(arm.model for arm in study.trained_arms.values()):
         try:
-            if model.pretrained and not model_problems(model, "classify") and not pixel_scaling(model):
-                text = (
-                    f"nothing says how {model.pretrained} wants its pixels scaled, so {model.name}'s usual "
-                    "scaling stands in. Put a preprocessor_config.json with image_mean and image_std beside "
-                    "the weights."
-                )
-                problems.append(Problem("model.pretrained", text, warning=True))
+            if model.pretrained and not model_problems(model, "classify"):
+                pixel_scaling(model)
         except OcufedError as error:
             problems.append(Problem("model.pretrained", str(error)))
     return problems
