@@ -19,6 +19,26 @@ if TYPE_CHECKING:
 _PHOTOGRAPHIC_MODALITIES = {"OP", "XC", "OT", "SC", ""}
 
 
+def read_tags(path: Path) -> "Dataset | None":
+    """Return a DICOM file's tags without its pixels, or None for another format or a damaged file.
+
+    A damaged file gets its reason when it is decoded.
+    """
+    if dicom_start(path) is None:
+        return None
+    try:
+        tags = _read(path)
+        # pydicom parses a value only when it is asked for. Callers get no error from a damaged one.
+        for tag in list(tags.keys()):
+            try:
+                tags[tag]
+            except Exception:
+                del tags[tag]
+    except Exception:  # pydicom answers damaged bytes with errors of every type.
+        return None
+    return tags
+
+
 def patient_and_eye(path: Path) -> tuple[str, str]:
     """Empty for another format, and for a damaged file, which gets its reason when it is decoded."""
     try:
