@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -23,3 +24,21 @@ def test_the_library_reads_back_what_was_written(tmp_path_factory, written, note
         assert file.metadata() == {"note": note} and set(file.keys()) == set(written)
         for name, array in written.items():
             np.testing.assert_array_equal(file.get_tensor(name), array, strict=True)
+
+
+def test_the_bytes_depend_on_neither_the_order_of_the_arrays_nor_their_layout_in_memory(tmp_path):
+    weights, count = np.arange(6, dtype=np.float32).reshape(2, 3), np.array(7)
+    write_tensors(tmp_path / "a", {"weights": weights, "count": count}, {"note": "é"})
+    write_tensors(tmp_path / "b", {"count": count, "weights": np.asfortranarray(weights)}, {"note": "é"})
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_metadata_whose_order_would_vary_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="one key"):
+        write_tensors(tmp_path / "file", {}, {"a": "1", "b": "2"})
+
+
+def test_the_file_is_as_readable_as_any_other(tmp_path):
+    write_tensors(tmp_path / "tensors", {"a": np.ones(1)}, {})
+    (tmp_path / "other").touch()
+    assert (tmp_path / "tensors").stat().st_mode == (tmp_path / "other").stat().st_mode

@@ -1,38 +1,31 @@
-"""Writing a safetensors file straight from the arrays' memory.
+"""Writing arrays to a safetensors file, whole or not at all."""
 
-The library's `save` copies them twice, which takes ten times as long. Its `save_file` makes a file that only
-its owner can read, and loses the error number of a full disk.
-"""
-
-import json
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
 from ocufed.updates.weighting import Arrays
 from site_data_prep.files import write_atomically
 
+# The library's `save` holds two copies of the arrays, which for a large backbone is gigabytes.
+_ONE_FILE_AT_A_TIME = threading.Lock()
+
 
 def bytes_of(array: np.ndarray) -> memoryview:
+    """Return the array's bytes in C order, for a checksum. A contiguous array is not copied."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def write_tensors(path: Path, arrays: Arrays, metadata: Mapping[str, str], *, sync: bool = False) -> None:
-    """The widest types come first, so that each array is aligned."""
-    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))
-    header: dict[str, object] = {"__metadata__": metadata}
-    start = 0
-    for name in names:
-        array = arrays[name]
-        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-        header[name] = {
-            "dtype": kind,
-            "shape": array.shape,
-            "data_offsets": [start, start := start + array.nbytes],
-        }
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    """Replace `path`, and make its folder if need be. The same arguments give the same bytes."""
+    if len(metadata) > 1:
+        raise ValueError("Put the metadata under one key: safetensors writes several in a random order.")
+    # The library reads an array's memory as it lies, and would scramble a transposed one.
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
-    parts = (bytes_of(arrays[name]) for name in names)
-    write_atomically(path, len(text).to_bytes(8, "little"), text, *parts, sync=sync)
+    # Not `save_file`: only its owner can read the file, and a full disk's error loses its number.
+    with _ONE_FILE_AT_A_TIME:
+        write_atomically(path, safetensors.numpy.save(contiguous, dict(metadata)), sync=sync)
