@@ -9,7 +9,6 @@ from playwright.sync_api import sync_playwright
 from scipy.special import expit
 
 from evaluation.synthetic_scores import make_study, scores_from
-from ocufed.report.figure import drawing
 from ocufed.report.run import open_run
 from ocufed.report.sections.curves import calibration_section
 from report.synthetic_run import write_run
@@ -96,10 +95,9 @@ def test_no_label_is_clipped_where_the_disease_is_rare(opened, tmp_path):
     truth = np.arange(4000) < 40
     score = expit(np.random.default_rng(0).normal(size=4000) + 3 * truth - 4)
     run = open_run(write_run(tmp_path, study, {"north": scores_from(truth, {"fedavg/global": score})}))
-    with drawing():
-        (panel,) = calibration_section(run).blocks[-1].strips[0].panels
+    (svg,) = calibration_section(run).blocks[-1].strips[0].drawn.svgs
     page = opened[0].context.browser.new_page()
-    page.set_content(panel.svg)
+    page.set_content(svg)
     assert page.get_by_text("Net benefit").bounding_box()["x"] >= page.locator("svg").bounding_box()["x"]
 
 

@@ -9,7 +9,7 @@ from ocufed.errors import OcufedError
 from ocufed.evaluation.comparisons import has_primary
 from ocufed.report.answers import about_auc, joining, validations
 from ocufed.report.cautions import cautions
-from ocufed.report.figure import Figure, drawing, render, to_svg
+from ocufed.report.figure import Figure, render, to_svg
 from ocufed.report.latex import to_latex
 from ocufed.report.results import results_frame
 from ocufed.report.run import FinishedRun, open_run
@@ -53,8 +53,7 @@ _NOT_UNDER_PRIVACY = (cohort_section, flow_section, comparisons_section, subgrou
 
 def sections_of(run: FinishedRun) -> list[Section]:
     left_out = _NOT_UNDER_PRIVACY if run.evaluation.private else ()
-    with drawing():
-        sections = [section(run) for section in _IN_ORDER if section not in left_out]
+    sections = [section(run) for section in _IN_ORDER if section not in left_out]
     sections = [replace(each, blocks=list(filter(_has_content, each.blocks))) for each in sections]
     sections = [each for each in sections if each.blocks]
     return [*sections, checklists_section(run, sections)]

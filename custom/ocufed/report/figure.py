@@ -1,35 +1,54 @@
-"""A figure of the report: small panels, which the page lays out to suit its width, and its file in a grid."""
+"""The report's figures. A figure is made of small panels, each of which knows how to draw itself.
+
+The page gets each panel as an SVG of its own, and its style sheet arranges them to suit the screen. A
+figure's file holds them all in a grid. Matplotlib measures the labels and makes room for them in both.
+"""
 
 import io
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from math import ceil
 from xml.etree import ElementTree
 
 import jinja2
 import matplotlib.figure
 import matplotlib.style
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 
 from ocufed.evaluation.estimates import Estimate
 from ocufed.report.styles import INK, MUTED, RULE, Style
 
+# Every length here is in points.
 POINTS_AN_INCH = 72
-# The mean width of a character of the figures' text, in points.
-CHARACTER = 4.5
 _SVG = "http://www.w3.org/2000/svg"
 # A cell of a site's sheet can hold control characters.
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _LOOK = {
+    "figure.dpi": POINTS_AN_INCH,
     "svg.fonttype": "none",
     "text.parse_math": False,
     "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
     "font.size": 8.5,
     "text.color": INK,
+    "legend.frameon": False,
+    "legend.handlelength": 2.6,
+    "legend.markerscale": 1.3,
+    "legend.borderpad": 0,
+    "legend.columnspacing": 1.2,
+    # With a fixed place for titles, Matplotlib does not measure each plot to find one.
+    "axes.titley": 1,
     "axes.labelcolor": MUTED,
     "axes.labelpad": 3,
     "axes.edgecolor": RULE,
@@ -54,12 +73,13 @@ _LOOK = {
 }
 ElementTree.register_namespace("", _SVG)
 ElementTree.register_namespace("xlink", "http://www.w3.org/1999/xlink")
-_ROW = 13
-_LONGEST_LABEL = 64
-_LINE = 14
-_SAMPLE = 30
-_MARGIN = 6
-_EDGE = 2
+_NO_METADATA = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+_LINE = 13
+_LABEL_LINE = 10
+_MARGIN = 4
+_KEY_SAMPLE = 40
+_TITLE_CHARACTER = 5.5
+_LABEL_CHARACTERS = 34
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("ocufed.report"),
     autoescape=True,
@@ -70,11 +90,66 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Apply the report's Matplotlib settings, and restore the user's own afterwards."""
+    with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
+        # Text stays text, so it is the reader's fonts that must hold the letters.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def text_width(text: str) -> float:
+    """Return the width of the text's longest line in the figures' font. Call it while drawing."""
+    measure = partial(text_to_path.get_text_width_height_descent, prop=FontProperties(), ismath=False)
+    return max(measure(line)[0] for line in text.splitlines() or [""])
+
+
 @dataclass(frozen=True)
 class Panel:
-    svg: str
+    title: str
+    description: str
+    """What a screen reader says in place of the picture. No two panels of a page may share one."""
+    draw: Callable[[Axes], None]
+    size: tuple[float, float] = (126, 126)
+    """The width and height of the plot, without its labels and title."""
+    subtitle: str = ""
+
+    def draw_on(self, axes: Axes) -> None:
+        self.draw(axes)
+        characters = int(max(self.size[0], 126) / _TITLE_CHARACTER)
+        # Unlike `set_title`, an annotation gets room for its width too.
+        below: Artist = axes
+        for text, weight in ((self.subtitle, "normal"), (self.title, "bold")):
+            if text:
+                below = axes.annotate(
+                    textwrap.fill(text, characters),
+                    (0, 1),
+                    (0, 4 if below is axes else 1),
+                    xycoords=below,
+                    textcoords="offset points",
+                    annotation_clip=False,
+                    va="bottom",
+                    size=9,
+                    weight=weight,
+                )
+
+    def alone(self) -> Axes:
+        """Return the panel drawn on a canvas that is just as large as the plot."""
+        axes = matplotlib.figure.Figure(_inches(*self.size)).add_axes((0, 0, 1, 1))
+        self.draw_on(axes)
+        return axes
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    """A strip's panels as the page shows them."""
+
+    svgs: list[str]
     width: float
-    height: float
+    """The width of each, with its labels."""
+    label_height: float
+    """The room above and below each plot, for its title and labels."""
 
 
 @dataclass(frozen=True)
@@ -84,9 +159,23 @@ class Strip:
     panels: Sequence[Panel]
     key: Sequence[tuple[str, Style]] = ()
 
+    @cached_property
+    def drawn(self) -> _Drawn:
+        """Draw the panels with equal margins, so that the page shows them aligned and at one scale."""
+        with drawing():
+            plots = [panel.alone() for panel in self.panels]
+            boxes = [(axes.get_tightbbox() or axes.bbox).padded(_MARGIN) for axes in plots]
+            shared = Bbox.union(boxes)
+            above = max(box.y1 - panel.size[1] for box, panel in zip(boxes, self.panels, strict=True))
+            svgs = []
+            for axes, panel in zip(plots, self.panels, strict=True):
+                frame = Bbox([_inches(*shared.min), _inches(shared.x1, panel.size[1] + above)])
+                svgs.append(_for_page(_svg(axes.figure.figure, panel.description, frame), panel.description))
+        return _Drawn(svgs, round(shared.width, 1), above - shared.y0)
+
     @property
     def width(self) -> float:
-        return max(panel.width for panel in self.panels)
+        return self.drawn.width
 
     @property
     def wide(self) -> bool:
@@ -115,49 +204,20 @@ class Figure:
         return len(self.strips) > 1 and all(len(s.panels) <= 2 and not s.wide for s in self.strips)
 
 
-@contextmanager
-def drawing() -> Iterator[None]:
-    """Panels are made inside this, which keeps the user's own Matplotlib settings and ours apart."""
-    with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
-        # Text stays text, so it is the reader's fonts that must hold the letters.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
+def _inches(x: float, y: float) -> tuple[float, float]:
+    return x / POINTS_AN_INCH, y / POINTS_AN_INCH
 
 
-def new_axes(
-    title: str,
-    size: tuple[float, float] = (126, 126),
-    *,
-    left: float = 38,
-    bottom: float = 31,
-    subtitle: str = "",
-) -> Axes:
-    """`size` is that of the plot, and `left` and `bottom` the margins for its labels, all in points."""
-    top = 30 if subtitle else 19
-    width, height = left + size[0] + 9, bottom + size[1] + top
-    canvas = matplotlib.figure.Figure(figsize=(width / POINTS_AN_INCH, height / POINTS_AN_INCH))
-    for text, below, weight in ((title, 12, "bold"), (subtitle, 23, "normal")):
-        if text:
-            needed = 1.15 * CHARACTER * len(text)
-            start = max(2, min(left, width - needed))
-            points = 9 * min(1, (width - 4) / needed)
-            canvas.text(start / width, 1 - below / height, text, weight=weight, size=points)
-    return canvas.add_axes((left / width, bottom / height, size[0] / width, size[1] / height))
+def _svg(canvas: matplotlib.figure.Figure, name: str, frame: Bbox | None = None) -> ElementTree.Element:
+    """Return the canvas, or its part within `frame`. Ids follow from `name`, and so never vary."""
+    text = io.StringIO()
+    with matplotlib.rc_context({"svg.hashsalt": name}):
+        canvas.savefig(text, format="svg", bbox_inches=frame, metadata=_NO_METADATA)
+    return ElementTree.fromstring(_NOT_IN_XML.sub("", text.getvalue()))
 
 
-def to_panel(axes: Axes, description: str) -> Panel:
-    """`description` is read out in place of the picture. No two panels of a page may share one."""
-    canvas, drawn = axes.get_figure(), io.StringIO()
-    assert isinstance(canvas, matplotlib.figure.Figure)
-    # Long numbers on the axis would push its label off the panel.
-    if axes.get_ylabel() and (box := axes.yaxis.get_tightbbox()) and box.x0 < _EDGE:
-        x, y, across, up = axes.get_position().bounds
-        shift = (_EDGE - box.x0) / canvas.bbox.width
-        axes.set_position((x + shift, y, across - shift, up))
-    with matplotlib.rc_context({"svg.hashsalt": description}):
-        canvas.savefig(drawn, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-    width, height = (round(float(inches) * POINTS_AN_INCH, 1) for inches in canvas.get_size_inches())
-    root = ElementTree.fromstring(_NOT_IN_XML.sub("", drawn.getvalue()))
+def _for_page(root: ElementTree.Element, description: str) -> str:
+    """Return an SVG's text in a form that can stand among others in the page."""
     # Matplotlib's style sheet would reach the whole page, and its groups have the same ids in every panel.
     root.remove(root[0])
     for element in root.iter():
@@ -165,9 +225,72 @@ def to_panel(axes: Axes, description: str) -> Panel:
         if element.tag == f"{{{_SVG}}}g":
             element.attrib.pop("id", None)
             element.text = None
-    root.attrib |= {"width": f"{width:g}", "height": f"{height:g}", "stroke-linejoin": "round"}
-    root.attrib |= {"role": "img", "aria-label": description}
-    return Panel(ElementTree.tostring(root, encoding="unicode"), width, height)
+    root.attrib |= {"stroke-linejoin": "round", "role": "img", "aria-label": description}
+    # The reader's font may be a little wider than the one that was measured.
+    root.attrib["overflow"] = "visible"
+    return ElementTree.tostring(root, encoding="unicode")
+
+
+def to_svg(figure: Figure, data_note: str) -> str:
+    """Return the figure's file: each strip as a grid under its key, and the data note below them."""
+    with drawing():
+        width = max(
+            *(strip.width * min(strip.columns, len(strip.panels)) for strip in figure.strips),
+            *(_key_entry_width(strip) for strip in figure.strips),
+        )
+        grids = [_Grid(strip, width) for strip in figure.strips]
+        heights = [grid.height for grid in grids]
+        note = _wrapped(data_note, width - 2 * _MARGIN)
+        canvas = matplotlib.figure.Figure(_inches(width, sum(heights) + _LINE * len(note)))
+        for grid, place in zip(grids, canvas.add_gridspec(len(grids), height_ratios=heights), strict=True):
+            grid.draw_on(canvas.add_subfigure(place))
+        canvas.supxlabel("\n".join(note), x=_MARGIN / width, ha="left", size="medium", style="italic")
+        # As the canvas's own engine, it would have everything drawn twice.
+        ConstrainedLayoutEngine(w_pad=_MARGIN / POINTS_AN_INCH).execute(canvas)
+        root = _svg(canvas, figure.name)
+    title = ElementTree.Element(f"{{{_SVG}}}title")
+    title.text = figure.title
+    root.insert(0, title)
+    return ElementTree.tostring(root, encoding="unicode")
+
+
+def _wrapped(text: str, width: float) -> list[str]:
+    """Return the text as lines that fit the width. Matplotlib's own wrapping breaks at spaces alone."""
+    for characters in range(int(width / 4), 0, -5):
+        lines = textwrap.wrap(text, characters)
+        if text_width("\n".join(lines)) <= width:
+            break
+    return lines
+
+
+def _key_entry_width(strip: Strip) -> float:
+    return _KEY_SAMPLE + max((text_width(label) for label, _ in strip.key), default=0)
+
+
+class _Grid:
+    """The rows and columns of a strip, and of its key, in a file of the given width."""
+
+    def __init__(self, strip: Strip, width: float) -> None:
+        self.strip = strip
+        self.columns = int(width / strip.width + 0.01)
+        heights = [panel.size[1] for panel in strip.panels]
+        self.rows = [max(heights[k : k + self.columns]) for k in range(0, len(heights), self.columns)]
+        self.key_columns = int(width / _key_entry_width(strip))
+        key_height = _LINE * ceil(len(strip.key) / self.key_columns)
+        self.height = key_height + sum(row + strip.drawn.label_height + _MARGIN for row in self.rows)
+
+    def draw_on(self, area: matplotlib.figure.SubFigure) -> None:
+        cells = area.add_gridspec(len(self.rows), self.columns, height_ratios=self.rows)
+        for number, panel in enumerate(self.strip.panels):
+            panel.draw_on(
+                area.add_subplot(cells[number], box_aspect=panel.size[1] / panel.size[0], anchor="NW")
+            )
+        if self.strip.key:
+            samples = [
+                Line2D([], [], label=label, **style.line, **(style.marker if style.shape else {}))
+                for label, style in self.strip.key
+            ]
+            area.legend(handles=samples, loc="outside upper left", ncols=self.key_columns)
 
 
 @dataclass(frozen=True)
@@ -176,64 +299,52 @@ class Tree:
     estimate: Estimate
     style: Style
 
+    @property
+    def lines(self) -> list[str]:
+        """The label, broken into lines so that a long one does not shrink the plot on a phone."""
+        return textwrap.wrap(
+            self.label, _LABEL_CHARACTERS, max_lines=3, placeholder="\N{HORIZONTAL ELLIPSIS}"
+        )
+
+    @property
+    def height(self) -> float:
+        return _LINE + _LABEL_LINE * max(len(self.lines) - 1, 0)
+
 
 def forest(by_title: Mapping[str, Sequence[Tree]], axis: str) -> Strip:
-    """A panel for each title, all on one scale that ends at 1."""
-    trees = [tree for rows in by_title.values() for tree in rows]
-    lowest = min((tree.estimate.low for tree in trees if tree.estimate.low is not None), default=0.5)
+    """Return a forest plot with a panel for each title, all on one scale that ends at 1."""
+    lows = [tree.estimate.low for trees in by_title.values() for tree in trees]
+    lowest = min((low for low in lows if low is not None), default=0.5)
     start = min(lowest - 0.01, 0.95)
-    left = 12 + CHARACTER * max(12, *(len(_shown(tree)) for tree in trees))
-    return Strip([_forest_panel(title, rows, axis, start, left) for title, rows in by_title.items()])
+    panels = [
+        Panel(
+            title,
+            f"{axis} with its 95% interval: {title}",
+            partial(_draw_forest, trees=trees, axis=axis, start=start),
+            size=(130, sum(tree.height for tree in trees) + _MARGIN),
+        )
+        for title, trees in by_title.items()
+    ]
+    return Strip(panels)
 
 
-def _shown(tree: Tree) -> str:
-    label = tree.label
-    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "\N{HORIZONTAL ELLIPSIS}"
-
-
-def _forest_panel(title: str, trees: Sequence[Tree], axis: str, start: float, left: float) -> Panel:
-    axes = new_axes(title, (130, _ROW * len(trees) + 4), left=left)
+def _draw_forest(axes: Axes, trees: Sequence[Tree], axis: str, start: float) -> None:
     beside = axes.get_yaxis_transform()
-    for row, tree in enumerate(trees):
-        found = tree.estimate
-        axes.text(-0.04, row, _shown(tree), transform=beside, ha="right", va="center_baseline", color=INK)
+    bottom = 0.0
+    for tree in trees:
+        found, row = tree.estimate, bottom + tree.height / 2
+        bottom += tree.height
+        axes.text(-0.04, row, "\n".join(tree.lines), transform=beside, ha="right", va="center")
         if found.value is None:
             axes.text(0.04, row, "no figure", transform=beside, va="center_baseline", color=MUTED)
             continue
         dashes = (0, (1.2, 1.4)) if found.note else "-"
         axes.plot([found.low, found.high], [row, row], color=tree.style.colour, linestyle=dashes)  # type: ignore[arg-type]
         axes.plot(found.value, row, **tree.style.marker, markersize=5, clip_on=False)
-    axes.set(xlim=(start, 1), ylim=(len(trees) - 0.35, -0.65), yticks=[], xlabel=axis)
+    axes.set(xlim=(start, 1), ylim=(bottom + _MARGIN / 2, -_MARGIN / 2), yticks=[], xlabel=axis)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
-    return to_panel(axes, f"{axis} with its 95% interval: {title}")
-
-
-def to_svg(figure: Figure, data_note: str) -> str:
-    width = max(strip.width * min(strip.columns, len(strip.panels)) for strip in figure.strips)
-    panels, keys, notes = [], [], []
-    y: float = _MARGIN
-    for strip in figure.strips:
-        x: float = _MARGIN
-        for label, style in strip.key:
-            length = _SAMPLE + 1.1 * CHARACTER * len(label) + 10
-            if x > _MARGIN and x + length > width:
-                x, y = _MARGIN, y + _LINE
-            keys.append((x, y, label, style))
-            x += length
-            width = max(width, length)
-        y += _LINE * bool(strip.key)
-        for start in range(0, len(strip.panels), strip.columns):
-            row = strip.panels[start : start + strip.columns]
-            panels += [(column * strip.width, y, panel) for column, panel in enumerate(row)]
-            y += max(panel.height for panel in row) + _MARGIN
-    for line in textwrap.wrap(data_note, int((width - 2 * _MARGIN) / CHARACTER)):
-        y += _LINE
-        notes.append((_MARGIN, y - _MARGIN, line))
-    return render(
-        "figure.svg.j2", figure=figure, width=width, height=y, panels=panels, keys=keys, notes=notes
-    )
 
 
 def render(template: str, **values: object) -> str:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from matplotlib.axes import Axes
 
 from ocufed.evaluation.bins import Bins, can_join
 from ocufed.evaluation.messages import ModelFigures
-from ocufed.report.figure import Strip, new_axes, to_panel
+from ocufed.report.figure import Panel, Strip
 from ocufed.report.run import FinishedRun
 from ocufed.report.styles import REFERENCE, Style, arm_groups, style_of
 from ocufed.report.wording import site_title, title_at
@@ -38,7 +39,7 @@ def _joined(bins: Bins, figures: ModelFigures) -> bool:
 
 
 def site_strips(
-    run: FinishedRun, what: str, draw: Callable[[Axes, Sequence[Curve]], None], reference: str
+    run: FinishedRun, what: str, draw: Callable[[Sequence[Curve], Axes], None], reference: str
 ) -> list[Strip]:
     """Sites that withheld their bins, or lack a class, get no panel. `reference` names the dotted line."""
     strips = []
@@ -52,9 +53,8 @@ def site_strips(
                     style = key[title_at(model, site)] = style_of(run.study, model, site)
                     curves.append(Curve(bins, figures, style))
             if curves:
-                axes = new_axes(site_title(run.study, site))
-                draw(axes, curves)
-                panels.append(to_panel(axes, f"{what} at {site} of {', '.join(arms)}"))
+                description = f"{what} at {site} of {', '.join(arms)}"
+                panels.append(Panel(site_title(run.study, site), description, partial(draw, curves)))
         if panels:
             strips.append(Strip(panels, [*key.items(), (reference, REFERENCE)]))
     return strips

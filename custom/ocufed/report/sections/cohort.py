@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
@@ -9,7 +10,7 @@ from matplotlib.patches import Rectangle
 from ocufed.evaluation.columns import SEVERITY, cohort_columns, value_order
 from ocufed.evaluation.estimates import Note
 from ocufed.evaluation.messages import Cell, Cohort, Size
-from ocufed.report.figure import Figure, Strip, new_axes, to_panel
+from ocufed.report.figure import Figure, Panel, Strip
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Section
 from ocufed.report.styles import MUTED, RULE
@@ -121,9 +122,7 @@ def flow_section(run: FinishedRun) -> Section:
     title = "Images and exclusions at each site"
     table = Table("flow", title, ("Stage", "Images"), sites, list(_flow_rows(run)), legend.strip(), "open")
     groups = {"Training sites": study.sites, "External sites": study.external}
-    panels = [
-        to_panel(_diagram(run, name, of), f"Flow of images: {name}") for name, of in groups.items() if of
-    ]
+    panels = [_diagram(run, name, of) for name, of in groups.items() if of]
     return Section(
         "flow", "Flow of images", [Figure("flow", "Flow of images", [Strip(panels)]), table, _cases(run)]
     )
@@ -196,7 +195,7 @@ def _flow_rows(run: FinishedRun) -> Iterator[Row]:
     yield Row("Share ungradable", shares, strong=True)
 
 
-def _diagram(run: FinishedRun, title: str, names: tuple[str, ...]) -> Axes:
+def _diagram(run: FinishedRun, title: str, names: tuple[str, ...]) -> Panel:
     sites = [run.record.sites[name] for name in names]
     losses = sum(map(_losses, sites), Counter[str]())
     excluded = [f"Excluded: {losses.total():,}", *(f"{why}: {n:,}" for why, n in losses.most_common())]
@@ -208,7 +207,14 @@ def _diagram(run: FinishedRun, title: str, names: tuple[str, ...]) -> Axes:
     }
     splits = {split: sizes for split, sizes in splits.items() if any(sizes)}
     height = _LINE * (len(excluded) + 4) + 4 * 8 + 3 * _GAP + 4
-    axes = new_axes(f"{title} ({len(sites)})", (_WIDTH, height), left=4, bottom=2)
+    offered, analysed = sum(map(_offered, sites)), sum(map(_analysed, sites))
+    draw = partial(_draw_flow, offered, excluded, analysed, splits, height)
+    return Panel(f"{title} ({len(sites)})", f"Flow of images: {title}", draw, size=(_WIDTH, height))
+
+
+def _draw_flow(
+    offered: int, excluded: list[str], analysed: int, splits: dict[str, list[int]], height: float, axes: Axes
+) -> None:
     axes.set(xlim=(-1, _WIDTH + 1), ylim=(height, -1))
     axes.set_axis_off()
 
@@ -222,13 +228,12 @@ def _diagram(run: FinishedRun, title: str, names: tuple[str, ...]) -> Axes:
     def arrow(x: tuple[float, float], y: tuple[float, float]) -> None:
         axes.plot(x, y, color=RULE, linewidth=0.8, marker="v" if x[0] == x[1] else ">", markevery=[1], ms=3)
 
-    top = box(0, 0, _WIDTH, [f"Files and sheet rows: {sum(map(_offered, sites)):,}"])
+    top = box(0, 0, _WIDTH, [f"Files and sheet rows: {offered:,}"])
     y = box(50, top + _GAP, _WIDTH - 50, excluded) + _GAP
     arrow((24, 24), (top, y - 2))
     arrow((24, 48), (top + _GAP + 10, top + _GAP + 10))
-    y = box(0, y, _WIDTH, [f"Analysed: {counted(sum(map(_analysed, sites)), 'labelled image')}"])
+    y = box(0, y, _WIDTH, [f"Analysed: {counted(analysed, 'labelled image')}"])
     width = (_WIDTH + 6) / max(len(splits), 1)
     for column, (split, sizes) in enumerate(splits.items()):
         arrow((column * width + 24, column * width + 24), (y, y + _GAP - 2))
         box(column * width, y + _GAP, width - 6, [capital(split), _span(sizes)])
-    return axes

@@ -2,8 +2,10 @@
 
 import textwrap
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import Rectangle
 
@@ -11,7 +13,7 @@ from ocufed.evaluation.estimates import Note
 from ocufed.evaluation.messages import ModelFigures
 from ocufed.evaluation.models import Model
 from ocufed.report.answers import answer_for
-from ocufed.report.figure import CHARACTER, Figure, Panel, Strip, new_axes, to_panel
+from ocufed.report.figure import Figure, Panel, Strip, drawing, text_width
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Section
 from ocufed.report.table import Entry, Row, Table, missing, whole
@@ -98,29 +100,28 @@ def _panel(run: FinishedRun, site: str, model: Model, matrix: dict[str, list[int
     graded = has_grades(run.study) and len(run.classes.names) > 2
     true = [_short(name, graded) for name in matrix]
     called = [_short(name, graded) for name in class_titles(run.study)]
-    longest = max(len(line) for name in (*true, *called) for line in name.splitlines())
-    cell = max(
-        100 / len(called), 26, CHARACTER * max(len(x) for name in called for x in name.splitlines()) + 4
-    )
-    axes = new_axes(
+    with drawing():
+        cell = max(100 / len(called), 26, *(text_width(name) + 4 for name in called))
+    return Panel(
         site_title(run.study, site),
-        (cell * len(called), min(cell, 36) * len(true)),
-        left=20 + CHARACTER * max(longest, 7),
-        bottom=20 + 10 * max(len(name.splitlines()) for name in called),
+        f"Confusion matrix at {site}",
+        partial(_draw_matrix, list(matrix.values()), true, called, "grade" if graded else "class"),
+        size=(cell * len(called), min(cell, 36) * len(true)),
         subtitle=title_at(model, site),
     )
-    for y, counts in enumerate(matrix.values()):
+
+
+def _draw_matrix(rows: list[list[int]], true: list[str], called: list[str], noun: str, axes: Axes) -> None:
+    for y, counts in enumerate(rows):
         for x, (count, share) in enumerate(zip(counts, np.divide(counts, max(sum(counts), 1)), strict=True)):
             axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=_SHADES(share), edgecolor="white"))
             axes.text(x, y, f"{count:,}", ha="center", va="center")
-    noun = "grade" if graded else "class"
     axes.set(xlim=(-0.5, len(called) - 0.5), ylim=(len(true) - 0.5, -0.5))
     axes.set(xlabel=f"Model's {noun}", ylabel=capital(f"true {noun}"))
     axes.set_xticks(range(len(called)), called)
     axes.set_yticks(range(len(true)), true)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    return to_panel(axes, f"Confusion matrix at {site}")
 
 
 def _short(title: str, graded: bool) -> str:

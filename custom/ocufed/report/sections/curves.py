@@ -24,7 +24,7 @@ def roc_section(run: FinishedRun) -> Section:
     return Section("roc", "ROC curves", [Figure("roc", "ROC curves", strips, legend + about_panels(run))])
 
 
-def _draw_roc(axes: Axes, curves: Sequence[Curve]) -> None:
+def _draw_roc(curves: Sequence[Curve], axes: Axes) -> None:
     unit_square(axes, "1 \N{MINUS SIGN} specificity", "Sensitivity")
     for curve in curves:
         axes.plot(*roc_points(curve.bins), **curve.line)
@@ -61,13 +61,13 @@ def calibration_section(run: FinishedRun) -> Section:
     return Section("calibration", "Calibration and net benefit", blocks)
 
 
-def _draw_calibration(axes: Axes, curves: Sequence[Curve]) -> None:
+def _draw_calibration(curves: Sequence[Curve], axes: Axes) -> None:
     unit_square(axes, "Mean score", "Share positive")
     for curve in curves:
         axes.plot(*calibration_points(curve.bins), **curve.style.line, **curve.style.marker, ms=3, lw=0.9)
 
 
-def _draw_decisions(axes: Axes, curves: Sequence[Curve]) -> None:
+def _draw_decisions(curves: Sequence[Curve], axes: Axes) -> None:
     bins = curves[0].bins
     prevalence = sum(bins.positives) / (sum(bins.positives) + sum(bins.negatives))
     axes.axhline(0, color=RULE, linewidth=0.6)

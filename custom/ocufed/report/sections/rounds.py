@@ -1,15 +1,17 @@
 """The curves by round."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from statistics import fmean
 
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ocufed.evaluation.models import Model
-from ocufed.report.figure import Figure, Strip, new_axes, to_panel
+from ocufed.report.figure import Figure, Panel, Strip
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Section
-from ocufed.report.styles import arm_groups, style_of
+from ocufed.report.styles import Style, arm_groups, style_of
 from ocufed.report.table import Entry, Row, Table, plain, whole
 from ocufed.report.wording import listed, series_title
 from ocufed.study.plan import Phase
@@ -106,22 +108,27 @@ def _strip(run: FinishedRun, histories: dict[Model, list[list[RoundRecord]]], ki
         curves = {model: curve for model in histories if (curve := mean_curve(histories[model], measure))}
         if not curves:
             continue
-        axes = new_axes(title, (150, 105))
-        last = max(max(curve) for curve in curves.values())
-        for model, curve in curves.items():
-            look = styles[model].line | styles[model].marker
-            axes.plot(list(curve), list(curve.values()), **look, markersize=3, markevery=last // 12 + 1)
-        if title.endswith("loss") and solved & {model.arm for model in curves}:
-            # A search's wild early trial would flatten all that follows it.
-            first = max(curve[min(curve)] for curve in curves.values())
-            lowest = min(min(curve.values()) for curve in curves.values())
-            axes.set_ylim(0.95 * lowest, min(axes.get_ylim()[1], 1.5 * first))
-        axes.set(xlabel=axis, xlim=(0.97 - last * 0.03, last * 1.03 + 0.03))
-        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.grid(axis="y")
-        panels.append(to_panel(axes, f"{title} ({kind}) of {listed(model.arm for model in curves)}"))
+        clipped = title.endswith("loss") and any(model.arm in solved for model in curves)
+        draw = partial(_draw, [(styles[model], curve) for model, curve in curves.items()], axis, clipped)
+        description = f"{title} ({kind}) of {listed(model.arm for model in curves)}"
+        panels.append(Panel(title, description, draw, size=(150, 105)))
     return Strip(panels, [(series_title(model), style) for model, style in styles.items()])
+
+
+def _draw(curves: Sequence[tuple[Style, dict[int, float]]], axis: str, clipped: bool, axes: Axes) -> None:
+    last = max(max(curve) for _, curve in curves)
+    for style, curve in curves:
+        look = style.line | style.marker
+        axes.plot(list(curve), list(curve.values()), **look, markersize=3, markevery=last // 12 + 1)
+    if clipped:
+        # A search's wild early trial would flatten all that follows it.
+        first = max(curve[min(curve)] for _, curve in curves)
+        lowest = min(min(curve.values()) for _, curve in curves)
+        axes.set_ylim(0.95 * lowest, min(axes.get_ylim()[1], 1.5 * first))
+    axes.set(xlabel=axis, xlim=(0.97 - last * 0.03, last * 1.03 + 0.03))
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.grid(axis="y")
 
 
 def _table(run: FinishedRun) -> Table:

@@ -1,0 +1,51 @@
+"""Figures, as the page's panels and as files."""
+
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+
+from ocufed.evaluation.estimates import Estimate
+from ocufed.report.figure import Figure, Panel, Strip, Tree, forest, to_svg
+from ocufed.report.styles import REFERENCE, Style
+
+TEXT = r"_<b>$\x$ & 5%"
+
+
+def texts(svg):
+    return [each.text for each in ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")]
+
+
+def figure(title="north", label="chance"):
+    panel = Panel(title, "A line", lambda axes: axes.plot([0, 1], [0, 1]), subtitle=title)
+    return Figure("line", title, [Strip([panel], [(label, REFERENCE)])])
+
+
+def test_users_text_stays_text_in_titles_keys_and_notes():
+    made = figure(TEXT, TEXT)
+    assert texts(made.strips[0].drawn.svgs[0]).count(TEXT) == 2
+    assert texts(to_svg(made, TEXT + "\x01")).count(TEXT) == 4
+
+
+def test_a_file_depends_on_neither_the_run_nor_the_users_settings():
+    first = to_svg(figure(), "Synthetic.")
+    with matplotlib.rc_context({"font.size": 30, "svg.fonttype": "path", "savefig.bbox": "tight"}):
+        assert to_svg(figure(), "Synthetic.") == first
+
+
+@pytest.mark.parametrize("note", ["合成データ" * 30, "W" * 150])
+def test_a_long_note_without_spaces_is_broken_into_lines(note):
+    lines = [line for line in texts(to_svg(figure(), note)) if line in note]
+    assert "".join(lines) == note
+    # Each of these letters is over 8 points wide, and the one panel is under 200.
+    assert max(map(len, lines)) < 25
+
+
+def test_a_strips_panels_have_one_width_whatever_their_labels():
+    def tree(label):
+        return Tree(label, Estimate(value=0.8, low=0.7, high=0.9), Style("#000", ((0, 1), (1, 0))))
+
+    strip = forest({"north": [tree("a")], "south": [tree("a"), tree("a long label " * 9)]}, "AUC")
+    short, long = (ElementTree.fromstring(svg).get("width") for svg in strip.drawn.svgs)
+    assert short == long
+    assert 250 < strip.width < 330
