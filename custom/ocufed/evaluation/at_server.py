@@ -30,7 +30,10 @@ Body = TypeVar("Body", SiteValidation, SiteBins, SiteFigures)
 
 
 def evaluate(study: Study, ask: Ask) -> Evaluation:
-    """`ask` sends each named site its request, and returns every reply."""
+    """Ask the sites for their statistics, and return the study's whole evaluation.
+
+    `ask` sends each named site its request, and returns every site's reply.
+    """
     scored = models_of(study) if classes_of(study.task).positive else []
     validation = {}
     if scored and study.sites and study.evaluation.operating_point != "default":
@@ -71,7 +74,7 @@ def evaluate(study: Study, ask: Ask) -> Evaluation:
 
 
 def empty_reply(request: Request) -> Reply:
-    """Stands for a site that has dropped out."""
+    """Return the reply that stands in for a site that has dropped out."""
     if isinstance(request.body, AskValidation):
         return Reply(body=SiteValidation(bins={}, operating_points={}))
     if isinstance(request.body, AskBins):
@@ -80,6 +83,7 @@ def empty_reply(request: Request) -> Reply:
 
 
 def _exchange(ask: Ask, requests: dict[str, Request], kind: type[Body]) -> dict[str, Body]:
+    """Send the requests, and return each site's answer after checking that it is of this `kind`."""
     replies = ask(requests)
     bodies = {}
     for site in requests:
@@ -93,6 +97,7 @@ def _exchange(ask: Ask, requests: dict[str, Request], kind: type[Body]) -> dict[
 def _operating_points(
     study: Study, model: Model, validation: dict[str, SiteValidation]
 ) -> dict[str, list[OperatingPoint]]:
+    """Return a model's threshold for each fold, under `global` or the site that chose it."""
     folds, settings = study.evaluation.folds, study.evaluation
     if source := study.arms[model.arm].source:
         return {GLOBAL: [OperatingPoint(threshold=source.threshold)] * folds}
@@ -110,6 +115,7 @@ def _operating_points(
 
 
 def _overall(found: Evaluation, key: str, sites: list[str]) -> OverallAuc:
+    """Return a model's AUC over the given sites, or a note that they are too few."""
     if len(sites) < 2:
         return OverallAuc(auc=Estimate(note=Note.TOO_FEW_SITES), sites=sites)
     parts = {site: part for site in sites if (part := found.part(key, site))}

@@ -44,7 +44,10 @@ _SMALL_CLASS = Estimate(note=Note.SMALL_CLASS)
 def answer(
     request: Request, study: Study, site: str, scores: SiteScores, *, min_cell: int, columns: Collection[str]
 ) -> Reply:
-    """`min_cell` and `columns` are the site's policy, which no request can loosen."""
+    """Return the site's reply to one of the server's requests for statistics.
+
+    `min_cell` and `columns` come from the site's policy, and no request can loosen them.
+    """
     answers = _Answers(study, site, scores, max(min_cell, 1))
     if isinstance(request.body, AskValidation):
         return Reply(body=answers.validation())
@@ -54,12 +57,15 @@ def answer(
 
 
 class _Answers:
+    """Builds a site's answer to each of the three kinds of request."""
+
     def __init__(self, study: Study, site: str, scores: SiteScores, min_cell: int) -> None:
         self.study, self.site, self.scores, self.min_cell = study, site, scores, min_cell
         self.classes = classes_of(study.task)
         self.disclosure = Disclosure(study, scores, min_cell)
 
     def validation(self) -> SiteValidation:
+        """Return, for each fold, the validation bins and the threshold that this site would choose."""
         bins, points = {}, {}
         if self.classes.positive and self.study.evaluation.operating_point != "default":
             for model, sample in self._samples("validation").items():
@@ -71,12 +77,14 @@ class _Answers:
         return SiteValidation(bins=bins, operating_points=points)
 
     def bins(self, asked: AskBins) -> SiteBins:
+        """Return the test bins of each model whose bins may leave the site."""
         found = {
             model.key: self._test_bins(sample) for model, sample in self._tested(asked.thresholds).items()
         }
         return SiteBins(test={key: bins for key, bins in found.items() if bins})
 
     def figures(self, asked: AskFigures, columns: Collection[str]) -> SiteFigures:
+        """Return the cohort table, and each model's figures on the test images."""
         cohort = self.disclosure.cohort(columns)
         samples = self._tested(asked.thresholds)
         if not samples:
@@ -157,7 +165,10 @@ class _Answers:
         }
 
     def _checked(self, model: Model, thresholds: Thresholds) -> Floats:
-        """Counts at thresholds of the server's free choice would let it close in on a patient's score."""
+        """Return the model's threshold for each fold, and refuse any that the study cannot give.
+
+        A server that could ask for counts at any threshold could narrow down one patient's score.
+        """
         asked, settings = thresholds.get(model.key, []), self.study.evaluation
         if len(asked) != settings.folds:
             raise OcufedError(f"The request lacks a threshold for each fold of the model {model.key}.")
@@ -176,7 +187,10 @@ class _Answers:
 
 
 class Scorer:
-    """Settles once, from the layout of the test set, what may be told of every model."""
+    """Computes each model's figures, and withholds those that would describe too few patients.
+
+    What to withhold is decided once, from the test set alone, so it is the same for every model.
+    """
 
     def __init__(
         self, study: Study, disclosure: Disclosure, layout: Sample, columns: Collection[str]
@@ -206,7 +220,10 @@ class Scorer:
         )
 
     def compared(self, scores: SiteScores, samples: Mapping[str, Sample]) -> Iterator[ComparedFigures | None]:
-        """A model's figures on a column's images must not differ by a few patients from any others told."""
+        """Yield each compared column's figures, or None for a column that may not be reported.
+
+        A column's images must not differ by only a few patients from any other group whose figures leave.
+        """
         told = [self._tested, *(row.group.members & self._tested for row in self._subgroups)]
         for reading in scores.readings:
             valued = self._tested & scores.cases.index.isin(reading.table.index if reading else [])
@@ -219,9 +236,11 @@ class Scorer:
             yield compare_column(reading, scores.cases.index, inside, self._disclosure.hides_positives)
 
     def subgroup_cells(self) -> list[Cell]:
+        """Return the name and size of each subgroup of the test set that may be shown."""
         return [self._disclosure.cell(row, self._tested) for row in self._subgroups]
 
     def score(self, sample: Sample, *, with_subgroups: bool) -> ModelFigures:
+        """Return one model's figures: over all folds, for each fold, and for each subgroup."""
         if not self._large_enough:
             return ModelFigures(pooled=self._withheld(), folds=[self._withheld() for _ in self._shows_fold])
         pooled = self._figures(sample, self._classes, self._not_by_patient)
@@ -267,6 +286,7 @@ class Scorer:
         return figures.model_copy(update={"classes": classes})
 
     def _withheld(self) -> Figures:
+        """Return the empty figures that stand in for a group under the minimum cell size."""
         each = ClassFigures(accuracy=_SMALL_GROUP, auc=_SMALL_GROUP)
         return Figures(
             size=None,
@@ -286,6 +306,10 @@ class Scorer:
         ]
 
     def _measure(self, sample: Sample, metrics: dict[str, Metric], by_outcome: bool) -> Figures:
+        """Return the sample's size and metrics.
+
+        Unless `by_outcome`, metrics that would reveal the number of positive patients are withheld.
+        """
         size = Size(images=len(np.unique(sample.case)), patients=count_patients(sample.patient))
 
         def estimate(metric: Metric) -> Estimate:

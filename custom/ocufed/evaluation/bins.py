@@ -26,7 +26,10 @@ _MOST_AREA_LOST = 0.05
 
 
 class Bins(Summary):
-    """From the lowest scores to the highest. A bin holds its lower edge."""
+    """A histogram of one model's scores at one site, from the lowest scores to the highest.
+
+    A score that lies on an edge belongs to the bin above it.
+    """
 
     steps: list[Annotated[int, Strict(), Field(ge=-LAST_STEP, le=LAST_STEP)]]
     """The edges between the bins, as steps of the grid."""
@@ -46,23 +49,28 @@ class Bins(Summary):
 
     @property
     def edges(self) -> Floats:
-        """One more than the bins, from 0 to 1."""
+        """The edges of the bins as scores, including 0 and 1."""
         return _layout(tuple(self.steps), tuple(self.means))[0]
 
     @property
     def spans(self) -> Floats:
-        """Where each bin's scores are taken to lie, evenly: the widest part of it that centres on their mean.
+        """The range over which each bin's scores are assumed to be evenly spread, as start, end, start, ...
 
-        The starts and ends alternate. It matters most in the outer bins, which run on to 0 and 1.
+        It is the widest part of the bin that is centred on the bin's mean score. That matters most in the
+        outer bins, which reach to 0 and 1.
         """
         return _layout(tuple(self.steps), tuple(self.means))[1]
 
     def below(self, positive: bool) -> Ints:
-        """How many of one class lie below each edge."""
+        """Return the number of positive, or of negative, images below each edge."""
         return np.cumsum([0, *(self.positives if positive else self.negatives)])
 
     def split(self, threshold: float, negatives: int, positives: int) -> "Bins":
-        """With an edge at `threshold`, given the counts below it. The two halves repeat their bin's mean."""
+        """Return these bins with one more edge, at `threshold`.
+
+        `negatives` and `positives` count the images below the threshold. Both halves of the bin that is cut
+        keep its mean and its number of patients.
+        """
         step = step_of(threshold)
         if step is None or step in self.steps:
             return self
@@ -82,7 +90,7 @@ class Bins(Summary):
 
 @lru_cache(maxsize=256)
 def _layout(steps: tuple[int, ...], means: tuple[float, ...]) -> tuple[Floats, Floats]:
-    """The edges and the spans. Every site's are read several times for each other site."""
+    """Return the edges and the spans of some bins. They are cached, since every other site reads them."""
     edges = np.concatenate([[0.0], GRID[np.array(steps, dtype=int) + LAST_STEP], [1.0]])
     low, high = edges[:-1], edges[1:]
     mean = np.clip(means, low, high)
@@ -91,9 +99,9 @@ def _layout(steps: tuple[int, ...], means: tuple[float, ...]) -> tuple[Floats, F
 
 
 def count_below(all_bins: Sequence[Bins], positive: bool, points: Floats) -> Floats:
-    """How many of one class lie below each point: at least, as estimated from the spans, and at most.
+    """Return how many positive, or negative, images lie below each point, with shape (3, points).
 
-    Returns an array of shape (3, points).
+    The three rows are the fewest possible, the estimate from the spans, and the most possible.
     """
     counts = np.zeros((3, len(points)))
     for bins in all_bins:
@@ -112,10 +120,11 @@ def bin_scores(
     most: int | None = MOST_BINS,
     cut: int | None = None,
 ) -> Bins | None:
-    """The narrowest bins of at least `min_cell` patients each. None where there are fewer in all.
+    """Return the narrowest bins that hold `min_cell` patients each, or None if there are fewer in all.
 
-    `cut` is the step of a threshold at which counts are also told. Each side of it is binned alone, so that
-    those counts less the bins' describe no sliver between the threshold and an edge.
+    `most` limits the number of bins. `cut` is the grid step of a threshold whose counts the site also sends.
+    Each side of it is binned alone: otherwise, subtracting those counts from the bins' would describe the few
+    patients between the threshold and the next edge.
     """
     if len(np.unique(patient)) < min_cell:
         return None
@@ -141,13 +150,14 @@ def bin_scores(
 
 
 def step_of(threshold: float) -> int | None:
-    """The step of the grid at which a threshold lies. None if it lies on none."""
+    """Return the step of the grid on which a threshold lies, or None if it lies between two."""
     step = int(np.abs(GRID - threshold).argmin())
     # Processors can differ in the last digit of the grid.
     return step - LAST_STEP if abs(GRID[step] - threshold) <= 1e-15 else None
 
 
 def _edges(cell: Ints, patient: Ints, min_cell: int, fewest_images: float) -> list[int]:
+    """Return the grid steps that part the scores into bins of enough patients and images."""
     order = np.argsort(cell, kind="stable")
     cells, starts = np.unique(cell[order], return_index=True)
     steps: list[int] = []
@@ -163,7 +173,10 @@ def _edges(cell: Ints, patient: Ints, min_cell: int, fewest_images: float) -> li
 
 
 def _roundest(first: int, last: int) -> int:
-    """The step in a gap that the highest power of two divides: it tells least of the scores beside it."""
+    """Return the step from `first` to `last` that the highest power of two divides.
+
+    As an edge, it reveals the least about the scores on either side of the gap.
+    """
     size = LAST_STEP
     while last // size * size < first:
         size //= 2
@@ -171,13 +184,13 @@ def _roundest(first: int, last: int) -> int:
 
 
 def roc_points(bins: Bins) -> tuple[Floats, Floats]:
-    """One less the specificity, and the sensitivity. Both are exact at every edge."""
+    """Return 1 - specificity and the sensitivity at each edge, where both are exact."""
     negatives, positives = bins.below(False), bins.below(True)
     return 1 - negatives / negatives[-1], 1 - positives / positives[-1]
 
 
 def calibration_points(bins: Bins) -> tuple[Floats, Floats]:
-    """The mean score and the share of positive images, in groups of whole bins of about equal size."""
+    """Return the mean score and the share of positive images, in groups of about equal size."""
     sizes = np.add(bins.positives, bins.negatives)
     groups = int(np.clip(sizes.sum() // _IMAGES_A_GROUP, 3, _MOST_GROUPS))
     middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
@@ -187,7 +200,10 @@ def calibration_points(bins: Bins) -> tuple[Floats, Floats]:
 
 
 def net_benefit(bins: Bins, thresholds: Floats) -> Floats:
-    """Vickers and Elkin's (2006). Exact at the edges of the bins, and estimated between them."""
+    """Return the net benefit at each threshold (Vickers and Elkin 2006).
+
+    It is exact at the edges of the bins, and estimated between them.
+    """
     true, false = (
         bins.below(positive)[-1] - count_below([bins], positive, thresholds)[1] for positive in (True, False)
     )
@@ -195,6 +211,9 @@ def net_benefit(bins: Bins, thresholds: Floats) -> Floats:
 
 
 def can_join(bins: Bins, auc: float) -> bool:
-    """Whether lines between the exact points follow the true curves. One bin would draw any ROC as chance."""
+    """Return whether straight lines between the bins' points follow the true curves closely enough.
+
+    With a single bin, any model's ROC curve would look like chance.
+    """
     area = -trapezoid(*roc_points(bins)[::-1])
     return len(bins.means) >= _FEWEST_BINS_A_CURVE and bool(abs(area - auc) <= _MOST_AREA_LOST)

@@ -14,20 +14,25 @@ _AGE_EDGES = (0, 40, 50, 60, 70, np.inf)
 
 
 def column_name(spelling: str) -> str:
+    """Return the form in which a column's name is compared and sent: trimmed, and in lower case."""
     return spelling.strip().casefold()[:LONGEST_TEXT]
 
 
 def subgroup_columns(study: Study) -> list[str]:
-    """The study's own list, or else the usual columns."""
+    """Return the columns that divide the test set: the study's own list, or else the usual ones."""
     return list(dict.fromkeys(map(column_name, study.evaluation.subgroups or USUAL_COLUMNS)))
 
 
 def cohort_columns(study: Study) -> list[str]:
+    """Return the columns of the cohort table: the usual ones, and the study's subgroups."""
     return list(dict.fromkeys([*USUAL_COLUMNS, *subgroup_columns(study)]))
 
 
 def column_values(cases: pd.DataFrame, column: str) -> pd.Series | None:
-    """Tidied, and ages banded. "" is a value that was not recorded; None, a column with none at all."""
+    """Return a column's values with tidy spelling and ages in bands, or None if it has no values.
+
+    A value that was not recorded is "".
+    """
     spellings = [name for name in cases.columns if column_name(name) == column]
     if not spellings:
         return None
@@ -44,5 +49,5 @@ def column_values(cases: pd.DataFrame, column: str) -> pd.Series | None:
 
 
 def value_order(value: str) -> tuple[bool, int, str]:
-    """A key that sorts age bands by age, and puts what was not recorded last."""
+    """Return a key that sorts age bands by age, and puts what was not recorded last."""
     return value == "", AGE_BANDS.index(value) if value in AGE_BANDS else len(AGE_BANDS), value.casefold()

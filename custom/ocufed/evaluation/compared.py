@@ -1,4 +1,4 @@
-"""A column of grades or scores against the labels and each model, on the images that have a value."""
+"""Comparing a grader's or a vendor's column with the labels and with each model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -38,7 +38,11 @@ class _Column(Sample):
 def compare_column(
     reading: Reading, index: pd.Index, samples: Mapping[str, Sample], hides_positives: bool
 ) -> ComparedFigures:
-    """`samples` are by model, all of the same images. `index` names each case in the reading's table."""
+    """Return the column's figures against the labels, and its differences from each model.
+
+    `samples` holds each model's predictions for the images that have a value in the column. `index` maps a
+    case's position to its row in the reading's table.
+    """
     layout = next(iter(samples.values()))
     cells = reading.table.loc[index[layout.case]]
     column = _Column(**{each.name: getattr(layout, each.name) for each in fields(layout)}, cells=cells)
@@ -84,6 +88,7 @@ def compare_column(
 
 
 def _difference(metric: str, model: Sample, column: Sample) -> Difference:
+    """Return the model's value of a metric minus the column's, with the variance of that difference."""
     if metric == "accuracy":
         return mcnemar(model.predicted == model.target, column.predicted == model.target, model.patient)
     if metric != "auc":
@@ -100,9 +105,10 @@ def _difference(metric: str, model: Sample, column: Sample) -> Difference:
 
 
 def mcnemar(first: Bools, second: Bools, patient: Ints) -> Difference:
-    """Of two shares of right answers, summed by patient after Obuchowski (1998).
+    """Return the first's share of right answers minus the second's, with its variance.
 
-    The variance is the null hypothesis's. With one image a patient, z squared is McNemar's statistic.
+    The variance is that under the null hypothesis, summed by patient (Obuchowski 1998). With one image for
+    each patient, z squared is McNemar's statistic.
     """
     gains = np.bincount(patient, first.astype(int) - second) / len(first)
     few = np.count_nonzero(gains) < RELIABLE_DISAGREEMENTS

@@ -17,10 +17,12 @@ _NO_VARIANCE = 1e-15
 
 @dataclass(frozen=True)
 class PairedTest:
+    """A two-sided z test of the difference between two figures from the same images."""
+
     difference: float
     standard_error: float
     family: int
-    """The number of comparisons that it is corrected for."""
+    """The number of comparisons that Bonferroni's correction allows for."""
 
     @property
     def z(self) -> float:
@@ -40,36 +42,36 @@ class PairedTest:
 
     @property
     def corrected_interval(self) -> tuple[float, float]:
-        """Holds for the whole family at once, and leaves out 0 exactly when `corrected_p` is under 0.05."""
+        """The interval after Bonferroni's correction. It excludes 0 just when `corrected_p` < 0.05."""
         return self._around(float(ndtri(1 - ALPHA / (2 * self.family))))
 
     def _around(self, z: float) -> tuple[float, float]:
-        """Two figures from 0 to 1 differ by 1 at most."""
+        """Return the difference plus and minus `z` standard errors, kept within -1 and 1."""
         half = z * self.standard_error
         return max(self.difference - half, -1.0), min(self.difference + half, 1.0)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The AUC of `model` less that of `baseline`."""
+    """The AUC of `model` minus the AUC of `baseline`, at one site."""
 
     site: str
     model: Model
     baseline: Model
     joining: bool
-    """Whether it sets a federated model (the primary, if any) against training alone: a family of its own."""
+    """Whether it compares a federated model with training alone. Such tests are corrected as one family."""
     difference: float | None
     test: PairedTest | None
     note: Note | None
 
 
 def paired_test(difference: float, variance: float, family: int) -> PairedTest | None:
-    """None where the difference has no variance, as between models that order all images alike."""
+    """Return the test, or None if the difference has no variance, as when two models rank alike."""
     return PairedTest(difference, sqrt(variance), family) if variance > _NO_VARIANCE else None
 
 
 def start_differences(study: Study, arm: str, other: str) -> list[str]:
-    """The settings in which two arms' starting weights differ."""
+    """Return the names of the settings in which two arms' starting weights differ."""
     a, b = study.arms[arm], study.arms[other]
     if a.source or b.source:
         return ["origin"] * (a.source != b.source)
@@ -85,7 +87,7 @@ def start_differences(study: Study, arm: str, other: str) -> list[str]:
 
 
 def start_groups(study: Study) -> list[list[str]]:
-    """The arms, grouped by the weights that they start from."""
+    """Return the arms' names, grouped by the weights that they start from."""
     groups: dict[str, list[str]] = {}
     for arm in study.arms:
         first = next((other for other in groups if not start_differences(study, arm, other)), arm)
@@ -98,12 +100,12 @@ def is_federated(study: Study, model: Model) -> bool:
 
 
 def has_primary(study: Study) -> bool:
-    """Whether the study names the one federated arm that is to answer whether joining helped."""
+    """Return whether the study names one federated arm to answer whether joining helped."""
     return study.primary_arm is not None and is_federated(study, Model(study.primary_arm, "global"))
 
 
 def compare(study: Study, site: str, figures: SiteFigures) -> list[Comparison]:
-    """Every pair of the site's models: first those that ask whether joining helped."""
+    """Return a comparison for every pair of the site's models, with federated against local ones first."""
     models = [m for m in models_of(study) if m.key in figures.models and not is_guest(study, m, site)]
     local = [model for model in models if model.kind == "local"]
     joining = [
@@ -122,7 +124,10 @@ def compare(study: Study, site: str, figures: SiteFigures) -> list[Comparison]:
 
 
 def compare_left_out(study: Study, site: str, figures: SiteFigures) -> list[Comparison]:
-    """Each model that left the site out, against its arm's that did not. They are a family of their own."""
+    """Return a comparison of each model trained without the site with its arm's global model.
+
+    These tests are corrected as a family of their own.
+    """
     models = [model for model in models_of(study) if model.without == site]
     return [
         _compare(site, figures, model, Model(model.arm, "global"), False, len(models)) for model in models
@@ -130,7 +135,7 @@ def compare_left_out(study: Study, site: str, figures: SiteFigures) -> list[Comp
 
 
 def _nearest_arm(study: Study, arm: str, local_arms: list[str]) -> str:
-    """The local arm that differs from `arm` in the least besides federation."""
+    """Return the local arm whose network, start and settings are most like those of `arm`."""
     own = study.arms[arm]
 
     def distance(name: str) -> tuple[bool, int, bool, bool]:

@@ -11,11 +11,13 @@ RELIABLE_PATIENTS = 20
 
 @dataclass(frozen=True)
 class Area:
+    """The area under a ROC curve, with what its variance is computed from."""
+
     value: float
     influence: Floats
-    """By patient. The product of two areas' influences is their covariance."""
+    """Each patient's influence on the area. The dot product of two areas' influences is their covariance."""
     patients: int
-    """In the smaller class."""
+    """The number of patients in the smaller class."""
 
     @property
     def variance(self) -> float:
@@ -26,7 +28,10 @@ class Area:
 
 
 def auc_estimate(value: float, variance: float, patients: int) -> Estimate:
-    """`patients` is the size of the smaller class."""
+    """Return an AUC with its 95% interval, and a note if that interval is unreliable.
+
+    `patients` is the number in the smaller class.
+    """
     note = None
     if value in (0.0, 1.0):
         note = Note.SEPARATED
@@ -36,7 +41,7 @@ def auc_estimate(value: float, variance: float, patients: int) -> Estimate:
 
 
 def share_below(scores: Floats, others: Floats) -> Floats:
-    """For each score, the share of `others` below it. A tie counts half."""
+    """Return, for each score, the share of `others` below it. A tie counts half."""
     ordered = np.sort(others)
     return (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / (
         2 * len(others)
@@ -44,7 +49,7 @@ def share_below(scores: Floats, others: Floats) -> Floats:
 
 
 def area(truth: Bools, score: Floats, patient: Ints) -> Area | None:
-    """None where a class is missing."""
+    """Return the AUC of the scores, or None if all images are of one class."""
     if truth.all() or not truth.any():
         return None
     placement = np.empty(len(truth))
@@ -61,7 +66,7 @@ def area(truth: Bools, score: Floats, patient: Ints) -> Area | None:
 
 
 def mean_area(target: Ints, probabilities: Floats, patient: Ints) -> Area | None:
-    """The mean over the classes of the AUC of each against the rest. None where a class is missing."""
+    """Return the mean of each class's AUC against the rest, or None if a class has no images."""
     classes = probabilities.shape[1]
     areas = [found for k in range(classes) if (found := area(target == k, probabilities[:, k], patient))]
     if len(areas) < classes:

@@ -1,8 +1,8 @@
 """Which groups of a site's patients may be described or scored. The data alone decide, never a request.
 
-Each level is made by merging groups of the level before it, so no difference of two tables is a small group:
-outcomes (positive or not), classes, the cohort's cells, the subgroups of the test set. A column that
-would leave a small remainder against an earlier column is withheld whole.
+A site sends several tables: outcomes (positive or not), classes, the cohort's cells, and the subgroups of the
+test set. Small groups are merged in such a way that subtracting one table from another leaves no small group
+either. A column that would leave a small remainder against an earlier column is withheld whole.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -36,14 +36,16 @@ _DIVISIONS = ((("train",), ("validation",), ("test",)), (("train", "validation")
 
 @dataclass(frozen=True, eq=False)
 class Group:
+    """Some of a site's images, such as those of one age band."""
+
     members: Bools
-    """One entry a case of the site."""
+    """Whether each of the site's cases is in the group."""
     values: tuple[str, ...] = ()
-    """The values that it stands for and that may be named."""
+    """The column's values in this group, as far as they are common enough to be named."""
     unnamed: bool = False
-    """Whether it also holds values too rare to name."""
+    """Whether the group also holds values too rare to name."""
     classes: tuple[int, ...] = ()
-    """The classes that it lies within, where its values decide the class."""
+    """The classes of the group's images, if the column decides the class, as a grade does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,17 +55,22 @@ class CellRule:
     patient: Ints
     min_cell: int
     stratum: Ints
-    """A group passes if its part of each stratum is empty or large enough."""
+    """Each image's stratum, such as its fold. The minimum must hold within every stratum."""
 
     def divided_by(self, values: Ints | Bools) -> "CellRule":
+        """Return the same rule with each stratum divided further by `values`."""
         return replace(self, stratum=self.stratum * (int(values.max(initial=0)) + 1) + values.astype(int))
 
     def passes(self, members: Bools) -> bool:
+        """Return whether the group has, in every stratum, either no patients or at least the minimum."""
         patient, stratum = self.patient[members], self.stratum[members]
         return all(count_patients(patient[stratum == s]) >= self.min_cell for s in np.unique(stratum))
 
     def standing_alone(self, groups: Sequence[Group]) -> list[Group]:
-        """The groups that may be shown although the total of all of them is known."""
+        """Return the groups that may be shown singly, given that the total of all is known.
+
+        The groups that are not shown must together pass the minimum, or subtraction would describe them.
+        """
         shown = [group for group in groups if self.passes(group.members)]
         rest = np.zeros(len(self.patient), dtype=bool)
         for group in groups:
@@ -77,7 +84,10 @@ class CellRule:
         return shown
 
     def merge(self, groups: Sequence[Group]) -> list[Group]:
-        """Those that stand alone, then one group of the rest. Nothing, if even all together fail."""
+        """Return the groups that may be shown singly, and then the rest merged into one.
+
+        The list is empty if even all the groups together are too small.
+        """
         shown = self.standing_alone(groups)
         rest = [group for group in groups if group not in shown]
         if not rest:
@@ -93,15 +103,17 @@ class CellRule:
 
 @dataclass(frozen=True)
 class Row:
-    """A group of one column."""
+    """One row of a table: the group of images that share a column's values."""
 
     column: str
     group: Group
     by_outcome: bool
-    """Whether its positive and negative patients may be told apart."""
+    """Whether the row may give its positive and its negative patients separately."""
 
 
 class Disclosure:
+    """Decides which groups of one site's patients may be counted or scored in a study."""
+
     def __init__(self, study: Study, scores: SiteScores, min_cell: int) -> None:
         self._study, self._scores = study, scores
         classes = classes_of(study.task)
@@ -118,6 +130,7 @@ class Disclosure:
         self._classes = self._merge_classes(each, self.rule)
 
     def cohort(self, allowed: Collection[str]) -> Cohort | None:
+        """Return the table of all labelled images, or None if the site has too few patients."""
         if not self._everyone.any() or not self.rule.passes(self._everyone):
             return None
         rows = [row for table in self.cohort_tables(allowed).values() for row in table]
@@ -129,7 +142,7 @@ class Disclosure:
         )
 
     def classes(self, *strata: Ints | Bools) -> list[Group]:
-        """The classes that may be scored within each stratum, merged further for each array in turn."""
+        """Return the classes, with small ones merged until each passes in all of these strata."""
         groups, rule = self._classes, self.rule
         for stratum in strata:
             rule = rule.divided_by(stratum)
@@ -137,6 +150,7 @@ class Disclosure:
         return groups
 
     def subgroups(self, allowed: Collection[str], tested: Bools) -> list[Row]:
+        """Return the subgroups of the test set that may be scored, from the allowed columns."""
         # The cohort less a subgroup is a group too: its patients outside the test set.
         rule = self.rule.divided_by(tested)
         cohort, tables = self.cohort_tables(allowed), {}
@@ -158,7 +172,10 @@ class Disclosure:
         return rows
 
     def splits(self, allowed: Collection[str]) -> list[list[Cell]]:
-        """By fold, as finely as every fold allows: one that was withheld would follow from the others."""
+        """Return each fold's split sizes in as much detail as all folds allow, or an empty list.
+
+        All folds get the same detail, because a count withheld in one fold would follow from the others.
+        """
         told = [self._cell_of(rows) for rows in self.cohort_tables(allowed).values()]
         told.append(self._cell_of([Row("", group, False) for group in self._classes]))
         for by_outcome, division in product([True, False] if self._shows_outcomes else [False], _DIVISIONS):
@@ -176,7 +193,11 @@ class Disclosure:
         return []
 
     def why_not_by_patient(self, groups: Sequence[Bools]) -> Note | None:
-        """Counts by image less counts by patient describe just the patients who have several images."""
+        """Return the reason to withhold figures by patient, or None if they may leave.
+
+        Counts by image minus counts by patient describe just the patients who have several images, so there
+        must be enough of those.
+        """
         patient = self.rule.patient
         positive = np.bincount(patient, self._outcome)[patient] > 0
         if self.hides_positives or not self.rule.divided_by(positive).passes(self._everyone):
@@ -188,9 +209,10 @@ class Disclosure:
         return Note.FEW_WITH_SEVERAL
 
     def set_apart(self, members: Bools, told: Sequence[Bools]) -> Bools:
-        """`members`, less as many patients as it takes for no group in `told` to differ from them by a few.
+        """Return `members` with patients dropped until it differs from no told group by only a few.
 
-        They go in an order that their ids decide, and not their results. Too few in all leave nobody.
+        `told` holds the groups whose figures leave the site already. Patients are dropped in an order that
+        follows from their ids, not from their results. If too few remain, the result is empty.
         """
         members, patient, ids = members.copy(), self.rule.patient, self._scores.cases["patient"]
         line = iter(sorted(set(ids[members]), key=lambda each: (seed_for("apart", each), each)))
@@ -201,6 +223,7 @@ class Disclosure:
         return ~self._everyone
 
     def cell(self, row: Row, among: Bools) -> Cell:
+        """Return the message that names and counts a row's images within `among`."""
         members = row.group.members & among
         return Cell(
             column=row.column,
@@ -212,6 +235,7 @@ class Disclosure:
         )
 
     def cohort_tables(self, allowed: Collection[str]) -> dict[str, list[Row]]:
+        """Return the rows of each allowed column that may be shown, by the column's name."""
         tables = {
             column: self._rows(column, self._cohort_groups(column), self.rule)
             for column in _permitted(cohort_columns(self._study), allowed)
@@ -221,7 +245,7 @@ class Disclosure:
     def _compatible(
         self, tables: dict[str, list[Row]], classes: list[Group], strata: Sequence[Bools]
     ) -> dict[str, list[Row]]:
-        """Those that leave no small remainder, in any stratum, against the classes or an earlier table."""
+        """Return the tables that leave no small remainder against the classes or an earlier table."""
         patient, min_cell = self.rule.patient, self.rule.min_cell
         told, kept = [self._cell_of([Row("", group, False) for group in classes])], {}
         for column, rows in tables.items():
@@ -236,7 +260,7 @@ class Disclosure:
         return kept
 
     def _cell_of(self, rows: list[Row]) -> Ints:
-        """For each image, a number for the finest cell of the table that it is in."""
+        """Return, for each image, the number of the table's finest cell that holds it."""
         cell = np.full(len(self._outcome), -1)
         for position, row in enumerate(rows):
             members = row.group.members
@@ -244,7 +268,10 @@ class Disclosure:
         return cell
 
     def _merge_classes(self, groups: list[Group], rule: CellRule) -> list[Group]:
-        """Never across the positive line, whose totals would undo the merge."""
+        """Return the classes with small ones merged, positive and negative classes separately.
+
+        The totals of positives and negatives are known, and would undo a merge of the two.
+        """
         return [
             merged
             for side in (False, True)
@@ -290,7 +317,7 @@ def _permitted(wanted: Iterable[str], allowed: Collection[str]) -> list[str]:
 
 
 def leave_small_remainder(first: Ints, second: Ints, patient: Ints, min_cell: int) -> bool:
-    """Whether some groups of one table lie within some of the other's, with few patients left over.
+    """Return whether subtracting groups of one table from the other's describes a few patients.
 
     If a camera took 40 patients, and a clinic that uses no other camera has 38, the two tables describe the
     other 2. `first` and `second` give each image's group in the two tables.

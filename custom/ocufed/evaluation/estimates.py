@@ -27,6 +27,8 @@ NO_VARIANCE = 1e-20
 
 
 class Summary(BaseModel):
+    """The base of all statistics that leave a site. It refuses unknown fields, NaN and infinity."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
@@ -55,6 +57,8 @@ class Note(StrEnum):
 
 
 class Estimate(Summary):
+    """A figure with the ends of its 95% interval. `note` says why either is empty or unreliable."""
+
     value: Real | None = None
     low: Real | None = None
     high: Real | None = None
@@ -62,18 +66,22 @@ class Estimate(Summary):
 
 
 def count_patients(patient: Ints) -> int:
-    """`patient` holds one small whole number for each patient, here and throughout."""
+    """Return the number of different patients.
+
+    Here and throughout this package, `patient` gives each image's patient as a small whole number.
+    """
     return int(np.count_nonzero(np.bincount(patient)))
 
 
 def clustered_variance(influence: Floats, patient: Ints) -> float:
+    """Return the cluster-robust variance of a figure, from each image's influence on it."""
     patients = count_patients(patient)
     totals = np.bincount(patient, influence)
     return float(totals @ totals) * patients / (patients - 1) if patients > 1 else 0.0
 
 
 def wilson(share: float, size: float) -> Estimate:
-    """Wilson's (1927) score interval for a share of `size` independent trials."""
+    """Return a share of `size` independent trials, with Wilson's (1927) score interval."""
     centre = (share + Z**2 / (2 * size)) / (1 + Z**2 / size)
     half = Z * np.sqrt(share * (1 - share) / size + Z**2 / (4 * size**2)) / (1 + Z**2 / size)
     low, high = np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)
@@ -81,7 +89,7 @@ def wilson(share: float, size: float) -> Estimate:
 
 
 def proportion(hit: Bools, patient: Ints, if_empty: Note) -> Estimate:
-    """The share of hits, with Wilson's interval at the effective sample size."""
+    """Return the share of hits, with Wilson's interval at the effective sample size."""
     if not len(hit):
         return Estimate(note=if_empty)
     share = float(hit.mean())
@@ -95,7 +103,10 @@ def proportion(hit: Bools, patient: Ints, if_empty: Note) -> Estimate:
 
 
 def on_logit_scale(value: float, variance: float, patients: int) -> Estimate:
-    """For a figure from 0 to 1. Where the logit has no interval, Wilson's for `patients` trials stands in."""
+    """Return a figure from 0 to 1, with a normal interval on the logit scale.
+
+    At 0 or 1, or without variance, Wilson's interval for `patients` trials stands in.
+    """
     if not 0 < value < 1 or variance < NO_VARIANCE:
         return wilson(value, patients)
     half = Z * np.sqrt(variance) / (value * (1 - value))
@@ -104,6 +115,7 @@ def on_logit_scale(value: float, variance: float, patients: int) -> Estimate:
 
 
 def on_own_scale(value: float, variance: float) -> Estimate:
+    """Return a figure with its symmetric normal interval."""
     if variance < NO_VARIANCE:
         return Estimate(value=value, note=Note.NO_SPREAD)
     half = Z * float(np.sqrt(variance))

@@ -12,7 +12,10 @@ _QUOTED = ("auc", "sensitivity", "specificity", "accuracy")
 
 
 def final_point(study: Study, found: Evaluation, arm: str, model: str, site: str) -> OperatingPoint | None:
-    """The study's rule, on the training sites' out-of-fold predictions. `site` holds the model."""
+    """Return a final model's threshold, chosen on the training sites' out-of-fold predictions.
+
+    `site` is the site that holds the model. The result is None where the task has no positive class.
+    """
     if not found.operating_points:
         return None
     key = model_key(arm, model)
@@ -34,6 +37,7 @@ def final_point(study: Study, found: Evaluation, arm: str, model: str, site: str
 def fold_estimates(
     study: Study, found: Evaluation, arm: str, model: str, site: str
 ) -> Iterator[FoldEstimate]:
+    """Yield the cross-validated figures that a final model's card quotes as estimates."""
     key = model_key(arm, model)
     for name in study.all_sites if model == GLOBAL else [site]:
         if key not in found.sites[name].models:

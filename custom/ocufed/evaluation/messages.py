@@ -43,16 +43,16 @@ class Cell(Summary):
     column: Text
     values: list[Text]
     unnamed: bool
-    """Whether it also holds values too rare to name."""
+    """Whether the group also holds values too rare to name."""
     classes: list[Count]
-    """The classes that it lies within, where its values decide the class."""
+    """The classes of the group's images, if the column decides the class, as a grade does."""
     size: Size
     by_outcome: list[Size] | None
-    """Negative then positive, or by class where no class is positive. None is withheld."""
+    """The sizes of the negatives and the positives, or else of each class. None if they are withheld."""
 
 
 class Cohort(Summary):
-    """All of a site's labelled images."""
+    """The table that describes all of a site's labelled images."""
 
     size: Size
     by_outcome: list[Size] | None
@@ -66,11 +66,13 @@ class ClassFigures(Summary):
 
 
 class Figures(Summary):
+    """One model's metrics on one group of test images."""
+
     size: Size | None
-    """None where the group is withheld."""
+    """The group's size, or None if it is withheld."""
     metrics: dict[MetricName, Estimate]
     classes: list[ClassFigures] = []
-    """By class, where there are more than two."""
+    """Each class's figures, where there are more than two classes."""
 
 
 class ConfusionRow(Summary):
@@ -80,23 +82,25 @@ class ConfusionRow(Summary):
 
 
 class ModelFigures(Summary):
+    """All that a site tells of one model's results on its test images."""
+
     pooled: Figures
-    """Over the test predictions of every fold."""
+    """The figures over the test predictions of all folds together."""
     folds: list[Figures]
     confusion: Annotated[list[Count], Field(min_length=4, max_length=4)] | None = None
     """True negatives, false positives, false negatives and true positives."""
     class_confusion: list[ConfusionRow] = []
     subgroups: list[Figures] = []
-    """In the order of `SiteFigures.subgroups`."""
+    """Each subgroup's figures, in the order of `SiteFigures.subgroups`."""
     covariance: dict[ModelKey, Real] = {}
-    """Of its pooled AUC with each model's, its own included."""
+    """The covariance of this model's pooled AUC with each model's. With itself, it is the variance."""
     ranking: Ranking | None = None
     final_point: OperatingPoint | None = None
-    """What the site would choose for the final model, on its out-of-fold predictions alone."""
+    """The threshold that the site would give the final model, from its own out-of-fold predictions."""
 
 
 class Difference(Summary):
-    """A model's figure less a column's."""
+    """A model's figure minus a compared column's."""
 
     value: Real | None = None
     variance: Annotated[Real, Field(ge=0)] = 0.0
@@ -104,7 +108,7 @@ class Difference(Summary):
 
 
 class Pairing(Summary):
-    """A model beside a column, on the column's images."""
+    """A model's figures beside a compared column's, on the images that have a value in the column."""
 
     metrics: dict[MetricName, Estimate]
     differences: dict[MetricName, Difference]
@@ -125,9 +129,9 @@ class AskValidation(Summary):
 class SiteValidation(Summary):
     kind: Literal["validation"] = "validation"
     bins: dict[ModelKey, list[Bins | None]]
-    """By fold, for the global models."""
+    """Each global model's validation bins, for each fold."""
     operating_points: dict[ModelKey, list[OperatingPoint]]
-    """By fold, on the site's data alone, for the global models and its own."""
+    """Each fold's threshold from this site's data alone, for the global models and its own."""
 
 
 class AskBins(Summary):
@@ -138,7 +142,7 @@ class AskBins(Summary):
 class SiteBins(Summary):
     kind: Literal["bins"] = "bins"
     test: dict[ModelKey, Bins]
-    """Over every fold."""
+    """Each model's bins of the test scores of all folds."""
 
 
 class AskFigures(Summary):
@@ -152,12 +156,12 @@ class SiteFigures(Summary):
     kind: Literal["figures"] = "figures"
     cohort: Cohort | None
     subgroups: list[Cell]
-    """Of the test images."""
+    """The subgroups of the test images."""
     models: dict[ModelKey, ModelFigures]
     splits: list[list[Cell]] = []
-    """By fold. Empty where they are withheld."""
+    """The sizes of each fold's splits. The list is empty if they are withheld."""
     compared: list[ComparedFigures | None] = []
-    """In the order of `evaluation.compare`."""
+    """Each compared column's figures, in the order of `evaluation.compare`."""
 
 
 class Request(Summary):

@@ -31,7 +31,7 @@ PATIENTS = "patients"
 
 
 def average_precision(truth: Bools, score: Floats, patient: Ints) -> Estimate:
-    """The mean, over the positive images, of the precision at each one's score."""
+    """Return the mean, over the positive images, of the precision at each one's score."""
     if truth.all() or not truth.any():
         return Estimate(note=Note.MISSING_CLASS)
     _, rank = np.unique(score, return_inverse=True)
@@ -46,9 +46,9 @@ def average_precision(truth: Bools, score: Floats, patient: Ints) -> Estimate:
 
 
 def kappa(target: Ints, predicted: Ints, patient: Ints, ordered: bool = True) -> Estimate:
-    """Cohen's (1968), with quadratic weights for ordered classes.
+    """Return Cohen's (1968) kappa, with quadratic weights if the classes are ordered.
 
-    The interval is the delta method's, on Fisher's z scale.
+    The interval comes from the delta method, on Fisher's z scale.
     """
     if np.ptp(target) == 0:
         return Estimate(note=Note.MISSING_CLASS)
@@ -71,6 +71,7 @@ def kappa(target: Ints, predicted: Ints, patient: Ints, ordered: bool = True) ->
 
 
 def brier(truth: Bools, score: Floats, patient: Ints) -> Estimate:
+    """Return the Brier score: the mean squared difference between the score and the truth."""
     error = (score - truth) ** 2
     value = float(error.mean())
     variance = clustered_variance((error - value) / len(error), patient)
@@ -78,14 +79,14 @@ def brier(truth: Bools, score: Floats, patient: Ints) -> Estimate:
 
 
 def calibration_intercept(truth: Bools, score: Floats, patient: Ints) -> Estimate:
-    """Cox's (1958), with the slope held at 1. Above 0, the scores are too low."""
+    """Return Cox's (1958) intercept, with the slope held at 1. Above 0, the scores are too low."""
     if truth.all() or not truth.any():
         return Estimate(note=Note.MISSING_CLASS)
     return _last_coefficient(truth, np.ones((len(truth), 1)), _log_odds(score), patient)
 
 
 def calibration_slope(truth: Bools, score: Floats, patient: Ints) -> Estimate:
-    """Below 1, the scores are too extreme."""
+    """Return the slope of the truth on the scores' log-odds. Below 1, the scores are too extreme."""
     if truth.all() or not truth.any():
         return Estimate(note=Note.MISSING_CLASS)
     x = _log_odds(score)
@@ -99,7 +100,10 @@ def _log_odds(score: Floats) -> Floats:
 
 
 def _last_coefficient(truth: Bools, design: Floats, offset: Floats, patient: Ints) -> Estimate:
-    """Logistic regression with a sandwich variance. scikit-learn's has neither that nor an offset."""
+    """Return the last coefficient of a logistic regression, with a sandwich interval.
+
+    scikit-learn's regression has neither a sandwich variance nor an offset.
+    """
 
     def loss(coefficients: Floats) -> float:
         linear = offset + design @ coefficients
@@ -137,16 +141,18 @@ def _has_grades(classes: Classes) -> bool:
 
 @dataclass(frozen=True)
 class Metric:
+    """How one metric is computed, where it is shown, and when it is withheld."""
+
     title: str
     compute: Callable[[Sample], Estimate]
     applies: Callable[[Classes], bool] = _has_score
     by_outcome: bool = True
-    """Whether it tells how many patients are positive, and so is withheld where those are few."""
+    """Whether the metric reveals how many patients are positive, and is withheld where those are few."""
     in_subgroups: bool = False
     cells: int = 1
-    """How many times the minimum cell size a group must be."""
+    """The fewest patients that the metric needs, as a multiple of the minimum cell size."""
     section: str = "performance"
-    """The report's table that shows it: `performance`, `patients` or `calibration`."""
+    """The report's table that shows the metric: `performance`, `patients` or `calibration`."""
 
 
 def _auc(found: Area | None) -> Estimate:
@@ -154,11 +160,12 @@ def _auc(found: Area | None) -> Estimate:
 
 
 def _right_among(s: Sample, chosen: Bools, if_empty: Note) -> Estimate:
+    """Return the share of the chosen images that the model calls rightly."""
     return proportion((s.called == s.truth)[chosen], s.patient[chosen], if_empty)
 
 
 def _f1(s: Sample) -> Estimate:
-    """F1 is 2J / (1 + J), where J is the share of right calls among images positive in truth or by call."""
+    """Return F1 as 2J / (1 + J), where J = TP / (TP + FP + FN) is a share and so has Wilson's interval."""
     j = _right_among(s, s.truth | s.called, Note.NO_POSITIVES)
     if j.value is None or j.low is None or j.high is None:
         return j
@@ -221,13 +228,16 @@ METRICS |= {
 
 
 def metrics_for(classes: Classes) -> dict[str, Metric]:
+    """Return the metrics that apply to a task with these classes, by name."""
     return {name: metric for name, metric in METRICS.items() if metric.applies(classes)}
 
 
 def class_accuracy(s: Sample, k: int) -> Estimate:
+    """Return the share of class `k`'s images that the model puts in that class."""
     chosen = s.target == k
     return proportion(s.predicted[chosen] == k, s.patient[chosen], Note.MISSING_CLASS)
 
 
 def class_auc(s: Sample, k: int) -> Estimate:
+    """Return the AUC of class `k` against all the others."""
     return _auc(area(s.target == k, s.probabilities[:, k], s.patient))

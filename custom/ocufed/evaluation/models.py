@@ -20,6 +20,8 @@ def model_key(arm: str, model: str) -> str:
 
 @dataclass(frozen=True)
 class Model:
+    """One model of an arm, such as its global model, or the one that a site trained alone."""
+
     arm: str
     kind: Literal["global", "personalized", "local"]
     owner: str | None = None
@@ -29,7 +31,7 @@ class Model:
 
     @property
     def name(self) -> str:
-        """As in the `model` column of `metrics.csv`."""
+        """The model's name in the `model` column of `metrics.csv`."""
         if self.without:
             return f"without:{self.without}"
         return f"local:{self.owner}" if self.owner else self.kind
@@ -39,11 +41,12 @@ class Model:
         return model_key(self.arm, self.name)
 
     def belongs_to(self, site: str) -> bool:
-        """Whether the site trained it alone, or tuned it."""
+        """Return whether the site trained this model alone, or personalized it."""
         return self.kind == "personalized" or self.owner == site
 
 
 def models_of(study: Study) -> list[Model]:
+    """Return every model that the study evaluates, arm by arm."""
     models = []
     for name, arm in study.arms.items():
         if arm.strategy == "local":
@@ -57,5 +60,5 @@ def models_of(study: Study) -> list[Model]:
 
 
 def is_guest(study: Study, model: Model, site: str) -> bool:
-    """Whether it is on test at a training site that had no part in it."""
+    """Return whether `site` is a training site that tests this model, but had no part in training it."""
     return site in study.sites and (model.owner not in (None, site) or model.without == site)

@@ -12,16 +12,18 @@ from ocufed.study.schema import EvaluationSettings
 
 
 class OperatingPoint(Summary):
+    """The lowest score that is called positive."""
+
     threshold: Share = DEFAULT_THRESHOLD
     problem: Literal["no_validation", "unreachable"] | None = None
-    """Why the default stands in: too few validation data, or no useful threshold is known to meet the target.
+    """Why no threshold could be chosen: too few validation data, or none meets the target.
 
-    In runs of the first release, `unreachable` comes with a threshold of 0 or 1, which was used.
+    The threshold is then the default, except in some stored runs, where `unreachable` comes with 0 or 1.
     """
 
 
 def choose_operating_point(all_bins: Sequence[Bins], settings: EvaluationSettings) -> OperatingPoint:
-    """One threshold from the summed counts of one site's bins or of several sites'."""
+    """Return the threshold that the study's rule gives on the summed counts of these bins."""
     rule = settings.operating_point
     if rule == "default":
         return OperatingPoint()
@@ -57,7 +59,7 @@ def choose_operating_point(all_bins: Sequence[Bins], settings: EvaluationSetting
 def shared_operating_point(
     sites: Sequence[tuple[Bins, OperatingPoint]], settings: EvaluationSettings
 ) -> OperatingPoint:
-    """A global model's, from each site's validation bins and the point that it would choose alone."""
+    """Return a global model's threshold, from each site's bins and the one that it would choose."""
     found = choose_operating_point([bins for bins, _ in sites], settings)
     rule = settings.operating_point
     if not found.problem or rule not in ("sensitivity", "specificity"):

@@ -40,7 +40,7 @@ _HIGHEST_AUC_FOR_Q = 0.97
 
 
 class Ordered(Summary):
-    """The share of pairs in the right order: at least, as estimated, and at most."""
+    """The share of positive-negative pairs in the right order: at least, as estimated, and at most."""
 
     low: Share
     estimate: Share
@@ -48,7 +48,10 @@ class Ordered(Summary):
 
 
 class Ranking(Summary):
-    """A site's images against the other class at the other sites. None where few patients would decide it."""
+    """How a site's positives rank against the other sites' negatives, and its negatives likewise.
+
+    A side is None where a few patients would decide it.
+    """
 
     positives: Ordered | None
     negatives: Ordered | None
@@ -59,27 +62,31 @@ class Ranking(Summary):
 
 
 class OverallAuc(Summary):
+    """The AUC of the training sites' test scores taken together."""
+
     auc: Estimate
     error_bound: Share | None = None
     """The AUC of the gathered scores is certain to lie within this of `auc.value`."""
     sites: list[str]
     sensitivity: Estimate | None = None
     specificity: Estimate | None = None
-    """These two are given under differential privacy, where a site's own are noisy."""
+    """Sensitivity and specificity over all sites are given only under differential privacy."""
 
 
 @dataclass(frozen=True)
 class SitePart:
+    """What one site contributes to a model's AUC over all sites."""
+
     bins: Bins
     auc: float | None
-    """None where the site has one class."""
+    """The site's own AUC, or None if it has only one class."""
     ranking: Ranking
     finest: Bins
-    """`bins`, split at the threshold where the confusion matrix allows it."""
+    """The same bins, split at the threshold where the confusion matrix allows it."""
 
 
 def rank_among(sample: Sample, own: Bins, others: Sequence[Bins], min_cell: int) -> Ranking:
-    """The site's half of the work."""
+    """Return how the site's exact scores rank among the other sites' bins. This runs at the site."""
     truth, patient = sample.truth, sample.patient
     under = count_below(others, False, sample.score[truth])
     over = _total(others, True) - count_below(others, True, sample.score[~truth])[::-1]
@@ -93,7 +100,7 @@ def rank_among(sample: Sample, own: Bins, others: Sequence[Bins], min_cell: int)
 
 
 def overall_auc(parts: dict[str, SitePart]) -> OverallAuc:
-    """The server's half of the work."""
+    """Return the AUC over all sites, from each site's bins and ranking. This runs at the server."""
     everyone = [part.bins for part in parts.values()]
     pairs = _total(everyone, True) * _total(everyone, False)
     if not pairs:
@@ -118,7 +125,7 @@ def overall_auc(parts: dict[str, SitePart]) -> OverallAuc:
 
 
 def allow_for_binning(found: OverallAuc, parts: Sequence[SitePart]) -> OverallAuc:
-    """Withholds an AUC that the summaries leave in doubt, and otherwise has its interval hold the doubt."""
+    """Return the AUC with its interval widened by the error of binning, or withheld if that is large."""
     auc, everyone = found.auc, [part.bins for part in parts]
     if auc.value is None or auc.low is None or auc.high is None or not found.error_bound:
         return found
@@ -139,9 +146,9 @@ def _is_crowded(bins: Bins) -> bool:
 
 
 def _pairs_across(parts: Sequence[SitePart]) -> tuple[float, float, float, float]:
-    """The pairs across sites that are in the right order: as estimated, at least, and at most.
+    """Return the number of pairs across sites in the right order: estimate, least, most, likely error.
 
-    Last comes how far out the estimate may likely be. A class that its site did not rank counts in full.
+    Where a site did not rank a class, the whole uncertainty of those pairs counts as likely error.
     """
     by_positives, by_negatives, by_bins = np.zeros((3, 3))
     unranked = 0.0
@@ -164,7 +171,7 @@ def _pairs_across(parts: Sequence[SitePart]) -> tuple[float, float, float, float
 
 
 def _each(all_bins: list[Bins]) -> list[tuple[Bins, list[Bins]]]:
-    """Each site's bins, with the other sites'."""
+    """Return each site's bins, paired with a list of the other sites' bins."""
     return [(own, all_bins[:k] + all_bins[k + 1 :]) for k, own in enumerate(all_bins)]
 
 
@@ -173,6 +180,7 @@ def _total(all_bins: Sequence[Bins], positive: bool) -> int:
 
 
 def _ordered(counts: Floats, opponents: int, patient: Ints, min_cell: int) -> Ordered | None:
+    """Return the rounded shares of pairs in the right order, or None if a few patients decide them."""
     if not opponents or count_patients(patient) < min_cell:
         return None
     # The gap between the bounds describes the patients inside the others' bins, so they must be enough.
@@ -194,7 +202,7 @@ def _pairs(ordered: Ordered | None, positives: Sequence[Bins], negatives: Sequen
 
 
 def _binned_pairs(positives: Sequence[Bins], negatives: Sequence[Bins]) -> Floats:
-    """The pairs in the right order, from bins alone: at least, as estimated, and at most."""
+    """Return the pairs in the right order, from bins alone: at least, as estimated, and at most."""
     bottoms = np.concatenate([bins.edges[:-1] for bins in positives])
     tops = np.concatenate([np.append(np.nextafter(bins.edges[1:-1], 0), 1.0) for bins in positives])
     least, most = count_below(negatives, False, bottoms)[0], count_below(negatives, False, tops)[2]
@@ -203,7 +211,7 @@ def _binned_pairs(positives: Sequence[Bins], negatives: Sequence[Bins]) -> Float
 
 
 def _mean_below(all_bins: Sequence[Bins], others: Sequence[Bins], positive: bool) -> Floats:
-    """For each bin, the mean number of the others' class below a score spread evenly over its span."""
+    """Return, for each bin, how many of the others' class lie below its scores on average."""
     spans = np.concatenate([bins.spans for bins in all_bins])
     points = np.unique(np.concatenate([spans, *(other.spans for other in others)]))
     below = count_below(others, positive, points)[1]
@@ -212,7 +220,10 @@ def _mean_below(all_bins: Sequence[Bins], others: Sequence[Bins], positive: bool
 
 
 def _variance_part(sample: Sample, own: Bins, everyone: Sequence[Bins]) -> float:
-    """DeLong's, summed by patient. An image stands for its bin, so no request can probe its score here."""
+    """Return this site's part of DeLong's variance of the AUC over all sites, summed by patient.
+
+    Each image's score is replaced by its bin, so that no request can use this figure to probe a score.
+    """
     positives, negatives = _total(everyone, True), _total(everyone, False)
     if not positives or not negatives:
         return 0.0
@@ -229,13 +240,13 @@ class Heterogeneity:
     i_squared: float
     p: float
     unreliable: bool
-    """Whether an AUC is so near 1 that Q finds differences too readily."""
+    """Whether a site's AUC is so near 1 that Q finds differences too readily."""
 
 
 def heterogeneity(aucs: Floats, variances: Floats) -> Heterogeneity | None:
-    """Cochran's Q and I² (Higgins 2002), on the logit scale.
+    """Return I² and the p of Cochran's Q (Higgins 2002) for the sites' AUCs, on the logit scale.
 
-    None for one site, or where a site's AUC has no variance, as at 1.
+    The result is None for a single site, or where a site's AUC has no variance, as at 1.
     """
     if len(aucs) < 2 or (variances < NO_VARIANCE).any():
         return None

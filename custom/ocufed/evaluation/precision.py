@@ -13,7 +13,11 @@ _QUANTILES = ndtri((np.arange(2000) + 0.5) / 2000)
 
 
 def expected_figures(positives: int, negatives: int, sigma: float | None = None) -> dict[str, Estimate]:
-    """For normal scores of equal spread, one a patient. `sigma` is the noise of differential privacy."""
+    """Return the intervals to expect of AUC, sensitivity and specificity with this many patients.
+
+    It assumes one score for each patient, normally distributed with equal spread in both classes. `sigma` is
+    the noise of differential privacy.
+    """
     if sigma:
         # Scores of that AUC, cut where sensitivity and specificity are equal.
         shift, who = ndtri(AUC) / np.sqrt(2), np.arange(len(_QUANTILES))
@@ -34,7 +38,10 @@ def expected_figures(positives: int, negatives: int, sigma: float | None = None)
 
 
 def expected_intervals(data: SiteData, min_cell: int) -> str:
-    """One line about a site. It is for the site's own eyes, or a simulation's."""
+    """Return one line on the site's test patients, and on the intervals that they will give.
+
+    The line holds exact counts, so it is shown only at the site or in a simulation.
+    """
     study, positive = data.study, data.classes.positive
     tested = [data.split(fold, "test") for fold in range(1 if data.external else study.evaluation.folds)]
     ill = [each for rows in tested for each in rows["target"].isin(positive).groupby(rows["patient"]).any()]

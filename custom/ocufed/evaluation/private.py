@@ -45,7 +45,10 @@ _PRIVATE = Estimate(note=Note.PRIVATE)
 
 
 def histogram(truth: Bools, score: Floats, patient: ArrayLike, threshold: float | None = None) -> Floats:
-    """What a site sends, before the noise. Adding or removing a patient moves it by at most 1, in L2 norm."""
+    """Return the counts that a site sends, before the noise is added.
+
+    Adding or removing one patient moves them by at most 1, in L2 norm.
+    """
     _, who, images = np.unique(patient, return_inverse=True, return_counts=True)
     cell = np.searchsorted(_edges(threshold), score, "right") + BINS * np.asarray(truth, dtype=bool)
     counts = np.bincount(cell, 1 / images[who], minlength=2 * BINS).reshape(2, BINS)
@@ -59,15 +62,16 @@ def _edges(threshold: float | None) -> Floats:
 
 @dataclass(frozen=True)
 class NoisedCounts:
-    """Unbiased counts in the finest bins, which may be negative."""
+    """Unbiased estimates of the counts in the finest bins. Noise can make a count negative."""
 
     negatives: Floats
     positives: Floats
     variance: float
-    """Of the noise on one entry of the summed histograms."""
+    """The variance of the noise on one entry of the summed histograms."""
 
     @classmethod
     def of(cls, histograms: Sequence[Floats], sigmas: Sequence[float]) -> "NoisedCounts":
+        """Return the least-squares counts from the sites' noised histograms, and each one's noise."""
         if any(np.shape(each) != (HISTOGRAM_LENGTH,) or not np.isfinite(each).all() for each in histograms):
             raise OcufedError(f"A site's noised histogram is not {HISTOGRAM_LENGTH} finite numbers.")
         total = sum(histograms, np.zeros(HISTOGRAM_LENGTH))
@@ -75,7 +79,7 @@ class NoisedCounts:
         return cls(negatives, positives, float(np.square(np.broadcast_to(sigmas, len(histograms))).sum()))
 
     def noise(self, weights: Floats) -> Floats:
-        """The variance of a weighted sum of one outcome's counts, for each row of `weights`."""
+        """Return the variance of a weighted sum of one outcome's counts, for each row of `weights`."""
         return self.variance * ((weights @ _COVARIANCE) * weights).sum(axis=-1)
 
     @property
@@ -84,6 +88,7 @@ class NoisedCounts:
         return max(_CLEAR * float(np.sqrt(self.noise(np.ones(BINS)))), 1e-6)
 
     def stands_out(self, counts: Floats) -> bool:
+        """Return whether the total of one outcome's counts can be told from noise."""
         return bool(counts.sum() > self.least_total)
 
     def _relative_noise(self, weights: Floats, total: float) -> Floats:
@@ -91,7 +96,7 @@ class NoisedCounts:
         return self.noise(weights) / total**2 * (1 + (self.least_total / total) ** 4)
 
     def share(self, counts: Floats, chosen: Floats) -> Estimate:
-        """Of one outcome's weight, in the chosen bins."""
+        """Return the share of one outcome's counts that lies in the chosen bins, with its interval."""
         if not self.stands_out(counts):
             return Estimate(note=Note.NOISE)
         total = counts.sum()
@@ -100,6 +105,7 @@ class NoisedCounts:
         )
 
     def auc(self) -> Estimate:
+        """Return the AUC with its interval, or a note if noise or coarse bins hide it."""
         if not (self.stands_out(self.positives) and self.stands_out(self.negatives)):
             return Estimate(note=Note.NOISE)
         positives, negatives = self.positives.sum(), self.negatives.sum()
@@ -127,7 +133,10 @@ class NoisedCounts:
 def _score_interval(
     estimate: float, patients: float, noise: Callable[[Floats], Floats], grid_error: float = 0.0
 ) -> Estimate:
-    """Wilson's, with the noise's variance added: the true values from which `estimate` is no surprise."""
+    """Return the estimate with Wilson's interval, widened by the noise's variance.
+
+    The interval holds every true value under which the estimate would be no surprise.
+    """
     value, x = float(np.clip(estimate, 0, 1)), _SHARE_GRID
     reach = Z * np.sqrt(x * (1 - x) / patients + noise(x[:, None])) + grid_error + x[1]
     inside = x[np.abs(x - value) <= reach]
@@ -137,7 +146,10 @@ def _score_interval(
 def private_operating_point(
     histograms: Sequence[Floats], sigmas: Sequence[float], settings: EvaluationSettings
 ) -> OperatingPoint:
-    """From the training sites' noised validation histograms. It aims at the target, and cannot assure it."""
+    """Return a threshold from the training sites' noised validation histograms.
+
+    It aims at the study's target, but the noise means that it cannot assure it.
+    """
     rule = settings.operating_point
     if rule == "default":
         return OperatingPoint()
@@ -171,7 +183,11 @@ def private_evaluation(
     sigmas: Mapping[str, float],
     points: Mapping[str, OperatingPoint],
 ) -> Evaluation:
-    """`histograms` are of the test images, by site and global model, each at the threshold of its point."""
+    """Return a private study's evaluation, from the noised histograms of the test images.
+
+    `histograms` is keyed by site and then by global model. Each is centred on the model's threshold in
+    `points`.
+    """
     classes = classes_of(study.task)
     absent = dict.fromkeys(metrics_for(classes), _PRIVATE)
     by_class = [ClassFigures(accuracy=_PRIVATE, auc=_PRIVATE)] * len(classes.names) * (len(classes.names) > 2)

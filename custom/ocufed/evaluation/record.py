@@ -23,9 +23,9 @@ class Evaluation(Summary):
     format_version: Literal[1] = 1
     sites: dict[str, SiteFigures]
     bins: dict[str, dict[ModelKey, Bins]]
-    """Of the test scores, by site."""
+    """The bins of the test scores, by site and model."""
     operating_points: dict[ModelKey, dict[str, list[OperatingPoint]]]
-    """By fold, under `global` or under the site that chose them."""
+    """Each model's threshold for each fold, under `global` or the site that chose it."""
     overall: dict[ModelKey, OverallAuc]
     noise: dict[str, Real] = {}
     """Under differential privacy, the standard deviation of the noise on each site's test counts."""
@@ -35,7 +35,7 @@ class Evaluation(Summary):
         return bool(self.noise)
 
     def operating_point(self, arm: str, model: str, fold: int, site: str) -> OperatingPoint | None:
-        """The one that applies at `site`. None where no class is positive."""
+        """Return the threshold that applies at `site`, or None if no class is positive."""
         if not self.operating_points:
             return None
         return self.operating_points[model_key(arm, model)][chooser(model, site)][fold]
@@ -45,12 +45,12 @@ class Evaluation(Summary):
         return point.threshold if point else None
 
     def left_out(self, study: Study, key: str) -> list[str]:
-        """The training sites that tested a model, and are missing from its AUC over all sites."""
+        """Return the training sites that tested a model, but are missing from its AUC over all sites."""
         tested = [site for site in study.sites if key in self.sites[site].models]
         return [site for site in tested if site not in self.overall[key].sites]
 
     def part(self, key: str, site: str) -> SitePart | None:
-        """What a site gave towards a model's AUC over all sites. None if it gave no bins or no ranks."""
+        """Return what a site sent for a model's AUC over all sites, or None if it sent no bins or ranks."""
         bins = self.bins.get(site, {}).get(key)
         figures = self.sites[site].models.get(key) if site in self.sites else None
         if bins is None or figures is None or figures.ranking is None:
@@ -63,7 +63,7 @@ class Evaluation(Summary):
 
 
 def chooser(model: str, site: str) -> str:
-    """Whose validation data fix the threshold of a model that is tested at `site`."""
+    """Return whose validation data set the threshold of a model tested at `site`: a site, or `global`."""
     kind, _, owner = model.partition(":")
     return {"local": owner, "personalized": site}.get(kind, GLOBAL)
 

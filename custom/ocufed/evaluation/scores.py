@@ -18,7 +18,10 @@ DEFAULT_THRESHOLD = 0.5
 
 @dataclass(frozen=True)
 class Sample:
-    """One model's predictions, an entry each in every array. An external site's image has one a fold."""
+    """One model's predictions. Every array has an entry for each prediction.
+
+    An image of an external site is predicted by every fold's model, and so has several entries.
+    """
 
     case: Ints
     """The image's position in the site's cases."""
@@ -30,6 +33,7 @@ class Sample:
     positive: tuple[int, ...]
 
     def where(self, chosen: Bools | Ints) -> "Sample":
+        """Return the chosen entries as a sample of their own."""
         arrays = ("case", "fold", "patient", "target", "probabilities", "threshold")
         return replace(self, **{name: getattr(self, name)[chosen] for name in arrays})
 
@@ -48,14 +52,17 @@ class Sample:
 
     @cached_property
     def predicted(self) -> Ints:
-        """The threshold decides between two classes; among more, the most probable wins."""
+        """The predicted class: by the threshold if there are two, and otherwise the most probable."""
         if self.probabilities.shape[1] == 2:
             return self.called.astype(int)
         return self.probabilities.argmax(axis=1)
 
     @cached_property
     def by_patient(self) -> "Sample":
-        """An entry for each patient in each fold: positive if any image is, and scored by the highest."""
+        """A sample with one entry for each patient in each fold.
+
+        A patient is positive if any of their images is, and has the highest of their images' scores.
+        """
         unit = self.fold * (int(self.patient.max(initial=0)) + 1) + self.patient
         _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
         score = np.zeros(len(first))
@@ -76,14 +83,16 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class SiteScores:
+    """A site's labelled images, and every model's predictions for them."""
+
     cases: pd.DataFrame
-    """A row a labelled image: `patient`, `target` (the class's index), and the manifest's other columns."""
+    """A row for each labelled image: `patient`, `target` (the class's index), and the other columns."""
     predictions: pd.DataFrame
-    """`arm`, `model`, `fold`, `split`, `case` (a label of the index of `cases`), and `p_0`, `p_1`, ..."""
+    """Columns `arm`, `model`, `fold`, `split`, `case` (from the index of `cases`), `p_0`, `p_1`, ..."""
     splits: list[pd.Series] = field(default_factory=list)
-    """By fold, each case's split. An external site has none."""
+    """Each case's split, for each fold. An external site has none."""
     readings: list[Reading | None] = field(default_factory=list)
-    """Of the study's compared columns. None is one that the site lacks, or that its policy keeps back."""
+    """The values of each compared column, or None if the site lacks it or its policy keeps it back."""
 
     @cached_property
     def patient(self) -> Ints:
@@ -94,7 +103,10 @@ class SiteScores:
         return self.cases["target"].to_numpy(dtype=int)
 
     def samples(self, split: str, classes: Classes) -> dict[str, Sample]:
-        """By model key, each in the order of fold and case, at the default threshold."""
+        """Return each model's predictions for a split, by the model's key.
+
+        Entries are sorted by fold and then by case, and have the default threshold.
+        """
         if self.predictions.empty:
             return {}
         found = {}

@@ -1,4 +1,4 @@
-"""The one road of every update: encoded at the site, then combined and decoded at the server."""
+"""How an update travels: a codec encodes it at the site, then combines and decodes it at the server."""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -18,14 +18,15 @@ class Question:
     """What the server and every site know of the task that an update answers."""
 
     text: bytes
-    """The task, with all its settings."""
+    """The task's name and all its settings."""
     tensors: Tensors
-    """What came with it."""
+    """The tensors that the server sent with the task."""
     layouts: Mapping[str, Layout]
-    """Of each kind of tensor that answers it, before encoding."""
+    """The shapes and types of each kind of tensor in the answer, before encoding."""
     parameters: Collection[str]
+    """The names of the arrays that are trained parameters, as against statistics and counters."""
     images: int
-    """At least those of all sites together."""
+    """An upper bound on the number of training images at all sites together."""
 
     @cached_property
     def digest(self) -> bytes:
@@ -33,6 +34,7 @@ class Question:
 
 
 def digest_of(text: bytes, tensors: Tensors) -> bytes:
+    """Return the SHA-256 of a text and some tensors, with their names, shapes and types."""
     arrays = {(kind, name): tensors[kind][name] for kind in sorted(tensors) for name in sorted(tensors[kind])}
     digest = hashlib.sha256(repr((text, [(k, a.shape, a.dtype.str) for k, a in arrays.items()])).encode())
     for array in arrays.values():
@@ -41,27 +43,31 @@ def digest_of(text: bytes, tensors: Tensors) -> bytes:
 
 
 class Codec:
-    """This one sends an update as it is."""
+    """The plain codec, which sends an update as it is. Compression and masks override its steps."""
 
     clipped = 0
-    """How many values `encode` has found too large to send whole."""
+    """The number of values that `encode` has cut, because they were too large to send."""
 
     def encoded_layout(self, layout: Layout) -> Layout:
+        """Return the shapes and types that arrays of this layout have after `encode`."""
         return layout
 
     def encode(self, question: Question, kind: str, update: Arrays, images: int) -> Arrays:
+        """Return the arrays that the site sends for its update. `images` is the site's weight."""
         return update
 
     def combine(self, updates: Mapping[str, Arrays], sizes: Mapping[str, int]) -> Arrays:
+        """Return the sites' encoded updates combined into one, for `decode`."""
         return weighted_sum(updates, sizes)
 
     def decode(self, question: Question, kind: str, combined: Arrays, images: int) -> Arrays:
-        """The sites' size-weighted mean. `images` is the sum of the sizes."""
+        """Return the mean of the sites' updates, weighted by their images. `images` is their total."""
         return combined
 
     def publish(self, old: Tensors, new: Tensors, means: Tensors, kept: Tensors) -> tuple[Tensors, Tensors]:
-        """The way down: what the sites will hold in place of `new`, and the next round's `kept`.
+        """Return the new global tensors as the sites will hold them, and this codec's next state.
 
-        They hold `old`, and `means` were their answer to it.
+        The sites hold `old`, and `means` is their mean answer to it. `kept` is the state from the round
+        before.
         """
         return new, {}

@@ -26,25 +26,31 @@ _MASKED_STEPS = 2**15 - 2**9
 
 
 def tagged(tag: str, tensors: Tensors) -> Tensors:
+    """Return the tensors with the tag put before each kind's name."""
     return {f"{tag} {kind}": arrays for kind, arrays in tensors.items()}
 
 
 def with_tag(tag: str, tensors: Tensors) -> Tensors:
-    """By the kind that follows the tag."""
+    """Return the tensors that have this tag, with the tag taken off each kind's name."""
     return {kind.partition(" ")[2]: arrays for kind, arrays in tensors.items() if kind.startswith(f"{tag} ")}
 
 
 def _each(scales: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Return each block's scale repeated for each of its values, in the shape of `like`."""
     return np.repeat(scales, _BLOCK)[: like.size].reshape(like.shape)
 
 
 def _value(packed: Arrays, name: str) -> np.ndarray:
+    """Return a packed array as numbers again. An array without scales was never rounded."""
     scales = packed.get(_SCALES.format(name))
     return packed[name] if scales is None else packed[name] * _each(scales, packed[name])
 
 
 def pack(old: Arrays, new: Arrays, carried: Arrays, parameters: Collection[str]) -> tuple[Arrays, Arrays]:
-    """What takes `old` to `new`, and what its rounding lost. A block's scale follows from its peak."""
+    """Return the change from `old` to `new` in 8 bits, and what the rounding lost.
+
+    `carried` is what the last rounding lost. Each block of values is scaled by its largest.
+    """
     packed, lost = dict(new), {}
     for name in new.keys() & set(parameters):
         change = new[name] - old.get(name, 0) + carried.get(name, 0)
@@ -57,7 +63,7 @@ def pack(old: Arrays, new: Arrays, carried: Arrays, parameters: Collection[str])
 
 
 def unpack(old: Arrays, packed: Arrays) -> Arrays:
-    """In plain float32 steps, so that every machine gets the same bits."""
+    """Return `old` plus a packed change. Only plain float32 steps are used, so all machines agree."""
     return {
         name: np.asarray(array + _value(packed, name)) if _SCALES.format(name) in packed else packed[name]
         for name, array in old.items()
@@ -66,7 +72,7 @@ def unpack(old: Arrays, packed: Arrays) -> Arrays:
 
 @dataclass(kw_only=True)
 class Compressing(Codec):
-    """The way down, and what both ways up share."""
+    """The base of both compressing codecs. It packs the global model's change for the sites."""
 
     parameters: Collection[str]
     carried: Tensors = field(default_factory=dict)
@@ -81,6 +87,8 @@ class Compressing(Codec):
 
 
 class Int8(Compressing):
+    """Sends each site's change in 8 bits, without masks."""
+
     def encoded_layout(self, layout: Layout) -> Layout:
         encoded = dict(layout)
         for name in layout.keys() & set(self.parameters):
@@ -113,7 +121,10 @@ class Int8(Compressing):
 
 @dataclass(kw_only=True)
 class ShortMasks(Compressing, Masks):
-    """Parameters in 16 bits. Sums need one scale for all sites, which the server sets for each tensor."""
+    """Sends parameters under masks in 16 bits.
+
+    Masked values can be summed only on one scale, so the server sets a range for each tensor in each round.
+    """
 
     def publish(self, old: Tensors, new: Tensors, means: Tensors, kept: Tensors) -> tuple[Tensors, Tensors]:
         ranges: Tensors = {kind: {} for kind in means}
@@ -148,6 +159,6 @@ class ShortMasks(Compressing, Masks):
 
 
 def _range(tensors: Tensors, kind: str, name: str) -> float:
-    """Whatever the server sent, it is finite and positive."""
+    """Return the range that the server set for a tensor, forced to be finite and positive."""
     given = tensors.get(f"{RANGE} {kind}", {}).get(name, _FIRST_RANGE)
     return float(np.clip(np.nan_to_num(given), _SMALLEST_RANGE, 1 / _SMALLEST_RANGE))

@@ -21,10 +21,12 @@ Hex = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{2})*$", max_length=8
 
 
 class UntrustedKey(Exception):
-    pass
+    """The keys or the task that the server sent would not keep this site's update hidden."""
 
 
 class PublicKey(Settings):
+    """A site's X25519 key for one job, with the signature and certificate that vouch for it."""
+
     key: Annotated[Hex, Field(min_length=64, max_length=64)]
     signature: Hex = ""
     certificate: Hex = ""
@@ -32,7 +34,7 @@ class PublicKey(Settings):
 
 @dataclass(frozen=True)
 class Credentials:
-    """From a site's kit, in PEM."""
+    """The private key and the certificates from a site's kit, in PEM."""
 
     key: bytes
     certificate: bytes
@@ -42,7 +44,7 @@ class Credentials:
 
 
 class KeyRing:
-    """One site's, for one job. A simulation has no credentials, so its keys are unsigned."""
+    """One site's key pair for one job. A simulation has no credentials, so its keys are unsigned."""
 
     def __init__(self, site: str, study: bytes, credentials: Credentials | None) -> None:
         """`study` is a digest of the study, on which all sites must agree."""
@@ -60,7 +62,10 @@ class KeyRing:
             )
 
     def secrets(self, roster: Mapping[str, PublicKey], sites: Sequence[str]) -> dict[str, bytes]:
-        """By peer. `sites` are those that the study lists, and the roster must hold just them."""
+        """Return the secret that this site shares with each other site, by that site's name.
+
+        `roster` holds the keys that the server passed on. It must name exactly the study's `sites`.
+        """
         if sorted(roster) != sorted(sites) or roster.get(self.site) != self.public:
             raise UntrustedKey("The server's list of keys is not that of the study's sites.")
         secrets = {}
@@ -75,6 +80,7 @@ class KeyRing:
         return secrets
 
     def _verify(self, peer: str, public: PublicKey, credentials: Credentials) -> None:
+        """Raise unless the key was signed by `peer`, under a current certificate of this project."""
         certificate = x509.load_der_x509_certificate(bytes.fromhex(public.certificate))
         certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(credentials.root))
         names = [each.value for each in certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
@@ -85,4 +91,5 @@ class KeyRing:
         signer.verify(bytes.fromhex(public.signature), self._statement(peer, public), *_SIGNING)
 
     def _statement(self, site: str, public: PublicKey) -> bytes:
+        """Return the bytes that a site signs, which bind its key to its name and to the study."""
         return _PREFIX + self._study + bytes.fromhex(public.key) + site.encode()

@@ -26,13 +26,15 @@ _STATISTIC_RANGE = 2.0**10
 
 @dataclass
 class Masks(Codec):
+    """The codec of secure aggregation. Sites add masks to their updates, and the server sums them."""
+
     bits: int
-    """32 or 64."""
+    """The width of a masked value: 32 or 64."""
     site: str = ""
     secrets: Mapping[str, bytes] = field(default_factory=dict)
-    """By peer. The server has none."""
+    """The secret shared with each other site, by its name. The server has none."""
     used: dict[bytes, bytes] = field(default_factory=dict)
-    """What this site's keys have masked so far."""
+    """A digest of each answer that was masked, by its question, so that no mask hides two answers."""
 
     def encoded_layout(self, layout: Layout) -> Layout:
         return {name: (shape, f"uint{self._bits(name)}") for name, (shape, _) in layout.items()}
@@ -76,7 +78,7 @@ class Masks(Codec):
         return self.bits
 
     def _steps(self, question: Question, kind: str, name: str, array: np.ndarray, images: int) -> np.ndarray:
-        """The site's share of the mean, in whole steps."""
+        """Return the site's share of the mean as whole numbers, which masks can be added to."""
         origin, limit, most = self._frame(question, kind, name)
         change = np.subtract(array, origin, dtype=np.float64)
         if beyond := np.count_nonzero(np.abs(change) > limit):
@@ -84,7 +86,10 @@ class Masks(Codec):
         return np.rint(change * (images / question.images * most / limit))
 
     def _frame(self, question: Question, kind: str, name: str) -> tuple[np.ndarray, np.ndarray | float, int]:
-        """The public value from which an array is told, how far off that may lie, and in how many steps."""
+        """Return the fixed-point scale of an array: its origin, its limit, and the steps up to that limit.
+
+        The origin is public. A value is sent as its distance from the origin, and is cut at the limit.
+        """
         steps = 2 ** (self.bits - 2)
         if self.bits == 64:
             return np.zeros(()), _WIDE_RANGE, steps

@@ -23,7 +23,7 @@ def _gaussian(scale: float) -> Any:
 
 @cache
 def sigma_for(epsilon: float, delta: float) -> float:
-    """The least noise with which one release of sensitivity 1 keeps (epsilon, delta)."""
+    """Return the least noise that makes one release of sensitivity 1 (epsilon, delta)-private."""
     import opendp.prelude as dp
 
     def is_enough(sigma: float) -> bool:
@@ -37,7 +37,10 @@ def sigma_for(epsilon: float, delta: float) -> float:
 
 
 def add_noise(values: np.ndarray, sigma: float) -> np.ndarray:
-    """For `values` of sensitivity 1. The noise comes from the operating system's secret source."""
+    """Return `values`, which must have sensitivity 1, with discrete Gaussian noise added.
+
+    The randomness comes from the operating system's secure source, so it cannot be seeded.
+    """
     # Rounding can move two neighbouring sums a step further apart in each entry.
     scale = sigma * (1 + 2 * _GRID * math.sqrt(values.size)) / _GRID
     steps = np.rint(values.reshape(-1) / _GRID).astype(np.int64)
@@ -45,9 +48,10 @@ def add_noise(values: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def clipped_sum(factors: np.ndarray, vectors: np.ndarray, patient: np.ndarray, limit: float) -> np.ndarray:
-    """The sum over patients of each one's mean of outer(factor, vector), cut to a norm of `limit`, over it.
+    """Return a sum over patients that has sensitivity 1, with shape (k, width).
 
-    So it has sensitivity 1. A row is an image: `factors` is (images, k), and `vectors` (images, width).
+    Each patient contributes the mean of outer(factor, vector) over their images, clipped to a norm of `limit`
+    and divided by `limit`. `factors` is (images, k), and `vectors` is (images, width).
     """
     from scipy.sparse import csr_array
 

@@ -7,7 +7,7 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 Tensors = dict[str, Arrays]
-"""By kind: `weights`, `gradient`, ..."""
+"""Arrays by their kind, such as `weights` or `gradient`."""
 
 
 class Loss(Protocol):
@@ -16,11 +16,11 @@ class Loss(Protocol):
 
 
 Losses = Mapping[str, Loss]
-"""Of one round, by site."""
+"""Each site's loss in one round."""
 
 
 def weighted_sum(updates: Mapping[str, Arrays], sizes: Mapping[str, int]) -> Arrays:
-    """The sum of each site's update times its share of `sizes`. Each array keeps its shape and type.
+    """Return the sum of each site's update times its share of `sizes`, in the update's own types.
 
     With the sizes of the sites that answered, this is their weighted mean. A site that has a size and no
     update adds nothing.
@@ -38,13 +38,16 @@ def weighted_sum(updates: Mapping[str, Arrays], sizes: Mapping[str, int]) -> Arr
 
 
 def mean_loss(parts: Iterable[Loss]) -> float | None:
-    """None if no site gave one."""
+    """Return the mean of the losses, weighted by their images, or None if there are none."""
     parts = list(parts)
     images = sum(part.images for part in parts)
     return sum(part.loss * part.images for part in parts) / images if images else None
 
 
 def loss_change(before: Losses, after: Losses) -> float | None:
-    """Over the sites that both rounds have, since sites differ more than rounds. None if there are none."""
+    """Return how much the mean loss rose between two rounds, or None if they share no site.
+
+    Only sites that are in both rounds count, because losses differ more between sites than between rounds.
+    """
     old, new = (mean_loss(each[site] for site in before if site in after) for each in (before, after))
     return None if old is None or new is None else new - old
