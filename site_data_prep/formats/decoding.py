@@ -9,15 +9,18 @@ from site_data_prep.formats.dicom import decode_dicom
 from site_data_prep.formats.limits import image_too_large
 from site_data_prep.formats.pictures import decode_picture
 from site_data_prep.formats.pixels import Decoded
-from site_data_prep.formats.recognition import PICTURE_SUFFIXES, is_dicom
+from site_data_prep.formats.recognition import dicom_start
 
 
 def decode(path: Path, at_least: int) -> Decoded:
-    """Read a photograph, reduced where that leaves both sides `at_least` pixels long."""
+    """Return a photograph's pixels, reduced where that leaves both sides `at_least` pixels long.
+
+    The file's content decides its format, whatever its extension.
+    """
     try:
         if path.stat().st_size == 0:
             raise UnusablePhotograph(Category.UNREADABLE, "The file is empty. Copy it from the camera again.")
-        if path.suffix.lower() not in PICTURE_SUFFIXES and is_dicom(path):
+        if dicom_start(path) is not None:
             return decode_dicom(path, at_least)
         return decode_picture(path, at_least)
     except UnusablePhotograph:

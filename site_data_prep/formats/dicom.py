@@ -1,19 +1,24 @@
-"""Reading a DICOM photograph, with its patient and laterality."""
+"""Reading a DICOM photograph and its tags."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import JpegImagePlugin
+from PIL import Jpeg2KImagePlugin, JpegImagePlugin
 
 from site_data_prep.exclusions import Category, UnusablePhotograph
 from site_data_prep.formats.limits import admit
+from site_data_prep.formats.pictures import deep_colour_samples
 from site_data_prep.formats.pixels import SEVERAL_PICTURES, Decoded, from_array, to_8_bits
-from site_data_prep.formats.recognition import PICTURE_SUFFIXES, dicom_start
+from site_data_prep.formats.recognition import dicom_start
 
 if TYPE_CHECKING:
     from pydicom import Dataset
+    from pydicom.uid import UID
+
+BURNED_IN_TEXT = "The DICOM file says that text on the picture identifies the patient (BurnedInAnnotation)"
 
 # Ophthalmic photography, external-camera photography, and the two that converters write.
 _PHOTOGRAPHIC_MODALITIES = {"OP", "XC", "OT", "SC", ""}
@@ -40,14 +45,9 @@ def read_tags(path: Path) -> "Dataset | None":
 
 
 def patient_and_eye(path: Path) -> tuple[str, str]:
-    """Empty for another format, and for a damaged file, which gets its reason when it is decoded."""
-    try:
-        return ("", "") if path.suffix.lower() in PICTURE_SUFFIXES else _patient_and_eye(_read(path))
-    except Exception:
+    """Return a DICOM file's patient id and laterality. Both are empty where `read_tags` finds no tags."""
+    if (tags := read_tags(path)) is None:
         return "", ""
-
-
-def _patient_and_eye(tags: "Dataset") -> tuple[str, str]:
     eye = tags.get("ImageLaterality") or tags.get("Laterality") or ""
     return str(tags.get("PatientID") or "").strip(), str(eye)
 
@@ -61,6 +61,7 @@ def _read(path: Path, pixels: bool = False) -> "Dataset":
 
 
 def decode_dicom(path: Path, at_least: int) -> Decoded:
+    """Return the file's first frame, reduced where that leaves both sides `at_least` pixels long."""
     from pydicom.pixels import apply_color_lut
 
     tags = _read(path)
@@ -78,13 +79,18 @@ def decode_dicom(path: Path, at_least: int) -> Decoded:
             pixels = to_8_bits(samples, tags.BitsStored if tags.BitsStored < 16 else None)
         if tags.PhotometricInterpretation == "MONOCHROME1" and pixels.ndim == 2:
             pixels = 255 - pixels
-        return from_array(pixels, at_least, *_patient_and_eye(tags), (SEVERAL_PICTURES,) * (frames > 1))
+    doubts = {
+        SEVERAL_PICTURES: frames > 1,
+        BURNED_IN_TEXT: str(tags.get("BurnedInAnnotation", "")).strip().upper() == "YES",
+    }
+    return from_array(pixels, at_least, tuple(doubt for doubt, present in doubts.items() if present))
 
 
 def _first_frame(dataset: "Dataset", frames: int) -> np.ndarray:
+    """Return the samples of the first frame: grey, RGB, or a palette's indices."""
     from pydicom import uid
     from pydicom.encaps import get_frame
-    from pydicom.pixels import get_decoder, pixel_array
+    from pydicom.pixels import pixel_array
 
     if "TransferSyntaxUID" not in dataset.file_meta:
         # A bare data set. Only compressed pixels have no stated length.
@@ -96,25 +102,47 @@ def _first_frame(dataset: "Dataset", frames: int) -> np.ndarray:
         stream = get_frame(dataset.PixelData, 0, number_of_frames=frames)
         lossless = syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1)
         return _from_jpeg(stream, dataset, lossless)
-    if not get_decoder(syntax).is_available or syntax == uid.JPEGExtended12Bit:
-        raise UnusablePhotograph(
-            Category.UNREADABLE,
-            f"This DICOM compression ({syntax.name}) cannot be read. Export the file uncompressed"
-            + ", or install a decoder with: pip install python-gdcm" * (syntax != uid.JPEGExtended12Bit),
-        )
+    if syntax in (uid.HTJ2K, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL):
+        # Pillow's OpenJPEG reads these streams, and pydicom hands them to it only under the older name.
+        syntax = dataset.file_meta.TransferSyntaxUID = uid.JPEG2000
+    _check_decoder(syntax)
     if not syntax.is_compressed and dataset.SamplesPerPixel == 1:
         _mend_samples_per_pixel(dataset, frames)
     if syntax in uid.JPEG2000TransferSyntaxes and dataset.SamplesPerPixel == 3:
+        stream = get_frame(dataset.PixelData, 0, number_of_frames=frames)
+        _check_size(Jpeg2KImagePlugin.Jpeg2KImageFile(io.BytesIO(stream)).size, dataset)
         # If the stream's coding-style segment names a colour transform, the decoder undoes it.
-        style = get_frame(dataset.PixelData, 0, number_of_frames=frames).partition(b"\xff\x52")[2]
-        if style[6:7] == b"\1":
+        if stream.partition(b"\xff\x52")[2][6:7] == b"\1":
             dataset.PhotometricInterpretation = "RGB"
+        if dataset.BitsStored > 8 and dataset.PhotometricInterpretation == "RGB":
+            return deep_colour_samples(stream)
     # pydicom turns YBR into RGB.
     return pixel_array(dataset, index=0)
 
 
+def _check_decoder(syntax: "UID") -> None:
+    """Refuse a compression that no installed decoder reads, and name a decoder where one would help."""
+    from pydicom import uid
+    from pydicom.pixels import get_decoder
+
+    with suppress(NotImplementedError):
+        if get_decoder(syntax).is_available and syntax != uid.JPEGExtended12Bit:
+            return
+    remedy = "Export the file uncompressed, or as JPEG or PNG."
+    if syntax in (*uid.JPEGLSTransferSyntaxes, uid.JPEGLossless, uid.JPEGLosslessSV1):
+        remedy += " Or install a decoder with: pip install python-gdcm"
+    raise UnusablePhotograph(
+        Category.UNREADABLE, f"This DICOM compression ({syntax.name}) cannot be read. {remedy}"
+    )
+
+
+def _check_size(size: tuple[int, int], tags: "Dataset") -> None:
+    if size[0] * size[1] > tags.Rows * tags.Columns:
+        raise ValueError("the stream is larger than the size that was admitted")
+
+
 def _mend_samples_per_pixel(dataset: "Dataset", frames: int) -> None:
-    """Some converters say one sample a pixel and write three, which would be read as grey noise."""
+    """Mend tags that say one sample a pixel where the file holds three, which would read as grey noise."""
     if len(dataset.PixelData) // (dataset.Rows * dataset.Columns * frames * dataset.BitsAllocated / 8) != 3:
         return
     if not dataset.PhotometricInterpretation.startswith(("RGB", "YBR")):
@@ -127,12 +155,14 @@ def _mend_samples_per_pixel(dataset: "Dataset", frames: int) -> None:
 
 
 def _from_jpeg(stream: bytes, tags: "Dataset", lossless: bool) -> np.ndarray:
-    """The stream says how its colour is coded. The tag, often left from before compression, comes last."""
+    """Return the grey or RGB samples of a JPEG stream.
+
+    The stream says how its colour is coded. The tag is often left from before compression, so it counts last.
+    """
     from pydicom.pixels import convert_color_space
 
     image = JpegImagePlugin.JpegImageFile(io.BytesIO(stream))
-    if image.width * image.height > tags.Rows * tags.Columns:
-        raise ValueError("the stream is larger than the size that was admitted")
+    _check_size(image.size, tags)
     if image.mode != "RGB":
         return np.asarray(image.convert("L" if image.mode == "L" else "RGB"))
     jfif, adobe = "jfif" in image.info, image.info.get("adobe_transform")

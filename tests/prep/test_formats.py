@@ -17,6 +17,8 @@ from prep.drawings import difference, fundus, save
 from site_data_prep.exclusions import UnusablePhotograph
 from site_data_prep.formats import pictures
 from site_data_prep.formats.decoding import decode
+from site_data_prep.formats.dicom import BURNED_IN_TEXT, read_tags
+from site_data_prep.listing import sort_files
 from site_data_prep.photograph import list_photographs
 
 RGB = fundus()
@@ -64,6 +66,20 @@ FILES = {
     "colour12.tiff": (lambda path: write_deep(path, RGB, 4095), RGB),
     "colour16.tif": (lambda path: write_deep(path, RGB, 65535), RGB),
     "a.bmp": (lambda path: save(path, RGB), RGB),
+    "a.webp": (lambda path: save(path, RGB, quality=95), RGB),
+    "transparent.webp": (write_transparent, RGB),
+    "a.jp2": (lambda path: save(path, RGB), RGB),
+    "a.j2k": (lambda path: save(path, RGB), RGB),
+    "colour16.jp2": (lambda path: write_deep(path, RGB, 65535), RGB),
+    "colour12.jp2": (lambda path: write_deep(path, RGB, 4095), RGB),
+    "a.avif": (lambda path: save(path, RGB, quality=95), RGB),
+    "a.gif": (lambda path: save(path, RGB), RGB),
+    "a.ppm": (lambda path: save(path, RGB), RGB),
+    "no extension": (lambda path: Image.fromarray(RGB).save(path, "JPEG"), RGB),
+    "1.2.840.113619": (lambda path: Image.fromarray(RGB).save(path, "PNG"), RGB),
+    "a.jpg_large": (lambda path: Image.fromarray(RGB).save(path, "WEBP", quality=95), RGB),
+    "jpeg named.dcm": (lambda path: Image.fromarray(RGB).save(path, "JPEG"), RGB),
+    "dicom named.jpg": (lambda path: write_dicom(path, RGB), RGB),
     "a.heic": (lambda path: pillow_heif.from_pillow(Image.fromarray(RGB)).save(path, quality=90), RGB),
     "a.dcm": (lambda path: write_dicom(path, RGB), RGB),
     "IM000001": (lambda path: write_dicom(path, RGB, jpeg=True), RGB),
@@ -140,8 +156,8 @@ STREAMS = {
 }
 
 
-def write_compressed(path, stream, syntax, colour):
-    write_dicom(path, RGB)
+def write_compressed(path, stream, syntax, colour, pixels=RGB):
+    write_dicom(path, pixels, bits=8 * pixels.itemsize)
     dataset = pydicom.dcmread(path)
     dataset.PixelData, dataset.PhotometricInterpretation = encapsulate([stream]), colour
     dataset.file_meta.TransferSyntaxUID = syntax
@@ -166,6 +182,89 @@ def test_lossless_jpeg_needs_no_plug_in_and_jpeg_ls_names_one():
     assert difference(decode(samples / "SC_rgb_jpeg_gdcm.dcm", 999).pixels, same_picture) == 0
     with pytest.raises(UnusablePhotograph, match="pip install python-gdcm"):
         decode(samples / "SC_rgb_jls_lossy_line.dcm", 999)
+
+
+# OpenJPH's lossless streams of RAMP, at 8 bits and, times 257, at 16.
+RAMP = np.fromfunction(
+    lambda y, x, colour: np.choose(colour, [2 * x, 2 * y, x + y]) * 16, (8, 8, 3), dtype=int
+)
+HTJ2K_STREAMS = {
+    np.uint8: bytes.fromhex(
+        "ff4fff51002f4000000000080000000800000000000000000000000800000008000000000000000000030701010701010701"
+        "01ff500008000200000002ff52000c00020001010104044001ff5c00072050505050ff64001700014f70656e4a5048205665"
+        "7220302e32362e332eff90000a00000000008f0001ff93c016a8ff2fcfff67339df9165e282c8de30bed0000073700c01698"
+        "bfeff7190dff63dfe168fc00476380203d7800c016a07fbfbf9fa3c3ff63bf8747c700476386203d7800c013c015206666a0"
+        "a7c27500a631e6c00001ecb600c013c01380eeeea0a7c27500ff7fc1c9ecb500c013c01500de7baa70027500ff7fc00001ec"
+        "b600ffd9"
+    ),
+    np.uint16: bytes.fromhex(
+        "ff4fff51002f4000000000080000000800000000000000000000000800000008000000000000000000030f01010f01010f01"
+        "01ff50000800020000000aff52000c00020001010104044001ff5c00072090909090ff64001700014f70656e4a5048205665"
+        "7220302e32362e332eff90000a0000000000e00001ff93c000174cff7f5f5fcfcfbfff67cfd3332d9d91f9fa16145e5e282b"
+        "7f00d696e6e618f9052d2100073700c00016f83f401fa01fc007688c6c88f8031c23ff003a441c218d900274ba0e063d7800"
+        "c00017427f807e80fe007e808e911d22fe011e23ff01f410f108e908f90274ba50063d7800c0001570000568166881166881"
+        "aa7382750026a809324126e8c08401ecb600c00015900005681ec00378000ff0aa740275001fe007f8001fe0c08401ecb600"
+        "c00015900005703e800fe003f800aa748275003fc01fe007f801fec09481ecb600ffd9"
+    ),
+}
+
+
+@pytest.mark.parametrize("syntax", [uid.HTJ2K, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL])
+@pytest.mark.parametrize("depth", HTJ2K_STREAMS)
+def test_high_throughput_jpeg_2000_is_read(images, syntax, depth, capfd):
+    path = write_compressed(images / "a.dcm", HTJ2K_STREAMS[depth], syntax, "YBR_RCT", RAMP.astype(depth))
+    np.testing.assert_array_equal(decode(path, 999).pixels, RAMP)
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("syntax", [uid.MPEG4HP41, uid.JPEG2000MC, uid.JPEGExtended12Bit])
+def test_a_compression_that_no_decoder_reads_is_named_and_none_is_advised(images, syntax):
+    path = write_compressed(images / "a.dcm", b"\0\0", syntax, "RGB", RAMP.astype(np.uint16))
+    with pytest.raises(UnusablePhotograph, match="Export the file uncompressed") as refusal:
+        decode(path, 999)
+    assert syntax.name in refusal.value.reason and "pip install" not in refusal.value.reason
+
+
+@pytest.mark.parametrize("name", ["a.dcm", "a.png", "a.tif", "a.jp2"])
+@pytest.mark.parametrize("hot", [np.s_[99, 99], np.s_[:, 99], np.s_[90:95, 90:95], np.s_[::9, ::9]])
+@pytest.mark.parametrize(("white", "level"), [(4095, 4200), (4095, 65535), (1023, 65535), (65535, 65535)])
+def test_hot_pixels_do_not_darken_a_deep_picture(images, name, hot, white, level):
+    deep, expected = (RGB / 255 * white).round().astype(np.uint16), RGB.copy()
+    deep[hot], expected[hot] = level, 255
+    if name == "a.dcm":
+        write_dicom(images / name, deep, bits=16)
+    else:
+        cv2.imwrite(str(images / name), deep[..., ::-1])
+    assert difference(decode(images / name, 999).pixels, expected) < 1
+
+
+def test_burned_in_text_is_a_doubt(images):
+    for number, answer in enumerate(["YES", "NO", ""]):
+        write_dicom(images / f"{answer}a.dcm", fundus(number), BurnedInAnnotation=answer)
+    doubts = prepare(images, "--size", 64).column("review")
+    assert [name for name in doubts if BURNED_IN_TEXT in doubts[name]] == ["YESa.dcm"]
+
+
+def test_tags_are_read_of_dicom_files_only(images):
+    write_dicom(images / "named.jpg", RGB, PatientID="7", IssuerOfPatientID="North")
+    tags = read_tags(images / "named.jpg")
+    assert (tags.PatientID, tags.IssuerOfPatientID) == ("7", "North") and "PixelData" not in tags
+    assert read_tags(save(images / "a.jpg", RGB)) is None and read_tags(images / "absent.dcm") is None
+
+
+def test_every_file_of_a_folder_is_sorted_by_whether_it_could_be_a_photograph(images):
+    jpeg, tiff = (save(images / name, RGB).read_bytes() for name in ("a.jpg", "a.tif"))
+    expected = {
+        "photographs": {"a.jpg": jpeg, "a.tif": tiff, "empty.webp": b"", "bare": jpeg, "renamed.txt": jpeg},
+        "unrecognised": {"raw.NEF": tiff, "empty": b"", "headless": jpeg[9:], "a.zip": b"PK", "a.jxl": b"?"},
+        "no_photographs": {"BMI.csv": b"BMI,id", "a.pdf": b"%PDF", "Thumbs.db": b"", "DICOMDIR": b""},
+        "hidden": {"._a.jpg": b"", ".DS_Store": b""},
+    }
+    for files in expected.values():
+        for name, content in files.items():
+            (images / name).write_bytes(content)
+    found = {group: {path.name for path in paths} for group, paths in vars(sort_files(images)).items()}
+    assert found == {group: set(files) for group, files in expected.items()}
 
 
 @pytest.mark.parametrize("cut", [128, 132, None])
