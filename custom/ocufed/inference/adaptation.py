@@ -1,4 +1,4 @@
-"""Adapting a finished model to one site, on its frozen features. Nothing is written into the site."""
+"""Adapting a finished model to one site, on its frozen features. The site records the new model's file."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +13,7 @@ from tqdm import tqdm
 from ocufed.data.checks import image_problems, label_problems, preparation_problems
 from ocufed.data.images import read_image
 from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.usage import record_adaptation
 from ocufed.errors import OcufedError
 from ocufed.evaluation.estimates import Estimate, Floats, Note, count_patients, on_own_scale, proportion
 from ocufed.folders import require_new_file
@@ -120,6 +121,8 @@ def adapt(
         ]
         save_model(out, states, info.model_copy(update=changes))
         say(f"Adapted model: {out}")
+        if warning := record_adaptation(out, data):
+            say(f"Warning: {warning}")
 
 
 def _read(site: Path, info: ModelInfo, say: Callable[[str], None]) -> SiteData:
