@@ -49,3 +49,16 @@ def test_a_strips_panels_have_one_width_whatever_their_labels():
     short, long = (ElementTree.fromstring(svg).get("width") for svg in strip.drawn.svgs)
     assert short == long
     assert 250 < strip.width < 330
+
+
+def test_a_files_last_axis_keeps_its_label_under_long_titles_and_unequal_panels():
+    tree = Tree("Sex: Female", Estimate(value=0.8, low=0.7, high=0.9), Style("#000", ((0, 1), (1, 0))))
+    merged = Tree("Age: 40 to 49, 70 and over or other", tree.estimate, tree.style)
+    rows = [[tree] * count for count in (4, 4, 2, 4, 4, 4, 2, 6)]
+    rows[2][1] = merged
+    title = "university-teaching-hospital-of-north-shire-{}: federated-averaging-with-personalization-long"
+    strip = forest({title.format(k) + ", personalized": trees for k, trees in enumerate(rows)}, "AUC")
+    root = ElementTree.fromstring(to_svg(Figure("subgroups", "AUC by subgroup", [strip]), ""))
+    labels = [each for each in root.iter("{http://www.w3.org/2000/svg}text") if each.text == "AUC"]
+    assert len(labels) == 8
+    assert max(float(each.get("y")) for each in labels) < float(root.get("height").removesuffix("pt"))

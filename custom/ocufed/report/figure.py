@@ -247,6 +247,10 @@ def to_svg(figure: Figure, data_note: str) -> str:
         canvas.supxlabel("\n".join(note), x=_MARGIN / width, ha="left", size="medium", style="italic")
         # As the canvas's own engine, it would have everything drawn twice.
         ConstrainedLayoutEngine(w_pad=_MARGIN / POINTS_AN_INCH).execute(canvas)
+        # Only now, or the layout would count on a cell's spare room for labels, and then take it away.
+        for grid, area in zip(grids, canvas.subfigs, strict=True):
+            for panel, axes in zip(grid.strip.panels, area.axes, strict=True):
+                axes.set_box_aspect(panel.size[1] / panel.size[0])
         root = _svg(canvas, figure.name)
     title = ElementTree.Element(f"{{{_SVG}}}title")
     title.text = figure.title
@@ -282,9 +286,7 @@ class _Grid:
     def draw_on(self, area: matplotlib.figure.SubFigure) -> None:
         cells = area.add_gridspec(len(self.rows), self.columns, height_ratios=self.rows)
         for number, panel in enumerate(self.strip.panels):
-            panel.draw_on(
-                area.add_subplot(cells[number], box_aspect=panel.size[1] / panel.size[0], anchor="NW")
-            )
+            panel.draw_on(area.add_subplot(cells[number], anchor="NW"))
         if self.strip.key:
             samples = [
                 Line2D([], [], label=label, **style.line, **(style.marker if style.shape else {}))
