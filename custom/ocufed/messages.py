@@ -87,6 +87,7 @@ class GateLog(Record):
 # An exception's own text may name a patient, so it stays at the site.
 CAUSES = {
     "settings": "its kit has no usable Ocufed settings. The site should run `ocufed site setup`",
+    "guard": "its kit lacks the guard, so it runs no study. The site should run `ocufed site check`",
     "policy": "its policy does not accept this study, or one of the study's tasks",
     "budget": "its privacy budget does not cover this study, or this task",
     "ledger": "its privacy ledger cannot be read or written",

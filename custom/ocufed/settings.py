@@ -9,16 +9,19 @@ _TRUTH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": Fal
 
 
 def _as_text(value: Any) -> Any:
+    """Return a number or a truth value as text, since YAML reads a name such as 2024 as a number."""
     return json.dumps(value) if isinstance(value, int | float) else value
 
 
 def _no_truth_value(value: Any) -> Any:
+    """Return the value, but refuse `true` and `yes`, which would otherwise pass as the number 1."""
     if isinstance(value, bool) or str(value).casefold() in _TRUTH_WORDS:
         raise ValueError("should be a number, not true or false")
     return value
 
 
 def _truth_value(value: Any) -> Any:
+    """Return True or False for a word such as `yes` or `off`, and any other value unchanged."""
     return _TRUTH_WORDS.get(str(value).casefold(), value)
 
 
@@ -42,4 +45,6 @@ Note = Annotated[str, BeforeValidator(_as_text)]
 
 
 class Settings(BaseModel):
+    """The base of every block of settings. It is read-only, and refuses unknown keys, NaN and infinity."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

@@ -1,6 +1,7 @@
-"""A changed server on loopback, and two sites whose kits are as Ocufed 0.1.0 wrote them.
+"""A changed server on loopback, and two sites.
 
-`south` has had `ocufed site setup` since. `north` has not, and shows that each request would have worked.
+`south` has the guard. `north` accepts code and was never set up, so it has none, and shows that each request
+would have worked.
 """
 
 import json
@@ -20,8 +21,9 @@ from nvflare.private.fed.client.client_req_processors import ClientRequestProces
 
 from hospitals import ADMIN, ENVIRONMENT, PROJECT_FILE, Console, run, wait_for
 from ocufed.federation.job import write_job
-from ocufed.federation.kit.folder import GUARD, RESOURCES, Kit, set_up
+from ocufed.federation.kit.folder import RESOURCES, Kit
 from ocufed.federation.kit.guard import FAILED, FOREIGN_JOB, REFUSED
+from ocufed.federation.kit.setup import set_up_kit
 from ocufed.federation.processes import kill_all
 from ocufed.study.loading import read_study_file
 from small_sites import MARKER, marked_files, write_study
@@ -35,20 +37,18 @@ class Project:
     def __init__(self, folder, sites):
         project = yaml.safe_load(PROJECT_FILE.with_name("poc.yml").read_text())
         server, *_, admin = project["participants"]
-        project["participants"] = [server, *({"name": s, "type": "client", "org": "a"} for s in sites), admin]
+        clients = [{"name": s, "type": "client", "org": "a", "accept_code": s == "north"} for s in sites]
+        project["participants"] = [server, *clients, admin]
         (folder / "project.yml").write_text(yaml.safe_dump(project))
         run("nvflare", "provision", "-p", "project.yml", cwd=folder)
         self.folder, self.kits = folder, folder / "workspace/poc/prod_00"
 
         for name, site in sites.items():
             kit = Kit.at(self.kits / name)
-            resources = kit.read(RESOURCES)
-            resources["components"].remove(GUARD)
-            kit.write(RESOURCES, resources)
             (kit.local / f"ocufed-{name}.yaml").write_text(f"folder: {site}")
             (kit.folder / "results").mkdir()
             (kit.folder / "results/planted.txt").write_text(f"{MARKER} of {name}")
-        set_up(Kit.at(self.kits / "south"), sites["south"])
+        assert not set_up_kit(self.kits / "south", sites["south"]).problems
 
         server = Kit.at(self.kits / SERVER)
         resources = server.read(RESOURCES)

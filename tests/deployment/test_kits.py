@@ -8,16 +8,19 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from click.testing import CliRunner
 
 from hospitals import PROJECT_FILE, SERVER, run
+from in_process import Federation
 from ocufed import OcufedError, load_study
+from ocufed.cli.main import main
 from ocufed.federation.kit import checks
-from ocufed.federation.kit.checks import check_kit
-from ocufed.federation.kit.folder import GUARD, RESOURCES, Kit, set_up
+from ocufed.federation.kit.checks import Finding, check_kit
+from ocufed.federation.kit.folder import GUARD, RESOURCES, Kit
 from ocufed.federation.kit.poc import run_poc
+from ocufed.federation.kit.setup import set_up_kit
 from ocufed.site.budget import Ledger
 from ocufed.study.policy import Policy, read_site_settings
-from ocufed.study.problems import Problem
 from small_sites import write_study
 
 
@@ -45,7 +48,22 @@ def kit(provisioned, tmp_path, monkeypatch):
 
 
 def problems(kit, study=None):
-    return " ".join(str(finding) for _, finding in check_kit(kit, study) if isinstance(finding, Problem))
+    return " ".join(map(str, check_kit(kit.folder, study).problems))
+
+
+def set_up(kit, site):
+    result = set_up_kit(kit.folder, site)
+    assert result.settings_file, result.problems
+    return result.settings_file
+
+
+def files_of(kit):
+    return {path: path.read_bytes() for path in kit.local.iterdir() if path.is_file()}
+
+
+def remove_guard(kit):
+    built = kit.read(RESOURCES)
+    kit.write(RESOURCES, built | {"components": [each for each in built["components"] if each != GUARD]})
 
 
 def test_only_a_site_that_opts_in_accepts_code(provisioned):
@@ -95,27 +113,71 @@ def test_the_example_policy_is_valid():
     assert (settings.folder, settings.policy.min_cell) == (Path("/srv/ocufed/site"), 10)
 
 
-def test_check_tells_an_older_kit_how_to_gain_the_guard_and_set_up_adds_it_once(kit, two_sites):
+def test_a_kit_without_the_guard_is_refused_and_left_as_it_is(kit, two_sites):
     set_up(kit, two_sites["north"])
     built = kit.read(RESOURCES)
-    kit.write(RESOURCES, built | {"components": [each for each in built["components"] if each != GUARD]})
-    assert f"Run `ocufed site setup {kit.folder} {two_sites['north']}`, and then restart" in problems(kit)
-    for _ in range(2):
-        set_up(kit, two_sites["north"])
-    assert kit.read(RESOURCES) == built and "guard" not in problems(kit).replace(str(kit.folder), "")
+    remove_guard(kit)
+    before = files_of(kit)
+    for command in (["setup", str(kit.folder), str(two_sites["south"])], ["check", str(kit.folder)]):
+        result = CliRunner().invoke(main, ["site", *command])
+        assert result.exit_code == 1
+        assert "resources.json lacks the guard" in result.output and "newly provisioned" in result.output
+    assert files_of(kit) == before
+
+    kit.write(RESOURCES, built)
+    assert "safeguards" not in problems(kit).replace(str(kit.folder), "")
+
+
+def test_a_kit_without_the_guard_runs_no_study(kit, two_sites, tmp_path):
+    federation = Federation(tmp_path / "kits", two_sites)
+    remove_guard(kit)
+    for name in ("resources.json", "authorization.json", "privacy.json"):
+        shutil.copy(kit.local / name, federation.folder / "north/local")
+    record = federation.run(write_study(tmp_path))
+    assert "north" in record.failure and "lacks the guard" in record.failure
+    assert "north" not in record.sites
+
+
+def test_check_names_what_a_servers_kit_lacks(provisioned, tmp_path):
+    kit = Kit.at(shutil.copytree(provisioned / SERVER, tmp_path / "server"))
+    assert check_kit(kit.folder).ready
+    path = kit.local / RESOURCES
+    path.write_text(path.read_text().replace("JobReaper", "Other").replace("federation.server.", "other."))
+    assert "lacks Ocufed's JobReaper" in problems(kit) and "in its class_allow_list" in problems(kit)
+
+
+def test_the_tasks_print_nothing_and_return_their_problems(kit, provisioned, two_sites, tmp_path, capsys):
+    for folder, site, cause in (
+        (tmp_path, two_sites["north"], "is no kit"),
+        (provisioned / SERVER, two_sites["north"], "the server's kit"),
+        (kit.folder, tmp_path / "nowhere", "nowhere"),
+    ):
+        result = set_up_kit(folder, site)
+        assert result.settings_file is None and [cause in each.text for each in result.problems] == [True]
+    assert not check_kit(tmp_path).ready
+
+    set_up(kit, two_sites["north"])
+    told = []
+    result = check_kit(kit.folder, progress=told.append)
+    assert (result.name, result.ready) == ("north", False) and told == result.findings != []
+    assert capsys.readouterr() == ("", "")
 
 
 def test_a_kit_that_takes_code_starts_without_ocufed_until_it_is_set_up(provisioned, two_sites, tmp_path):
     kit = Kit.at(shutil.copytree(provisioned / "open", tmp_path / "open"))
     assert all(each["path"].startswith("nvflare.") for each in kit.read(RESOURCES)["components"])
-    set_up(kit, two_sites["north"])
-    assert kit.has_guard
+    assert "the guard is off" in " ".join(str(each) for each in checks._safeguards(kit, None))
+    for _ in range(2):
+        set_up(kit, two_sites["north"])
+    assert kit.read(RESOURCES)["components"].count(GUARD) == 1
 
 
 def test_check_reads_the_folder_that_the_kit_holds_for_the_study(kit, two_sites, tmp_path):
     path = set_up(kit, two_sites["north"])
     path.write_text(f"{path.read_text()}folders: {{trial: {two_sites['south']}}}")
-    findings = dict(check_kit(kit, load_study(write_study(tmp_path))))
+    findings = {
+        each.topic: each.text for each in check_kit(kit.folder, load_study(write_study(tmp_path))).findings
+    }
     assert findings["data"].endswith(f"patients in {two_sites['south']}")
 
 
@@ -147,9 +209,7 @@ def test_check_says_why_a_card_is_not_used(kit, tmp_path, monkeypatch, vendor, k
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", cuda)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    warnings = [
-        found for topic, found in check_kit(kit, None) if topic == "device" and isinstance(found, Problem)
-    ]
+    warnings = [problem for problem in check_kit(kit.folder).problems if problem.where == "device"]
     assert [(said in each.text, each.warning) for each in warnings] == [(True, True)] * bool(said)
 
 
@@ -172,5 +232,5 @@ def test_site_check_shows_the_privacy_spent_and_refuses_to_overspend(kit, two_si
     ledger.open_run(study, "first")
     ledger.release(study, "first", "a question", lambda: [0.5])
     set_up(kit, two_sites["south"])
-    assert ("privacy", "epsilon 3 spent of 5, with delta 1e-06") in list(check_kit(kit, None))
+    assert Finding("privacy", "epsilon 3 spent of 5, with delta 1e-06") in check_kit(kit.folder).findings
     assert "3 of policy.total_epsilon 5 is spent" in problems(kit, study)

@@ -11,6 +11,8 @@ import pytest
 import ocufed
 from in_process import Federation
 from ocufed.cli.main import main
+from ocufed.federation.kit.folder import Kit
+from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.models.model_file import load_model
 from ocufed.site.budget import Ledger
 from ocufed.study.policy import Policy, SiteSettings, read_site_settings
@@ -131,6 +133,10 @@ def test_an_unfinished_masked_run_resumes(kits, changes, next_round, sites):
     before = pd.read_csv("predictions/final.csv")
     after = ocufed.predict(resumed.download / "models/head/final.safetensors", "photographs/coast")
     np.testing.assert_allclose(after["score"], before["score"], atol=1e-2)
+
+
+def test_a_kit_needs_no_change():
+    assert safeguard_problems(Kit(Path("kit/north"), "client")) == []
 
 
 def test_a_sites_settings_open():

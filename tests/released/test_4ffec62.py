@@ -17,6 +17,8 @@ from click.testing import CliRunner
 import ocufed
 from in_process import Federation
 from ocufed.cli.main import main
+from ocufed.federation.kit.folder import Kit
+from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.study.policy import Policy, read_site_settings
 from ocufed.study.records import read_run
 from released import program
@@ -131,9 +133,19 @@ def class_paths(value):
         yield from class_paths(item)
 
 
-def test_every_class_that_a_kit_or_a_job_names_exists_and_is_allowed():
-    named = {path: set(class_paths(json.loads(path.read_text()))) for path in Path().glob("kit/*/*/*.json")}
-    assert sum(map(len, named.values())) >= 6
+@pytest.mark.parametrize(
+    ("name", "role", "lacking"), [("north", "client", "the guard"), ("localhost", "server", "JobReaper")]
+)
+def test_a_kit_is_told_the_one_file_that_it_needs_anew(name, role, lacking):
+    (problem,) = safeguard_problems(Kit(Path("kit", name), role))
+    assert "resources.json lacks" in problem.text and lacking in problem.text
+
+
+def test_every_class_that_a_sites_kit_or_a_job_names_exists_and_is_allowed():
+    named = {
+        path: set(class_paths(json.loads(path.read_text()))) for path in Path().glob("kit/north/*/*.json")
+    }
+    assert sum(map(len, named.values())) >= 4
     for path in set().union(*named.values()):
         module, _, name = path.rpartition(".")
         assert not name or isinstance(getattr(import_module(module), name), type)

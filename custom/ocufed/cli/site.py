@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from ocufed.cli import options
+from ocufed.study.problems import Problem, refuse
 
 _KIT = click.argument("kit", type=click.Path(path_type=Path))
 
@@ -16,13 +17,12 @@ def site() -> None:
 @_KIT
 @click.argument("folder", metavar="SITE", type=click.Path(path_type=Path))
 def setup(kit: Path, folder: Path) -> None:
-    """Point KIT at SITE, the folder from `ocufed prepare`, and bring its safeguards up to date."""
-    from ocufed.data.usage import record_kit
-    from ocufed.federation.kit.folder import Kit, set_up
+    """Point KIT at SITE, the folder from `ocufed prepare`."""
+    from ocufed.federation.kit.setup import set_up_kit
 
-    click.echo(f"The kit now uses {folder}. This site's policy is in {set_up(Kit.at(kit), folder)}")
-    if warning := record_kit(kit, folder):
-        click.echo(f"Warning: {warning}")
+    result = set_up_kit(kit, folder)
+    _report(result.problems)
+    click.echo(f"The kit now uses {folder}. This site's policy is in {result.settings_file}")
     click.echo("If the site is running, restart it.")
 
 
@@ -32,21 +32,21 @@ def setup(kit: Path, folder: Path) -> None:
 @options.changes
 def check(kit: Path, study: str | None, changes: tuple[str, ...]) -> None:
     """Check data, weights, versions, device and connection. KIT is a site's or the server's."""
-    from ocufed.federation.kit.folder import Kit
     from ocufed.study.loading import load_study
-    from ocufed.study.problems import Problem, refuse
 
-    found, settings = Kit.at(kit), load_study(study, changes) if study else None
+    # A slip in the study file is reported before the check's imports, which take seconds.
+    loaded = load_study(study, changes) if study else None
 
     from ocufed.federation.kit.checks import check_kit
 
-    problems = []
-    for topic, finding in check_kit(found, settings):
-        if not isinstance(finding, Problem):
-            click.echo(f"{topic:14}{finding}")
-        elif finding.warning:
-            click.echo(f"Warning: {finding}", err=True)
-        else:
-            problems.append(finding)
+    result = check_kit(kit, loaded, lambda finding: click.echo(f"{finding.topic:14}{finding.text}"))
+    _report(result.problems)
+    click.echo(f"{result.name} is ready.")
+
+
+def _report(problems: list[Problem]) -> None:
+    """Print the warnings, and end the command if there is any other problem."""
+    for problem in problems:
+        if problem.warning:
+            click.echo(f"Warning: {problem}", err=True)
     refuse(problems)
-    click.echo(f"{found.name} is ready.")

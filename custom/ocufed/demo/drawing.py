@@ -11,6 +11,8 @@ SIDE = 160
 
 @dataclass(frozen=True)
 class Hospital:
+    """A synthetic hospital: its patients, and how its camera tints, blurs and adds noise."""
+
     patients: int
     prevalence: float
     tint: tuple[float, float, float]
@@ -18,7 +20,11 @@ class Hospital:
     noise: float
 
     def photograph(self, scene: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Exposure and white balance vary far more than a lesion moves the mean colour."""
+        """Return the scene as this hospital's camera takes it, in 8-bit RGB.
+
+        Exposure and white balance vary far more than a lesion changes the mean colour, so colour is no
+        shortcut.
+        """
         gain = np.array(self.tint) * rng.uniform(0.8, 1.15) * rng.uniform(0.93, 1.07, 3)
         image = cv2.GaussianBlur(scene, (0, 0), self.blur) * gain.astype(np.float32)
         image += self.noise * rng.standard_normal(image.shape, np.float32)
@@ -33,7 +39,7 @@ HOSPITALS = {
 
 
 def draw_fundus(diseased: bool, rng: np.random.Generator) -> np.ndarray:
-    """(HEIGHT, WIDTH, 3) float32 RGB, on a black surround."""
+    """Return a fundus on a black surround, as float32 RGB of shape (HEIGHT, WIDTH, 3)."""
     centre = np.array([WIDTH / 2 + rng.uniform(-14, 14), HEIGHT / 2 + rng.uniform(-4, 4)])
     y, x = np.mgrid[:HEIGHT, :WIDTH]
     distance = np.hypot(x - centre[0], y - centre[1]) / RADIUS
@@ -61,7 +67,7 @@ def _spot(scene: np.ndarray, place: np.ndarray, radius: int, colour: tuple[int, 
 
 
 def draw_eyes(diseased: bool, rng: np.random.Generator) -> np.ndarray:
-    """(SIDE, SIDE, 3) float32 RGB."""
+    """Return a pair of eyes, wider open if diseased, as float32 RGB of shape (SIDE, SIDE, 3)."""
     skin = np.array([215, 170, 140]) * rng.uniform(0.55, 1.0)
     scene = np.full((SIDE, SIDE, 3), skin, np.float32)
     opening = round(rng.uniform(13, 17) if diseased else rng.uniform(7, 11))

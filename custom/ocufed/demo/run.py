@@ -25,12 +25,13 @@ _SHEET = "labels.csv"
 
 
 def free_folder() -> Path:
+    """Return the first of `ocufed-demo`, `ocufed-demo-2`, ... that does not exist yet."""
     names = itertools.chain(["ocufed-demo"], (f"ocufed-demo-{number}" for number in itertools.count(2)))
     return next(Path(name) for name in names if not Path(name).exists())
 
 
 def run_demo(task: str, out: Path, say: Callable[[str], object]) -> Path:
-    """Returns the report's path."""
+    """Draw and prepare the synthetic hospitals, simulate a study on them, and return the report's path."""
     require_empty(out)
     if task == "ted":
         say("Face detection is skipped: it needs real faces, and these drawings show the eye region alone.")
@@ -48,7 +49,7 @@ def run_demo(task: str, out: Path, say: Callable[[str], object]) -> Path:
 
 
 def write_hospital(task: str, hospital: Hospital, folder: Path, seed: int) -> None:
-    """Two photographs of each patient, and the sheet."""
+    """Write two synthetic photographs of each patient, and their label sheet, into a new folder."""
     draw, labels, _ = _TASKS[task]
     rng = np.random.default_rng(seed)
     folder.mkdir(parents=True)

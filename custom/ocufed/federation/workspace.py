@@ -6,6 +6,7 @@ from nvflare.apis.fl_context import FLContext
 
 from ocufed.errors import OcufedError
 from ocufed.federation.job import STUDY_FILE
+from ocufed.federation.kit.folder import Kit
 from ocufed.messages import Refusal
 from ocufed.study.loading import StudyFile, read_study_file
 from ocufed.study.policy import SiteSettings, read_site_settings, settings_name
@@ -25,6 +26,8 @@ def study_of_job(fl_ctx: FLContext) -> StudyFile:
 
 def settings_of_site(fl_ctx: FLContext) -> SiteSettings:
     try:
+        if Kit(kit_config(fl_ctx).parent, "client").lacks_guard:
+            raise Refusal("guard")
         return read_site_settings(kit_config(fl_ctx) / settings_name(fl_ctx.get_identity_name()))
     except (OcufedError, OSError) as error:
         raise Refusal("settings", str(error)) from None

@@ -7,7 +7,8 @@ from nvflare.lighter.entity import Participant, Project
 from nvflare.lighter.spec import Builder, ProvisionContext
 
 from ocufed.federation.job import GATE, PACKAGE, SERVER_CLASSES, SITE_CLASSES
-from ocufed.federation.kit.folder import AUTHORIZATION, GUARD, PRIVACY, RESOURCES, Kit, settings_text
+from ocufed.federation.kit.folder import AUTHORIZATION, GUARD, JOB_REAPER, PRIVACY, RESOURCES, Kit
+from ocufed.federation.kit.settings_file import default_text
 from ocufed.study.policy import settings_name
 
 _STORAGE = {"path": PACKAGE + "kit.server.KitStorage"}
@@ -16,7 +17,10 @@ _OUTCOME_SECONDS = 60
 
 
 class KitBuilder(Builder):
-    """List it after `StaticFileBuilder`. A participant with `accept_code: true` takes jobs with code."""
+    """Adds Ocufed's protections to every kit. A project file must list it after `StaticFileBuilder`.
+
+    A participant with `accept_code: true` also runs jobs that carry their own code.
+    """
 
     def build(self, project: Project, ctx: ProvisionContext) -> None:
         server = project.get_server()
@@ -47,7 +51,7 @@ def _build_site(kit: Kit, site: Participant) -> None:
 
     scope = {"name": "ocufed", "task_result_filters": [{"path": GATE}]}
     kit.write(PRIVACY, {"scopes": [scope], "default_scope": scope["name"]})
-    (kit.local / settings_name(site.name)).write_text(settings_text(), encoding="utf-8")
+    (kit.local / settings_name(site.name)).write_text(default_text(), encoding="utf-8")
 
 
 def _build_server(kit: Kit, server: Participant) -> None:
@@ -58,7 +62,7 @@ def _build_server(kit: Kit, server: Participant) -> None:
     del components["log_receiver"]
     components["job_manager"]["args"]["uri_root"] = "store/jobs"
     components["job_store"] |= _STORAGE
-    components["job_reaper"] = {"id": "job_reaper", "path": PACKAGE + "kit.server.JobReaper"}
+    components["job_reaper"] = JOB_REAPER
     resources["components"] = list(components.values())
     resources["client_outcome_wait_timeout"] = _OUTCOME_SECONDS
     kit.write(RESOURCES, resources)
@@ -72,10 +76,12 @@ def _build_server(kit: Kit, server: Participant) -> None:
 
 
 def _code_right(participant: Participant) -> str:
+    """Return the participant's value of FLARE's `byoc` right, which admits jobs that carry code."""
     return "any" if participant.get_prop("accept_code") is True else "none"
 
 
 def _default(kit: Kit, name: str) -> dict[str, Any]:
+    """Return the content of FLARE's default for a file in the kit's `local` folder."""
     if not (kit.local / f"{name}.default").exists():
         raise ValueError("In the project's builders, list KitBuilder after StaticFileBuilder.")
     return kit.read(f"{name}.default")

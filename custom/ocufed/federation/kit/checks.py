@@ -1,11 +1,11 @@
-"""Whether a kit is ready for a study: data, weights, versions, device, safeguards and connection."""
+"""The task of `ocufed site check`: whether a site's or the server's kit is ready for a study."""
 
 import json
 import os
-import shlex
 import socket
 import ssl
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from importlib import metadata
 from pathlib import Path
@@ -17,29 +17,61 @@ from ocufed.data.checks import unreadable_images
 from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
 from ocufed.evaluation.precision import expected_intervals
-from ocufed.federation.job import GATE
-from ocufed.federation.kit.folder import AUTHORIZATION, PRIVACY, RESOURCES, Kit, path_problems
+from ocufed.federation.kit.folder import Kit, path_problems
+from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.messages import Refusal
 from ocufed.site.budget import Ledger
 from ocufed.study.checks import machine_problems, site_problems, weights_problems
-from ocufed.study.policy import read_site_settings, settings_name
+from ocufed.study.policy import read_site_settings
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Compute, Study
 from ocufed.training.device import choose_device, versions
 from site_data_prep.errors import PrepError
 from site_data_prep.site import read_site
 
+_SERVER_TOPICS = ("weights", "versions", "paths", "safeguards", "certificates")
 _RENEW_WITHIN = timedelta(days=60)
 _CONNECT_SECONDS = 10
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 Findings = Iterator[str | Problem]
-"""What is as it should be, and what is not."""
+"""What one topic's check yields: a line for what is in order, and a `Problem` for what is not."""
 
 
-def check_kit(kit: Kit, study: Study | None) -> Iterator[tuple[str, str | Problem]]:
-    """Each finding, after its topic."""
+@dataclass(frozen=True)
+class Finding:
+    """Something that the check found to be in order."""
+
+    topic: str
+    text: str
+
+
+@dataclass
+class KitCheck:
+    name: str = ""
+    """The site's or the server's name. It is empty if the kit could not be opened."""
+    findings: list[Finding] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    """What must be mended, and any warnings."""
+
+    @property
+    def ready(self) -> bool:
+        return all(problem.warning for problem in self.problems)
+
+
+def check_kit(
+    kit_folder: Path, study: Study | None = None, progress: Callable[[Finding], object] | None = None
+) -> KitCheck:
+    """Check a site's or the server's kit, and return all that is in order and every problem.
+
+    Without a study, only what holds for any study is checked. `progress` gets each finding as it is made.
+    """
+    try:
+        kit = Kit.at(kit_folder)
+        result = KitCheck(kit.name)
+    except (OcufedError, OSError) as error:
+        return KitCheck(problems=[Problem("kit", str(error))])
     checks: dict[str, Callable[[Kit, Study | None], Findings]] = {
         "data": _data,
         "weights": _weights,
@@ -51,15 +83,22 @@ def check_kit(kit: Kit, study: Study | None) -> Iterator[tuple[str, str | Proble
         "certificates": _certificates,
         "connection": _connection,
     }
-    for topic in checks if kit.role == "client" else ("weights", "versions", "paths", "certificates"):
+    for topic in checks if kit.role == "client" else _SERVER_TOPICS:
         try:
-            yield from ((topic, finding) for finding in checks[topic](kit, study))
+            for found in checks[topic](kit, study):
+                if isinstance(found, Problem):
+                    result.problems.append(found)
+                    continue
+                result.findings.append(Finding(topic, found))
+                if progress:
+                    progress(result.findings[-1])
         except (OcufedError, PrepError, OSError, json.JSONDecodeError) as error:
-            yield topic, Problem(topic, str(error))
+            result.problems.append(Problem(topic, str(error)))
+    return result
 
 
 def _data(kit: Kit, study: Study | None) -> Findings:
-    settings = read_site_settings(kit.local / settings_name(kit.name))
+    settings = read_site_settings(kit.settings_file)
     settings = settings.for_study(study) if study else settings
     if study is None:
         _, manifest = read_site(settings.folder)
@@ -78,7 +117,7 @@ def _data(kit: Kit, study: Study | None) -> Findings:
         for column in (each.column for each in study.evaluation.compared):
             if not policy.allows_labels(column):
                 yield Problem("policy.label_columns", f"lacks '{column}', which will not be compared.", True)
-        yield f"expect these 95% intervals: it {expected_intervals(data, policy.min_cell)}"
+        yield f"expect these 95% intervals: this site {expected_intervals(data, policy.min_cell)}"
     yield f"{len(manifest):,} images of {manifest['patient'].nunique():,} patients in {settings.folder}"
 
 
@@ -133,7 +172,7 @@ def _device(kit: Kit, study: Study | None) -> Findings:
 
 
 def _why_no_cuda() -> str | None:
-    """None if the machine has no NVIDIA card."""
+    """Return why torch cannot use this machine's NVIDIA card, or None if it has no such card."""
     vendors = (path for path in PCI_DEVICES.glob("*/vendor") if path.read_text().strip() == _NVIDIA)
     if not any(path.with_name("class").read_text().startswith(_DISPLAY_CLASS) for path in vendors):
         return None
@@ -148,54 +187,41 @@ def _why_no_cuda() -> str | None:
 
 
 def _safeguards(kit: Kit, study: Study | None) -> Findings:
-    if kit.is_stock:
-        raise OcufedError("this kit was not made with Ocufed's builder. Ask the study lead for one that was.")
-    privacy = kit.read(PRIVACY)
-    filters = [scope.get("task_result_filters", []) for scope in privacy.get("scopes", [])]
-    gated = privacy.get("default_scope") and all({"path": GATE} in each for each in filters)
-    streams = kit.read(RESOURCES).get("allow_log_streaming") is not False
-    faults = {
-        f"{PRIVACY} does not put the gate before every job. Restore the file.": not (filters and gated),
-        f"{RESOURCES} lets logs stream to the server. Restore the file.": streams,
-        f"{AUTHORIZATION} lets the console read files here. Restore the file.": kit.grants("shell_commands"),
-        "this kit lacks the guard, so a changed server could read this machine's files. "
-        f"Run `{_setup_command(kit)}`, and then restart the site.": not kit.has_guard,
-    }
-    problems = [Problem("safeguards", text) for text, found in faults.items() if found]
+    if kit.role == "server" and kit.is_stock:
+        return
+    problems = safeguard_problems(kit)
     yield from problems
-    if not problems:
-        yield "the gate and the guard are in place; no log streaming and no console shell"
-    if kit.grants("byoc"):
-        yield Problem("safeguards", "this site accepts jobs that carry code, which can do anything.", True)
+    if kit.role == "client" and all(problem.warning for problem in problems):
+        in_place = "the gate and the guard are" if kit.has_guard else "the gate is"
+        yield f"{in_place} in place; no log streaming and no console shell"
+        if not kit.has_guard:
+            text = "the guard is off. Run `ocufed site setup KIT SITE`, and then restart the site."
+            yield Problem("safeguards", text)
 
 
 def _privacy(kit: Kit, study: Study | None) -> Findings:
-    settings = read_site_settings(kit.local / settings_name(kit.name))
+    settings = read_site_settings(kit.settings_file)
     ledger, total = Ledger(settings), settings.policy.total_epsilon
     try:
         charges = ledger.charges()
     except Refusal as error:
         raise OcufedError(str(error)) from None
-    spent = f"epsilon {sum(each.epsilon for each in charges):g} spent" + (f" of {total:g}" if total else "")
-    yield spent + f", with delta {sum(each.delta for each in charges):g}" * bool(charges)
+    spent = f"epsilon {sum(each.epsilon for each in charges):g} spent"
+    if total:
+        spent += f" of {total:g}"
+    if charges:
+        spent += f", with delta {sum(each.delta for each in charges):g}"
+    yield spent
     yield from (f"  {each.date}: {each.study}, epsilon {each.epsilon:g} (run {each.run})" for each in charges)
     if study and (reason := ledger.overspending(study)):
         yield Problem("privacy", reason)
-
-
-def _setup_command(kit: Kit) -> str:
-    try:
-        folder = str(read_site_settings(kit.local / settings_name(kit.name)).folder)
-    except OcufedError:
-        folder = "SITE"
-    return shlex.join(["ocufed", "site", "setup", str(kit.folder), folder])
 
 
 def _certificates(kit: Kit, study: Study | None) -> Findings:
     end = min(kit.certificate(name).not_valid_after_utc for name in (f"{kit.role}.crt", "rootCA.pem"))
     left = end - datetime.now(UTC)
     if left < _RENEW_WITHIN:
-        text = f"they end on {end:%Y-%m-%d}. The study lead must provision new kits."
+        text = f"the kit's certificates end on {end:%Y-%m-%d}. The study lead must provision new kits."
         yield Problem("certificates", text, warning=left > timedelta(0))
     else:
         yield f"valid until {end:%Y-%m-%d}"

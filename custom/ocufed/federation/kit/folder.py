@@ -13,12 +13,13 @@ from cryptography.x509.oid import NameOID
 
 from ocufed.errors import OcufedError
 from ocufed.federation.job import PACKAGE
-from ocufed.study.policy import Policy, read_site_settings, settings_name
+from ocufed.study.policy import settings_name
 from ocufed.study.problems import Problem
 from site_data_prep.files import write_atomically
 
 RESOURCES, AUTHORIZATION, PRIVACY = "resources.json", "authorization.json", "privacy.json"
 GUARD = {"id": "guard", "path": PACKAGE + "kit.guard.Guard"}
+JOB_REAPER = {"id": "job_reaper", "path": PACKAGE + "kit.server.JobReaper"}
 _ENVIRONMENT = {
     # OpenMP's spinning threads make training many times slower beside other work.
     "OMP_WAIT_POLICY": "PASSIVE",
@@ -35,12 +36,15 @@ _ENVIRONMENT = {
 
 @dataclass(frozen=True)
 class Kit:
+    """The folder that FLARE's provisioning makes for one site, or for the server."""
+
     folder: Path
     role: str
     """`client` or `server`, as in the names of the kit's files."""
 
     @classmethod
     def at(cls, folder: Path) -> "Kit":
+        """Return the kit in this folder, and refuse a folder that holds none."""
         for role in ("client", "server"):
             if (folder / "startup" / f"fed_{role}.json").is_file():
                 return cls(folder, role)
@@ -51,6 +55,11 @@ class Kit:
     @property
     def local(self) -> Path:
         return self.folder / "local"
+
+    @property
+    def settings_file(self) -> Path:
+        """The file that holds a site's folder and policy."""
+        return self.local / settings_name(self.name)
 
     def startup(self, name: str) -> Path:
         return self.folder / "startup" / name
@@ -68,16 +77,21 @@ class Kit:
 
     @property
     def server(self) -> tuple[str, int]:
+        """The host and the port of the project's server."""
         config = json.loads(self.startup(f"fed_{self.role}.json").read_bytes())
         host, _, port = config["servers"][0]["service"]["target"].rpartition(":")
         return host, int(port)
 
     @property
     def is_stock(self) -> bool:
-        """Whether it was made without Ocufed's builder."""
-        return not all((self.local / name).exists() for name in (PRIVACY, RESOURCES, AUTHORIZATION))
+        """Whether the kit was made without Ocufed's builder."""
+        built = [RESOURCES, AUTHORIZATION]
+        if self.role == "client":
+            built.append(PRIVACY)
+        return not all((self.local / name).exists() for name in built)
 
     def read(self, name: str) -> dict[str, Any]:
+        """Return the content of a JSON file in the kit's `local` folder."""
         try:
             return dict(json.loads((self.local / name).read_bytes()))
         except ValueError as error:
@@ -87,23 +101,36 @@ class Kit:
         write_atomically(self.local / name, (json.dumps(content, indent=2) + "\n").encode())
 
     def grants(self, right: str) -> bool:
-        """To any role."""
+        """Return whether the kit gives this right of FLARE's to any role."""
         roles = self.read(AUTHORIZATION).get("permissions", {}).values()
         return any((role if isinstance(role, str) else role.get(right, "none")) != "none" for role in roles)
+
+    @property
+    def accepts_code(self) -> bool:
+        """Whether the kit runs jobs that carry their own code."""
+        return self.grants("byoc")
 
     @property
     def has_guard(self) -> bool:
         return GUARD in self.read(RESOURCES).get("components", [])
 
+    @property
+    def lacks_guard(self) -> bool:
+        """Whether the site's kit needs the guard and has none. One that accepts code may do without."""
+        return not (self.is_stock or self.accepts_code or self.has_guard)
+
 
 def set_environment() -> None:
-    """The defaults of a kit's process, which its jobs inherit."""
+    """Set our defaults for OpenMP and FLARE's streams in this process. Its jobs inherit them."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, str(value))
 
 
 def path_problems(folder: Path) -> list[Problem]:
-    """FLARE starts a job by splitting a command line that holds both these paths, unquoted."""
+    """Return a problem for the kit's path, and for Python's, if FLARE cannot run jobs from it.
+
+    FLARE starts a job by splitting a command line that holds both paths, unquoted.
+    """
     remedies = {folder.resolve(): "Choose a folder", Path(sys.executable): "Make Python's environment anew"}
     return [
         Problem(
@@ -112,41 +139,3 @@ def path_problems(folder: Path) -> list[Problem]:
         for path, remedy in remedies.items()
         if re.search(r"""[\s'"\\#]""", str(path))
     ]
-
-
-def settings_text() -> str:
-    policy = Policy()
-    return f"""\
-# This site's settings. They stay here, and no job can change them.
-folder:    # the folder from `ocufed prepare`; `ocufed site setup` fills it in
-policy:
-  studies: {policy.studies}    # or the names of the studies to accept: [three-hospitals]
-  tasks: [{", ".join(policy.tasks)}]
-  min_cell: {policy.min_cell}    # the fewest patients in any group that is described or scored
-  share_local_models: {json.dumps(policy.share_local_models)}    # may local and personalized models leave?
-  columns: [{", ".join(policy.columns)}]    # by which patients may be counted and scored
-  label_columns: [{", ".join(policy.label_columns)}]    # which a study may learn, or compare
-  secure_aggregation: false    # true: updates leave only under masks
-  epsilon:    # the most for one study; with it or a total, only private studies are accepted
-  total_epsilon:    # the most over all studies
-"""
-
-
-def set_up(kit: Kit, folder: Path) -> Path:
-    """Point the kit at a site folder, and add the guard if it lacks that. Returns the settings' file."""
-    if kit.role != "client":
-        raise OcufedError(f"{kit.folder} is the server's kit, which holds no data. Give a site's kit.")
-    # Here, because it brings pandas, and the guard keeps this module in the site's idle process.
-    from site_data_prep.site import read_site
-
-    read_site(folder)
-    path = kit.local / settings_name(kit.name)
-    text = path.read_text(encoding="utf-8-sig") if path.exists() else settings_text()
-    line = f"folder: {json.dumps(str(folder.resolve()), ensure_ascii=False)}"
-    text, found = re.subn(r"(?m)^folder:.*$", lambda _: line, text)
-    write_atomically(path, (text if found else f"{line}\n{text}").encode())
-    if not (kit.is_stock or kit.has_guard):
-        resources = kit.read(RESOURCES)
-        kit.write(RESOURCES, resources | {"components": [*resources.get("components", []), GUARD]})
-    read_site_settings(path)
-    return path

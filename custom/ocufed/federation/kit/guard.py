@@ -1,4 +1,4 @@
-"""What a site answers, by allow lists that no header of a request can change."""
+"""The guard, which lets a site answer only the listed requests, whatever a request's headers say."""
 
 import io
 import json
@@ -64,7 +64,11 @@ FAILED = "The request failed at this site. The site's log says why."
 
 
 class Guard(FLComponent):
-    """Listed in `resources.json`, so that the site's process and each job's build it before they connect."""
+    """Screens every request that reaches the site.
+
+    The kit's `resources.json` lists it, so the site's process and each job's process build it before they
+    connect.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -86,6 +90,10 @@ class Guard(FLComponent):
         return True
 
     def _refusal_of(self, request: internals.AdminMessage) -> str | None:
+        """Return the words that refuse an admin request, or None if it may go on.
+
+        A request that goes on keeps only the harmless part of its job's metadata.
+        """
         job = request.get_header("job_id")
         # A deployment empties the kit's folder of that name, be it `local` or `results`.
         if request.topic not in ADMIN_TOPICS or not (job is None or re.fullmatch(JOB_ID, job)):
@@ -102,15 +110,17 @@ class Guard(FLComponent):
         return None
 
     def _admit(self, job: str, archive: bytes) -> None:
+        """Raise unless the job is new and, at a site that accepts no code, holds only Ocufed's files."""
         assert self._kit
         # A second deployment could change the study under a running job.
         claim = object()
         if (self._kit.folder / job).exists() or self._deployed.setdefault(job, claim) is not claim:
             raise ValueError("it was deployed before")
-        if not self._kit.grants("byoc"):
+        if not self._kit.accepts_code:
             check_archive(archive)
 
     def _keep_details(self, details: str) -> str:
+        """Log a failure's details at the site, and return the fixed words that leave in their place."""
         self.logger.warning("A request failed: %.500r", details)
         return FAILED
 
@@ -147,7 +157,7 @@ class _Filters(_Part):
 
 
 class _SiteConfig(_Part):
-    """Any other key is one of FLARE's sizes and timeouts."""
+    """What a job's `config_fed_client.json` may hold. Any further key must be a number, such as a timeout."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, float] = Field(init=False)
@@ -159,7 +169,7 @@ class _SiteConfig(_Part):
 
 
 def check_archive(archive: bytes) -> None:
-    """Raises unless this is the site's part of a job without code."""
+    """Raise unless the archive is the site's part of an Ocufed job without code."""
     with ZipFile(io.BytesIO(archive)) as files:
         if unlisted := set(files.namelist()) - _JOB_FILES:
             raise ValueError(f"it holds {min(unlisted)}")

@@ -17,7 +17,8 @@ from nvflare.lighter.provisioner import Provisioner
 
 from ocufed.errors import OcufedError
 from ocufed.federation.job import PACKAGE
-from ocufed.federation.kit.folder import Kit, path_problems, set_up
+from ocufed.federation.kit.folder import path_problems
+from ocufed.federation.kit.setup import set_up_kit
 from ocufed.federation.processes import kill_all
 from ocufed.folders import require_empty
 from ocufed.study.problems import refuse
@@ -38,7 +39,7 @@ _BUILDERS = (
 
 
 def run_poc(sites: Mapping[str, Path], out: Path, port: int, say: Callable[[str], object]) -> None:
-    """Runs until it is interrupted. Kits that are in `out` already are used again, with their jobs."""
+    """Run a server and these sites until interrupted. Kits in `out` are used again, with their jobs."""
     for folder in sites.values():
         read_site(folder)
     refuse(path_problems(out))
@@ -47,7 +48,7 @@ def run_poc(sites: Mapping[str, Path], out: Path, port: int, say: Callable[[str]
         require_empty(out)
         _provision(list(sites), out.resolve(), port)
     for name, folder in sites.items():
-        set_up(Kit.at(kits / name), folder)
+        refuse(set_up_kit(kits / name, folder).problems)
 
     with ExitStack() as stack:
         processes = {name: _start(kits / name, stack) for name in (_SERVER, *sites)}
@@ -82,7 +83,7 @@ def _provision(sites: list[str], out: Path, port: int) -> None:
 
 
 def _console(kit: Path) -> Path:
-    """A script that opens the admin console in a terminal where our environment is not active."""
+    """Write a script that opens the admin console from any terminal, and return its path."""
     script, admin = kit / "console.sh", shlex.quote(str(kit / "startup" / "fl_admin.sh"))
     script.write_text(
         f'#!/bin/sh\nPATH={shlex.quote(_PYTHONS)}:"$PATH" exec {admin} "$@"\n', encoding="utf-8"
@@ -92,6 +93,7 @@ def _console(kit: Path) -> Path:
 
 
 def _start(kit: Path, stack: ExitStack) -> "subprocess.Popen[bytes]":
+    """Start a kit's process, and return it. Closing `stack` kills it."""
     path = os.pathsep.join([_PYTHONS, os.environ.get("PATH", os.defpath)])
     log = stack.enter_context((kit / "console.log").open("ab"))
     command = [str(kit / "startup" / "sub_start.sh"), "--once"]

@@ -12,7 +12,7 @@ from ocufed.federation.kit.folder import set_environment
 
 
 class KitStorage(FilesystemStorage):
-    """A store in the server's kit, wherever that lies. FLARE's is in /tmp, which a reboot empties."""
+    """A job store inside the server's kit. FLARE's default is in /tmp, which a reboot empties."""
 
     def __init__(self, folder: str = ".") -> None:
         # The server runs in its kit.
@@ -20,11 +20,11 @@ class KitStorage(FilesystemStorage):
 
 
 class JobReaper(FLComponent):
-    """Ends the jobs that FLARE would show as running for ever."""
+    """Ends jobs whose server or site was restarted, which FLARE would show as running for ever."""
 
     def __init__(self) -> None:
         super().__init__()
-        # Here, because every server's kit names this class, however old the kit is.
+        # FLARE builds this class as the server starts, so every job's process inherits these settings.
         set_environment()
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
@@ -32,7 +32,3 @@ class JobReaper(FLComponent):
             end_abandoned_jobs(fl_ctx)
         elif event_type == EventType.CLIENT_HEARTBEAT_PROCESSED:
             report_restarted_sites(fl_ctx)
-
-
-Caretaker = JobReaper
-"""Its name in the kits of Ocufed 0.1.0."""

@@ -1,0 +1,58 @@
+"""The task of `ocufed site setup`: pointing a site's kit at its site folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ocufed.data.usage import record_kit
+from ocufed.errors import OcufedError
+from ocufed.federation.kit.folder import GUARD, RESOURCES, Kit
+from ocufed.federation.kit.safeguards import safeguard_problems
+from ocufed.federation.kit.settings_file import write_site_folder
+from ocufed.study.policy import read_site_settings
+from ocufed.study.problems import Problem
+from site_data_prep.errors import PrepError
+from site_data_prep.site import read_site
+
+
+@dataclass(frozen=True)
+class KitSetup:
+    settings_file: Path | None
+    """The file that holds the site's folder and policy. It is None if a problem stopped the setup."""
+    problems: list[Problem]
+    """What stopped the setup, and any warnings."""
+
+
+def set_up_kit(kit_folder: Path, site: Path) -> KitSetup:
+    """Point a site's kit at a site folder, and return its settings file or the problems.
+
+    A kit of Ocufed's builder that lacks a protection is refused, and left as it is.
+    """
+    try:
+        return _set_up(Kit.at(kit_folder), site)
+    except (OcufedError, PrepError, OSError) as error:
+        return KitSetup(None, [Problem("setup", str(error))])
+
+
+def _set_up(kit: Kit, site: Path) -> KitSetup:
+    if kit.role != "client":
+        raise OcufedError(f"{kit.folder} is the server's kit, which holds no data. Give a site's kit.")
+    read_site(site)
+    # FLARE's stock kits have none of our protections, and serve only to try jobs that carry code.
+    problems = [] if kit.is_stock else safeguard_problems(kit)
+    if not all(problem.warning for problem in problems):
+        return KitSetup(None, problems)
+
+    write_site_folder(kit.settings_file, site.resolve())
+    if warning := record_kit(kit.folder, site):
+        problems.append(Problem("withdrawal", warning, warning=True))
+    if not kit.is_stock and kit.accepts_code:
+        _switch_guard_on(kit)
+    read_site_settings(kit.settings_file)
+    return KitSetup(kit.settings_file, problems)
+
+
+def _switch_guard_on(kit: Kit) -> None:
+    """List the guard in a kit that accepts code. It is built without, since its machine may lack Ocufed."""
+    if not kit.has_guard:
+        resources = kit.read(RESOURCES)
+        kit.write(RESOURCES, resources | {"components": [*resources.get("components", []), GUARD]})
