@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+from sklearn.metrics import confusion_matrix
 
 from ocufed.errors import OcufedError
 from ocufed.evaluation.bins import MOST_BINS, Bins, bin_scores, step_of
@@ -256,7 +257,7 @@ class Scorer:
             ]
         confusion = None
         if sample.positive and not self._disclosure.hides_positives:
-            confusion = np.bincount(2 * sample.truth + sample.called, minlength=4).tolist()
+            confusion = confusion_matrix(sample.truth, sample.called, labels=[False, True]).ravel().tolist()
         in_subgroups = {name: metric for name, metric in self._metrics.items() if metric.in_subgroups}
         return ModelFigures(
             pooled=pooled,
@@ -295,12 +296,11 @@ class Scorer:
         )
 
     def _class_confusion(self, sample: Sample) -> list[ConfusionRow]:
+        """Return the confusion matrix among the classes, with the rows of small classes summed."""
+        matrix = confusion_matrix(sample.target, sample.predicted, labels=np.arange(self._class_count))
         return [
             ConfusionRow(
-                classes=list(group.classes),
-                predicted=np.bincount(
-                    sample.predicted[group.members[sample.case]], minlength=self._class_count
-                ).tolist(),
+                classes=list(group.classes), predicted=matrix[list(group.classes)].sum(axis=0).tolist()
             )
             for group in sorted(self._classes, key=lambda group: group.classes)
         ]

@@ -32,12 +32,15 @@ PATIENTS = "patients"
 
 def average_precision(truth: Bools, score: Floats, patient: Ints) -> Estimate:
     """Return the mean, over the positive images, of the precision at each one's score."""
+    # Imported here, since the server and a hospital's idle process read this table and compute nothing.
+    from sklearn.metrics import precision_recall_curve
+
     if truth.all() or not truth.any():
         return Estimate(note=Note.MISSING_CLASS)
     _, rank = np.unique(score, return_inverse=True)
     positives = np.bincount(rank, truth)
     called = np.cumsum(np.bincount(rank)[::-1])[::-1]
-    precision = np.cumsum(positives[::-1])[::-1] / called
+    precision = precision_recall_curve(truth, score)[0][:-1]  # at each distinct score, lowest first
     value = float(precision[rank[truth]].mean())
     # An image also moves the precision at every positive image that scores no higher than it does.
     on_others = truth * np.cumsum(positives / called)[rank] - np.cumsum(positives * precision / called)[rank]
