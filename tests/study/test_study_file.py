@@ -71,6 +71,19 @@ def test_values_are_read_as_written(tmp_path):
         assert study.model.pretrained is False and study.train.arriving is True
 
 
+@pytest.mark.parametrize(
+    ("change", "wanted"),
+    [
+        ("task.labels=[a]", "or be a list of at least 2 values."),
+        ("model.pretrained=[1]", "It should be true or false, or be text."),
+    ],
+)
+def test_a_refused_value_is_told_what_would_do_in_plain_words(change, wanted):
+    with pytest.raises(OcufedError) as error:
+        load_study("dr-fast", [change])
+    assert str(error.value).endswith(wanted)
+
+
 def test_every_problem_is_listed_once_with_its_remedy(tmp_path):
     text = EXAMPLE.replace("rounds:", "ronds:").replace("lr: 0.001", "lr: -1").replace("[aptos]", "[odir]")
     with pytest.raises(OcufedError) as error:

@@ -135,7 +135,12 @@ def _wanted(entry: Any) -> str:
     if entry["type"] == "tuple_type":
         return "be a list such as [a, b]"
     if entry["type"] == "too_short":
-        return f"hold at least {entry['ctx']['min_length']}"
+        least = entry["ctx"]["min_length"]
+        return "have at least one entry" if least == 1 else f"be a list of at least {least} values"
+    if entry["type"] in ("bool_type", "bool_parsing"):
+        return "be true or false"
+    if entry["type"] == "string_type":
+        return "be text"
     return str(entry["msg"]).split("should ", 1)[-1].split(", unable")[0]
 
 
