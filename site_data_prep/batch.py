@@ -18,7 +18,7 @@ from site_data_prep.journal import Journal
 from site_data_prep.site import Preprocessing
 
 # Raise it when a change to the code changes any record, so that sites are prepared afresh.
-_REVISION = 3
+_REVISION = 4
 _MOST_WORKERS = 8
 
 

@@ -66,12 +66,12 @@ class Sets:
 
 
 def fingerprint(pixels: np.ndarray) -> np.ndarray:
-    """A 64 x 64 grey copy of an RGB picture."""
+    """Return a 64 x 64 grey copy of an RGB picture."""
     return resize(resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), 4 * _SIDE, 4 * _SIDE), _SIDE, _SIDE)
 
 
 def _detail(print_: np.ndarray) -> np.ndarray:
-    """The band of frequencies that holds the vessels, as a unit vector."""
+    """Return the band of frequencies that holds the vessels, as a unit vector."""
     inner = print_.reshape(_SIDE, _SIDE) * _WEIGHT
     fine, coarse = (cv2.GaussianBlur(inner, (0, 0), sigma) / weight for sigma, weight in _BLURS)
     band = (fine - coarse)[_INNER]
@@ -81,9 +81,17 @@ def _detail(print_: np.ndarray) -> np.ndarray:
 
 
 def sketch(print_: np.ndarray) -> np.ndarray:
-    """A short unit vector whose products with others approximate the correlation of detail."""
+    """Return a short unit vector whose products with others approximate the correlation of detail."""
     projected = np.einsum("i,ij", _detail(print_), _PROJECTION)
     return projected / max(np.linalg.norm(projected), 1e-6)
+
+
+def sketches_of(count: int, fingerprint_at: Callable[[int], np.ndarray]) -> np.ndarray:
+    """Return the sketches of so many pictures, (count, SKETCH_LENGTH)."""
+    sketches = np.empty((count, SKETCH_LENGTH), np.float32)
+    for position in range(count):
+        sketches[position] = sketch(fingerprint_at(position))
+    return sketches
 
 
 def _same_pixels(first: np.ndarray, second: np.ndarray, fundus: bool) -> bool:
@@ -103,7 +111,7 @@ def _same_pixels(first: np.ndarray, second: np.ndarray, fundus: bool) -> bool:
 def find_matches(
     sketches: np.ndarray, fingerprint_at: Callable[[int], np.ndarray], fundus: bool
 ) -> Iterator[Match]:
-    """Enough matches to connect each set of copies. Fingerprints are fetched only for likely pairs."""
+    """Yield enough matches to connect each set of copies. Fingerprints are fetched only for likely pairs."""
     copy_of = list(range(len(sketches)))
     for later, candidates in _candidates(sketches):
         print_ = fingerprint_at(later)
@@ -124,8 +132,31 @@ def find_matches(
                 yield Match(earlier, later, identical)
 
 
+def find_turned_copies(
+    count: int, fingerprint_at: Callable[[int], np.ndarray], fundus: bool
+) -> Iterator[tuple[int, int]]:
+    """Yield pairs of positions whose pictures are identical once mirrored or turned by right angles."""
+
+    def upright_at(position: int) -> np.ndarray:
+        return _in_standard_pose(fingerprint_at(position))
+
+    for match in find_matches(sketches_of(count, upright_at), upright_at, fundus):
+        if match.identical:
+            yield match.earlier, match.later
+
+
+def _in_standard_pose(print_: np.ndarray) -> np.ndarray:
+    """Return the one of a picture's eight poses whose centre of brightness is most to the right and down."""
+    picture = print_.reshape(_SIDE, _SIDE)
+    inner, offsets = picture * _WEIGHT, np.arange(_SIDE) - (_SIDE - 1) / 2
+    inner = (inner - inner.sum() / _WEIGHT.sum()) * _WEIGHT
+    across, down = inner.sum(axis=0) @ offsets, inner.sum(axis=1) @ offsets
+    picture = picture[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+    return np.ascontiguousarray(picture.T if abs(down) > abs(across) else picture)
+
+
 def copy_sets(prints: Sequence[np.ndarray], fundus: bool) -> list[list[int]]:
-    """The positions in each set of identical pictures."""
+    """Return the positions in each set of identical pictures."""
     sets = Sets(len(prints))
     for match in find_matches(np.array(list(map(sketch, prints))), prints.__getitem__, fundus):
         if match.identical:
@@ -134,7 +165,7 @@ def copy_sets(prints: Sequence[np.ndarray], fundus: bool) -> list[list[int]]:
 
 
 def _candidates(sketches: np.ndarray) -> Iterator[tuple[int, list[int]]]:
-    """For each picture, the earlier ones whose sketches are nearest. Blocks keep the memory constant."""
+    """Yield each picture with the earlier ones whose sketches are nearest. Blocks bound the memory."""
     for start in range(0, len(sketches), _BLOCK):
         nearest: dict[int, list[tuple[float, int]]] = {}
         for other in range(0, start + 1, _BLOCK):

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from site_data_prep.colours import colour_doubts
 from site_data_prep.crops.crop import Crop, cut, shrink
 from site_data_prep.crops.field_of_view import find_field_of_view
 from site_data_prep.digests import content_mark
@@ -12,7 +13,7 @@ from site_data_prep.duplicates import fingerprint
 from site_data_prep.exclusions import Category, UnusablePhotograph
 from site_data_prep.files import write_atomically
 from site_data_prep.photograph import crop_photograph, encode_jpeg, read_photograph
-from site_data_prep.quality import Quality, colour_doubts, measure
+from site_data_prep.quality import Quality, measure
 from site_data_prep.site import Preprocessing
 
 IMAGES_FOLDER = "images"

@@ -4,13 +4,14 @@ from pathlib import Path
 
 from site_data_prep.errors import PrepError
 from site_data_prep.exclusions import Category, Exclusion
-from site_data_prep.formats.recognition import is_photograph
+from site_data_prep.formats.recognition import FORMAT_NAMES
 from site_data_prep.labels import messidor
 from site_data_prep.labels.entries import Labelling
 from site_data_prep.labels.folders import Folders
 from site_data_prep.labels.labelling import label_photographs
 from site_data_prep.labels.patient_ids import identify
-from site_data_prep.listing import is_hidden, list_files
+from site_data_prep.labels.photograph_visits import PhotographVisits
+from site_data_prep.listing import is_hidden, list_files, sort_files
 from site_data_prep.sheets.columns import Columns
 from site_data_prep.sheets.reading import SHEET_SUFFIXES
 
@@ -28,36 +29,29 @@ def read_inputs(
             f"The site {out} and the photographs {images} must lie apart, neither inside the other, so that "
             "the originals are never touched. Choose another --out."
         )
-    photographs: list[str] = []
-    others: list[Path] = []
-    hidden: list[str] = []
-    for path in list_files(images):
-        if is_hidden(path, images):
-            hidden.append(path.relative_to(images).as_posix())
-        elif is_photograph(path):
-            photographs.append(path.relative_to(images).as_posix())
-        else:
-            others.append(path)
+    contents = sort_files(images)
+    photographs, hidden = (
+        [path.relative_to(images).as_posix() for path in paths]
+        for paths in (contents.photographs, contents.hidden)
+    )
+    others = sorted([*contents.unrecognised, *contents.no_photographs])
     if not photographs:
-        raise PrepError(
-            f"{images} holds no photograph (JPEG, PNG, TIFF, BMP, HEIC or DICOM). Unpack any zip files first."
-        )
+        raise PrepError(f"{images} holds no photograph ({FORMAT_NAMES}). Unpack any zip files first.")
 
     sheets = _sheets_in(labels) if labels else [path for path in others if messidor.is_workbook(path)]
     if not sheets and columns != Columns():
         raise PrepError("A column or a worksheet was named, but no sheet. Give it with --labels.")
     notes: list[str] = []
     identities = identify(images, photographs, name_pattern, folders, notes)
-    labelling = label_photographs(photographs, images.resolve().name, sheets, columns, folders, identities)
+    root, visits = images.resolve().name, PhotographVisits(images, name_pattern)
+    labelling = label_photographs(photographs, root, sheets, columns, folders, identities, visits)
     labelling.notes += notes
     reason = "It is a hidden file, or lies in a hidden folder. If it belongs to the site, move it out."
     labelling.exclusions += [Exclusion(source, Category.HIDDEN, reason) for source in hidden]
     used = {sheet.resolve() for sheet in sheets}
     for path in others:
         if path.resolve() not in used:
-            reason = (
-                "This is not a photograph in a format that can be read (JPEG, PNG, TIFF, BMP, HEIC, DICOM)."
-            )
+            reason = f"This is not a photograph in a format that can be read ({FORMAT_NAMES})."
             labelling.exclusions.append(
                 Exclusion(path.relative_to(images).as_posix(), Category.NOT_A_PHOTOGRAPH, reason)
             )

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from site_data_prep.errors import PrepError
 from site_data_prep.files import write_atomically
 from site_data_prep.labels.folders import Folders
+from site_data_prep.labels.meaning import spelling
 from site_data_prep.site import INFO_FILE, OPTIONS_FILE, Method, read_info
 
 
@@ -21,6 +22,7 @@ class Options(BaseModel):
     image_column: tuple[str, ...] = ()
     label_column: str | None = None
     patient_column: str | None = None
+    visit_column: str | None = None
     worksheet: str | None = None
     folders: Folders | None = None
     grading_scale: str | None = None
@@ -51,8 +53,25 @@ def remembered(site: Path, given: dict[str, Any]) -> dict[str, Any]:
     changed = {name for name, value in given.items() if value != kept.get(name)}
     # What one column's numbers meant says nothing about another's.
     stale = {"label_map", "grading_scale"} if changed & {"labels", "worksheet", "label_column"} else set()
+    if stale and "label_column" not in changed:
+        _require_meaning_again(earlier, given)
     if "label_map" in changed and earlier.grading_scale == "none":
         stale.add("grading_scale")
     if changed & {"labels", "label_column"} and earlier.folders == "labels":
         stale.add("folders")
     return {name: value for name, value in kept.items() if name not in given.keys() | stale}
+
+
+def _require_meaning_again(earlier: Options, given: dict[str, Any]) -> None:
+    """Another sheet may be the old one under a new name, so what its numbers mean can only be asked."""
+    lost = []
+    if earlier.grading_scale in ("messidor", "none") and "grading_scale" not in given:
+        lost.append(f"--grading-scale {earlier.grading_scale}")
+    numbers = {word: label for word, label in earlier.label_map.items() if spelling(word).isdecimal()}
+    if "label_map" not in given:
+        lost += [f"--map {word}={label}" for word, label in numbers.items()]
+    if lost:
+        raise PrepError(
+            f"The last run read another sheet, with {' '.join(lost)}. If this sheet's numbers mean the same, "
+            "give that again. If not, give every option anew, with --forget-options."
+        )

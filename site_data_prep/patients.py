@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from site_data_prep.duplicates import SKETCH_LENGTH, Match, Sets, find_matches, sketch
+from site_data_prep.duplicates import Match, Sets, find_matches, find_turned_copies, sketches_of
 from site_data_prep.journal import Journal
 from site_data_prep.labels.entries import Entry
 
@@ -27,12 +27,11 @@ def group_patients(
     entries: list[Entry], known_copies: list[tuple[str, str]], journal: Journal, fundus: bool
 ) -> Patients:
     """A photograph without a patient id is a patient of its own, named after its source."""
-    sketches = np.empty((len(entries), SKETCH_LENGTH), np.float32)
-    for position, entry in enumerate(entries):
-        sketches[position] = sketch(journal.fingerprint(entry.source))
-    matches = list(
-        find_matches(sketches, lambda position: journal.fingerprint(entries[position].source), fundus)
-    )
+
+    def fingerprint_at(position: int) -> np.ndarray:
+        return journal.fingerprint(entries[position].source)
+
+    matches = list(find_matches(sketches_of(len(entries), fingerprint_at), fingerprint_at, fundus))
     places = {entry.source: position for position, entry in enumerate(entries)} if known_copies else {}
     matches += [
         Match(min(places[one], places[other]), max(places[one], places[other]), identical=True)
@@ -49,6 +48,9 @@ def group_patients(
         if match.identical:
             pictures.join(match.earlier, match.later)
             people.join(match.earlier, match.later)
+
+    for earlier, later in find_turned_copies(len(entries), fingerprint_at, fundus):
+        people.join(earlier, later)
 
     names: dict[int, str] = {}
     for patient, position in sorted(first_with_id.items()):

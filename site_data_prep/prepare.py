@@ -16,7 +16,7 @@ from site_data_prep.inputs import read_inputs
 from site_data_prep.journal import Journal
 from site_data_prep.labels.entries import Entry, mostly_identified
 from site_data_prep.labels.folders import Folders
-from site_data_prep.labels.grading import settle_labels
+from site_data_prep.labels.grading import check_scale_is_kept, settle_labels
 from site_data_prep.manifest import Kept, Tables, duplicates_table, excluded_table, manifest_table
 from site_data_prep.options import Options, write_options
 from site_data_prep.patients import group_patients
@@ -26,11 +26,13 @@ from site_data_prep.selection import crops_wanted, sift, with_doubts
 from site_data_prep.sheets.columns import Columns
 from site_data_prep.site import (
     EXCLUDED_FILE,
+    INFO_FILE,
     MANIFEST_FILE,
     REVIEW_FILE,
     UNFINISHED_FILE,
     Preprocessing,
     SiteInfo,
+    read_info,
     read_manifest,
     write_info,
 )
@@ -80,6 +82,7 @@ def prepare_site(
         image_column=columns.images,
         label_column=columns.label,
         patient_column=columns.patient,
+        visit_column=columns.visit,
         worksheet=columns.worksheet,
         folders=folders,
         grading_scale=grading_scale,
@@ -93,6 +96,8 @@ def prepare_site(
     keep_out(labelling, withdrawn, images)
     settle_labels(labelling, label_map, grading_scale, fundus)
     check_destination(out, sources, preprocessing, None if labels or folders or label_map else labelling)
+    if (out / INFO_FILE).is_file():
+        check_scale_is_kept(read_info(out).grading_scale, labelling, grading_scale)
     gathered = gather_corrections(out, corrections, images, sources)
     decisions = {source: each for source, each in gathered.items() if not withdrawn.holds(source)}
 

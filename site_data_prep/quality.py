@@ -49,15 +49,6 @@ def measure(region: np.ndarray, crop: Crop, fundus: bool) -> Quality:
     return Quality(round(sharpness, 3), round(brightness, 3), coverage, found)
 
 
-def colour_doubts(region: np.ndarray) -> tuple[str, ...]:
-    """A retina is red or orange. Colours that were decoded wrongly make it green, blue or purple."""
-    red, green, blue = cv2.mean(cv2.resize(region, (_SIDE, _SIDE), interpolation=cv2.INTER_NEAREST), _INNER)[
-        :3
-    ]
-    odd = max(green, blue) > 1.25 * red + 8 or blue > max(1.25 * green + 8, 0.7 * red)
-    return ("Green, blue or purple, unlike a retina: check the colours",) * odd
-
-
 def _mean(values: np.ndarray) -> float:
     return cv2.mean(values, _INNER)[0]
 

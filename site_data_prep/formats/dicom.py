@@ -44,14 +44,6 @@ def read_tags(path: Path) -> "Dataset | None":
     return tags
 
 
-def patient_and_eye(path: Path) -> tuple[str, str]:
-    """Return a DICOM file's patient id and laterality. Both are empty where `read_tags` finds no tags."""
-    if (tags := read_tags(path)) is None:
-        return "", ""
-    eye = tags.get("ImageLaterality") or tags.get("Laterality") or ""
-    return str(tags.get("PatientID") or "").strip(), str(eye)
-
-
 def _read(path: Path, pixels: bool = False) -> "Dataset":
     import pydicom
 

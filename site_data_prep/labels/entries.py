@@ -1,5 +1,6 @@
 """Photographs with their labels and patients, on their way into a site."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,6 +26,12 @@ class Entry:
     written: str = ""
     # L or R, or another word as it was written.
     eye: str = ""
+    # `patient` is no id that was read. It only keeps photographs together, such as those of one row.
+    stand_in: bool = False
+
+    @property
+    def patient_id(self) -> str:
+        return "" if self.stand_in else self.patient
 
 
 @dataclass
@@ -34,6 +41,10 @@ class Labelling:
     grading_scale: str | None = None
     # The headings of the sheets' label columns.
     label_headings: list[str] = field(default_factory=list)
+    # Every label in those columns, also of rows that have no photograph.
+    sheet_labels: set[str] = field(default_factory=set)
+    # The headings of the sheets' other columns.
+    other_headings: list[str] = field(default_factory=list)
     # Pairs of sources that a data set's errata name as one photograph.
     known_copies: list[tuple[str, str]] = field(default_factory=list)
     # What was assumed, for the person who ran the command.
@@ -43,11 +54,16 @@ class Labelling:
     # The photographs that were left out for their label.
     unused: list[Entry] = field(default_factory=list)
 
+    @property
+    def has_headings(self) -> bool:
+        """Whether a person headed the labels. Folders and plain lists have no heading."""
+        return any(not re.fullmatch(r"column \d+", heading) for heading in self.label_headings)
+
     def leave_out(self, entry: Entry, category: Category, reason: str) -> None:
         self.unused.append(entry)
         self.exclusions.append(Exclusion(entry.source, category, reason, entry.patient))
 
 
 def mostly_identified(entries: list[Entry]) -> bool:
-    """Whether the site can be said to have patient ids."""
-    return sum(bool(entry.patient) for entry in entries) > len(entries) / 2
+    """Return whether the site can be said to have patient ids."""
+    return sum(bool(entry.patient_id) for entry in entries) > len(entries) / 2

@@ -5,6 +5,8 @@ from typing import Literal
 
 from site_data_prep.errors import PrepError
 from site_data_prep.labels.entries import Labelling
+from site_data_prep.labels.visits import is_only_a_visit
+from site_data_prep.sheets.eyes import as_eye
 
 Folders = Literal["labels", "patients", "ignore"]
 _SPLIT_FOLDER = re.compile(
@@ -15,7 +17,7 @@ _MOST_CLASS_FOLDERS = 20
 
 
 def _folder_names(sources: list[str], asked: bool) -> list[str]:
-    """The first level of folders in which the photographs differ. Unasked, a single folder means nothing."""
+    """Return each source's folder at the first level that differs. Unasked, one folder means nothing."""
     paths = [[part for part in s.split("/")[:-1] if not _SPLIT_FOLDER.fullmatch(part)] for s in sources]
     depth = max(map(len, paths), default=0)
     levels = ([path[level].strip() if level < len(path) else "" for path in paths] for level in range(depth))
@@ -24,7 +26,23 @@ def _folder_names(sources: list[str], asked: bool) -> list[str]:
 
 
 def patient_folders(sources: list[str]) -> dict[str, str]:
-    return dict(zip(sources, _folder_names(sources, asked=True), strict=True))
+    """Return each source's patient. Folders that name a day, a visit or an eye are passed over."""
+    levels = {depth for source in sources for depth in range(source.count("/"))}
+    paths = [source.split("/")[:-1] for source in sources]
+    passed = {
+        depth
+        for depth in levels
+        if all(_names_no_patient(path[depth], len(levels) > 1) for path in paths if depth < len(path))
+    }
+    rest = ["/".join([*(p for depth, p in enumerate(path) if depth not in passed), ""]) for path in paths]
+    return dict(zip(sources, _folder_names(rest, asked=True), strict=True))
+
+
+def _names_no_patient(folder: str, among_levels: bool) -> bool:
+    if as_eye(folder) in ("L", "R") and (among_levels or len(folder) > 1):
+        return True
+    # Alone, eight digits are as likely an id as a day.
+    return is_only_a_visit(folder) and (among_levels or not folder.isdecimal())
 
 
 def label_by_folders(result: Labelling, asked: bool) -> None:

@@ -11,16 +11,22 @@ from site_data_prep.labels.meaning import (
     GRADES,
     REFERRAL_WORDS,
     UNGRADABLE,
+    NotGrades,
+    is_negated,
+    is_outdated,
     is_ungradable,
+    is_usual_heading,
     names_another_finding,
-    names_grades,
     names_referral,
     only_0_and_1,
     says_nothing,
     spelling,
+    why_not_grades,
 )
 
 _MOST_LISTED = 12
+_KEPT = "The labels were kept as they are, and not as retinopathy grades"
+_SHIFT = "If the sheet counts from 1, add --map 1=0 --map 2=1 --map 3=2 --map 4=3 --map 5=4."
 
 
 def settle_labels(result: Labelling, label_map: Mapping[str, str], stated: str | None, fundus: bool) -> None:
@@ -29,89 +35,126 @@ def settle_labels(result: Labelling, label_map: Mapping[str, str], stated: str |
         raise PrepError(f"There is no grading scale '{stated}'. The scales are: {', '.join(GRADES)}, none.")
     becomes = {spelling(word): label for word, label in label_map.items()}
     written = {spelling(entry.label): entry.label for entry in result.entries}
+    if is_outdated(label_map, written):
+        raise PrepError(
+            f"{_flag('1', becomes['1'])} is for labels that count from 1, and some labels are now 0. If the "
+            "sheet was mended, give the other options again, with --forget-options and without --map. If "
+            f"0 and 1 are meant to become one label, add {_flag('0', becomes['1'])} to the map."
+        )
     if unused := [f"'{word}'" for word in label_map if spelling(word) not in written]:
         result.advice.append(f"--map names {', '.join(unused)}, which no photograph has as its label.")
     for entry in result.entries:
         entry.written, entry.label = entry.label, becomes.get(spelling(entry.label), entry.label)
     stated_labels = (e.label for e in result.entries if not (says_nothing(e.label) or is_ungradable(e.label)))
     labels = Counter(map(spelling, stated_labels))
+    if labels and "0" not in becomes and "0" in map(spelling, result.sheet_labels):
+        # A row without a photograph shows as well as any that the column counts from 0.
+        labels["0"] += 0
 
     if stated:
         result.grading_scale = None if stated == "none" else stated
     elif fundus and labels and result.grading_scale is None:
-        doubt = _why_not_grades(labels, becomes, written, result)
-        result.grading_scale = "icdr" if doubt is None else None
-        result.advice += [doubt] if doubt else []
+        advice = _advice_if_not_grades(labels, becomes, written, result)
+        result.grading_scale = "icdr" if advice is None else None
+        result.advice += [advice] if advice else []
     if result.grading_scale and "0" not in labels and ("5" in labels or labels.total() >= 20):
-        result.advice.append(f"No photograph has grade 0. If the sheet counts from 1, {_SHIFT}.")
+        result.advice.append(f"No photograph has grade 0. {_SHIFT}")
     elif stated == "none" and fundus and only_0_and_1(labels):
-        result.advice.append(_YES_OR_NO)
+        result.advice.append(f"{yes_or_no_advice(result.label_headings)}.")
 
     # Elsewhere "ungradable" may be a class to learn.
     _leave_out(result, bool(result.grading_scale or label_map or labels.keys() & REFERRAL_WORDS))
 
 
-_SHIFT = "add --map 1=0 --map 2=1 --map 3=2 --map 4=3 --map 5=4"
-_YES_OR_NO = (
-    "If 0 and 1 are no and yes for referable retinopathy, add --map 0=non_referable --map 1=referable. "
-    "If they are the two lowest grades, add --grading-scale icdr."
-)
+def check_scale_is_kept(earlier: str | None, result: Labelling, stated: str | None) -> None:
+    """Refuse to move a site from its `earlier` scale to another unasked: the numbers look alike on both."""
+    if not stated and earlier and result.grading_scale not in (None, earlier):
+        raise PrepError(
+            f"This site's grades were on the {earlier} scale, and would now be taken for "
+            f"{result.grading_scale}. Say which is right with --grading-scale {earlier} or "
+            f"--grading-scale {result.grading_scale}."
+        )
 
 
-def _other_finding(result: Labelling) -> str | None:
-    """A heading of the labels that names something else, or that says less than its neighbour does."""
-    beside = any(map(names_grades, result.entries[0].others))
-    for heading in result.label_headings:
-        if names_another_finding(heading) or (beside and not names_grades(heading)):
-            return heading
-    return None
+def yes_or_no_advice(headings: list[str]) -> str:
+    """Return what to add to `prepare` for a column of 0 and 1, without a full stop."""
+    if negated := next(filter(is_negated, headings), None):
+        return (
+            f"Under '{negated}', 1 seems to mean no disease. If every 0 there has referable retinopathy, "
+            "prepare with --map 1=non_referable --map 0=referable"
+        )
+    return (
+        "If 0 and 1 are no and yes for referable retinopathy, prepare with --map 0=non_referable "
+        "--map 1=referable. If they are the two lowest grades, prepare with --grading-scale icdr"
+    )
 
 
-def _why_not_grades(
+def _advice_if_not_grades(
     labels: Counter[str], becomes: dict[str, str], written: dict[str, str], result: Labelling
 ) -> str | None:
-    """None if the labels are grades on the international scale. Empty if they need no scale."""
-    grades = labels.keys() & GRADES["icdr"]
-    strays = labels.keys() - grades - set(REFERRAL_WORDS)
+    """Return None if the labels are grades on the international scale, or else what to type, if anything.
+
+    `labels` counts them after the map `becomes`. `written` has each as it stood in the sheet.
+    """
+    headings, grades = result.label_headings, labels.keys() & GRADES["icdr"]
     chosen = set(map(spelling, becomes.values()))
+    strays = labels.keys() - grades - set(REFERRAL_WORDS)
     if not grades and strays <= chosen:
         return ""
-    start = "The labels were kept as they are, and not as retinopathy grades"
-    if other := _other_finding(result):
-        return (
-            f"{start}, since their column is '{other}'. A study lists them in task.labels. "
-            "If they are such grades, add --grading-scale icdr."
-        )
-    if "0" not in labels and "5" in labels:
-        return f"{start}: there is no grade 0, and some are above 4. If the sheet counts from 1, {_SHIFT}."
-    # A few slips of the hand do not make the grades something else.
-    slips = sum(labels[label] for label in strays)
-    unclear = strays - chosen
+    if other := next(filter(names_another_finding, headings), None):
+        return _unusual_heading([other])
+
+    unmapped = (grades & written.keys()) - becomes.keys()
     recoded = any(word in GRADES["icdr"] and spelling(label) != word for word, label in becomes.items())
-    if recoded or (any(map(names_referral, result.label_headings)) and not only_0_and_1(grades)):
+    if recoded or (any(map(names_referral, headings)) and not only_0_and_1(grades)):
         # Once one number stands for something else, the others are not grades by default.
-        unclear |= (grades & written.keys()) - becomes.keys() - {"0"}
-    if (
-        strays & chosen
-        or unclear - strays
-        or slips > max(1, labels.total() / 50)
-        or slips >= labels.total() / 2
-    ):
+        unclear = unmapped - {"0"}
+    else:
+        unclear = set()
+    usual = bool(headings) and all(is_usual_heading(each, result.other_headings) for each in headings)
+    # A map says what it maps. Where no heading speaks against it, it also says what the other numbers are.
+    said = bool(grades & chosen) and unmapped <= {"0"}
+    implied = not result.has_headings and bool(chosen & {*GRADES["icdr"], *REFERRAL_WORDS, UNGRADABLE})
+    reason = why_not_grades(labels, vouched_for=usual or said or implied)
+
+    if reason is NotGrades.NO_ZERO and "5" in labels:
+        return f"{_KEPT}: there is no grade 0, and some are above 4. {_SHIFT}"
+    if reason is NotGrades.OFF_THE_SCALE or unclear or strays & chosen:
         given = [_flag(written[word], label) for word, label in becomes.items() if word in written]
-        wanted = [_flag(written[word], "LABEL") for word in sorted(unclear)[:_MOST_LISTED]]
-        return (
-            f"{start}. For a study of retinopathy, add {' '.join(given + wanted)}, where each LABEL is a "
-            "grade from 0 to 4, referable, non_referable or ungradable. For another study, they can stay."
-            if wanted
-            else ""
+        wanted = [_flag(written[word], "LABEL") for word in sorted(unclear | (strays - chosen))]
+        if not wanted:
+            return ""
+        scale = (
+            []
+            if usual or not result.has_headings or unmapped - unclear <= {"0"}
+            else ["--grading-scale icdr"]
         )
-    if only_0_and_1(grades):
-        return f"{start}: there is only 0 or 1. {_YES_OR_NO}"
+        return (
+            f"{_KEPT}. For a study of retinopathy, add {' '.join(given + wanted[:_MOST_LISTED] + scale)}, "
+            "where each LABEL is a grade from 0 to 4, referable, non_referable or ungradable. "
+            "For another study, they can stay."
+        )
+    if reason is NotGrades.YES_OR_NO:
+        return f"{_KEPT}: there is only 0 or 1. {yes_or_no_advice(headings)}."
+    if reason is NotGrades.HEADING:
+        return _unusual_heading(headings if result.has_headings else [])
+    if reason is NotGrades.NO_ZERO and not said:
+        return (
+            f"{_KEPT}: there is no grade 0. {_SHIFT} If every eye has retinopathy, add --grading-scale icdr."
+        )
     return None
+
+
+def _unusual_heading(headings: list[str]) -> str:
+    cause = f"their column is '{headings[0]}'" if headings else "no heading says what they are"
+    return (
+        f"{_KEPT}, since {cause}. If they are such grades, from 0 to 4, add --grading-scale icdr. "
+        "If not, a study lists them in task.labels."
+    )
 
 
 def _flag(word: str, label: str) -> str:
-    """Double quotes serve in Windows' shells and in Unix's."""
+    """Return one --map option as it is typed. Double quotes serve in Windows' shells and in Unix's."""
     pair = f"{word}={label}"
     return f"--map {pair}" if re.fullmatch(r"\w[\w.=+-]*", pair) else f'--map "{pair}"'
 

@@ -7,16 +7,24 @@ from pathlib import Path
 
 from site_data_prep.errors import PrepError
 from site_data_prep.exclusions import Category, Exclusion
-from site_data_prep.labels.entries import Identity, Labelling
+from site_data_prep.labels.entries import Entry, Identity, Labelling
+from site_data_prep.labels.name_pattern import file_stem
 from site_data_prep.labels.patient_ids import unusable_ids, usable_id
+from site_data_prep.labels.photograph_visits import PhotographVisits
+from site_data_prep.labels.same_visit import keep_same_visit
 from site_data_prep.labels.unfolding import Row, unfold
 from site_data_prep.sheets.columns import Layout
 from site_data_prep.sheets.file_names import FileNames, Found
 
 
 def join_rows(
-    layouts: list[Layout], names: FileNames, identities: Mapping[str, Identity], result: Labelling
+    layouts: list[Layout],
+    names: FileNames,
+    identities: Mapping[str, Identity],
+    visits: PhotographVisits,
+    result: Labelling,
 ) -> None:
+    """Make an entry or an exclusion of every photograph, and of every row that is not used."""
     claims: dict[str, list[Row]] = defaultdict(list)
     ambiguous: dict[str, str] = {}
     no_ids: Counter[str] = Counter()
@@ -24,6 +32,7 @@ def join_rows(
         for row in unfold(layout, names, identities):
             found, cell = _in_the_sheets_part(row.found, layout.table.path), row.entry.patient
             row.entry.patient = usable_id(cell)
+            result.sheet_labels.add(row.entry.label)
             if len(found.sources) == 1:
                 claims[found.sources[0]].append(row)
                 known = row.entry.patient or identities.get(found.sources[0], Identity()).patient
@@ -41,18 +50,49 @@ def join_rows(
         raise PrepError(
             f"No row of {layouts[0].table.path} could be matched to a photograph, such as "
             f"{names.sources[0]}. The first row, '{result.exclusions[0].source}': "
-            f"{result.exclusions[0].reason} Check the folder, or name the column of file names with "
-            "--image-column."
+            f"{result.exclusions[0].reason} {_how_to_match(layouts[0], result.exclusions[0], names)}"
+        )
+    found_rows = {row.place: row for rows in claims.values() for row in rows}
+    ungraded = keep_same_visit(claims, visits)
+    used = {row.place for rows in claims.values() for row in rows}
+    for place, row in found_rows.items():
+        if place not in used:
+            reason = f"No photograph of this patient is of the visit in {place}."
+            result.exclusions.append(
+                Exclusion(f"({place})", Category.NO_PHOTOGRAPH, reason, row.entry.patient)
+            )
+    if ungraded:
+        result.notes.append(
+            f"{len(ungraded):,} photographs, such as {min(ungraded)}, are of a visit that the sheet has no "
+            "row for. They were kept without a label."
         )
     result.notes += unusable_ids(no_ids)
     for source in names.sources:
         if source in claims:
             _settle(source, claims[source], result)
+        elif source in ungraded:
+            of_patient = ungraded[source].entry
+            result.entries.append(Entry(source, patient=of_patient.patient, eye=of_patient.eye))
         elif source in ambiguous:
             result.exclusions.append(Exclusion(source, Category.AMBIGUOUS_NAME, ambiguous[source]))
         else:
             reason = "No row of the sheet names this photograph. Add a row, or check the spelling."
             result.exclusions.append(Exclusion(source, Category.NOT_IN_SHEET, reason))
+
+
+def _how_to_match(layout: Layout, first: Exclusion, names: FileNames) -> str:
+    """Return the remedy for a sheet of which no row matches."""
+    if not layout.images:
+        return "The ids in the sheet and those of the photographs must be written alike: see --name-pattern."
+    typed = file_stem(first.source.replace("\\", "/")).casefold()
+    for source in names.sources:
+        shorter, longer = sorted((typed, file_stem(source).casefold()), key=len)
+        if len(shorter) > 2 and shorter in longer:
+            extra = " and ".join(f"'{part}'" for part in longer.split(shorter, 1) if part)
+            return (
+                f"It differs from {source} by {extra}. Write the names in the sheet as the files have them."
+            )
+    return "Check the folder, or name the column of file names with --image-column."
 
 
 def _row_left_out(row: Row, category: Category, reason: str) -> Exclusion:

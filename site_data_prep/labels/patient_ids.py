@@ -1,12 +1,13 @@
 """Whose each photograph is, and one test of ids wherever they come from."""
 
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import median
 
 from site_data_prep.errors import PrepError
-from site_data_prep.formats.dicom import patient_and_eye
+from site_data_prep.labels.dicom_tags import patient_tags
 from site_data_prep.labels.entries import Entry, Identity
 from site_data_prep.labels.folders import Folders, patient_folders
 from site_data_prep.labels.meaning import says_nothing, whole
@@ -21,41 +22,69 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
 def usable_id(cell: str) -> str:
-    """Empty for what is no id. Everybody whose id is "unknown" is not one patient, nor is 1,000 patient 1."""
+    """Return the id in a cell, or "" if it holds none: all whose id is "unknown" are not one patient."""
     if says_nothing(cell) or _DUMMY.fullmatch(cell) or _ROUNDED.fullmatch(cell):
         return ""
+    # 1,000 is not patient 1.
     return cell if cell.endswith((",000", ".000")) else whole(cell)
+
+
+def id_key(patient: str) -> str:
+    """Return one text for the spellings of an id that differ in case, spaces or a leading #."""
+    return " ".join(unicodedata.normalize("NFC", patient).casefold().split()).removeprefix("#").strip()
 
 
 def identify(
     images: Path, sources: list[str], pattern: str | None, folders: Folders | None, notes: list[str]
 ) -> dict[str, Identity]:
-    """What is known without the sheet: from the file's name, else its folder, else its DICOM tags."""
-    named = read_names(sources, pattern) if pattern else {}
-    if pattern and (unfitting := [source for source in sources if source not in named]):
-        problem = f"--name-pattern {pattern} does not fit {len(unfitting):,} of the file names"
-        if not named:
-            raise PrepError(
-                f"{problem}, such as {unfitting[0]}. It must match the whole name; * is anything."
-            )
-        notes.append(f"{problem}, such as {unfitting[0]}.")
+    """Return what is known without the sheet: from the file's name, else its folder, else its DICOM tags."""
+    named = names_that_fit(sources, pattern, notes) if pattern else {}
     in_folder = patient_folders(sources) if folders == "patients" else {}
-    tagged = {source: Identity(*patient_and_eye(images / source)) for source in sources}
+    tagged = tagged_identities(images, sources)
     tags = Counter(each.patient for each in tagged.values() if each.patient)
     # An anonymizer may write any word for everybody, and one patient makes no site.
     for_all = len(tags) == 1 and tags.total() > 2
     if dummy := next((tag for tag in tags if for_all or not usable_id(tag)), None):
         notes.append(f"DICOM's PatientID '{dummy}', in {tags[dummy]:,} files, was taken for no id.")
     identities = {}
-    for source, tag in tagged.items():
-        name = named.get(source, Identity())
+    for source in sources:
+        name, tag = named.get(source, Identity()), tagged.get(source, Identity())
         ids = (name.patient, in_folder.get(source, ""), "" if for_all else tag.patient)
         identities[source] = Identity(next(filter(usable_id, ids), ""), name.eye or tag.eye)
     return identities
 
 
+def names_that_fit(sources: list[str], pattern: str, notes: list[str]) -> dict[str, Identity]:
+    """Return what the user's pattern reads from the names. One that fits no name is refused."""
+    named = read_names(sources, pattern)
+    if unfitting := [source for source in sources if source not in named]:
+        problem = f"--name-pattern {pattern} does not fit {len(unfitting):,} of the file names"
+        if not named:
+            raise PrepError(
+                f"{problem}, such as {unfitting[0]}. It must match the whole name; * is anything."
+            )
+        notes.append(f"{problem}, such as {unfitting[0]}.")
+    return named
+
+
+def tagged_identities(images: Path, sources: list[str]) -> dict[str, Identity]:
+    """Return the patient and the eye of each DICOM file.
+
+    An id is unique only within its issuer, so one that two issuers gave out is written "7 (EAST)".
+    """
+    tags = {source: found for source in sources if (found := patient_tags(images / source))}
+    issuers: dict[str, set[str]] = defaultdict(set)
+    for each in tags.values():
+        issuers[each.patient].update(filter(None, [each.issuer]))
+    identities = {}
+    for source, each in tags.items():
+        shared = each.issuer and len(issuers[each.patient]) > 1 and usable_id(each.patient)
+        identities[source] = Identity(f"{each.patient} ({each.issuer})" if shared else each.patient, each.eye)
+    return identities
+
+
 def unusable_ids(cells: Counter[str]) -> list[str]:
-    """Notes on the cells of a patient column that hold no id, given with their counts."""
+    """Return notes on the cells of a patient column that hold no id, given with their counts."""
     notes = []
     if rounded := [cell for cell in cells if _ROUNDED.fullmatch(cell)]:
         notes.append(
@@ -72,8 +101,8 @@ def unusable_ids(cells: Counter[str]) -> list[str]:
 
 
 def doubtful_ids(entries: list[Entry]) -> list[str]:
-    """Only the hospital knows whether these are right, so they stay, and are pointed out."""
-    counts, notes = Counter(entry.patient for entry in entries if entry.patient), []
+    """Return notes on ids that look wrong. Only the hospital knows whether they are, so they stay."""
+    counts, notes = Counter(entry.patient_id for entry in entries if entry.patient_id), []
     usual = median(sorted(counts.values())[:-1] or [1])
     for patient, count in counts.most_common(3):
         share = count / len(entries)

@@ -17,10 +17,22 @@ _USUAL = {
         r"(adjudicated)?(dr|retinopathy|icdr)?(label|grade|level|diagnosis|class)|dr|icdr|target|category"
     ),
     "patient": re.compile(
-        r"(patient|subject|participant)(id|no|nr|num|number|code|ref)?|pid|patid|mrn|hospital(no|number)"
+        r"(id)?(patient(en)?|pa[cz]iente|subject|participant|person|pat|pt|u?subj)"
+        r"(id|identifier|no|nr|num|number|nummer|code|ref)?|pid|mrn|uhid|(hospital|medicalrecord|chart)(no|number)"
+    ),
+    # These number the patients in some sheets, and the rows or visits in others.
+    "record": re.compile(r"(record|study|case|trial)(id|no|nr|number|code)|id"),
+    "date": re.compile(
+        r"(dateof)?(visit|exam(ination)?|photo(graph)?|image|imaging|acquisition|capture|study|screening"
+        r"|appointment|clinic)date(time)?|dateof(visit|exam(ination)?|photo(graph)?|screening|appointment)"
+        r"|date(time|taken)?|(visit|exam)?year|(untersuchungs|aufnahme)?datum|fecha"
+    ),
+    "visit": re.compile(
+        r"(visit|timepoint|followup|session|encounter)(name|id|no|nr|number)?|(redcap)?event(name)?"
     ),
     "eye": re.compile(r"eye|(eye)?side|(image|eye)?laterality|lr|rl|odos|leftright"),
 }
+_BINARY = {"0": 0, "0.0": 0, "false": 0, "": 0, "1": 1, "1.0": 1, "true": 1, "x": 1}
 _IDENTIFYING = re.compile(
     r"(patients?|pt)?((first|last|full|given|family|middle|sur|fore)?names?|initials|dob|dateofbirth"
     r"|birth(date|day)|(home|street|email)?address|post(al)?code|zip(code)?|email"
@@ -36,6 +48,7 @@ class Columns:
     label: str | None = None
     patient: str | None = None
     worksheet: str | None = None
+    visit: str | None = None
 
     @property
     def images(self) -> tuple[str, ...]:
@@ -55,9 +68,23 @@ class Column:
         return self.left != self.right
 
     def cell(self, row: list[str], eye: str = "") -> str:
-        """With no eye, a pair gives only what holds for both."""
+        """Return the row's cell for this eye. With no eye, a pair gives only what holds for both."""
         left, right = row[self.left], row[self.right]
         return right if eye == "R" else left if eye == "L" or left == right else ""
+
+
+@dataclass(frozen=True)
+class OneHot(Column):
+    """Adjacent columns of 0 and 1, one for each class. A row's label is the heading above its 1."""
+
+    classes: tuple[str, ...]
+
+    def cell(self, row: list[str], eye: str = "") -> str:
+        marked = (name for at, name in enumerate(self.classes, self.left) if _BINARY.get(row[at].casefold()))
+        return next(marked, "")
+
+    def holds(self, column: Column) -> bool:
+        return self.left <= column.left < self.left + len(self.classes)
 
 
 @dataclass(frozen=True)
@@ -72,6 +99,10 @@ class Layout:
     others: list[Column]
     # The headings of names, dates of birth and the like, which are not among `others`.
     identifying: list[str]
+    # The columns that say when a row's photographs were taken. None if the user said that it does not matter.
+    visit: list[Column] | None
+    # The one-hot columns that the label is, or is one of.
+    one_hot: OneHot | None
 
 
 def plain(heading: str) -> str:
@@ -85,7 +116,7 @@ def find_layout(sheets: list[Sheet], names: FileNames, named: Columns, by_patien
         names,
         named.worksheet,
         lambda cell: any(_fits(cell, "image", wanted) for wanted in named.images or [None]),
-        lambda cell: _fits(cell, "patient", named.patient) or plain(cell) == "id",
+        lambda cell: _fits(cell, "patient", named.patient) or _fits(cell, "record", None),
     )
     if table is None:
         raise _no_images(sheets[0].path, widest_row(sheets[0]), named)
@@ -98,8 +129,9 @@ def find_layout(sheets: list[Sheet], names: FileNames, named: Columns, by_patien
     images = images or [search.only("image", search.naming_photographs(names, named))]
     found = list(dict.fromkeys(filter(None, images)))
     row_is_patient = len(found) != 1 or found[0].paired
-    if patient is None and named.patient is None and row_is_patient:
-        patient = next((column for column in columns if plain(column.heading) == "id"), None)
+    visit = search.visit_columns(named.visit)
+    if patient is None and named.patient is None:
+        patient = search.record_of_patients(found, dated=bool(visit))
     if not found and not (patient and by_patient):
         raise _no_images(table.path, table.headings, named)
 
@@ -110,7 +142,16 @@ def find_layout(sheets: list[Sheet], names: FileNames, named: Columns, by_patien
     rest = [column for column in columns if column.heading and column not in (*found, patient, eye)]
     if not table.has_header and named.label is None and len(rest) == 1:
         labels = rest
+    one_hot = _one_hot([column for column in rest if not column.paired], table)
+    if (
+        one_hot
+        and named.label is None
+        and all(map(one_hot.holds, labels))
+        and (not labels or len(one_hot.classes) > 2)
+    ):
+        labels = [one_hot]
     label = search.only("label", labels, named.label)
+    one_hot = one_hot if one_hot and label and one_hot.holds(label) else None
     identifying = [
         column for column in rest if column != label and _IDENTIFYING.fullmatch(plain(column.heading))
     ]
@@ -122,7 +163,27 @@ def find_layout(sheets: list[Sheet], names: FileNames, named: Columns, by_patien
     others = _distinct(
         [column for column in (columns if unfolded else singles) if column not in taken], table
     )
-    return Layout(table, found, label, patient, eye, others, [column.heading for column in identifying])
+    left_out = [column.heading for column in identifying]
+    return Layout(table, found, label, patient, eye, others, left_out, visit, one_hot)
+
+
+def _one_hot(columns: list[Column], table: Table) -> OneHot | None:
+    """Return the longest run of adjacent columns in which no row has two 1s, and most rows have one."""
+    ones: dict[int, set[int]] = {}
+    for column in columns:
+        if all(row[column.left].casefold() in _BINARY for _, row in table.rows):
+            ones[column.left] = {n for n, row in table.rows if _BINARY[row[column.left].casefold()]}
+    best = range(0)
+    for start in ones:
+        end, marked = start, set[int]()
+        while end in ones and marked.isdisjoint(ones[end]):
+            marked |= ones[end]
+            end += 1
+        used = sum(bool(ones[at]) for at in range(start, end))
+        if used >= 2 and len(marked) >= 0.9 * len(table.rows) and end - start > len(best):
+            best = range(start, end)
+    classes = tuple(table.headings[at] for at in best)
+    return OneHot(" / ".join(classes), best.start, best.start, classes) if classes else None
 
 
 def _fits(heading: str, role: str, named: str | None) -> bool:
@@ -161,6 +222,27 @@ class _Search:
         }
         exact = [column for column, each in spellings.items() if named.strip() and named.strip() in each]
         return exact or [c for c, each in spellings.items() if any(_fits(one, role, named) for one in each)]
+
+    def visit_columns(self, named: str | None) -> list[Column] | None:
+        """Return the columns of a visit's date and name. None if the user said that there are none."""
+        if named is None:
+            return [*self.headed("date", None)[:1], *self.headed("visit", None)[:1]]
+        column = self.only("visit", self.headed("visit", named), named)
+        return [column] if column else None
+
+    def record_of_patients(self, images: list[Column], dated: bool) -> Column | None:
+        """Return a column such as `record_id`, if it numbers patients and not just rows or visits."""
+        records = [column for column in self.headed("record", None) if column not in images]
+        if not images:
+            # The photographs' own ids must match it.
+            return next(iter(records), None)
+        row_is_patient = len(images) > 1 or images[0].paired
+        for column in records:
+            ids = [row[column.left] for _, row in self.table.rows if row[column.left]]
+            # A study or trial may also have one number for all of its rows.
+            if 1 < len(set(ids)) < len(ids) or (row_is_patient and not dated and len(set(ids)) == len(ids)):
+                return column
+        return None
 
     def naming_photographs(self, names: FileNames, named: Columns) -> list[Column]:
         """Of the columns with a usual heading, or else of all, those that name the most photographs."""

@@ -28,3 +28,13 @@ def without_eye(heading: str) -> str:
 def as_eye(cell: str) -> str:
     """L or R for a cell that says no more than that. Any other stays as it is."""
     return (not without_eye(cell) and eye_in(cell)) or cell
+
+
+def eye_in_title(title: str) -> str:
+    """Return the eye that a longer name plainly speaks of. `re-graded` names no right eye."""
+    return eye_in(title) if re.search(rf"{_EDGE}(?i:left|right|od|os){_EDGE}", title) else ""
+
+
+def eye_of_group(name: str) -> str:
+    """Return the eye that a worksheet or a folder is named after, or ""."""
+    return eye_in_title(name) if without_eye(name) else eye_in(name)

@@ -5,10 +5,18 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
+from urllib.parse import unquote
 
-EXTENSIONS = r"\.(?:jpe?g?|jfif|png|tiff?|bmp|hei[cf]|dcm|dicom)"
+from site_data_prep.formats.recognition import PHOTOGRAPH_SUFFIXES
+
+# The longest first, so that .jpeg is not read as .jpe.
+EXTENSIONS = (
+    f"(?:{'|'.join(map(re.escape, sorted(PHOTOGRAPH_SUFFIXES, key=lambda each: (-len(each), each))))})"
+)
 _EXTENSION = re.compile(rf"{EXTENSIONS}$", re.IGNORECASE)
-_ABSOLUTE = re.compile(r"[a-zA-Z]:|[\\/]")
+_ABSOLUTE = re.compile(r"[a-zA-Z]+:|[\\/]")
+# Label Studio and other tools put a random prefix before the name of each file that is uploaded.
+_UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}[-_]|-)")
 
 
 class Found(NamedTuple):
@@ -32,6 +40,16 @@ def _number(name: str) -> str:
     return digits[1] if digits else stem(name)
 
 
+def _before_upload(typed: str) -> str:
+    """Return the name that a file had before a labelling tool gave it an address and a prefix."""
+    name = unquote(typed.partition("?")[0] if "://" in typed else typed)
+    folder, slash, name = name.rpartition("/")
+    # Eight digits alone are as often a date or an id, unless they stand in the tool's own folder.
+    if (prefix := _UPLOAD_PREFIX.match(name)) and ("upload" in folder or re.search("[a-f]", prefix[0])):
+        return name[prefix.end() :]
+    return folder + slash + name
+
+
 class FileNames:
     """An index of the photographs' paths, relative to a folder named `root`."""
 
@@ -47,7 +65,13 @@ class FileNames:
                     endings["/".join([*folders[start:], form])].append(source)
 
     def find(self, typed: str) -> Found:
-        """No source, the one meant, or several where the name is ambiguous."""
+        """Return no source, the one meant, or several where the name is ambiguous."""
+        found = self._find(typed)
+        if not found.sources and (original := _before_upload(typed)) != typed:
+            return Found(self._find(original).sources, loosely=True)
+        return found
+
+    def _find(self, typed: str) -> Found:
         if typed in self._sources:
             return Found([typed])
         if not (parts := _parts(typed)):

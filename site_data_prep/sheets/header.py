@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from site_data_prep.errors import PrepError
+from site_data_prep.sheets.eyes import eye_in_title, eye_of_group
 from site_data_prep.sheets.file_names import EXTENSIONS, FileNames, stem
 from site_data_prep.sheets.reading import Sheet
 
@@ -22,12 +23,31 @@ class Table:
     # Each row that is not empty, with its number as a spreadsheet shows it, and a cell for each heading.
     rows: list[tuple[int, list[str]]]
     has_header: bool
+    # The worksheet's name; empty for a CSV file.
+    tab: str
+
+    @property
+    def eye(self) -> str:
+        """The eye that the worksheet's or the file's name says that all rows are about, or ""."""
+        return eye_of_group(self.tab) or eye_in_title(self.path.stem)
+
+    def place(self, row: int) -> str:
+        tab = f", worksheet {self.tab}" if eye_of_group(self.tab) else ""
+        return f"row {row} of {self.path.name}{tab}"
+
+
+def by_eye(sheets: list[Sheet], worksheet: str | None) -> list[list[Sheet]]:
+    """Return a file's worksheets in groups that each hold one table: a worksheet for each eye, or all."""
+    eyes = [sheet for sheet in sheets if eye_of_group(sheet.tab)]
+    if worksheet is None and sorted(eye_of_group(sheet.tab) for sheet in eyes) == ["L", "R"]:
+        return [[sheet] for sheet in eyes]
+    return [sheets]
 
 
 def find_table(
     sheets: list[Sheet], names: FileNames, worksheet: str | None, heads_images: Fits, heads_patients: Fits
 ) -> Table | None:
-    """The one worksheet of a file that lists the photographs or, if none does, their patients."""
+    """Return the one worksheet of a file that lists the photographs or, if none does, their patients."""
     path = sheets[0].path
     if worksheet is not None:
         tabs = [sheet.tab for sheet in sheets]
@@ -65,7 +85,7 @@ def _headed_row(sheet: Sheet, fits: Fits) -> int | None:
 
 
 def _row_above_names(sheet: Sheet, names: FileNames) -> int | None:
-    """The header above the first file name; the row before it, if nothing above is as wide as a header."""
+    """Return the number of the widest row above the first file name, or -1 if that is in the first row."""
     top = sheet.rows[:_HEADER_WITHIN]
     if not any(names.find(cell).sources for row in top for cell in row):
         return None
@@ -78,13 +98,22 @@ def _table(sheet: Sheet, header: int) -> Table:
     body = [(number, row) for number, row in enumerate(sheet.rows[header + 1 :], header + 2) if any(row)]
     if not body:
         raise PrepError(f"The sheet {sheet.path} has a header and no rows.")
-    headings = sheet.rows[header] if header >= 0 else []
+    headings = _headings(sheet, header)
     has_header = _width(headings) >= min(2, _width(body[0][1]))
     width = max(len(headings), *(len(row) for _, row in body))
     rows = [(number, row if len(row) == width else row + [""] * (width - len(row))) for number, row in body]
     if not has_header:
         headings = [f"column {at + 1}" * any(row[at] for _, row in rows) for at in range(width)]
-    return Table(sheet.path, headings + [""] * (width - len(headings)), rows, has_header)
+    return Table(sheet.path, headings + [""] * (width - len(headings)), rows, has_header, sheet.tab)
+
+
+def _headings(sheet: Sheet, header: int) -> list[str]:
+    """Return the header's cells. pandas writes the first column's heading alone, below the others."""
+    row = sheet.rows[header] if header >= 0 else []
+    above = [each for each in sheet.rows[:header] if _width(each) > 1 and not each[0]]
+    if header > 0 and _width(row) == 1 and row[0] and above:
+        return [row[0], *max(reversed(above), key=_width)[1:]]
+    return row
 
 
 def _split_at_spaces(sheet: Sheet, names: FileNames) -> Sheet:
@@ -95,6 +124,8 @@ def _split_at_spaces(sheet: Sheet, names: FileNames) -> Sheet:
     if any(names.find(line).sources for line in lines[:_HEADER_WITHIN]):
         return sheet
     pairs = [match.groups() for match in map(_NAME_AND_REST.match, lines) if match]
+    if not any(rest and names.find(name).sources for name, rest in pairs):
+        return sheet
     even = len({len(rest.split()) for name, rest in pairs if rest and names.find(name).sources}) == 1
     return replace(sheet, rows=[[name, *(rest.split() if even else [rest])] for name, rest in pairs])
 

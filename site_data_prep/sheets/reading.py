@@ -6,11 +6,10 @@ import io
 import re
 import zipfile
 import zlib
-from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
+from clevercsv import Sniffer
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, PasswordError
 
 from site_data_prep.errors import PrepError
@@ -54,8 +53,10 @@ def read_csv_file(path: Path) -> Sheet:
             "Open it in Excel and save it as 'CSV UTF-8' or as xlsx."
         ) from None
     rows: list[list[str]] = []
+    # Python's own csv.Sniffer gives up on a title above the header. One column has no delimiter.
+    dialect = Sniffer().sniff("\n".join(text[:50_000].splitlines()[:200]), delimiters=list(",;\t|"))
+    delimiter = (dialect and dialect.delimiter) or ","
     try:
-        delimiter = max(",;\t|", key=lambda candidate: _regularity(text[:50_000], candidate))
         for row in csv.reader(
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
         ):
@@ -66,16 +67,6 @@ def read_csv_file(path: Path) -> Sheet:
             "Mend that row, or save the sheet as xlsx."
         ) from None
     return Sheet(path, "", rows)
-
-
-def _regularity(text: str, delimiter: str) -> tuple[int, int]:
-    """How many of the first rows this delimiter cuts into the same number of cells, and that number.
-
-    csv.Sniffer gives up on a title above the header.
-    """
-    rows = islice(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True), 200)
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return widths.total(), max(widths, key=widths.__getitem__, default=0)
 
 
 def read_workbook(path: Path) -> list[Sheet]:

@@ -6,12 +6,15 @@ import shutil
 import pytest
 
 from ocufed.data.checks import class_problems, label_problems, shared_photographs
+from ocufed.data.compared import read_compared
+from ocufed.data.labels import find_labels
 from ocufed.data.site import SiteData
-from ocufed.study.schema import Study
+from ocufed.study.schema import ComparedColumn, Study
 from prep.commands import prepare, run
 from prep.drawings import fundus, photographs, save
 from site_data_prep.labels.entries import Entry, Labelling
 from site_data_prep.labels.grading import settle_labels
+from site_data_prep.site import read_info
 from small_sites import STUDY, make_site
 
 
@@ -87,11 +90,137 @@ def test_codes_for_referral_are_no_grades():
     assert settled("0,1,2", heading="Reference grade").grading_scale == "icdr"
 
 
-def test_an_unknown_heading_gives_grades_unless_another_column_does():
-    for others, scale in [({"Alter": "50"}, "icdr"), ({"DR grade": "0"}, None)]:
-        result = Labelling([Entry("a", "0", others=others), Entry("b", "2")], label_headings=["Befund"])
+USUAL = [
+    "Retinopathy grade",
+    "adjudicated_dr_grade",
+    "DR_ICDR",
+    "level",
+    "diagnosis",
+    "Final grade",
+    "DR stage",
+]
+USUAL += ["drgrade", "Grado de retinopatía", "Grader 2 (Ito)", "patient_DR_Level"]
+UNUSUAL = [
+    "AREDS category",
+    "Frisen grade",
+    "Visits",
+    "DR months",
+    "Befund",
+    "stage",
+    "DR_SDRG",
+    "黄斑 grade",
+]
+UNUSUAL += ["Years of diabetes", "ETDRS field", "Number of DR injections", "Pain score", "column 2"]
+
+
+@pytest.mark.parametrize("heading", USUAL + UNUSUAL)
+def test_one_test_of_headings_serves_labels_other_columns_and_comparisons(graded_site, heading):
+    usual = heading in USUAL
+    result = settled("0,1,2,3,4", heading=heading)
+    assert result.grading_scale == ("icdr" if usual else None)
+    assert usual or "--grading-scale icdr" in result.advice[0]
+    assert settled("0,1,2,3,4", heading=heading, stated="icdr").grading_scale == "icdr"
+
+    data = SiteData(graded_site, study())
+    data.manifest = data.manifest.assign(**{heading: ["0", "1", "2", "3", "4"] * 4})
+    assert find_labels(data.info, data.manifest, heading).scale == ("icdr" if usual else None)
+    assert read_compared(data, ComparedColumn(column=heading)).kind == ("grades" if usual else "scores")
+
+
+def test_a_general_heading_gives_way_to_an_exact_one():
+    for others, scale in [(["Alter"], "icdr"), (["DR grade"], None)]:
+        result = Labelling(
+            [Entry("a", "0"), Entry("b", "2")], label_headings=["category"], other_headings=others
+        )
         settle_labels(result, {}, None, fundus=True)
         assert result.grading_scale == scale
+
+
+def test_grades_without_a_0_need_the_users_word():
+    result = settled("1,2,3,4," * 3)
+    assert result.grading_scale is None and "--map 1=0" in result.advice[0]
+    assert settled("1,2,3,4", stated="icdr").grading_scale == "icdr"
+    assert settled("Mild,Severe", {"Mild": "1", "Severe": "3"}, heading="Befund").grading_scale == "icdr"
+    assert settled("0,1,2,9", {"9": "ungradable"}, heading="AREDS category").grading_scale is None
+
+
+def test_numbered_folders_are_grades_only_when_the_user_says_so(images):
+    photographs(images, ["0/a.jpg", "2/b.jpg", "4/c.jpg"])
+    site = prepare(images, "--size", 32)
+    assert read_info(site.folder).grading_scale is None and "--grading-scale icdr" in site.output
+    assert read_info(prepare(images, "--grading-scale", "icdr").folder).grading_scale == "icdr"
+
+
+def write_grades(path, grades):
+    path.write_text("image,grade\n" + "".join(f"{n}.jpg,{grade}\n" for n, grade in enumerate(grades)))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "pairs"),
+    [("12345", "01234", "1=0 2=1 3=2 4=3 5=4"), ("12121", "01010", "1=non_referable 2=referable")],
+)
+def test_a_map_is_refused_once_the_sheet_is_mended(images, before, after, pairs):
+    photographs(images, [f"{n}.jpg" for n in range(5)])
+    sheet = write_grades(images.with_name("sheet.csv"), before)
+    flags = ["--labels", sheet, "--size", 32, *(word for pair in pairs.split() for word in ("--map", pair))]
+    labels = prepare(images, *flags).column("label")
+    write_grades(sheet, after)
+    for again in ([], flags):
+        refused = prepare(images, *again, exit_code=1)
+        assert "count from 1" in refused.output and refused.column("label") == labels
+    assert "".join(prepare(images, *flags[:4], "--forget-options").column("label").values()) == after
+
+
+@pytest.mark.parametrize(
+    "flag", [["--grading-scale", "messidor"], ["--grading-scale", "none"], ["--map", "3=4"]]
+)
+def test_renaming_the_sheet_never_changes_what_its_numbers_mean(images, flag):
+    photographs(images, [f"{n}.jpg" for n in range(4)])
+    sheet = write_grades(images.with_name("sheet.csv"), "0123")
+    before = read_info(prepare(images, "--labels", sheet, "--size", 32, *flag).folder)
+    renamed = sheet.rename(sheet.with_name("final.csv"))
+    assert " ".join(flag) in prepare(images, "--labels", renamed, exit_code=1).output
+    assert read_info(prepare(images, "--labels", renamed, *flag).folder) == before
+
+
+def test_a_site_never_moves_to_another_scale_unasked(images):
+    photographs(images, [f"{n}.jpg" for n in range(4)])
+    flags = ["--labels", write_grades(images.with_name("sheet.csv"), "0123"), "--size", 32]
+    prepare(images, *flags, "--grading-scale", "messidor")
+    assert "on the messidor scale" in prepare(images, *flags, "--forget-options", exit_code=1).output
+
+
+@pytest.fixture(scope="module")
+def graded_site(tmp_path_factory):
+    return make_site(tmp_path_factory.mktemp("graded"), [0, 1, 2, 3, 4] * 4)
+
+
+def compared(site, cells, label_map=None, heading="Second grader", **wanted):
+    data = SiteData(site, study())
+    data.manifest = data.manifest.assign(**{heading: list(map(str, cells))})
+    data.info = data.info.model_copy(update={"label_map": label_map or {}})
+    return read_compared(data, ComparedColumn(column=heading, **wanted))
+
+
+@pytest.mark.parametrize("code", [9, 99, -1, 999])
+@pytest.mark.parametrize("wanted", [{}, {"threshold": 2}, {"heading": "EyeBox"}])
+def test_a_compared_code_for_missing_is_no_high_grade(graded_site, code, wanted):
+    reading = compared(graded_site, [code, code, 2, 3, 4] + [0, 1, 2, 3, 4] * 3, **wanted)
+    assert reading.table["score"].tolist() == [2, 3, 4] + [0, 1, 2, 3, 4] * 3
+    assert reading.odd == [str(code)]
+
+
+@pytest.mark.parametrize("cells", [[1, 2, 3, 4, 5], [1, 2, 3, 4, 4], [0, 5, 2, 3, 5]])
+def test_compared_grades_on_another_count_give_no_figure(graded_site, cells):
+    reading = compared(graded_site, cells * 4)
+    assert reading.unclear and reading.table.empty
+
+
+def test_the_sites_map_applies_only_to_a_column_that_counts_alike(graded_site):
+    from_1 = {str(n + 1): str(n) for n in range(5)}
+    for cells in ([1, 2, 3, 4, 5], [0, 1, 2, 3, 4]):
+        assert compared(graded_site, cells * 4, from_1).table["called"].tolist() == [0, 0, 1, 1, 1] * 4
 
 
 @pytest.mark.parametrize("stated", [None, "none"])

@@ -52,6 +52,12 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.option("--label-column", type=_text, metavar="HEADING", help="The column of labels; '' for none.")
 @click.option("--patient-column", type=_text, metavar="HEADING", help="The column of ids; '' for none.")
 @click.option(
+    "--visit-column",
+    type=_text,
+    metavar="HEADING",
+    help="The column of dates or visits, for rows that name no file; '' if a row holds for every visit.",
+)
+@click.option(
     "--worksheet", type=_text, metavar="NAME", help="The worksheet to read, where several would do."
 )
 @click.option(
@@ -62,7 +68,7 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.option(
     "--grading-scale",
     type=click.Choice([*_SCALES, "none"]),
-    help="The scale of retinopathy grades, or none for other labels.  [default: icdr, where that is clear]",
+    help="The scale of retinopathy grades, or none for other labels.  [default: icdr, under a usual heading]",
 )
 @click.option(
     "--map",
@@ -77,7 +83,7 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
     "--name-pattern",
     type=_text,
     metavar="PATTERN",
-    help='Where file names have the patient and the eye, with * for anything: "{patient}_{eye}_*".',
+    help='Where file names have {patient}, {eye} and {visit}, with * for anything: "{patient}_{eye}_*".',
 )
 @click.option(
     "--corrections", type=_PATH, metavar="FILE", help="A file saved from review.html. The site keeps it."
@@ -126,7 +132,11 @@ def prepare(
             Preprocessing(**usual | options.model_dump(include=set(usual), exclude_none=True)),
             labels=options.labels,
             columns=Columns(
-                options.image_column or None, options.label_column, options.patient_column, options.worksheet
+                options.image_column or None,
+                options.label_column,
+                options.patient_column,
+                options.worksheet,
+                options.visit_column,
             ),
             folders=options.folders,
             grading_scale=options.grading_scale,

@@ -17,10 +17,24 @@ from ocufed.study.classes import ON_ANY_SCALE
 from ocufed.study.problems import Problem
 from ocufed.study.schema import SplitColumn, Study
 from site_data_prep.errors import PrepError
-from site_data_prep.labels.meaning import names_another_finding, names_retinopathy, only_0_and_1
+from site_data_prep.labels.grading import yes_or_no_advice
+from site_data_prep.labels.meaning import (
+    NotGrades,
+    is_negated,
+    names_another_finding,
+    names_retinopathy,
+    only_0_and_1,
+)
 from site_data_prep.site import DEFAULT_METHOD, read_site
 
 _EXAMPLES = 3
+_UNCLEAR = {
+    NotGrades.NO_ZERO: "that have no grade 0, and may count from 1, so it is not compared. Write the grades "
+    "from 0 to 4, or give the column a threshold: the lowest number that means disease.",
+    NotGrades.OFF_THE_SCALE: "that are not grades from 0 to 4, so it is not compared. Empty the cells that "
+    "mean ungradable or missing, and prepare the site again.",
+    NotGrades.HEADING: "that are about another finding than the study's, so it is not compared.",
+}
 
 
 def preparation_problems(site: str, data: SiteData) -> Iterator[Problem]:
@@ -97,7 +111,7 @@ def label_problems(site: str, data: SiteData) -> Iterator[Problem]:
 
 
 def _unclear_meaning(data: SiteData) -> str | None:
-    """Why the study cannot take these labels for what it is about, and the remedy."""
+    """Return why the study cannot take these labels for what it is about, and the remedy."""
     task, column = data.study.task, data.column
     if column is None:
         others = ", ".join(["label", *sheet_columns(data.manifest)])
@@ -116,6 +130,8 @@ def _unclear_meaning(data: SiteData) -> str | None:
             )
         return None
     problem = f"has numbers{source} ({_some(labels, 6)}) that it does not record as retinopathy grades."
+    if only_0_and_1(labels) and is_negated(column.heading):
+        return f"{problem} {yes_or_no_advice([column.heading])}. Otherwise, {listing}"
     if only_0_and_1(labels) and not other_finding:
         return (
             f"{problem} If 1 means referable, {again}--map 0=non_referable --map 1=referable; if they are "
@@ -177,12 +193,15 @@ def split_column_problems(site: str, data: SiteData) -> Iterator[Problem]:
 
 
 def compared_problems(site: str, data: SiteData) -> Iterator[Problem]:
-    """Only warnings: a site's refusal would tell of a column that its policy may keep back."""
+    """Yield warnings alone: a site's refusal would tell of a column that its policy may keep back."""
     for wanted in data.study.evaluation.compared:
         column, reading = f"column '{wanted.column}'", read_compared(data, wanted)
         if reading is None:
             others = ", ".join(sheet_columns(data.manifest)) or "none"
             yield Problem(site, f"has no {column} to compare. Its sheet's other columns: {others}.", True)
+            continue
+        if reading.unclear:
+            yield Problem(site, f"has numbers in the {column} {_UNCLEAR[reading.unclear]}", warning=True)
             continue
         if reading.odd:
             text = f"has values in the {column} ({_some(reading.odd)}) that are no {reading.kind}"
@@ -192,7 +211,8 @@ def compared_problems(site: str, data: SiteData) -> Iterator[Problem]:
         if reading.kind == "scores" and reading.threshold is None:
             text = (
                 f"has numbers in the {column} that are neither the study's labels nor from 0 to 1, so it "
-                f"gets an AUC alone. For more, write {{column: {wanted.column}, threshold: NUMBER}}."
+                f"gets an AUC alone. For more, write {{column: {wanted.column}, threshold: NUMBER}}. If they "
+                "are retinopathy grades, head the column 'second grader' or the like."
             )
             yield Problem(site, text, warning=True)
 

@@ -1,5 +1,6 @@
 """The label column that a study asks of a site, and what the site says that it means."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
@@ -7,12 +8,13 @@ import pandas as pd
 from site_data_prep.exclusions import Category
 from site_data_prep.labels import messidor
 from site_data_prep.labels.meaning import (
-    GRADES,
-    names_another_finding,
-    names_referral,
-    names_retinopathy,
+    is_ungradable,
+    is_usual_heading,
     only_0_and_1,
+    says_nothing,
+    spelling,
     whole,
+    why_not_grades,
 )
 from site_data_prep.sheets.columns import plain
 from site_data_prep.site import OWN_COLUMNS, SiteInfo
@@ -34,7 +36,7 @@ def sheet_columns(manifest: pd.DataFrame) -> list[str]:
 
 
 def find_column(manifest: pd.DataFrame, wanted: str) -> str | None:
-    """The sheet's column of this name, or else the only one that is spelt much like it."""
+    """Return the sheet's column of this name, or else the only one that is spelt much like it."""
     others = sheet_columns(manifest)
     fitting = [name for name in others if name == wanted] or [
         name for name in others if "" != plain(name) == plain(wanted)
@@ -43,7 +45,7 @@ def find_column(manifest: pd.DataFrame, wanted: str) -> str | None:
 
 
 def find_labels(info: SiteInfo, manifest: pd.DataFrame, wanted: str) -> LabelColumn | None:
-    """The column that `prepare` read answers to `label`, and to its heading in the sheet."""
+    """Return the column of this name. The one that `prepare` read is `label`, and has its heading too."""
     others, name = sheet_columns(manifest), find_column(manifest, wanted)
     heading = info.label_column or ""
     if plain(wanted) == "label" or (wanted not in others and "" != plain(heading) == plain(wanted)):
@@ -51,9 +53,14 @@ def find_labels(info: SiteInfo, manifest: pd.DataFrame, wanted: str) -> LabelCol
     if name is None:
         return None
     cells = manifest[name].str.strip().map(whole)
-    graded = names_retinopathy(name) and not (names_another_finding(name) or names_referral(name))
+    usual = is_usual_heading(name, [heading, *others])
     scale = "messidor" if messidor.has_its_columns(others) else info.grading_scale or "icdr"
-    return LabelColumn(name, name, cells, scale if graded and _span_the_scale(set(cells)) else None)
+    return LabelColumn(name, name, cells, None if why_not_grades(count_labels(cells), usual) else scale)
+
+
+def count_labels(cells: pd.Series) -> Counter[str]:
+    """Return how often each label stands in the cells that hold one."""
+    return Counter(spelling(cell) for cell in cells if not (says_nothing(cell) or is_ungradable(cell)))
 
 
 def _recorded_scale(info: SiteInfo, labels: set[str]) -> str | None:
@@ -62,8 +69,3 @@ def _recorded_scale(info: SiteInfo, labels: set[str]) -> str | None:
         from_1 = "0" not in labels and Category.INVALID_GRADE in info.excluded
         return None if from_1 or only_0_and_1(labels) else "icdr"
     return info.grading_scale
-
-
-def _span_the_scale(labels: set[str]) -> bool:
-    numbers = {label for label in labels if label.isdecimal()}
-    return "0" in numbers and numbers <= set(GRADES["icdr"]) and not only_0_and_1(numbers)
