@@ -44,9 +44,10 @@ def write(tmp_path):
     def write(ending="logits", outputs=2, start="Identity (x)", shape="n, 3, 32, 32", gain=1, bias=0, **keys):
         """A linear model of the mean colour, and its description."""
         kind = {"class": "int64", "softmax in float16": "float16"}.get(ending, "float")
+        takes = keys.pop("takes", "float")
         axes = "[1, 2]" if shape.endswith("3") else "[2, 3]"
         graph = parser.parse_model(
-            f'<ir_version: 8, opset_import: ["": 17]> g (float[{shape}] x) => ({kind}[?, ?] y) {{'
+            f'<ir_version: 8, opset_import: ["": 17]> g ({takes}[{shape}] x) => ({kind}[?, ?] y) {{'
             f"p = {start} m = ReduceMean <axes = {axes}, keepdims = 0> (p) z = Gemm (m, w, b) "
             f"{ENDINGS[ending]} }}"
         )
@@ -83,10 +84,10 @@ def expected(outputs=2):
     return softmax(logits, axis=1) if outputs > 1 else np.hstack([expit(-logits), expit(logits)])
 
 
-def follow_the_advice(path):
+def follow_the_advice(path, targets=(0, 1) * 20):
     """Change the description as the refusal says."""
     with pytest.raises(OcufedError) as refusal:
-        scores(path)
+        scores(path, targets)
     (advice,) = re.findall(r"(?:Set|add) `(\w+: \w+)`", str(refusal.value))
     described = path.with_suffix(".yaml")
     described.write_text(yaml.safe_dump(yaml.safe_load(described.read_text()) | yaml.safe_load(advice)))
@@ -176,6 +177,53 @@ def test_sound_models_with_little_spread_are_scored(write):
     # The one photograph that differs comes last.
     alike = np.array([PHOTOGRAPHS[0]] * 39 + [PHOTOGRAPHS[1]])
     np.testing.assert_allclose(scores(write(), photographs=alike)[-2:], expected()[:2], atol=1e-5)
+
+
+def test_tiny_logits_are_scored_if_the_threshold_divides_the_classes(write):
+    logits = COLOURS @ WEIGHTS[:, 0]
+    diseased, gain = logits > np.median(logits), 1e-3
+    path = write(outputs=1, gain=gain, bias=-gain * np.median(logits))
+    found = scores(path, targets=diseased.astype(int))[:, 1]
+    assert np.ptp(found) < 0.001 and np.array_equal(found >= 0.5, diseased)
+    # The same ranking, with everyone on one side of the threshold.
+    with pytest.raises(FlatScores, match="hardly vary"):
+        scores(write(outputs=1, gain=gain, bias=1), targets=diseased.astype(int))
+
+
+def test_alike_photographs_of_one_class_may_get_one_score_from_a_graph_that_responds(write):
+    alike, healthy = np.array([PHOTOGRAPHS[0]] * 30), [0] * 30
+    np.testing.assert_allclose(scores(write(), healthy, alike), expected()[[0] * 30], atol=1e-5)
+    with pytest.raises(FlatScores, match="hardly vary"):
+        scores(write(gain=1 / 255), healthy, alike)
+    with pytest.raises(FlatScores, match="hardly vary"):
+        scores(write(), (0, 1) * 15, alike)
+
+
+def test_a_graph_for_pixels_of_0_to_1_that_guesses_on_0_to_255_is_refused(write):
+    # As in a deep network, the scores of inputs far outside the usual range vary at random.
+    path = write(outputs=1, gain=3, start="Sin (x)", input_range=255)
+    logits = np.sin(PHOTOGRAPHS / 255).mean(axis=(1, 2)) @ WEIGHTS[:, 0] * 3
+    targets = (logits > np.median(logits)).astype(int)
+    follow_the_advice(path, targets)
+    np.testing.assert_allclose(scores(path, targets)[:, 1], expit(logits), atol=1e-5)
+
+
+def test_a_graph_for_pixels_of_0_to_255_is_scored_though_it_only_guesses(write):
+    logits = COLOURS @ WEIGHTS[:, 0]
+    for targets in ((0, 1) * 20, logits > np.median(logits), logits < np.median(logits)):
+        found = scores(write(outputs=1, gain=1 / 255, input_range=255), np.array(targets, int))
+        np.testing.assert_allclose(found, expected(1), atol=1e-5)
+
+
+@pytest.mark.parametrize("takes", ["float16", "double"])
+def test_an_input_of_another_precision_gives_the_same_scores(write, takes):
+    np.testing.assert_allclose(scores(write(start="Cast <to = 1> (x)", takes=takes)), expected(), atol=1e-3)
+
+
+def test_an_input_of_whole_numbers_gets_the_pixels_as_they_are(write):
+    path = write(start="Cast <to = 1> (x)", takes="uint8", gain=1 / 255)
+    follow_the_advice(path)
+    np.testing.assert_allclose(scores(path), expected(), atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", ["1, 3, 32, 32", "8, 3, 32, 32", "n, c, h, w"])

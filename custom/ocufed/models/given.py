@@ -63,6 +63,8 @@ class Description(GraphInterface):
 
 @dataclass(frozen=True)
 class GivenModel:
+    """What a given model's file, or its description, says that the study needs."""
+
     task: Task
     preprocessing: PreprocessingSettings
     model: ModelSettings
@@ -128,6 +130,8 @@ def with_given(file: StudyFile, paths: Mapping[str, Path]) -> StudyFile:
 
 
 def _misfits(study: Study, given: GivenModel) -> Iterator[tuple[str, bool]]:
+    """Yield each way in which the model does not fit the study, and whether that is only a warning."""
+
     def needs(each: Study | GivenModel) -> dict[str, object]:
         return {
             "task.images": each.task.images,
@@ -152,6 +156,7 @@ def _digest(path: Path) -> str:
 
 
 def _of_info(info: ModelInfo, path: Path) -> GivenModel:
+    """Return the given model that an Ocufed model's record describes."""
     plain = Task(images=info.preprocessing.images, labels=info.classes, column=info.label_column)
     schemes = [
         Task.model_validate(plain.model_dump() | {"labels": scheme, "scale": scale})
@@ -171,7 +176,8 @@ def _of_info(info: ModelInfo, path: Path) -> GivenModel:
 
 
 def _read_onnx(path: Path) -> GivenModel:
-    from ocufed.models import onnx_graph, onnx_trial  # Few studies need ONNX Runtime.
+    """Return the given model of an ONNX file, once made-up pictures have borne out its description."""
+    from ocufed.models import onnx_graph, onnx_probes  # Few studies need ONNX Runtime.
 
     if path.stat().st_size > onnx_graph.MAX_BYTES:
         raise OcufedError(
@@ -191,12 +197,13 @@ def _read_onnx(path: Path) -> GivenModel:
             ) from None
         given, interface = _of_info(info, path), GraphInterface(size=info.model.size, output="probabilities")
     graph = onnx_graph.Graph(content, interface, len(classes_of(given.task).names))
-    onnx_trial.try_on_probes(graph)
+    onnx_probes.check_description(graph)
     source = given.source.model_copy(update={"onnx": interface})
     return replace(given, model=ModelSettings(name="onnx", size=interface.size), source=source)
 
 
 def _of_description(described: Path, path: Path) -> tuple[GivenModel, GraphInterface]:
+    """Return the given model and the graph's interface that the YAML file `described` states."""
     document = read_mapping(described)
     try:
         found = Description.model_validate(document)

@@ -18,9 +18,21 @@ _STANDARD_DOMAINS = {"": "", "ai.onnx": "", "ai.onnx.ml": "ai.onnx.ml"}
 ROUNDING = 2e-3
 _LARGEST_FIXED_BATCH = 256
 _FREE_BATCH = "Export it with a batch of 1, or with a free batch."
+_INPUT_TYPES = {
+    "tensor(float)": np.float32,
+    "tensor(float16)": np.float16,
+    "tensor(double)": np.float64,
+    "tensor(uint8)": np.uint8,
+}
+SCALING_REMEDY = (
+    "Most often its pixels are scaled wrongly. Ask its author how they were scaled in training, and give "
+    "that as `mean`, `std` and `input_range` (1 or 255) in its description. Check `preprocessing` too."
+)
 
 
 class UnusableGraph(OcufedError):
+    """A graph that Ocufed will not run, or of whose scores it will make no figure."""
+
     cause = "graph"
     """The key of the fixed words in which a site tells the server."""
 
@@ -74,8 +86,7 @@ class Graph:
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         if len(inputs) != 1 or len(outputs) != 1:
             raise UnusableGraph("must have one input and one output. Export it so.")
-        if inputs[0].type != "tensor(float)":
-            raise UnusableGraph(f"takes a {inputs[0].type:.40}. Export it with a float32 input.")
+        self._input_type = _input_type(inputs[0].type, interface)
         if outputs[0].type not in ("tensor(float)", "tensor(float16)", "tensor(double)"):
             raise UnusableGraph(
                 f"gives a {outputs[0].type:.40}, which is no score. Export it with probabilities or logits."
@@ -89,8 +100,13 @@ class Graph:
         recorded = any(each.key == RECORD_KEY for each in self.model.metadata_props)
         return recorded and self.interface == GraphInterface(size=self.interface.size, output="probabilities")
 
+    @property
+    def is_given_bytes(self) -> bool:
+        """Whether the description leaves the pixels about as far apart as 0 and 255, rather than 0 and 1."""
+        return 1 / max(self.interface.std) >= 100
+
     def probabilities(self, image: np.ndarray) -> np.ndarray:
-        """(size, size, 3) uint8 -> (classes,)."""
+        """Return each class's probability for a (size, size, 3) RGB image of 0 to 255."""
         return self.as_probabilities(self.outputs(self.scale(image)))
 
     def scale(self, image: np.ndarray) -> np.ndarray:
@@ -100,12 +116,14 @@ class Graph:
 
     def outputs(self, pixels: np.ndarray) -> np.ndarray:
         """Return the graph's values for one scaled image. A fixed batch is filled with copies of it."""
-        batch = np.repeat(pixels[None], self._batch, axis=0)
+        if self._input_type is np.uint8:
+            pixels = pixels.round().clip(0, 255)
+        batch = np.repeat(pixels[None].astype(self._input_type), self._batch, axis=0)
         try:
             (found,) = self._session.run(None, {self.input_name: batch})
         except Exception as error:
             raise UnusableGraph(
-                f"fails on float32 of shape {batch.shape}. Check `size` and `layout` in its description. If "
+                f"fails on an input of shape {batch.shape}. Check `size` and `layout` in its description. If "
                 f"they are right, its batch may be fixed inside. {_FREE_BATCH} ONNX Runtime says: "
                 f"{error!s:.300}"
             ) from None
@@ -150,6 +168,18 @@ def _start_session(model: onnx.ModelProto, threads: int) -> onnxruntime.Inferenc
         )
     except Exception as error:  # ONNX Runtime's errors share no narrower class.
         raise UnusableGraph(f"cannot be loaded: {error!s:.300}") from None
+
+
+def _input_type(name: str, interface: GraphInterface) -> type[np.number]:
+    """Return NumPy's type for ONNX Runtime's `name`, and refuse one that cannot hold the scaled pixels."""
+    if name not in _INPUT_TYPES:
+        raise UnusableGraph(f"takes a {name:.40}. Export it with a float32 input.")
+    if _INPUT_TYPES[name] is np.uint8 and (any(interface.mean) or not np.allclose(interface.std, 1 / 255)):
+        raise UnusableGraph(
+            "takes whole numbers from 0 to 255. Set `input_range: 255` in its description, and remove `mean` "
+            "and `std`."
+        )
+    return _INPUT_TYPES[name]
 
 
 def _batch_size(shape: Sequence[int | str | None], interface: GraphInterface) -> int:
