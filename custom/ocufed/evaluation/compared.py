@@ -46,8 +46,11 @@ def compare_column(
     layout = next(iter(samples.values()))
     cells = reading.table.loc[index[layout.case]]
     column = _Column(**{each.name: getattr(layout, each.name) for each in fields(layout)}, cells=cells)
-    names = ["auc"] * bool(layout.positive)
-    names += ["sensitivity", "specificity"] * ("called" in cells) + ["accuracy"] * ("predicted" in cells)
+    names = ["auc"] if layout.positive else []
+    if "called" in cells:
+        names += ["sensitivity", "specificity"]
+    if "predicted" in cells:
+        names.append("accuracy")
     paired = [name for name in names if name != "accuracy"] or names
     hidden = Estimate(note=Note.SMALL_CLASS)
 
@@ -66,7 +69,7 @@ def compare_column(
             return kappa(column.called.astype(int), calls.astype(int), column.patient)
         return Estimate(note=Note.NO_THRESHOLD)
 
-    own = measure(column, names + ["precision", "npv"] * ("called" in cells))
+    own = measure(column, [*names, "precision", "npv"] if "called" in cells else names)
     own["kappa"] = agreement(column.target, column.truth)
     models = {
         key: Pairing(

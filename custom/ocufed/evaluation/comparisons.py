@@ -74,7 +74,7 @@ def start_differences(study: Study, arm: str, other: str) -> list[str]:
     """Return the names of the settings in which two arms' starting weights differ."""
     a, b = study.arms[arm], study.arms[other]
     if a.source or b.source:
-        return ["origin"] * (a.source != b.source)
+        return ["where they were trained"] if a.source != b.source else []
     starts = {
         "network": a.model.name != b.model.name,
         "pretrained weights": a.model.pretrained != b.model.pretrained,

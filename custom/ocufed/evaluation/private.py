@@ -190,7 +190,9 @@ def private_evaluation(
     """
     classes = classes_of(study.task)
     absent = dict.fromkeys(metrics_for(classes), _PRIVATE)
-    by_class = [ClassFigures(accuracy=_PRIVATE, auc=_PRIVATE)] * len(classes.names) * (len(classes.names) > 2)
+    by_class = []
+    if len(classes.names) > 2:
+        by_class = [ClassFigures(accuracy=_PRIVATE, auc=_PRIVATE) for _ in classes.names]
 
     def measured(key: str, sites: Sequence[str]) -> dict[str, Estimate]:
         return NoisedCounts.of([histograms[s][key] for s in sites], [sigmas[s] for s in sites]).figures()

@@ -52,6 +52,7 @@ _NOT_UNDER_PRIVACY = (cohort_section, flow_section, comparisons_section, subgrou
 
 
 def sections_of(run: FinishedRun) -> list[Section]:
+    """Return the report's sections in order, without those that have nothing to show."""
     left_out = _NOT_UNDER_PRIVACY if run.evaluation.private else ()
     sections = [section(run) for section in _IN_ORDER if section not in left_out]
     sections = [replace(each, blocks=list(filter(_has_content, each.blocks))) for each in sections]
@@ -60,6 +61,7 @@ def sections_of(run: FinishedRun) -> list[Section]:
 
 
 def page(run: FinishedRun, sections: Sequence[Section]) -> str:
+    """Return the HTML of the report's page."""
     answers = [joining(run, site) for site in run.study.all_sites if run.study.trained_arms]
     given = [answer for site in run.study.all_sites for answer in validations(run, site)]
     questions = {"Did joining help?": answers, "Does it work here?": given}
@@ -86,6 +88,7 @@ def _has_content(block: Block) -> bool:
 
 
 def _facts(run: FinishedRun) -> list[str]:
+    """Return the short facts about the run that stand under the page's title."""
     study, folds = run.study, run.study.evaluation.folds
     finished = datetime.fromisoformat(run.record.finished or "")
     held_out = "a fifth of the patients held out" if study.sites else "every patient tested"
@@ -93,10 +96,15 @@ def _facts(run: FinishedRun) -> list[str]:
         held_out = f"about {held_out}"
     elif study.sites and isinstance(study.evaluation.split, SplitColumn):
         held_out = "test patients named by the sites"
+    facts = []
+    if study.sites:
+        facts.append(counted(len(study.sites), "training site" if study.trained_arms else "site"))
+    if study.external:
+        facts.append(counted(len(study.external), "external site"))
+    arms = counted(len(study.arms), "arm")
     return [
-        *[counted(len(study.sites), "training site" if study.trained_arms else "site")] * bool(study.sites),
-        *[counted(len(study.external), "external site")] * bool(study.external),
-        counted(len(study.arms), "arm") + f" (primary: {study.primary_arm})" * bool(study.primary_arm),
+        *facts,
+        f"{arms} (primary: {study.primary_arm})" if study.primary_arm else arms,
         f"{folds}-fold cross-validation" if folds > 1 else held_out,
         "simulated on one machine" if run.record.simulated else "run as a FLARE job",
         f"finished {finished:%Y-%m-%d}",
@@ -127,6 +135,7 @@ def build_report(run: str | Path) -> Path:
 
 
 def _export(run: FinishedRun, block: Block) -> None:
+    """Write a table's CSV and LaTeX files, or a figure's SVG file."""
     note = run.study.data_note
     if isinstance(block, Table):
         frame, path = block.frame(), run.folder / "tables" / block.name

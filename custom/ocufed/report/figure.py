@@ -192,7 +192,7 @@ class Strip:
 @dataclass(frozen=True)
 class Figure:
     name: str
-    """The stem of its file."""
+    """The name of the figure's file, without its ending."""
     title: str
     strips: Sequence[Strip]
     legend: str = ""
@@ -297,6 +297,8 @@ class _Grid:
 
 @dataclass(frozen=True)
 class Tree:
+    """One row of a forest plot."""
+
     label: str
     estimate: Estimate
     style: Style

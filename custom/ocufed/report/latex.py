@@ -34,6 +34,7 @@ _PREAMBLE = [
 
 
 def escape(text: str) -> str:
+    """Return LaTeX that prints the text as it is, whatever characters it holds."""
     text = "".join(map(_character, unicodedata.normalize("NFC", " ".join(text.split()))))
     # TeX joins these pairs into dashes and other marks.
     return re.sub(r"(?<=-)-|(?<=[!?`])`|(?<=')'", r"{}\g<0>", text)
@@ -52,6 +53,7 @@ def _character(character: str) -> str:
 
 
 def to_latex(table: Table, data_note: str) -> str:
+    """Return the table's LaTeX file, in several pieces if it is too wide for a page."""
     lines = list(_PREAMBLE)
     wide = any(entry.detail for row in table.rows for entry in row.entries)
     for position, piece in enumerate(table.pieces(_MOST_INTERVALS) if wide else table.pieces()):
@@ -71,8 +73,10 @@ def _longtable(table: Table, piece: Piece, continued: bool) -> list[str]:
     caption = rf"\caption{{{escape(table.title)}}}\label{{tab:{table.name}}}\\"
     headings = [escape(name) if table.prose else _stacked(_heading_lines(name)) for name in piece.columns]
     heading = [r"\toprule", _line([escape(table.headings[1]), *headings]), r"\midrule"]
-    lines = [r"\addtocounter{table}{-1}"] * continued + [rf"\begin{{longtable}}{{{layout}}}"]
-    lines += [*[caption] * (not continued), *heading, r"\endfirsthead", *heading, r"\endhead"]
+    begin = rf"\begin{{longtable}}{{{layout}}}"
+    # A further piece of the same table takes no number and no caption of its own.
+    lines = [r"\addtocounter{table}{-1}", begin] if continued else [begin, caption]
+    lines += [*heading, r"\endfirsthead", *heading, r"\endhead"]
     for group, rows in piece.groups:
         if group:
             lines.append(rf"\multicolumn{{{count + 1}}}{{l}}{{\textbf{{{escape(group)}}}}} \\*")
@@ -93,6 +97,7 @@ def _entry(table: Table, entry: Entry) -> str:
 
 
 def _stacked(lines: list[str]) -> str:
+    """Return a cell that holds these lines one above the other."""
     inside = r"\\".join(lines)
     return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{inside}\end{{tabular}}" if len(lines) > 1 else inside
 

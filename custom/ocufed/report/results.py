@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 
 import pandas as pd
 
-from ocufed.evaluation.estimates import Estimate
+from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.messages import Figures, ModelFigures
 from ocufed.evaluation.models import Model
 from ocufed.report.answers import validations
@@ -24,23 +24,33 @@ COLUMNS = {
     **dict.fromkeys(["note", "data_note"], "str"),
 }
 Row = dict[str, object]
+# Programs select rows of `metrics.csv` by their note, so these stay fixed whatever the page says.
+_CSV_NOTES = NOTES | {
+    Note.SMALL_GROUP: "withheld: under the site's minimum cell size, or a total would reveal such a group",
+    Note.SMALL_CLASS: "withheld: a class is under the site's minimum cell size, or a total would reveal one",
+    Note.TOO_TELLING: "withheld: the fit needs twice the site's minimum cell size",
+    Note.COARSE_BINS: "withheld: the sites' score bins are too coarse to fix it within 0.02",
+    Note.FEW_WITH_SEVERAL: "withheld: beside the figures by image, it would describe a few patients' images",
+}
 
 
 @dataclass(frozen=True)
 class OverFolds:
+    """A figure's mean and standard deviation over the folds."""
+
     mean: float
     sd: float
     folds: int
-    """Those in which the figure is defined."""
+    """The number of folds in which the figure is defined."""
 
 
 def read_results(run: str | Path) -> pd.DataFrame:
-    """Every figure of a finished run, in the columns of `metrics.csv`."""
+    """Return every figure of a finished run, in the columns of `metrics.csv`."""
     return results_frame(open_run(run))
 
 
 def headline(run: str | Path) -> str:
-    """The AUCs as a short table of plain text."""
+    """Return a finished run's AUCs and cautions as plain text, for the console."""
     finished = open_run(run)
     study = finished.study
     cells: dict[str, dict[str, str]] = {}
@@ -55,10 +65,10 @@ def headline(run: str | Path) -> str:
         cells[model_title(model)] = {site: _short(auc) for site, auc in found.items()}
     order = [*study.sites, ALL_SITES, *(site_title(study, site) for site in study.external)]
     table = pd.DataFrame(cells).T.reindex(columns=order).dropna(axis=1, how="all").fillna("")
-    mean = ", as a mean over the classes" * (not finished.classes.positive)
+    mean = "" if finished.classes.positive else ", as a mean over the classes"
     lines = [study.data_note, f"AUC on the test images{mean}", table.to_string()]
     if "*" in lines[-1]:
-        lines.append("* The report gives the reason why it is empty, or why its interval is unreliable.")
+        lines.append("* This AUC is empty, or its interval is unreliable. The report says why.")
     for site in study.all_sites:
         for answer in validations(finished, site):
             figures = "; ".join(f"{title} {values[0]}" for title, values in answer.figures)
@@ -69,6 +79,7 @@ def headline(run: str | Path) -> str:
 
 
 def results_frame(run: FinishedRun) -> pd.DataFrame:
+    """Return the table that `metrics.csv` holds."""
     rows: list[Row] = []
     for model in run.models:
         for site, figures in run.evaluation.sites.items():
@@ -83,6 +94,7 @@ def results_frame(run: FinishedRun) -> pd.DataFrame:
 
 
 def over_folds(estimates: list[Estimate]) -> OverFolds | None:
+    """Return the mean and SD of the folds' values, or None if fewer than two folds have one."""
     values = [estimate.value for estimate in estimates if estimate.value is not None]
     return OverFolds(fmean(values), stdev(values), len(values)) if len(values) > 1 else None
 
@@ -92,6 +104,7 @@ def _short(auc: Estimate) -> str:
 
 
 def _named(figures: Figures, classes: Classes) -> dict[str, Estimate]:
+    """Return the figures by their name in `metrics.csv`, including those of each class."""
     named = dict(figures.metrics)
     for name, of_class in zip(classes.names, figures.classes, strict=False):
         named |= {f"class_accuracy:{name}": of_class.accuracy, f"class_auc:{name}": of_class.auc}
@@ -99,7 +112,7 @@ def _named(figures: Figures, classes: Classes) -> dict[str, Estimate]:
 
 
 def _row(fold: str, metric: str, estimate: Estimate, figures: Figures, *remarks: str) -> Row:
-    notes = [NOTES[estimate.note]] if estimate.note else []
+    notes = [_CSV_NOTES[estimate.note]] if estimate.note else []
     return {
         "fold": fold,
         "metric": metric,
@@ -153,8 +166,11 @@ def _overall_row(run: FinishedRun, model: Model, metric: str, estimate: Estimate
     sizes = [
         size for site in overall.sites if (size := run.evaluation.sites[site].models[model.key].pooled.size)
     ]
-    remark = f"the test images of {listed(overall.sites)} taken together, from summaries"
-    remarks = filter(None, [remark * (estimate.value is not None), run.without(model)])
+    remarks = []
+    if estimate.value is not None:
+        remarks.append(f"the test images of {listed(overall.sites)} taken together, from summaries")
+    if lacking := run.without(model):
+        remarks.append(lacking)
     return _row("all", metric, estimate, Figures(size=None, metrics={}), *remarks) | {
         "arm": model.arm,
         "model": model.name,

@@ -19,6 +19,8 @@ UNIT_TICKS = (0, 0.25, 0.5, 0.75, 1)
 
 @dataclass(frozen=True)
 class Curve:
+    """One model's curve in one site's panel."""
+
     bins: Bins
     figures: ModelFigures
     style: Style
@@ -29,6 +31,7 @@ class Curve:
 
     @property
     def line(self) -> dict[str, Any]:
+        """The arguments for Matplotlib's `plot`: a line, or dots where the bins are too few to join."""
         dots = self.style.marker | {"linewidth": 0, "markersize": 2.5}
         return self.style.line if self.joined else dots
 
@@ -41,7 +44,10 @@ def _joined(bins: Bins, figures: ModelFigures) -> bool:
 def site_strips(
     run: FinishedRun, what: str, draw: Callable[[Sequence[Curve], Axes], None], reference: str
 ) -> list[Strip]:
-    """Sites that withheld their bins, or lack a class, get no panel. `reference` names the dotted line."""
+    """Return a strip for each group of arms, with a panel that `draw` fills for each site.
+
+    A site that withheld its bins, or lacks a class, gets no panel. `reference` names the dotted line.
+    """
     strips = []
     for arms in arm_groups(run.study):
         panels, key = [], {}
@@ -61,6 +67,7 @@ def site_strips(
 
 
 def unit_square(axes: Axes, x: str, y: str) -> None:
+    """Give the plot axes from 0 to 1 with these labels, and a dotted diagonal."""
     axes.plot([0, 1], [0, 1], **REFERENCE.line, linewidth=0.8)
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel=x, ylabel=y)
     labels = [f"{tick:g}" for tick in UNIT_TICKS]
@@ -69,7 +76,7 @@ def unit_square(axes: Axes, x: str, y: str) -> None:
 
 
 def about_panels(run: FinishedRun) -> str:
-    """The sentences that every such figure's legend ends with."""
+    """Return the sentences that explain unjoined points and missing panels, for a legend."""
     study = run.study
     text = ""
     if not all(
@@ -78,7 +85,9 @@ def about_panels(run: FinishedRun) -> str:
         for model, found in run.tested_at(site).items()
         if (bins := run.evaluation.bins[site].get(model.key))
     ):
-        text += " Where a site has too few score bins to fix a curve, only its exact points are drawn."
+        text += (
+            " Where a site has too few score bins to draw a reliable curve, only the exact points are drawn."
+        )
     drawn = [
         site
         for site in study.all_sites

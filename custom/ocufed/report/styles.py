@@ -1,4 +1,4 @@
-"""How each model looks. The arms' colours are Okabe and Ito's, and shapes repeat what they say."""
+"""How each model is drawn. Colours are Okabe and Ito's, and each arm has a marker shape of its own too."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ Shape = tuple[tuple[float, float], ...]
 class Style:
     colour: str
     shape: Shape = ()
-    """The corners of its marker."""
+    """The corners of the marker."""
     dashes: tuple[float, ...] = ()
     hollow: bool = False
 
@@ -28,11 +28,12 @@ class Style:
 
     @property
     def line(self) -> dict[str, Any]:
-        """As arguments of Matplotlib's `plot`."""
+        """The line's arguments for Matplotlib's `plot`."""
         return {"color": self.colour, "linestyle": (0, self.dashes) if self.dashes else "-"}
 
     @property
     def marker(self) -> dict[str, Any]:
+        """The marker's arguments for Matplotlib's `plot`."""
         corners = [*self.shape, self.shape[0]]
         return {"marker": corners, "mec": self.colour, "mfc": self.fill, "mew": 0.9}
 
@@ -57,7 +58,10 @@ REFERENCE = Style(RULE, dashes=(1.2, 1.8))
 
 
 def arm_groups(study: Study) -> list[Sequence[str]]:
-    """The arms that share a panel: no more than there are colours, and those of one start together."""
+    """Return the arms in groups that can share a panel.
+
+    A group has no more arms than there are colours, and arms with the same starting weights stay together.
+    """
     groups: list[Sequence[str]] = []
     for same_start in start_groups(study):
         for arms in even_parts(same_start, len(_OF_ARMS)):
@@ -68,7 +72,7 @@ def arm_groups(study: Study) -> list[Sequence[str]]:
 
 
 def style_of(study: Study, model: Model, site: str | None = None) -> Style:
-    """`site` is where it was tested."""
+    """Return how a model is drawn in the panel of `site`, where it was tested."""
     group = next(arms for arms in arm_groups(study) if model.arm in arms)
     style = _OF_ARMS[group.index(model.arm)]
     if model.owner and site in study.external:

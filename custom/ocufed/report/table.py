@@ -23,14 +23,16 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Entry:
+    """One cell of a table."""
+
     text: str = ""
     detail: str = ""
     """A smaller second line, such as an interval."""
     note: str = ""
     data: Mapping[str, object] | None = None
-    """What the CSV file holds in place of the text, by the ending of each column's name."""
+    """What the CSV file holds in place of the text. Each key is added to the column's name."""
     link: str = ""
-    """The section of the page that the text names."""
+    """The anchor of the section that the text links to."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,10 @@ class Piece:
 @dataclass(frozen=True)
 class Table:
     name: str
-    """The stem of its files."""
+    """The name of the table's files, without their endings."""
     title: str
     headings: tuple[str, str]
-    """Of the rows' groups, and of their labels."""
+    """The headings of the rows' groups and of the rows' labels."""
     columns: Sequence[str]
     rows: Sequence[Row]
     legend: str = ""
@@ -76,11 +78,12 @@ class Table:
 
     @cached_property
     def marks(self) -> dict[str, str]:
-        """The letter of each footnote."""
+        """The letter of each footnote, by its text."""
         notes = dict.fromkeys(entry.note for row in self.rows for entry in row.entries if entry.note)
         return {note: ascii_lowercase[i % 26] * (i // 26 + 1) for i, note in enumerate(notes)}
 
     def pieces(self, most: int = MOST_COLUMNS) -> list[Piece]:
+        """Return the table cut into pieces of at most `most` columns, each without its empty rows."""
         pieces = []
         for part in even_parts(range(len(self.columns)), most):
             rows = [Row(r.label, [r.entries[i] for i in part], r.group, r.strong) for r in self.rows]
@@ -90,29 +93,36 @@ class Table:
         return pieces
 
     def frame(self) -> pd.DataFrame:
-        """With numbers unrounded, each in a column of its own."""
+        """Return the table for its CSV file, with each number unrounded and in a column of its own."""
         group, label = self.headings
         columns = [(group, [row.group for row in self.rows])] if group else []
         columns.append((label, [row.label for row in self.rows]))
         for i, name in enumerate(self.columns):
             cells = [_cells(row.entries[i]) for row in self.rows]
-            endings = sorted(dict.fromkeys(key for cell in cells for key in cell), key="note".__eq__)
+            endings = list(dict.fromkeys(key for cell in cells for key in cell))
+            endings.sort(key=lambda ending: ending == "note")  # The note comes last.
             columns += [(f"{name} {key}".strip(), [cell.get(key) for cell in cells]) for key in endings]  # type: ignore[misc]
         return pd.concat([pd.Series(cells, name=name, dtype=object) for name, cells in columns], axis=1)
 
 
 def _cells(entry: Entry) -> dict[str, object]:
-    data = entry.data if entry.data is not None else {"": entry.text} if entry.text else {}
-    return {**data, "note": entry.note} if entry.note else {**data}
+    """Return an entry's values for the CSV file, by the ending of each column's name."""
+    cells = dict(entry.data or {})
+    if entry.data is None and entry.text:
+        cells[""] = entry.text
+    if entry.note:
+        cells["note"] = entry.note
+    return cells
 
 
 def even_parts(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
-    """The fewest runs of at most `most` items, of about equal length."""
+    """Return the items cut into as few parts of at most `most` as possible, of about equal length."""
     size = ceil(len(items) / ceil(len(items) / most)) if items else 1
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def estimated(estimate: Estimate, write: Callable[[float], str] = number) -> Entry:
+    """Return the cell of a figure, with its interval below it and its note as a footnote."""
     value, low, high = estimate.value, estimate.low, estimate.high
     return Entry(
         EMPTY if value is None else write(value),
@@ -123,7 +133,7 @@ def estimated(estimate: Estimate, write: Callable[[float], str] = number) -> Ent
 
 
 def difference(value: float | None, test: PairedTest | None, note: Note | None) -> Entry:
-    """With its corrected interval and p."""
+    """Return the cell of a difference, with its corrected interval and p."""
     if not test:
         return estimated(Estimate(value=value, note=note), signed)
     (low, high), p = test.corrected_interval, test.corrected_p
@@ -133,12 +143,15 @@ def difference(value: float | None, test: PairedTest | None, note: Note | None) 
 
 
 def plain(value: float | None, write: Callable[[float], str] = number) -> Entry:
+    """Return the cell of a number that has no interval."""
     return Entry(EMPTY if value is None else write(value), data={"": value})
 
 
 def whole(count: int) -> Entry:
+    """Return the cell of a count."""
     return Entry(f"{count:,}", data={"": count})
 
 
 def missing(reason: str) -> Entry:
+    """Return an empty cell, with the reason as its footnote."""
     return Entry(EMPTY, note=reason, data={})

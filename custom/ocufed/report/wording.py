@@ -16,9 +16,9 @@ DISCLAIMER = "Ocufed is research software, not a medical device."
 EMPTY = "\N{EN DASH}"
 
 NOTES = {
-    Note.SMALL_GROUP: "withheld: under the site's minimum cell size, or a total would reveal such a group",
-    Note.SMALL_CLASS: "withheld: a class is under the site's minimum cell size, or a total would reveal one",
-    Note.TOO_TELLING: "withheld: the fit needs twice the site's minimum cell size",
+    Note.SMALL_GROUP: "withheld: this group, or one that subtraction would reveal, has too few patients",
+    Note.SMALL_CLASS: "withheld: a class, or one that subtraction would reveal, has too few patients",
+    Note.TOO_TELLING: "withheld: with so few patients, this figure could reveal their scores",
     Note.MISSING_CLASS: "undefined: a class has no images",
     Note.NO_POSITIVES: "undefined: no positive images",
     Note.NO_NEGATIVES: "undefined: no negative images",
@@ -28,33 +28,39 @@ NOTES = {
     Note.NO_SPREAD: "no interval: the figure does not vary between these patients",
     Note.FEW_PATIENTS: f"unreliable interval: fewer than {RELIABLE_PATIENTS} patients in a class",
     Note.SEPARATED: "unreliable interval: the scores separate the classes completely",
-    Note.COARSE_BINS: "withheld: the sites' score bins are too coarse to fix it within 0.02",
+    Note.COARSE_BINS: "withheld: the sites' summaries are too coarse to give this AUC to within 0.02",
     Note.TOO_FEW_SITES: "withheld: fewer than two sites had enough patients to send score bins",
-    Note.FEW_WITH_SEVERAL: "withheld: beside the figures by image, it would describe a few patients' images",
+    Note.FEW_WITH_SEVERAL: (
+        "withheld: only a few patients have several images, and their results would follow from comparing "
+        "the figures by patient with those by image"
+    ),
     Note.FEW_DISAGREE: f"unreliable test: the two differ on fewer than {RELIABLE_DISAGREEMENTS} patients",
     Note.NO_THRESHOLD: "undefined: the column's scores have no threshold",
     Note.PRIVATE: "not released under differential privacy",
     Note.NOISE: "withheld: a class has too few patients to show through the noise of differential privacy",
 }
+"""What the page and its tables say of a figure that is empty or unreliable."""
 
 
 def model_title(model: Model) -> str:
+    """Return a model's name in the report, such as "fedavg, personalized" or "local (north)"."""
     if model.kind == "global":
-        return model.arm + f", without {model.without}" * bool(model.without)
+        return f"{model.arm}, without {model.without}" if model.without else model.arm
     return f"{model.arm}, personalized" if model.kind == "personalized" else f"{model.arm} ({model.owner})"
 
 
 def series_title(model: Model) -> str:
-    """The same for every site's local model of one arm."""
+    """Return a model's name in a key or a row that all sites' local models of one arm share."""
     return model.arm if model.kind == "local" else model_title(model)
 
 
 def title_at(model: Model, site: str) -> str:
+    """Return a model's name among one site's results, where its own local model needs no site name."""
     return series_title(model) if model.owner == site else model_title(model)
 
 
 def class_titles(study: Study) -> list[str]:
-    """A study's own labels stay as written."""
+    """Return each class's name for a reader. A study's own labels stay as written."""
     names = classes_of(study.task).names
     if not has_grades(study):
         return list(names)
@@ -62,16 +68,18 @@ def class_titles(study: Study) -> list[str]:
 
 
 def outcome_titles(study: Study) -> list[str]:
-    """Negative then positive, or every class where none is positive."""
+    """Return the names of the negative and the positive outcome, or else of every class."""
     titles = class_titles(study)
     return ["non-referable", "referable"] if has_grades(study) and len(titles) > 2 else titles
 
 
 def has_grades(study: Study) -> bool:
+    """Return whether the study's labels are retinopathy grades, and not names of its own."""
     return isinstance(study.task.labels, str)
 
 
 def read_as(found: ComparedFigures) -> str:
+    """Return the words for how a compared column's values were understood."""
     if found.kind == "grades":
         return "read as labels"
     cut = "without a threshold" if found.threshold is None else f"positive from {found.threshold:g}"
@@ -87,7 +95,7 @@ def site_title(study: Study, site: str) -> str:
 
 
 def number(value: float) -> str:
-    """Three decimals. Adding 0.0 turns a negative zero into zero."""
+    """Return the value with three decimals. Adding 0.0 turns a negative zero into zero."""
     return f"{round(value, 3) + 0.0:.3f}".replace("-", "\N{MINUS SIGN}")
 
 
@@ -96,31 +104,39 @@ def signed(value: float) -> str:
 
 
 def interval(low: float, high: float, write: Callable[[float], str] = number) -> str:
+    """Return an interval's ends joined by a dash, or by "to" if either has a sign."""
     dash = "\N{EN DASH}" if write(low)[0].isdigit() and write(high)[0].isdigit() else " to "
     return f"{write(low)}{dash}{write(high)}"
 
 
 def p_value(p: float, equals: str = "") -> str:
+    """Return p with three decimals after `equals`, or "< 0.001"."""
     return "< 0.001" if p < 0.001 else f"{equals}{p:.3f}"
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 site" or "3 sites"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def named(noun: str, names: Iterable[str]) -> str:
-    """As in "arms a and b"."""
+    """Return a noun with its names, such as "arm a" or "arms a and b"."""
     names = list(names)
     return f"{noun}{'' if len(names) == 1 else 's'} {listed(names)}"
 
 
 def spans(numbers: Iterable[int]) -> list[str]:
-    """Runs of whole numbers, as in "1", "4 to 6"."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda x: x[1] - x[0])]
-    return [text for r in runs for text in ([f"{r[0]} to {r[-1]}"] if len(r) > 2 else map(str, r))]
+    """Return the numbers as text, with three or more in a row as one range: "1", "4 to 6"."""
+    texts = []
+    # Within a run, a number and its position rise together, so their difference is constant.
+    for _, pairs in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        texts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
+    return texts
 
 
 def listed(items: Iterable[str], last: str = "and") -> str:
+    """Return the items as in a sentence: "a, b and c"."""
     *most, final = list(items) or [""]
     return f"{', '.join(most)} {last} {final}" if most else final
 
@@ -134,16 +150,21 @@ def column_title(study: Study, column: str) -> str:
 
 
 def cell_title(study: Study, cell: Cell) -> str:
+    """Return the name of a cohort's row or a subgroup, from the values that were merged in it."""
     values = [value or "not recorded" for value in sorted(cell.values, key=value_order)]
     if cell.unnamed:
-        within = [class_titles(study)[k] for k in cell.classes if not values]
-        values.append(f"other ({listed(within, 'or')})" if within else "other")
+        rare = "a value too rare to name"
+        if cell.classes and not values:
+            rare += f" ({listed((class_titles(study)[k] for k in cell.classes), 'or')})"
+        values.append(rare)
     return listed(values, "or")
 
 
 def out_of_fold(study: Study, external: bool = True) -> str:
-    """For the end of a legend."""
+    """Return the sentences on cross-validation that end a legend, or "" for a single split."""
     if study.evaluation.folds == 1:
         return ""
-    together = " At an external site, the predictions of every fold's model are taken together."
-    return " Out-of-fold predictions are pooled." + together * bool(external and study.external)
+    text = " The test predictions of all folds are pooled."
+    if external and study.external:
+        text += " At an external site, the predictions of every fold's model are taken together."
+    return text

@@ -11,7 +11,7 @@ from ocufed.report.table import Table
 class Paragraph:
     text: str
     lead: str = ""
-    """Its first words, in bold."""
+    """Words in bold before the text."""
     kind: str = "paragraph"
 
 
@@ -32,4 +32,4 @@ class Section:
     anchor: str
     title: str
     blocks: Sequence[Block]
-    """The page leaves out a section that has none."""
+    """The section's content. The page leaves out a section that has none."""

@@ -24,6 +24,7 @@ class _Item(NamedTuple):
 
 
 def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
+    """Return the checklists, with each item linked to the one of `others` that answers it."""
     titles = {other.anchor: other.title for other in others}
     sites = run.evaluation.sites.values()
     holds = {
@@ -80,6 +81,7 @@ def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
 
 
 def _item(number: str, item: dict[str, str], holds: Mapping[str, bool], titles: Mapping[str, str]) -> _Item:
+    """Return where the report answers one item of a checklist, and what the authors must add."""
     if "needs" in item and not holds[item["needs"]]:
         return _Item(number, item["topic"], "", "nothing: it does not apply")
     if item.get("where") in titles and ("if" not in item or holds[item["if"]]):
@@ -89,10 +91,11 @@ def _item(number: str, item: dict[str, str], holds: Mapping[str, bool], titles: 
 
 
 def _tally(items: list[_Item]) -> str:
+    """Return the sentences that count the answered items, and list the unanswered ones."""
     whole = sum(item.supply == _NOTHING for item in items)
     part = sum(bool(item.where) for item in items) - whole
     left = "; ".join(f"{item.number}\N{NO-BREAK SPACE}{item.topic}" for item in items if item.supply == _ALL)
     return (
         f"Of {len(items)} items, this report answers {whole}, and part of {part} more. "
-        f"The authors must supply the rest of those, and all of these: {left}."
+        f"The authors must complete those, and answer these in full: {left}."
     )

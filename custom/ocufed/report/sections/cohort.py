@@ -35,6 +35,7 @@ _LINE, _GAP, _WIDTH = 11, 12, 240
 
 
 def cohort_section(run: FinishedRun) -> Section:
+    """Return the tables that describe each site's patients."""
     cohorts = {site: run.evaluation.sites[site].cohort for site in run.record.remaining(run.study.all_sites)}
     sites = [site_title(run.study, site) for site in cohorts]
     found = list(cohorts.values())
@@ -45,8 +46,8 @@ def cohort_section(run: FinishedRun) -> Section:
         *_column_rows(run, found, lambda cell, cohort: _share(cell.size, cohort.size)),
     ]
     legend = (
-        "Labelled images, with their share of the site's. Values that fall under a site's minimum cell size "
-        "are merged with others. A blank means that the site has no such row."
+        "Labelled images, with their share of all at the site. Values that fall under a site's minimum "
+        "cell size are merged with others. A blank means that the site has no such row."
     )
     tables = [Table("cohort", "The cohort at each site", ("Column", "Group"), sites, rows, legend, "open")]
     if any(cohort.cells for cohort in found if cohort):
@@ -105,19 +106,22 @@ def _by_outcome(run: FinishedRun, sites: list[str], cohorts: list[Cohort | None]
 
     severity = column_title(run.study, SEVERITY)
     rows = [row for row in _column_rows(run, cohorts, entry) if row.group != severity]
-    legend = f"In the order {' / '.join(outcomes)}. A patient whose images differ in class counts in each."
+    legend = f"In the order {' / '.join(outcomes)}. A patient with images of two classes counts in both."
     return Table("cohort-by-class", "Patients by class", ("Column", "Group"), sites, rows, legend, "folded")
 
 
 def flow_section(run: FinishedRun) -> Section:
+    """Return the diagram and the tables that follow the images from the files to the splits."""
     study = run.study
     sites = [site_title(study, site) for site in study.all_sites]
-    legend = "Unlabelled images can serve pretraining. " * any(arm.pretrain for arm in study.arms.values())
+    legend = ""
+    if any(arm.pretrain for arm in study.arms.values()):
+        legend += "Unlabelled images can be used for pretraining. "
     if study.evaluation.folds > 1:
-        legend += "The splits give the smallest and the largest over the folds. "
+        legend += "For each split, the range is from the smallest fold to the largest. "
     legend += (
-        "The ungradable are those marked so, or left out for poor quality, as a share of those and the "
-        "labelled. No other figure counts them."
+        "An image is ungradable if it was marked so, or left out for poor quality. The share is out of the "
+        "ungradable and the labelled images together. No other figure includes the ungradable ones."
     )
     title = "Images and exclusions at each site"
     table = Table("flow", title, ("Stage", "Images"), sites, list(_flow_rows(run)), legend.strip(), "open")
@@ -129,11 +133,14 @@ def flow_section(run: FinishedRun) -> Section:
 
 
 def _cases(run: FinishedRun) -> Table:
+    """Return the table of patients in each split, in all and by outcome."""
+
     def entry(sizes: list[Size]) -> Entry:
         patients, images = [size.patients for size in sizes], [size.images for size in sizes]
         data = {"": min(patients), "images": min(images)}
         data |= {"most": max(patients), "most images": max(images)} if len(sizes) > 1 else {}
-        return Entry(_span(patients), f"{_span(images)} image{'s' * (max(images) != 1)}", data=data)
+        noun = "image" if max(images) == 1 else "images"
+        return Entry(_span(patients), f"{_span(images)} {noun}", data=data)
 
     outcomes, rows = outcome_titles(run.study), []
     for site in run.study.sites:
@@ -146,14 +153,17 @@ def _cases(run: FinishedRun) -> Table:
         if not folds and any(each.splits for each in run.evaluation.sites.values()):
             rows.append(Row("each split", [_WITHHELD] * (1 + len(outcomes)), site))
     legend = (
-        "A patient whose images differ in class counts in each. Training and validation stand together "
+        "A patient with images of two classes counts in both. Training and validation are merged "
         "where either would fall under the site's minimum cell size."
-    ) + " The smallest and the largest over the folds." * (run.study.evaluation.folds > 1)
+    )
+    if run.study.evaluation.folds > 1:
+        legend += " A range is from the smallest fold to the largest."
     columns = ["Patients", *map(capital, outcomes)] if has_grades(run.study) else ["Patients", *outcomes]
     return Table("splits", "Patients and cases in each split", ("Site", "Split"), columns, rows, legend)
 
 
 def _offered(site: SiteDescription) -> int:
+    """Return the number of files and sheet rows that the site began with."""
     return site.kept + sum(site.excluded.values())
 
 
@@ -162,6 +172,7 @@ def _analysed(site: SiteDescription) -> int:
 
 
 def _losses(site: SiteDescription) -> Counter[str]:
+    """Return the number of images that were not analysed, by the reason."""
     unused = {"no label": site.unlabelled, "outside the label scheme": site.outside_scheme}
     return Counter(site.excluded) + Counter(unused)
 

@@ -11,6 +11,7 @@ from ocufed.report.wording import listed, out_of_fold, quoted, read_as, site_tit
 
 
 def compared_section(run: FinishedRun) -> Section:
+    """Return the tables that compare each column with the labels and with the models."""
     found = {site: run.compared_at(site) for site in run.study.all_sites}
     pairings = [p for columns in found.values() for each in columns.values() for p in each.models.values()]
     metrics = [name for name in METRICS if any(name in pairing.metrics for pairing in pairings)]
@@ -30,9 +31,9 @@ def compared_section(run: FinishedRun) -> Section:
                 figures.append(Row(title, [*entries, Entry(), *size], group))
                 entries = [difference(*paired[m]) if m in paired else Entry() for m in metrics]
                 tests.append(Row(title, [*entries, estimated(pairing.kappa)], group))
-    kappa = "Kappa is Cohen's" + ", with quadratic weights between grades" * (
-        len(run.classes.names) > 2 and bool(run.classes.positive)
-    )
+    kappa = "Kappa is Cohen's"
+    if len(run.classes.names) > 2 and run.classes.positive:
+        kappa += ", with quadratic weights between grades"
     blocks: list[Block] = [Paragraph(text) for text in _about(found, run)]
     blocks += [
         Table(
@@ -42,12 +43,12 @@ def compared_section(run: FinishedRun) -> Section:
             [*titles, "Kappa with the labels", "Images", "Patients"],
             figures,
             f"On the test images for which the column has a value, with 95% intervals."
-            f"{out_of_fold(run.study)} Where only a few patients lack one, others are left out with them, "
-            f"up to the site's minimum cell size. {kappa}.",
+            f"{out_of_fold(run.study)} If only a few patients lack a value, the site leaves out "
+            f"some others too, so that subtraction cannot reveal those few. {kappa}.",
         ),
         Table(
             "compared-tests",
-            "Each model less the column",
+            "Each model's figure minus the column's",
             ("Site and column", "Model"),
             [*titles, "Kappa with the column"],
             tests,
@@ -60,6 +61,7 @@ def compared_section(run: FinishedRun) -> Section:
 
 
 def _about(found: dict[str, dict[str, ComparedFigures]], run: FinishedRun) -> Iterator[str]:
+    """Yield the paragraphs that say how each column was read, and which sites lack it."""
     for column in (each.column for each in run.study.evaluation.compared):
         ways: dict[str, list[str]] = {}
         for site in (site for site in found if column in found[site]):

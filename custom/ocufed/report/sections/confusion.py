@@ -33,12 +33,15 @@ _COUNTS = ["True negative", "False positive", "False negative", "True positive"]
 
 
 def confusion_section(run: FinishedRun) -> Section:
+    """Return a matrix for each site's main model, and tables of every model's counts."""
     study, graded = run.study, len(run.classes.names) > 2
-    repeated = " At an external site, each image counts once for every fold's model."
-    repeated *= study.evaluation.folds > 1 and bool(study.external)
-    legend = "For the model that each site's answer names. Shading is the share of the row." + repeated
+    repeated = ""
+    if study.evaluation.folds > 1 and study.external:
+        repeated = " At an external site, each image counts once for every fold's model."
+    legend = "Each is of the model on that site's card. Shading shows the share of the row." + repeated
     panels = list(_panels(run))
-    blocks: list[Block] = [Figure("confusion", "Confusion matrices", [Strip(panels)] * bool(panels), legend)]
+    strips = [Strip(panels)] if panels else []
+    blocks: list[Block] = [Figure("confusion", "Confusion matrices", strips, legend)]
     if run.classes.positive:
         rows = [
             Row(label, [_threshold(run, model, site), *_counts(run, found)], site_title(study, site))
@@ -66,9 +69,13 @@ def _threshold(run: FinishedRun, model: Model, site: str) -> Entry:
     points = [p for fold in folds if (p := run.evaluation.operating_point(model.arm, model.name, fold, site))]
     values = sorted(point.threshold for point in points)
     ends = dict.fromkeys(f"{value:.3g}" for value in (values[0], values[-1]))
-    note = "the study's rule gave no usable threshold" + " in one fold or more" * (len(folds) > 1)
+    note = ""
+    if any(point.problem for point in points):
+        note = "the study's rule gave no usable threshold"
+        if len(folds) > 1:
+            note += " in one fold or more"
     data = {"": values[0]} | ({"highest": values[-1]} if len(values) > 1 else {})
-    return Entry(" to ".join(ends), note=note * any(point.problem for point in points), data=data)
+    return Entry(" to ".join(ends), note=note, data=data)
 
 
 def _counts(run: FinishedRun, found: ModelFigures) -> list[Entry]:
@@ -79,7 +86,7 @@ def _counts(run: FinishedRun, found: ModelFigures) -> list[Entry]:
 
 
 def _matrix(run: FinishedRun, found: ModelFigures) -> dict[str, list[int]]:
-    """By the title of the true class."""
+    """Return the rows of a model's confusion matrix, by the true class's title. It is empty if withheld."""
     if len(run.classes.names) == 2:
         counts = found.confusion
         return dict(zip(outcome_titles(run.study), (counts[:2], counts[2:]), strict=True)) if counts else {}

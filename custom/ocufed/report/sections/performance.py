@@ -44,12 +44,13 @@ _OVERLAP = (
     "patients."
 )
 _OF_TESTS = (
-    "The first model's AUC less the second's, by DeLong's paired test with patients as clusters. The "
+    "The first model's AUC minus the second's, by DeLong's paired test with patients as clusters. The "
     "corrected columns allow, by Bonferroni's method, for the number of this table's rows at that site."
 )
 
 
 def performance_section(run: FinishedRun) -> Section:
+    """Return the tables and the forest plot of every model's figures at every site."""
     legend = f"With 95% intervals.{out_of_fold(run.study)} {_decisions(run)}"
     table = metrics_table(run, "performance", "Performance at each site", legend)
     if run.evaluation.private:
@@ -91,7 +92,7 @@ def metrics_table(
     legend: str,
     entry: Callable[[ModelFigures, str], Entry] = _pooled,
 ) -> Table:
-    """Of the metrics whose section is `name`."""
+    """Return a table of the metrics whose `section` is `name`, with a row for each site and model."""
     metrics = {key: each.title for key, each in metrics_for(run.classes).items() if each.section == name}
     if run.evaluation.private:
         metrics = {key: title for key, title in metrics.items() if key in OverallAuc.model_fields}
@@ -100,13 +101,15 @@ def metrics_table(
 
 
 def _decisions(run: FinishedRun) -> str:
+    """Return the legend's sentences on what the figures at the threshold mean."""
     if not run.classes.positive:
         return "The most probable class is the model's answer."
     values = "PPV and NPV are the positive and negative predictive values at the site's own prevalence."
     if len(run.classes.names) == 2:
         return values
     return (
-        f"Accuracy and kappa score the most probable grade; the others, referable against the rest. {values}"
+        "Accuracy and kappa are of the most probable grade. The other figures are of referable disease "
+        f"against the rest. {values}"
     )
 
 
@@ -126,14 +129,12 @@ def _forest(run: FinishedRun) -> Figure:
     ]
     panels = {site: trees(site) for site in study.sites} | {capital(ALL_SITES): together}
     panels |= {site_title(study, site): trees(site) for site in study.external}
-    return Figure(
-        "forest",
-        "Forest plot of the AUCs",
-        [forest({title: rows for title, rows in panels.items() if rows}, "AUC")],
-        "Lines are 95% intervals, dotted where unreliable."
-        + _OVERLAP * (len(run.models) > 1)
-        + "".join(f" All sites: {text}." for text in run.omissions),
-    )
+    legend = "Lines are 95% intervals, dotted where unreliable."
+    if len(run.models) > 1:
+        legend += _OVERLAP
+    legend += "".join(f" All sites: {text}." for text in run.omissions)
+    strip = forest({title: rows for title, rows in panels.items() if rows}, "AUC")
+    return Figure("forest", "Forest plot of the AUCs", [strip], legend)
 
 
 def _class_table(run: FinishedRun, figure: str, title: str) -> Table:
@@ -148,7 +149,7 @@ def _class_table(run: FinishedRun, figure: str, title: str) -> Table:
 
 
 def _series(run: FinishedRun) -> dict[str, dict[str, Model]]:
-    """By row: the model that stands in it at each site."""
+    """Return the rows of the AUC table: by each row's title, its model at each site."""
     series: dict[str, dict[str, Model]] = {}
     for model in (each for each in run.models if not each.without):
         sites = [model.owner] if model.owner else run.study.all_sites
@@ -157,10 +158,12 @@ def _series(run: FinishedRun) -> dict[str, dict[str, Model]]:
 
 
 def has_heterogeneity(run: FinishedRun) -> bool:
+    """Return whether any model has a measure of how its AUC differs between sites."""
     return len(run.study.sites) > 1 and any(_between_sites(run, each).data for each in _series(run).values())
 
 
 def auc_tables(run: FinishedRun) -> list[Table]:
+    """Return the table of AUCs by arm and site, and a second one if many local models were shared."""
     study, spread = run.study, has_heterogeneity(run)
     own = {label: _entries(run, models, spread) for label, models in _series(run).items()}
     shared = {
@@ -192,7 +195,7 @@ def mean_over_folds(found: ModelFigures, metric: str) -> Entry:
 
 
 def _entries(run: FinishedRun, models: dict[str, Model], spread: bool) -> dict[str, Entry]:
-    """A row, by column. `models` holds the model that stands in it at each site."""
+    """Return one row of the AUC table, by column. `models` holds the row's model at each site."""
     study = run.study
 
     def at(sites: tuple[str, ...]) -> dict[str, Entry]:
@@ -231,12 +234,13 @@ def _between_sites(run: FinishedRun, models: dict[str, Model]) -> Entry:
     if spread is None:
         return missing(_NO_HETEROGENEITY)
     data = {"I squared": spread.i_squared, "p": spread.p}
-    note = "unreliable: near an AUC of 1, the test finds differences too readily" * spread.unreliable
+    note = "unreliable: near an AUC of 1, the test finds differences too readily" if spread.unreliable else ""
     return Entry(f"I\N{SUPERSCRIPT TWO} {spread.i_squared:.0%}", f"p {p_value(spread.p, '= ')}", note, data)
 
 
 def _legend(run: FinishedRun, spread: bool) -> str:
-    legend = f"Test images, with 95% intervals.{out_of_fold(run.study)} A blank does not apply."
+    legend = f"Test images, with 95% intervals.{out_of_fold(run.study)}"
+    legend += " A cell is blank where it does not apply to the model."
     if not run.classes.positive:
         legend += " The AUC is the mean over the classes, each against the rest."
     elif len(run.classes.names) > 2:
@@ -257,6 +261,8 @@ def _legend(run: FinishedRun, spread: bool) -> str:
 
 
 def comparisons_section(run: FinishedRun) -> Section:
+    """Return the tables of DeLong's tests: against training alone, and all other pairs."""
+
     def rows(joining: bool) -> list[Row]:
         return [
             _comparison_row(run, each)
@@ -274,7 +280,10 @@ def comparisons_section(run: FinishedRun) -> Section:
 def _comparison_row(run: FinishedRun, found: Comparison) -> Row:
     notes = [NOTES[found.note]] if found.note else []
     if differences := run.start_differences(found.model.arm, found.baseline.arm):
-        notes.append(f"not the same start: the two differ in {listed(differences)}")
+        notes.append(
+            f"these two models also differ in {listed(differences)}, so the difference in AUC may not come "
+            "from the method"
+        )
     difference = EMPTY if found.difference is None else signed(found.difference)
     entries = [Entry(difference, note="; ".join(notes), data={"": found.difference})]
     if test := found.test:

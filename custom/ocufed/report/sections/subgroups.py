@@ -27,7 +27,7 @@ def subgroups_section(run: FinishedRun) -> Section:
     models = {site: model for site in sites if (model := answer_for(run, site).model)}
     named = [row for site, model in models.items() for row in _rows(run, site, model)]
     every = [row for site in sites for model in run.tested_at(site) for row in _rows(run, site, model)]
-    title = "Subgroups, for the model that each site's answer names"
+    title = "Subgroups, for the model on each site's card"
     blocks: list[Block] = [Paragraph(text) for text in _gaps(run)]
     blocks.append(_forest(run, models))
     blocks.append(Table("subgroups", title, headings, columns, named, _LEGEND, "folded"))
@@ -55,8 +55,8 @@ def _forest(run: FinishedRun, models: dict[str, Model]) -> Figure:
             everyone = Tree("Everyone", figures.pooled.metrics["auc"], style)
             panels[f"{site_title(run.study, site)}: {title_at(model, site)}"] = [everyone, *trees]
     legend = (
-        "For the model that each site's answer names. Lines are 95% intervals, dotted where unreliable. "
-        "Subgroups without an AUC, such as a single grade, are in the table alone."
+        "Each panel is of the model on that site's card. Lines are 95% intervals, dotted where unreliable. "
+        "Subgroups without an AUC, such as a single grade, are only in the table."
     )
     return Figure("subgroups", "AUC by subgroup", [forest(panels, "AUC")] if panels else [], legend)
 
@@ -77,6 +77,7 @@ def _rows(run: FinishedRun, site: str, model: Model) -> Iterator[Row]:
 
 
 def _gaps(run: FinishedRun) -> Iterator[str]:
+    """Yield a paragraph that names the subgroups which sites did not send, if there are any."""
     sent = {
         site: {cell.column for cell in run.evaluation.sites[site].subgroups}
         for site in run.record.remaining(run.study.all_sites)

@@ -30,7 +30,7 @@ def unseen_section(run: FinishedRun) -> Section:
         "for the number of the site's rows."
     )
     if seen := [site for site in run.study.sites if site in run.record.init_trained_at]:
-        legend += f" But all started from a model that had been trained at {listed(seen)}."
+        legend += f" But all models started from one trained at {listed(seen)}."
     columns = [*metrics.values(), "AUC with the site", "Difference in AUC"]
     table = Table("unseen", "Each site left out in turn", ("Site", "Arm"), columns, rows, legend, "open")
     return Section("unseen", "At a site that it never saw", [table])
