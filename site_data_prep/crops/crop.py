@@ -16,10 +16,11 @@ class Box(NamedTuple):
     h: float
 
     def moved(self, scale_x: float, scale_y: float, dx: float = 0, dy: float = 0) -> "Box":
+        """Return the box scaled, and then shifted by `dx` and `dy`."""
         return Box(self.x * scale_x + dx, self.y * scale_y + dy, self.w * scale_x, self.h * scale_y)
 
     def within(self, width: int, height: int) -> tuple[int, int, int, int]:
-        """The box in whole pixels, cut to an image of this size, and never empty."""
+        """Return the box in whole pixels, cut to an image of this size. It is never empty."""
         x, y = min(max(round(self.x), 0), width - 1), min(max(round(self.y), 0), height - 1)
         right, bottom = min(round(self.x + self.w), width), min(round(self.y + self.h), height)
         return x, y, max(right - x, 1), max(bottom - y, 1)
@@ -42,7 +43,7 @@ class Crop:
     oval: bool = False
 
     def moved(self, scale_x: float, scale_y: float, dx: float = 0, dy: float = 0) -> "Crop":
-        """The same crop in a larger or smaller copy of the photograph."""
+        """Return the same crop in a larger or smaller copy of the photograph."""
         return replace(
             self,
             box=self.box.moved(scale_x, scale_y, dx, dy),
@@ -51,7 +52,7 @@ class Crop:
         )
 
     def bounds(self) -> Box:
-        """The upright box round the turned one."""
+        """Return the upright box round the turned one."""
         x, y, w, h = self.box
         cos, sin = abs(np.cos(np.radians(self.angle))), abs(np.sin(np.radians(self.angle)))
         wide, high = w * cos + h * sin, w * sin + h * cos
@@ -59,11 +60,12 @@ class Crop:
 
 
 def whole(pixels: np.ndarray) -> Crop:
+    """Return the crop that keeps the whole picture."""
     return Crop(Box(0, 0, pixels.shape[1], pixels.shape[0]))
 
 
 def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Resize without aliasing."""
+    """Return the image at this width and height, without aliasing."""
     # INTER_AREA is several times slower at a fractional ratio, and below 2 it is not needed.
     while pixels.shape[1] >= 2 * width and pixels.shape[0] >= 2 * height:
         half = (pixels.shape[1] // 2, pixels.shape[0] // 2)
@@ -73,7 +75,7 @@ def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
 
 
 def shrink(pixels: np.ndarray, longest: int) -> np.ndarray:
-    """A copy whose longer side is at most `longest`."""
+    """Return the image, reduced if need be so that its longer side is at most `longest`."""
     height, width = pixels.shape[:2]
     scale = longest / max(height, width)
     if scale >= 1:
@@ -82,7 +84,7 @@ def shrink(pixels: np.ndarray, longest: int) -> np.ndarray:
 
 
 def ellipse_mask(shape: tuple[int, ...], box: Box, grow: float = 1.0) -> np.ndarray:
-    """255 inside the ellipse that `box` bounds, enlarged `grow` times; 0 outside."""
+    """Return a mask that is 255 inside the ellipse that `box` bounds, enlarged `grow` times, else 0."""
     mask = np.zeros(shape[:2], np.uint8)
     centre = (box.x + box.w / 2 - 0.5, box.y + box.h / 2 - 0.5)
     turn = np.linspace(0, 2 * np.pi, 180, endpoint=False)
@@ -92,7 +94,7 @@ def ellipse_mask(shape: tuple[int, ...], box: Box, grow: float = 1.0) -> np.ndar
 
 
 def cut(pixels: np.ndarray, crop: Crop, longest: int) -> np.ndarray:
-    """The crop's pixels, level, with the longer side `longest` and black outside the aperture."""
+    """Return the crop's pixels, levelled and black outside the aperture, with a longer side of `longest`."""
     if crop.oval:
         region = cut(pixels, replace(crop, aperture=None, oval=False), longest)
         return _blanked(region, whole(region).box)
@@ -122,7 +124,7 @@ def _cut_turned(pixels: np.ndarray, crop: Crop, longest: int) -> np.ndarray:
 
 
 def pad_to_square(pixels: np.ndarray) -> np.ndarray:
-    """Centre the image on a black square."""
+    """Return the image centred on a black square."""
     height, width = pixels.shape[:2]
     side = max(height, width)
     top, left = (side - height) // 2, (side - width) // 2

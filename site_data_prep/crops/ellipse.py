@@ -11,9 +11,11 @@ _DRAWS = np.random.default_rng(0).random((64, 4))
 
 
 def fit_ellipse(points: np.ndarray, smallest: float, largest: float) -> tuple[Box, np.ndarray] | None:
-    """The upright ellipse through most of the points (RANSAC), and which points lie on it.
+    """Return the upright ellipse through most of the points (RANSAC), and which points lie on it.
 
-    Solves x^2 + y^2 = a x + b y + c + d y^2. With d = 0 that is a circle, which is preferred because
+    None means that no ellipse with radii between `smallest` and `largest` has enough points.
+
+    It solves x^2 + y^2 = a x + b y + c + d y^2. With d = 0 that is a circle, which is preferred because
     half a rim determines it.
     """
     if len(points) < 10:
@@ -22,6 +24,7 @@ def fit_ellipse(points: np.ndarray, smallest: float, largest: float) -> tuple[Bo
     terms, target = np.stack([x, y, np.ones_like(x), y * y], axis=1), x * x + y * y
 
     def judge(solutions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each solution's box, and which points lie on its rim."""
         a, b, c = solutions[:, :3].T
         squeeze = np.clip(1 - solutions[:, 3] if solutions.shape[1] == 4 else np.ones_like(a), 0.3, 3.3)
         cx, cy = a / 2, b / (2 * squeeze)

@@ -24,7 +24,7 @@ class Detection(NamedTuple):
 
 @contextmanager
 def _native_log_silenced() -> Iterator[None]:
-    """The C++ library writes warnings about its own set-up to stderr, and has no setting against that."""
+    """Silence stderr, where MediaPipe's C++ library logs its set-up. It has no setting against that."""
     stderr = os.dup(2)
     try:
         with Path(os.devnull).open("wb") as nowhere:
@@ -54,7 +54,7 @@ def _models() -> dict[str, Any]:
 
 
 def detect(pixels: np.ndarray, far: bool) -> list[Detection]:
-    """Roughly upright faces. The `far` model sees smaller ones; the other, one that fills the frame."""
+    """Return the roughly upright faces. The `far` model finds small ones, and the other finds large ones."""
     with _turn:
         faces = _models()["far" if far else "near"].process(np.ascontiguousarray(pixels)).detections
     size = pixels.shape[1::-1]
@@ -67,7 +67,7 @@ def detect(pixels: np.ndarray, far: bool) -> list[Detection]:
 
 
 def mesh(pixels: np.ndarray) -> np.ndarray | None:
-    """478 x 2 landmarks of one upright face, in pixels."""
+    """Return the 478 x 2 landmarks of one upright face, in pixels, or None if there is no face."""
     # The mesh logs once more, with the first face that it finds.
     with _turn, nullcontext() if _meshed.is_set() else _native_log_silenced():
         if faces := _models()["mesh"].process(np.ascontiguousarray(pixels)).multi_face_landmarks:

@@ -22,12 +22,15 @@ _NOISE = 3
 
 
 def find_field_of_view(pixels: np.ndarray) -> Crop:
-    """The field of view of an RGB photograph; all of it, with a doubt, where there is no rim to find."""
+    """Return an RGB photograph's field of view. With no rim to find, the crop has the doubt `NO_RIM`."""
     return _search(pixels, canvases=2)[1]
 
 
 def _search(pixels: np.ndarray, canvases: int) -> tuple[int, Crop]:
-    """The best crop, and the number of rim points that support it."""
+    """Return the number of rim points that support the best crop, and that crop.
+
+    `canvases` is how many nested backgrounds the photograph may have been pasted on.
+    """
     small = shrink(pixels, _WORKING_SIZE)
     scale_x, scale_y = pixels.shape[1] / small.shape[1], pixels.shape[0] / small.shape[0]
     best = (0, replace(whole(pixels), doubts=(NO_RIM,)))
@@ -57,7 +60,10 @@ def _search(pixels: np.ndarray, canvases: int) -> tuple[int, Crop]:
 
 
 def _without_ringing(contrast: np.ndarray, box: Box) -> Box:
-    """JPEG ripples beyond a sharp edge. A strip of canvas left in the box would hide the inner surround."""
+    """Return the box without the ripples that JPEG adds beyond a sharp edge.
+
+    A strip of canvas left in the box would hide the photograph's own surround.
+    """
     x, y, w, h = map(int, box)
     spans = []
     for axis, start in ((0, x), (1, y)):
@@ -70,7 +76,7 @@ def _without_ringing(contrast: np.ndarray, box: Box) -> Box:
 
 
 def _surround_colours(small: np.ndarray) -> list[np.ndarray]:
-    """The distinct colours of the corners that are black, grey or white."""
+    """Return the distinct colours of the corners that are black, grey or white."""
     ends = (slice(0, 5), slice(-5, None))
     patches = np.stack([small[rows, columns].reshape(-1, 3) for rows in ends for columns in ends])
     corners = np.sort(patches, axis=1)[:, 12].astype(float)
@@ -89,6 +95,7 @@ def _largest_outline(mask: np.ndarray) -> np.ndarray | None:
 
 
 def _fit_aperture(contrast: np.ndarray, outline: np.ndarray) -> tuple[int, Crop]:
+    """Return the number of rim points on the ellipse that fits the outline, and that ellipse's crop."""
     height, width = contrast.shape
     hull = np.zeros_like(contrast)
     cv2.fillConvexPoly(hull, cv2.convexHull(outline), (255,))
@@ -113,7 +120,7 @@ def _fit_aperture(contrast: np.ndarray, outline: np.ndarray) -> tuple[int, Crop]
 def _rim_points(
     contrast: np.ndarray, centre: tuple[float, float], reach: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """On each ray, the place of the sharpest fall to the surround, and the level just inside it."""
+    """Return each ray's point of sharpest fall to the surround, and the level just inside it."""
     turn = np.linspace(0, 2 * np.pi, _RAYS, endpoint=False, dtype=np.float32)[:, None]
     radii = np.arange(int(reach) + 8, dtype=np.float32)
     xs, ys = centre[0] - 0.5 + radii * np.cos(turn), centre[1] - 0.5 + radii * np.sin(turn)
@@ -139,7 +146,7 @@ def _rim_points(
 
 
 def _visible_part(aperture: Box, contrast: np.ndarray, retina: np.ndarray, inside: np.ndarray) -> Box:
-    """The aperture's box, cut by the frame and by any straight band that the camera masked off."""
+    """Return the aperture's box, cut by the frame and by any straight band that the camera masked off."""
     spans = []
     for axis, start, length in ((0, aperture.x, aperture.w), (1, aperture.y, aperture.h)):
         lit, chord = retina.sum(axis=axis), inside.sum(axis=axis)

@@ -7,7 +7,7 @@ from site_data_prep.crops.crop import Box, Crop, whole
 
 
 def find_otsu_box(pixels: np.ndarray) -> Crop:
-    """Cuts into a dark or unevenly lit retina, as the published method does."""
+    """Return the box round the largest bright area. As published, it cuts into a dark or uneven retina."""
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     _, mask = cv2.threshold(grey, 0, 255, cv2.THRESH_BINARY + cv2.THRESH_OTSU)
     contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)

@@ -30,7 +30,10 @@ _FEWEST_PIXELS = 60
 
 
 def find_face(pixels: np.ndarray) -> np.ndarray:
-    """Its 478 x 2 landmarks. Raises UnusablePhotograph unless the RGB photograph shows exactly one face."""
+    """Return the 478 x 2 landmarks of the face in an RGB photograph.
+
+    Raises UnusablePhotograph unless the photograph shows exactly one face.
+    """
     faces = _confirmed(pixels, _detections(pixels, range(4)), [])
     # A very small face is seen only in a tile. A bystander is the same way up as the patient.
     turns = [round(tilt(faces[0]) / -90) % 4] if faces else range(4)
@@ -50,7 +53,7 @@ def find_face(pixels: np.ndarray) -> np.ndarray:
 
 
 def _tiles(pixels: np.ndarray, share: float) -> list[Box]:
-    """Overlapping parts of the frame, in which a very small face is large enough to be seen."""
+    """Return overlapping parts of the frame, in which a very small face is large enough to be seen."""
     height, width = pixels.shape[:2]
     side = share * max(height, width)
     spare = (max(width - side, 0), max(height - side, 0))
@@ -59,7 +62,7 @@ def _tiles(pixels: np.ndarray, share: float) -> list[Box]:
 
 
 def _detections(pixels: np.ndarray, turns: Sequence[int], tile: Box | None = None) -> list[Detection]:
-    """What the detectors see when the picture is turned clockwise by each number of quarters."""
+    """Return the faces detected with the picture turned clockwise by each number of quarters in `turns`."""
     height, width = pixels.shape[:2]
     x, y, w, h = (tile or Box(0, 0, width, height)).within(width, height)
     small = shrink(pixels[y : y + h, x : x + w], _DETECTOR_SIDE)
@@ -76,7 +79,7 @@ def _detections(pixels: np.ndarray, turns: Sequence[int], tile: Box | None = Non
 
 
 def _confirmed(pixels: np.ndarray, detections: list[Detection], known: list[np.ndarray]) -> list[np.ndarray]:
-    """The landmarks of each distinct face. Most detections are a known face seen the wrong way up."""
+    """Return each distinct face's landmarks. Most detections are a known face seen the wrong way up."""
     faces = list(known)
     for detection in sorted(detections, key=lambda each: -each.score)[:_MOST_DETECTIONS]:
         if any(_lies_on(detection.eyes.mean(axis=0), face) for face in faces):
@@ -92,7 +95,10 @@ def _lies_on(point: np.ndarray, landmarks: np.ndarray) -> bool:
 
 
 def _look_closely(pixels: np.ndarray, eyes: np.ndarray) -> np.ndarray | None:
-    """The second look is framed by the first mesh, so the result hardly depends on how the face was found."""
+    """Return the landmarks of the face with these eyes, or None if a closer look finds no face there.
+
+    The first mesh frames a second one, so the result hardly depends on how the face was found.
+    """
     for _ in range(2):
         view, to_photograph = _upright_view(pixels, eyes)
         if (found := face_models.mesh(view)) is None:
@@ -111,7 +117,7 @@ def _look_closely(pixels: np.ndarray, eyes: np.ndarray) -> np.ndarray | None:
 
 
 def _score(view: np.ndarray) -> float:
-    """The two detectors' mean belief in a face. One that the mesh invented convinces one of them at most."""
+    """Return the two detectors' mean score. A face that the mesh invented convinces at most one of them."""
     return (
         sum(max((each.score for each in face_models.detect(view, far)), default=0) for far in (True, False))
         / 2
@@ -119,13 +125,13 @@ def _score(view: np.ndarray) -> float:
 
 
 def tilt(landmarks: np.ndarray) -> float:
-    """Degrees clockwise of the line through the outer corners."""
+    """Return the angle of the line through the outer eye corners, in degrees clockwise."""
     x, y = landmarks[CORNERS[3]] - landmarks[CORNERS[0]]
     return float(np.degrees(np.arctan2(y, x)))
 
 
 def _upright_view(pixels: np.ndarray, eyes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A square, five eye distances wide, and the affine map from its points to the photograph's."""
+    """Return an upright square round the face, five eye distances wide, and its map to the photograph."""
     across = (eyes[1] - eyes[0]) * 5 / _VIEW_SIDE
     axes = np.array([[across[0], -across[1]], [across[1], across[0]]])
     to_photograph = np.column_stack([axes, eyes.mean(axis=0) - axes @ (0.5 * _VIEW_SIDE, 0.42 * _VIEW_SIDE)])
@@ -137,7 +143,10 @@ def _upright_view(pixels: np.ndarray, eyes: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def find_periocular(pixels: np.ndarray) -> Crop:
-    """Raises UnusablePhotograph unless the RGB photograph shows exactly one face."""
+    """Return the levelled crop of both eyes and brows in an RGB photograph.
+
+    Raises UnusablePhotograph unless the photograph shows exactly one face.
+    """
     landmarks = find_face(pixels)
     corners = landmarks[CORNERS]
     middle, span = corners[[0, 3]].mean(axis=0), float(np.linalg.norm(corners[3] - corners[0]))

@@ -12,6 +12,7 @@ _large_image = threading.Lock()
 
 
 def image_too_large() -> UnusablePhotograph:
+    """Return the error for an image past `MAX_PIXELS`."""
     return UnusablePhotograph(
         Category.TOO_LARGE,
         f"The image is too large: the limit is {MAX_PIXELS // 10**6} megapixels. Save a smaller copy.",
@@ -19,7 +20,7 @@ def image_too_large() -> UnusablePhotograph:
 
 
 def admit(pixels: int) -> AbstractContextManager[object]:
-    """Refuse an image past the limit, before it is decoded. Decode it inside the context."""
+    """Return the context in which to decode an image of this many pixels, or refuse one past the limit."""
     if pixels > MAX_PIXELS:
         raise image_too_large()
     return _large_image if pixels > LARGE_PIXELS else nullcontext()

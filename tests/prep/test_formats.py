@@ -18,6 +18,7 @@ from site_data_prep.exclusions import UnusablePhotograph
 from site_data_prep.formats import pictures
 from site_data_prep.formats.decoding import decode
 from site_data_prep.formats.dicom import BURNED_IN_TEXT, read_tags
+from site_data_prep.formats.pixels import SEVERAL_PICTURES
 from site_data_prep.listing import sort_files
 from site_data_prep.photograph import list_photographs
 
@@ -74,6 +75,9 @@ FILES = {
     "colour12.jp2": (lambda path: write_deep(path, RGB, 4095), RGB),
     "a.avif": (lambda path: save(path, RGB, quality=95), RGB),
     "a.gif": (lambda path: save(path, RGB), RGB),
+    "colour16.ppm": (lambda path: write_deep(path, RGB, 65535), RGB),
+    "grey16.pgm": (lambda path: write_deep(path, GREY, 65535), GREY),
+    "grey16.jp2": (lambda path: write_deep(path, GREY, 65535), GREY),
     "a.ppm": (lambda path: save(path, RGB), RGB),
     "no extension": (lambda path: Image.fromarray(RGB).save(path, "JPEG"), RGB),
     "1.2.840.113619": (lambda path: Image.fromarray(RGB).save(path, "PNG"), RGB),
@@ -104,7 +108,7 @@ def test_every_format_and_depth_mixes_in_one_site(mixed, name):
     assert difference(np.asarray(prepared)[40:280], np.atleast_3d(FILES[name][1])) < 3
 
 
-@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp", ".avif"])
 @pytest.mark.parametrize(("quarters", "tag"), [(0, 1), (1, 6), (2, 3), (3, 8)])
 def test_a_tall_image_with_a_corner_mark_stays_upright(images, suffix, quarters, tag):
     pixels = np.full((1100, 700, 3), 60, np.uint8)
@@ -238,6 +242,14 @@ def test_hot_pixels_do_not_darken_a_deep_picture(images, name, hot, white, level
     assert difference(decode(images / name, 999).pixels, expected) < 1
 
 
+@pytest.mark.parametrize("suffix", [".tif", ".png", ".webp", ".gif", ".mpo"])
+def test_a_second_picture_is_a_doubt_unless_it_is_a_cameras_preview(images, suffix):
+    path = save(images / f"a{suffix}", RGB, save_all=True, append_images=[Image.fromarray(255 - RGB)])
+    photograph = decode(path, 999)
+    assert difference(photograph.pixels, RGB) < 3
+    assert photograph.doubts == (() if suffix == ".mpo" else (SEVERAL_PICTURES,))
+
+
 def test_burned_in_text_is_a_doubt(images):
     for number, answer in enumerate(["YES", "NO", ""]):
         write_dicom(images / f"{answer}a.dcm", fundus(number), BurnedInAnnotation=answer)
@@ -334,7 +346,8 @@ def test_prepared_images_carry_no_metadata_and_no_name(images):
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF data")
 def test_damaged_files_are_excluded_with_a_reason_and_the_rest_go_on(images):
     save(images / "good.jpg", RGB)
-    damaged = ["a.jpg", "a.png", "lzw.tif", "a.bmp", "a.heic", "a.dcm", "colour16.png"]
+    damaged = ["a.jpg", "a.png", "lzw.tif", "a.bmp", "a.heic", "a.dcm", "colour16.png", "no extension"]
+    damaged += ["a.webp", "a.jp2", "a.j2k", "colour16.jp2", "a.avif", "a.gif", "a.ppm"]
     for name in damaged:
         FILES[name][0](images / name)
         data = (images / name).read_bytes()

@@ -1,4 +1,4 @@
-"""What a file is that was given as a model, told from its first bytes. Nothing in it is loaded."""
+"""Telling the format of a file that was given as a model from its first bytes, without loading it."""
 
 import re
 from enum import Enum
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 class FileKind(Enum):
-    """Each value is the kind's name in a sentence."""
+    """A file format. Each value completes the sentence "The file is" in a message."""
 
     SAFETENSORS = "a safetensors file"
     ONNX = "an ONNX file"
@@ -38,6 +38,7 @@ _NOT_FETCHED = (FileKind.LFS_POINTER, FileKind.WEB_PAGE, FileKind.EMPTY)
 
 
 def kind_of(path: Path) -> FileKind:
+    """Return the format that the file's first bytes show."""
     with path.open("rb") as file:
         head = file.read(512)
     found = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL))

@@ -1,4 +1,4 @@
-"""Where a file of pretrained weights is: in a folder, in the hub's cache or on the hub."""
+"""Finding pretrained weights and their pixel scaling: in a folder, in the hub's cache or on the hub."""
 
 import json
 import os

@@ -63,6 +63,7 @@ class Operators:
         return weights is not None and bool((weights < 0).any() and (weights > 0).any())
 
     def ends_in_logarithm(self) -> bool:
+        """Return whether the last arithmetic before the output is a logarithm."""
         node = self._producer(self._graph.output[0].name)
         return bool(node and node.op_type in ("Log", "LogSoftmax"))
 
