@@ -242,8 +242,9 @@ def to_svg(figure: Figure, data_note: str) -> str:
         heights = [grid.height for grid in grids]
         note = _wrapped(data_note, width - 2 * _MARGIN)
         canvas = matplotlib.figure.Figure(_inches(width, sum(heights) + _LINE * len(note)))
-        for grid, place in zip(grids, canvas.add_gridspec(len(grids), height_ratios=heights), strict=True):
-            grid.draw_on(canvas.add_subfigure(place))
+        places = canvas.add_gridspec(len(grids), height_ratios=heights)
+        for row, grid in enumerate(grids):
+            grid.draw_on(canvas.add_subfigure(places[row]))
         canvas.supxlabel("\n".join(note), x=_MARGIN / width, ha="left", size="medium", style="italic")
         # As the canvas's own engine, it would have everything drawn twice.
         ConstrainedLayoutEngine(w_pad=_MARGIN / POINTS_AN_INCH).execute(canvas)
