@@ -19,10 +19,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from site_data_prep.options import Options
 from site_data_prep.prepare import prepare_site
-from site_data_prep.site import Preprocessing
 
-FUNDUS = Preprocessing(images="fundus", method="field_of_view")
+SIZE = 512
 LEAST_SPEED_UP, MOST_TIME_RATIO, MOST_MEMORY_RATIO = 4.0, 11.0, 1.25
 
 
@@ -34,11 +34,11 @@ def plain_script(images: Path, out: Path) -> None:
         _, mask = cv2.threshold(grey, 0, 255, cv2.THRESH_BINARY + cv2.THRESH_OTSU)
         contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         x, y, w, h = cv2.boundingRect(max(contours, key=cv2.contourArea))
-        cv2.imwrite(str(out / path.name), cv2.resize(image[y : y + h, x : x + w], (FUNDUS.size, FUNDUS.size)))
+        cv2.imwrite(str(out / path.name), cv2.resize(image[y : y + h, x : x + w], (SIZE, SIZE)))
 
 
 def product(images: Path, out: Path) -> None:
-    prepare_site(images, out, FUNDUS, progress=False)
+    prepare_site("fundus", images, out, Options(size=SIZE))
 
 
 def timed(job: Callable[[Path, Path], None], images: Path) -> tuple[float, float]:
@@ -82,9 +82,7 @@ def measure_growth(folder: Path) -> tuple[float, float, float, int]:
     """Seconds on the clock and of CPU, the peak memory of this process in MB, and the copies found."""
     with tempfile.TemporaryDirectory() as site:
         wall, cpu = time.perf_counter(), time.process_time()
-        info = prepare_site(
-            folder, Path(site), FUNDUS, labels=folder.with_suffix(".csv"), progress=False
-        ).info
+        info = prepare_site("fundus", folder, Path(site), Options(labels=folder.with_suffix(".csv"))).info
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return wall, cpu, peak, info.duplicate_groups

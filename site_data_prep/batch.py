@@ -1,7 +1,6 @@
 """Preparing many photographs: in parallel, and only those that have changed."""
 
 import os
-import sys
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
-from tqdm import tqdm
 
 from site_data_prep.crops.crop import Crop
 from site_data_prep.exclusions import Category
 from site_data_prep.image_record import ImageRecord, prepare_into
 from site_data_prep.journal import Journal
+from site_data_prep.progress import Progress, Step
 from site_data_prep.site import Preprocessing
 
 # Raise it when a change to the code changes any record, so that sites are prepared afresh.
@@ -28,37 +27,32 @@ def prepare_changed(
     drawn: dict[str, Crop | None],
     preprocessing: Preprocessing,
     journal: Journal,
-    progress: bool,
+    progress: Progress,
 ) -> dict[str, ImageRecord]:
-    """The record for each source in `drawn`, which holds the boxes drawn at review."""
+    """Return the record of each source in `drawn`, which holds the boxes drawn at review."""
     records: dict[str, ImageRecord] = {}
     running: deque[tuple[str, str, Future[tuple[ImageRecord, bytes]]]] = deque()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores, _MOST_WORKERS)
     settings = f"{_REVISION} {preprocessing.model_dump_json()}"
-    # A log file gets a new line for every update of the bar.
-    bar = tqdm(
-        total=len(drawn),
-        desc="Preparing",
-        unit=" photographs",
-        disable=not progress,
-        mininterval=0.1 if sys.stderr.isatty() else 5,
-    )
+
+    def report() -> None:
+        progress(Step("Preparing photographs", len(records), len(drawn)))
 
     def collect() -> None:
         source, key, future = running.popleft()
         records[source], fingerprint = future.result()
         journal.store(source, key, records[source], fingerprint)
-        bar.update()
+        report()
 
     # Threads suffice, since Pillow and OpenCV release the interpreter's lock, and they start at once.
-    with bar, _opencv_threads(cores // workers), ThreadPoolExecutor(workers) as pool:
+    with _opencv_threads(cores // workers), ThreadPoolExecutor(workers) as pool:
         for source, crop in drawn.items():
             key = f"{settings} {_stamp(images / source)} {crop and (crop.box, crop.angle, crop.oval)}"
             known = journal.record(source, key)
             if known and _still_holds(known, site):
                 records[source] = known
-                bar.update()
+                report()
                 continue
             running.append(
                 (source, key, pool.submit(prepare_into, site, images, source, preprocessing, crop))

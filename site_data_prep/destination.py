@@ -1,20 +1,20 @@
 """What `prepare` may overwrite or delete in the folder that it writes."""
 
 import errno
-import logging
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from site_data_prep.errors import PrepError
-from site_data_prep.files import PARTIAL_SUFFIX
+from site_data_prep.files import partial_files
 from site_data_prep.image_record import IMAGES_FOLDER, PREVIEWS_FOLDER
 from site_data_prep.journal import JOURNAL_FILE, Journal
 from site_data_prep.labels.entries import Labelling
 from site_data_prep.labels.meaning import spelling
-from site_data_prep.lock import LOCK_FILE
+from site_data_prep.lock import LOCK_FILE, locked
+from site_data_prep.progress import Progress
 from site_data_prep.review.corrections import CORRECTIONS_FILE
 from site_data_prep.site import (
     INFO_FILE,
@@ -27,8 +27,6 @@ from site_data_prep.site import (
 from site_data_prep.uses import USES_FOLDER
 from site_data_prep.withdrawn import WITHDRAWN_FILE
 
-logger = logging.getLogger(__name__)
-
 # What a person may put into a new site before its first run.
 _BROUGHT = (CORRECTIONS_FILE, WITHDRAWN_FILE, USES_FOLDER, LOCK_FILE)
 _STORED_NAME = re.compile(r"[0-9a-f]{20}\.jpg")
@@ -38,7 +36,7 @@ _STORED_NAME = re.compile(r"[0-9a-f]{20}\.jpg")
 def writing(
     site: Path, remedy: str = "Free some space and run the same command again: it continues where it stopped."
 ) -> Iterator[None]:
-    """Makes the folder, and explains a full disk, or a table that is open in Excel, which Windows locks."""
+    """Make the folder. Explain a full disk, a read-only one, or a table that is open in Excel on Windows."""
     try:
         site.mkdir(parents=True, exist_ok=True)
         for table in site.glob("*.csv"):
@@ -51,29 +49,47 @@ def writing(
             "again."
         ) from None
     except (OSError, sqlite3.OperationalError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EROFS:
+            raise PrepError(
+                f"{site} is on a read-only disk. Run the command where it can be written."
+            ) from None
         if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         cause = "is full" if isinstance(error, OSError) else f"is full or failing ({error})"
         raise PrepError(f"The disk that holds {site} {cause}. Nothing is lost. {remedy}") from None
 
 
-def check_destination(
-    out: Path, sources: set[str], preprocessing: Preprocessing, unasked: Labelling | None
-) -> None:
-    """Only a new folder, an empty one, or the site of these same photographs may be written.
-
-    `unasked` has the labels, if no option said where they are.
-    """
-    if not out.exists() or (out.is_dir() and all(path.name in _BROUGHT for path in out.iterdir())):
-        return
-    if not (
-        (out / JOURNAL_FILE).is_file() or ((out / PREVIEWS_FOLDER).is_dir() and (out / INFO_FILE).is_file())
-    ):
+@contextmanager
+def claimed(out: Path, progress: Progress) -> Iterator[None]:
+    """Lock `out` for `prepare`, if it is a site or a new or empty folder. A refusal leaves no new folder."""
+    is_new = not out.exists()
+    is_empty = is_new or (out.is_dir() and all(path.name in _BROUGHT for path in out.iterdir()))
+    is_site = (out / JOURNAL_FILE).is_file() or (
+        (out / PREVIEWS_FOLDER).is_dir() and (out / INFO_FILE).is_file()
+    )
+    if not (is_empty or is_site):
         raise PrepError(
             f"{out} exists and was not written by `ocufed prepare`. Choose a new folder for --out."
         )
+    try:
+        with writing(out), locked(out, progress):
+            yield
+    finally:
+        with suppress(OSError):
+            if is_new and all(path.name == LOCK_FILE for path in out.iterdir()):
+                (out / LOCK_FILE).unlink(missing_ok=True)
+                out.rmdir()
+
+
+def check_destination(
+    out: Path, sources: set[str], preprocessing: Preprocessing, unasked: Labelling | None
+) -> list[str]:
+    """Refuse the site of other photographs, or one that would lose its labels. Return notes for the user.
+
+    `unasked` has the labels, if no option said where they are.
+    """
     if not ((out / INFO_FILE).exists() and (out / MANIFEST_FILE).exists()):
-        return
+        return []
     earlier = read_info(out)
     if earlier.kept and (
         earlier.preprocessing.images != preprocessing.images
@@ -93,7 +109,8 @@ def check_destination(
                 "the other options once more, or --folders labels or --folders ignore. They are remembered."
             )
     if earlier.preprocessing != preprocessing:
-        logger.info("%s had other settings (%s). It is being prepared afresh.", out, earlier.preprocessing)
+        return [f"{out} had other settings ({earlier.preprocessing}), so it was prepared afresh."]
+    return []
 
 
 def check_origin(out: Path, images: Path, journal: Journal) -> None:
@@ -110,11 +127,16 @@ def check_origin(out: Path, images: Path, journal: Journal) -> None:
 
 
 def remove_leftovers(out: Path, in_use: set[str]) -> None:
-    """Earlier crops, excluded images and half-written files. What a person put here stays."""
-    for folder in (".", IMAGES_FOLDER, PREVIEWS_FOLDER):
+    """Delete the pictures that are not `in_use`, and half-written files. What a person put here stays."""
+    remove_partial_files(out)
+    for folder in (IMAGES_FOLDER, PREVIEWS_FOLDER):
         for path in (out / folder).iterdir():
-            unused = (
-                folder != "." and _STORED_NAME.fullmatch(path.name) and f"{folder}/{path.name}" not in in_use
-            )
-            if unused or (path.name.startswith(".") and path.suffix == PARTIAL_SUFFIX):
+            if _STORED_NAME.fullmatch(path.name) and f"{folder}/{path.name}" not in in_use:
                 path.unlink()
+
+
+def remove_partial_files(site: Path) -> None:
+    """Delete what killed commands left half written. The caller holds the site's lock."""
+    for folder in (site, site / IMAGES_FOLDER, site / PREVIEWS_FOLDER):
+        for path in partial_files(folder):
+            path.unlink()

@@ -17,6 +17,11 @@ def exact_digest(name: str) -> str:
     return hashlib.sha256(b"\0" + os.fsencode(name)).hexdigest()[:32]
 
 
+def digests_of(name: str) -> set[str]:
+    """Return both digests of a name. Release 0.2.0 stored `digest` wherever `exact_digest` now stands."""
+    return {digest(name), exact_digest(name)}
+
+
 def content_mark(path: Path) -> str:
     """Return a mark that a file shares with its copies, from its size, start, middle and end.
 

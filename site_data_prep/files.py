@@ -40,5 +40,5 @@ def write_atomically(
 
 
 def partial_files(folder: Path, name: str = "*") -> list[Path]:
-    """Return the half-written files in `folder` that were to replace files called `name`."""
+    """Return the half-written files in `folder` that were to replace files whose names match `name`."""
     return sorted(folder.glob(f".{name}.*{PARTIAL_SUFFIX}"))

@@ -5,12 +5,13 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
-from site_data_prep.digests import digest
+from site_data_prep.digests import exact_digest
 from site_data_prep.errors import PrepError
 from site_data_prep.image_record import ImageRecord
 
@@ -19,14 +20,30 @@ _RECORD = TypeAdapter(ImageRecord)
 
 
 def stored_fingerprints(site: Path) -> dict[str, np.ndarray]:
-    """By source, from a finished site, which may be read-only. Empty if it has no sound journal."""
+    """Return a finished site's fingerprints by source, or none if it has no sound journal."""
     try:
-        address = f"{(site / JOURNAL_FILE).resolve().as_uri()}?mode=ro&immutable=1"
-        with closing(sqlite3.connect(address, uri=True)) as database:
+        with closing(_open_to_read(site)) as database:
             rows = database.execute("SELECT source, fingerprint FROM done").fetchall()
     except sqlite3.DatabaseError:
         return {}
     return {os.fsdecode(source): np.frombuffer(print_, np.uint8) for source, print_ in rows if print_}
+
+
+def _open_to_read(site: Path) -> sqlite3.Connection:
+    """Open the journal without writing anything, so that the site may be read-only."""
+    return sqlite3.connect(f"{(site / JOURNAL_FILE).resolve().as_uri()}?mode=ro&immutable=1", uri=True)
+
+
+class StoredCrop(NamedTuple):
+    """An image that has been in the manifest. Cached features and runs outlast it, and know it by hash."""
+
+    name: str
+    sha256: str
+    # Digests of its source's path and of its patient's id.
+    source: str
+    patient: str
+    # Its source's content mark. Empty if it was noted by release 0.2.0.
+    mark: str
 
 
 class Journal:
@@ -34,6 +51,9 @@ class Journal:
 
     def __init__(self, site: Path) -> None:
         path = site / JOURNAL_FILE
+        if path.exists() and not (os.access(site, os.W_OK) and os.access(path, os.W_OK)):
+            self._database = _open_to_read(site)
+            return
         self._database = sqlite3.connect(path, isolation_level=None, timeout=0)
         try:
             # The exclusive lock keeps a second run out, and lets the write-ahead log work on a network drive.
@@ -80,29 +100,39 @@ class Journal:
         rows = self._database.execute("SELECT source, outcome FROM done")
         return {os.fsdecode(source): _RECORD.validate_json(row) for source, row in rows}
 
-    def note_crops(self, site: Path, manifest: pd.DataFrame) -> None:
-        """Cached features are named after a crop's content, and outlast the crop. A withdrawal needs both."""
-        known = {image for (image,) in self._database.execute("SELECT image FROM crops")}
+    def note_crops(self, site: Path, manifest: pd.DataFrame, records: dict[str, ImageRecord]) -> None:
+        """Note whose each image of the manifest is, so that a withdrawal can trace it after it is replaced.
+
+        A photograph's earlier crops follow it if its id is corrected, but not if its file is replaced.
+        """
+        known = {crop.name: crop for crop in self.crops()}
         with self._database:
             self._database.execute("BEGIN")
             for image, source, patient in manifest[["image", "source", "patient"]].to_numpy():
-                path, whose = site / image, (digest(patient), digest(source))
-                if path.name not in known and path.is_file():
-                    row = (*whose, path.name, hashlib.sha256(path.read_bytes()).hexdigest())
+                path, mark = site / image, records[source].mark if source in records else ""
+                photograph, whose = f"{exact_digest(source)} {mark}", exact_digest(patient)
+                earlier = known.get(path.name)
+                if earlier and (f"{earlier.source} {earlier.mark}", earlier.patient) == (photograph, whose):
+                    continue
+                if earlier or path.is_file():
+                    sha256 = earlier.sha256 if earlier else hashlib.sha256(path.read_bytes()).hexdigest()
                     self._database.execute(
-                        "INSERT INTO crops (patient, source, image, sha256) VALUES (?, ?, ?, ?)", row
+                        "INSERT OR REPLACE INTO crops (image, source, patient, sha256) VALUES (?, ?, ?, ?)",
+                        (path.name, photograph, whose, sha256),
                     )
-                self._database.execute(
-                    "UPDATE crops SET patient = ? WHERE source = ? AND patient != ?", (*whose, whose[0])
-                )
+                self._database.execute("UPDATE crops SET patient = ? WHERE source = ?", (whose, photograph))
 
-    def knows_crops(self) -> bool:
-        return bool(self._database.execute("SELECT 1 FROM crops LIMIT 1").fetchone())
-
-    def crops_of(self, patients: set[str], sources: set[str]) -> list[tuple[str, str, str]]:
-        """For these digests, the name, the source's digest and the SHA-256 of every crop there has been."""
-        rows = self._database.execute("SELECT image, source, sha256, patient FROM crops")
-        return [row[:3] for row in rows if row[3] in patients or row[1] in sources]
+    def crops(self) -> list[StoredCrop]:
+        """Return every image that has been in the manifest, but for those of withdrawn patients."""
+        query = "SELECT 1 FROM sqlite_master WHERE name = 'crops'"
+        if not self._database.execute(query).fetchone():  # A read-only journal of release 0.1.0.
+            return []
+        rows = self._database.execute("SELECT image, sha256, source, patient FROM crops")
+        return [
+            StoredCrop(name, sha256, source, patient, mark)
+            for name, sha256, photograph, patient in rows
+            for source, _, mark in [photograph.partition(" ")]
+        ]
 
     def erase(self, crops: set[str]) -> None:
         """Forget these crops, and leave nothing of any deleted row in free pages or in the log."""
@@ -110,7 +140,7 @@ class Journal:
         self._database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def origin(self) -> Path | None:
-        """The folder from which the photographs last came."""
+        """Return the folder from which the photographs last came."""
         row = self._database.execute("SELECT folder FROM origin").fetchone()
         return Path(os.fsdecode(row[0])) if row else None
 

@@ -47,7 +47,7 @@ class Tables:
         write_csv(site / MANIFEST_FILE, self.manifest)
 
     def counted(self, info: SiteInfo) -> SiteInfo:
-        """The record, with the counts of these tables."""
+        """Return the site's record with the counts of these tables."""
         manifest, duplicates = self.manifest, self.duplicates
         conflicts = duplicates[duplicates["labels_conflict"] == "yes"]
         counts = {
@@ -67,7 +67,9 @@ class Kept:
     entry: Entry
     record: ImageRecord
     patient: str
+    # Those that nobody has accepted, and the others.
     doubts: tuple[str, ...]
+    accepted: tuple[str, ...] = ()
 
 
 def manifest_table(kept: list[Kept]) -> pd.DataFrame:

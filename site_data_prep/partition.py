@@ -1,7 +1,7 @@
 """One site into several, by a column or by shares, never dividing a patient."""
 
-import logging
 import re
+import secrets
 import shutil
 import unicodedata
 from dataclasses import dataclass
@@ -10,18 +10,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from site_data_prep import uses
 from site_data_prep.destination import writing
 from site_data_prep.errors import PrepError
+from site_data_prep.lock import held_still
 from site_data_prep.manifest import Tables, excluded_table
+from site_data_prep.progress import Progress, Step, ignore
 from site_data_prep.sheets.columns import plain
 from site_data_prep.site import read_site, write_info
 
 MAX_SITES = 200
-logger = logging.getLogger(__name__)
 
 
 def commonest(manifest: pd.DataFrame, values: pd.Series) -> pd.Series:
-    """By patient, the value that most of their photographs have."""
+    """Return, by patient, the value that most of their photographs have."""
     counts = (
         pd.DataFrame({"patient": manifest["patient"], "value": values}).groupby(["patient", "value"]).size()
     )
@@ -29,8 +31,8 @@ def commonest(manifest: pd.DataFrame, values: pd.Series) -> pd.Series:
     return first.set_index("patient")["value"].sort_index()
 
 
-def sites_by_column(manifest: pd.DataFrame, wanted: str) -> pd.Series:
-    """By patient, the name of their site."""
+def sites_by_column(manifest: pd.DataFrame, wanted: str, notes: list[str]) -> pd.Series:
+    """Return, by patient, the name of their site. What the user should know is added to `notes`."""
     column = _column(manifest, wanted)
     values = manifest[column].map(lambda cell: " ".join(cell.casefold().split()))
     if not 2 <= values.nunique() <= MAX_SITES:
@@ -42,9 +44,7 @@ def sites_by_column(manifest: pd.DataFrame, wanted: str) -> pd.Series:
     if divided := int((values.groupby(manifest["patient"]).nunique() > 1).sum()):
         if chosen.nunique() < 2:
             raise PrepError(f"Splitting by '{column}' would divide patients. Choose another column.")
-        logger.warning(
-            "Patients with several values of '%s': %d. Each went whole to one site.", column, divided
-        )
+        notes.append(f"Patients with several values of '{column}': {divided}. Each went whole to one site.")
     names: dict[str, str] = {}
     for value in sorted(set(chosen)):
         name = stem = _folder_name(value)
@@ -56,7 +56,7 @@ def sites_by_column(manifest: pd.DataFrame, wanted: str) -> pd.Series:
 
 
 def _column(manifest: pd.DataFrame, wanted: str) -> str:
-    """One word of a heading will do: "department" is MESSIDOR's "Ophthalmologic department"."""
+    """Return the heading that is meant. One word will do: "department" for "Ophthalmologic department"."""
     if wanted in manifest:
         return wanted
     fitting = [name for name in manifest if plain(name) == plain(wanted)] or [
@@ -70,7 +70,7 @@ def _column(manifest: pd.DataFrame, wanted: str) -> str:
 
 
 def _folder_name(value: str) -> str:
-    """A name that suits a file system, a command line and FLARE."""
+    """Return a name that suits a file system, a command line and FLARE."""
     letters = unicodedata.normalize("NFKD", value).encode("ascii", "ignore").decode()
     name = re.sub(r"[^a-z0-9]+", "-", letters)[:50].strip("-") or ("site" if value else "unknown")
     return name if name[0].isalpha() else f"site-{name}"
@@ -90,7 +90,7 @@ class Shares:
 
 
 def sites_by_shares(manifest: pd.DataFrame, shares: Shares) -> pd.Series:
-    """By patient, the name of their site."""
+    """Return, by patient, the name of their site."""
     labels = commonest(manifest, manifest["label"])
     if not 2 <= shares.sites <= min(len(labels), MAX_SITES):
         raise PrepError(
@@ -120,7 +120,7 @@ def sites_by_shares(manifest: pd.DataFrame, shares: Shares) -> pd.Series:
 
 
 def _quotas(per_class: np.ndarray, shares: Shares, random: np.random.Generator) -> np.ndarray:
-    """Classes x sites: photographs to give. Proportional fitting meets the sizes whatever the label skew."""
+    """Return how many photographs of each class go to each site, fitted to the sizes whatever the skew."""
     sizes = np.geomspace(shares.size_ratio, 1, shares.sites)
     sizes *= per_class.sum() / sizes.sum()
     quotas = np.ones((len(per_class), shares.sites))
@@ -132,9 +132,44 @@ def _quotas(per_class: np.ndarray, shares: Shares, random: np.random.Generator) 
     return quotas
 
 
-def partition_site(site: Path, out: Path, by: str | Shares) -> dict[str, pd.DataFrame]:
-    """Write `out/NAME` for each value of the column `by`, or for each share. Returns their manifests."""
-    info, manifest = read_site(site)
+@dataclass(frozen=True)
+class Partition:
+    # Each new site's manifest, by the name of its folder.
+    parts: dict[str, pd.DataFrame]
+    notes: list[str]
+
+
+def partition_site(site: Path, out: Path, by: str | Shares, progress: Progress = ignore) -> Partition:
+    """Write `out/NAME` for each value of the column `by`, or for each share. Raises PrepError."""
+    with held_still(site, progress):
+        info, manifest = read_site(site)
+        _check_folders(site, out, manifest)
+        notes: list[str] = []
+        site_of = (
+            sites_by_column(manifest, by, notes) if isinstance(by, str) else sites_by_shares(manifest, by)
+        )
+        parts = {str(name): rows for name, rows in manifest.groupby(manifest["patient"].map(site_of))}
+        duplicates, copied = Tables.read(site, manifest).duplicates, 0
+        for name, rows in parts.items():
+            part = out / name
+            with writing(part, f"Free some space, delete {out} and run the command again."):
+                notes += _link(site, part, rows)
+                for image in rows["image"]:
+                    (part / image).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(site / image, part / image)
+                    copied += 1
+                    progress(Step("Copying photographs", copied, len(manifest)))
+                # What the whole site left out belongs to none of its parts.
+                tables = Tables(
+                    rows, excluded_table([]), duplicates[duplicates["source"].isin(rows["source"])]
+                )
+                tables.write(part)
+                # Written last: a part that was interrupted is not taken for a site.
+                write_info(part, tables.counted(info))
+    return Partition(parts, list(dict.fromkeys(notes)))
+
+
+def _check_folders(site: Path, out: Path, manifest: pd.DataFrame) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise PrepError(f"{out} exists and is not empty. Choose a new folder for --out, or delete it.")
     for image in manifest["image"]:
@@ -142,18 +177,17 @@ def partition_site(site: Path, out: Path, by: str | Shares) -> dict[str, pd.Data
             raise PrepError(
                 f"The image {image} is not in {site}. Run the same `ocufed prepare` command again."
             )
-    site_of = sites_by_column(manifest, by) if isinstance(by, str) else sites_by_shares(manifest, by)
-    parts = {str(name): rows for name, rows in manifest.groupby(manifest["patient"].map(site_of))}
-    duplicates = Tables.read(site, manifest).duplicates
-    for name, rows in parts.items():
-        part = out / name
-        with writing(part, f"Free some space, delete {out} and run the command again."):
-            for image in rows["image"]:
-                (part / image).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(site / image, part / image)
-            # What the whole site left out belongs to none of its parts.
-            tables = Tables(rows, excluded_table([]), duplicates[duplicates["source"].isin(rows["source"])])
-            tables.write(part)
-            # Written last: a part that was interrupted is not taken for a site.
-            write_info(part, tables.counted(info))
-    return parts
+
+
+def _link(site: Path, part: Path, rows: pd.DataFrame) -> list[str]:
+    """Record the part and the whole in each other, for withdrawals. Return a note if that fails."""
+    identity, images = secrets.token_hex(16), [Path(image).name for image in rows["image"]]
+    uses.record(part, "whole", site, identity=identity)
+    try:
+        uses.record(site, "part", part, identity=identity, images=images)
+    except OSError as error:
+        return [
+            f"{site} could not record its partitions ({error.strerror}), so `ocufed withdraw` may not know "
+            "of them when another user runs it. Withdraw a patient from their partition too."
+        ]
+    return []

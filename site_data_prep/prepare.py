@@ -1,30 +1,32 @@
 """A folder of photographs, and perhaps a sheet, become a site."""
 
-import logging
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from site_data_prep.batch import prepare_changed
-from site_data_prep.destination import check_destination, check_origin, remove_leftovers, writing
+from site_data_prep.destination import check_destination, check_origin, claimed, remove_leftovers
 from site_data_prep.errors import PrepError
 from site_data_prep.files import write_atomically
 from site_data_prep.image_record import IMAGES_FOLDER, PREVIEWS_FOLDER
 from site_data_prep.inputs import read_inputs
-from site_data_prep.journal import Journal
-from site_data_prep.labels.entries import Entry, mostly_identified
-from site_data_prep.labels.folders import Folders
+from site_data_prep.journal import JOURNAL_FILE, Journal
+from site_data_prep.keeping_out import keep_out, keep_out_saved_again, others_corrections
+from site_data_prep.labels.entries import Entry, Labelling, mostly_identified
 from site_data_prep.labels.grading import check_scale_is_kept, settle_labels
 from site_data_prep.manifest import Kept, Tables, duplicates_table, excluded_table, manifest_table
 from site_data_prep.options import Options, write_options
 from site_data_prep.patients import group_patients
-from site_data_prep.review.corrections import gather_corrections, keep_corrections
+from site_data_prep.progress import Progress, ignore
+from site_data_prep.review.corrections import CORRECTIONS_FILE, amend_corrections, keep_corrections
+from site_data_prep.review.gathering import Gathered, Photographs, gather_corrections, notes_on_unused
 from site_data_prep.review.page import write_review
-from site_data_prep.selection import crops_wanted, sift, with_doubts
+from site_data_prep.selection import LastReview, crops_wanted, sift, with_doubts
 from site_data_prep.sheets.columns import Columns
 from site_data_prep.site import (
+    DEFAULT_METHOD,
     EXCLUDED_FILE,
     INFO_FILE,
     MANIFEST_FILE,
@@ -37,10 +39,7 @@ from site_data_prep.site import (
     write_info,
 )
 from site_data_prep.uses import make_uses_folder
-from site_data_prep.withdrawn import Withdrawal, keep_out, read_withdrawals
-
-# Says what was assumed. Its messages name files, so they stay at the site.
-logger = logging.getLogger(__name__)
+from site_data_prep.withdrawn import Withdrawal, read_withdrawals
 
 
 class LabelCount(NamedTuple):
@@ -57,99 +56,147 @@ class Summary:
     labels: list[LabelCount]
     # What to type if the labels were meant otherwise.
     advice: list[str]
+    # What was assumed. They name files, so they stay at the site.
+    notes: list[str]
 
 
 def prepare_site(
+    kind: Literal["fundus", "face"],
     images: Path,
     out: Path,
-    preprocessing: Preprocessing,
+    options: Options,
     *,
-    labels: Path | None = None,
-    columns: Columns | None = None,
-    folders: Folders | None = None,
-    grading_scale: str | None = None,
-    label_map: dict[str, str] | None = None,
-    name_pattern: str | None = None,
     corrections: Path | None = None,
-    exclude_poor_quality: bool = False,
-    progress: bool = True,
+    progress: Progress = ignore,
 ) -> Summary:
-    """Write the site `out`, or bring it up to date. `labels` is a sheet or a folder of sheets."""
-    columns, label_map, fundus = columns or Columns(), label_map or {}, preprocessing.images == "fundus"
-    options = Options(
-        **preprocessing.model_dump(),
-        labels=labels and labels.resolve(),
-        image_column=columns.images,
-        label_column=columns.label,
-        patient_column=columns.patient,
-        visit_column=columns.visit,
-        worksheet=columns.worksheet,
-        folders=folders,
-        grading_scale=grading_scale,
-        label_map=label_map,
-        name_pattern=name_pattern,
-        exclude_poor_quality=exclude_poor_quality,
-    )
-    labelling = read_inputs(images, out, labels, columns, folders, name_pattern)
-    sources = {each.source for each in labelling.entries} | {each.source for each in labelling.exclusions}
-    withdrawn = Withdrawal.of_all(read_withdrawals(out))
-    keep_out(labelling, withdrawn, images)
-    settle_labels(labelling, label_map, grading_scale, fundus)
-    check_destination(out, sources, preprocessing, None if labels or folders or label_map else labelling)
-    if (out / INFO_FILE).is_file():
-        check_scale_is_kept(read_info(out).grading_scale, labelling, grading_scale)
-    gathered = gather_corrections(out, corrections, images, sources)
-    decisions = {source: each for source, each in gathered.items() if not withdrawn.holds(source)}
+    """Write the site `out`, or bring it up to date, and return what it holds. Raises PrepError.
 
-    with writing(out), closing(Journal(out)) as journal:
-        check_origin(out, images, journal)
-        if (out / MANIFEST_FILE).exists() and not journal.knows_crops():
-            journal.note_crops(out, read_manifest(out))
+    Only `options` count: `options.remembered` gives those of the site's last run.
+    """
+    chosen = options.model_dump(include={"method", "clahe", "size"}, exclude_none=True)
+    preprocessing = Preprocessing(**{"images": kind, "method": DEFAULT_METHOD[kind], **chosen})
+    columns = Columns(
+        options.image_column or None,
+        options.label_column,
+        options.patient_column,
+        options.worksheet,
+        options.visit_column,
+    )
+    labelling = read_inputs(images, out, options.labels, columns, options.folders, options.name_pattern)
+    sources = {each.source for each in labelling.entries} | {each.source for each in labelling.exclusions}
+
+    # The list of withdrawals is read under the lock, so that none can come between reading and writing.
+    with claimed(out, progress):
+        withdrawals = read_withdrawals(out)
+        keep_out(labelling, withdrawals, images)
+        settle_labels(labelling, options.label_map, options.grading_scale, kind == "fundus")
+        labels_were_asked_for = options.labels or options.folders or options.label_map
+        notes = check_destination(out, sources, preprocessing, None if labels_were_asked_for else labelling)
+        if (out / INFO_FILE).is_file():
+            check_scale_is_kept(read_info(out).grading_scale, labelling, options.grading_scale)
+        last_review, marks = _last_review(out)
+        earlier = {(source, record.mark) for source, record in last_review.records.items()}
+        marks = marks.union(*(each.contents for each in withdrawals))
+        photographs = Photographs(images, sources, earlier, marks)
+        gathered = others_corrections(
+            gather_corrections(out, corrections, photographs), withdrawals, labelling
+        )
+        run = _Run(images, out, options, preprocessing, labelling, withdrawals, last_review, progress)
+        with closing(Journal(out)) as journal:
+            notes += run.begin(journal, gathered)
+            tables, kept, info = run.write(journal, gathered)
+
+    notes += [*gathered.notes, *labelling.notes, *notes_on_unused(gathered, photographs)]
+    if not kept:
+        source, reason = tables.excluded[["source", "reason"]].iloc[0]
+        first = f"No photograph could be kept. {source}: {reason}"
+        where = f"{out / EXCLUDED_FILE} has every reason, and {out / REVIEW_FILE} shows the photographs."
+        raise PrepError("\n".join([first, where, *notes]))
+    return Summary(info, _count_labels(kept, labelling.unused), labelling.advice, notes)
+
+
+def _last_review(out: Path) -> tuple[LastReview, set[str]]:
+    """Return what the site held after its last run, and the marks of all the photographs that it has had."""
+    if not (out / JOURNAL_FILE).is_file():
+        return LastReview({}, {}), set()
+    with closing(Journal(out)) as journal:
+        records, marks = journal.records(), {crop.mark for crop in journal.crops()}
+    rows = {}
+    if (out / MANIFEST_FILE).exists():
+        manifest = read_manifest(out)[["source", "label", "patient"]]
+        rows = {source: (label, patient) for source, label, patient in manifest.to_numpy()}
+    return LastReview(records, rows), marks
+
+
+@dataclass(frozen=True)
+class _Run:
+    """The part of `prepare` that writes, once the inputs have been read and found sound."""
+
+    images: Path
+    out: Path
+    options: Options
+    preprocessing: Preprocessing
+    labelling: Labelling
+    withdrawals: list[Withdrawal]
+    last_review: LastReview
+    progress: Progress
+
+    def begin(self, journal: Journal, gathered: Gathered) -> list[str]:
+        """Mark the site as unfinished, and store what a run that continues needs. Return notes."""
+        out, labels = self.out, self.options.labels
+        check_origin(out, self.images, journal)
+        if (out / MANIFEST_FILE).exists() and not (out / UNFINISHED_FILE).exists():
+            # An earlier release may not have noted the crops that this run replaces.
+            journal.note_crops(out, read_manifest(out), self.last_review.records)
         write_atomically(
             out / UNFINISHED_FILE, b"Run the same `ocufed prepare` command again to finish this site.\n"
         )
         for folder in (IMAGES_FOLDER, PREVIEWS_FOLDER):
             (out / folder).mkdir(exist_ok=True)
         make_uses_folder(out)
-        write_options(out, options)
-        keep_corrections(out, decisions)
-        wanted = crops_wanted(labelling.entries, decisions)
-        records = prepare_changed(out, images, wanted, preprocessing, journal, progress)
+        settled = self.preprocessing.model_dump(exclude={"images"}) | {"labels": labels and labels.resolve()}
+        write_options(out, self.options.model_copy(update=settled))
+        merged = keep_corrections(out, gathered.corrections)
+        return [f"{path} was merged into {CORRECTIONS_FILE}." for path in merged]
+
+    def write(self, journal: Journal, gathered: Gathered) -> tuple[Tables, list[Kept], SiteInfo]:
+        """Prepare the photographs, and finish the site."""
+        out, labelling, options = self.out, self.labelling, self.options
+        stored = gathered.corrections
+        wanted = crops_wanted(labelling.entries, gathered.decisions)
+        records = prepare_changed(out, self.images, wanted, self.preprocessing, journal, self.progress)
+        keep_out_saved_again(labelling, self.withdrawals, records, journal)
+        gathered = others_corrections(gathered, self.withdrawals, labelling)
         journal.keep_only(set(records))
-        entries, dropped = sift(labelling.entries, records, decisions, exclude_poor_quality)
+
+        covering = self.last_review.cover_own_doubts(gathered.decisions, records)
+        decisions = gathered.decisions | covering
+        entries, dropped = sift(labelling.entries, records, decisions, options.exclude_poor_quality)
+        fundus = self.preprocessing.images == "fundus"
         patients = group_patients(entries, labelling.known_copies, journal, fundus)
-        exclusions = [*dropped, *labelling.exclusions]
+        decisions |= self.last_review.cover_doubts_in_site(covering, entries, patients)
         kept = with_doubts(entries, records, patients, decisions)
-        tables = Tables(manifest_table(kept), excluded_table(exclusions), duplicates_table(patients))
+        excluded = excluded_table([*dropped, *labelling.exclusions])
+        tables = Tables(manifest_table(kept), excluded, duplicates_table(patients))
         settings = SiteInfo(
-            preprocessing=preprocessing,
+            preprocessing=self.preprocessing,
             grading_scale=labelling.grading_scale,
             label_column=", ".join(dict.fromkeys(labelling.label_headings)),
-            label_map=label_map,
-            name_pattern=name_pattern,
+            label_map=options.label_map,
+            name_pattern=options.name_pattern,
             has_patient_ids=mostly_identified(entries),
         )
         info = tables.counted(settings)
 
-        journal.note_crops(out, tables.manifest)
+        decided = {(source, each.photograph): each for source, each in decisions.items()}
+        amend_corrections(out, stored, gathered.corrections | decided)
+        journal.note_crops(out, tables.manifest, records)
         tables.write(out)
-        write_review(out, info, tables, records, decisions)
+        write_review(out, info, tables, records, decisions, {k.entry.source: k.accepted for k in kept})
         write_info(out, info)
-        remove_leftovers(out, {k.record.image for k in kept} | {o.preview for o in records.values()})
+        remove_leftovers(out, {k.record.image for k in kept} | {r.preview for r in records.values()})
         (out / UNFINISHED_FILE).unlink()
-
-    for note in labelling.notes:
-        logger.info("%s", note)
-    if unknown := sorted(
-        source for source in decisions.keys() - sources if decisions[source].action != "reset"
-    ):
-        logger.info("%d corrections name no photograph in the folder, such as %s.", len(unknown), unknown[0])
-    if not kept:
-        raise PrepError(
-            f"No photograph could be kept. {exclusions[0].source}: {exclusions[0].reason}\n"
-            f"{out / EXCLUDED_FILE} has every reason, and {out / REVIEW_FILE} shows the photographs."
-        )
-    return Summary(info, _count_labels(kept, labelling.unused), labelling.advice)
+        return tables, kept, info
 
 
 def _count_labels(kept: list[Kept], unused: list[Entry]) -> list[LabelCount]:

@@ -2,20 +2,26 @@
 
 Each use is a file of its own in the site's `uses` folder, so any number of processes can record at once, and
 the records travel with a site that is moved or copied. They hold paths and hashes, and never leave the site.
+What cannot be recorded in a read-only site is recorded in a folder of the user's own.
 """
 
+import glob
 import os
 import stat
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from click import get_app_dir
 from pydantic import BaseModel, ValidationError
 
 from site_data_prep.digests import exact_digest
 from site_data_prep.files import write_atomically
 
 USES_FOLDER = "uses"
+# How many folders above a missing place may have been renamed: enough for runs/RUN/sites/NAME.
+_LEVELS_SEARCHED = 4
 
 Kind = Literal["run", "folder", "kit", "model", "part", "whole"]
 """A run's folder at the site; a folder of runs or features; a kit; an adapted model's file; a partition of
@@ -33,17 +39,48 @@ class Use(BaseModel):
     study: str = ""
     # The names of the site's images that were used. None where that is not known.
     images: list[str] | None = None
+    # The user has said that the place no longer exists. What was learned there may still be in use.
+    deleted: bool = False
 
     @property
     def file_name(self) -> str:
         return f"{self.kind}-{exact_digest(f'{self.identity} {self.place}')}.json"
 
-    def beside(self, site: Path) -> Path:
-        """Return where the place would be if it had been moved or copied together with the site."""
+    def original(self, site: Path) -> Path | None:
+        """Return the site from which `site` was copied with this record, if that one still exists."""
+        first = Path(self.site)
+        with suppress(OSError):
+            if first != site.resolve() and (first / USES_FOLDER / self.file_name).is_file():
+                return first
+        return None
+
+    def locate(self, site: Path, is_it: Callable[[Path], bool], search: bool = True) -> Path | None:
+        """Return where the place is now, or None. `is_it` recognises it.
+
+        It may have been moved or copied along with the site. With `search`, it or a folder near it may
+        also have been renamed, or put into a new folder. What the site's `original` used is never returned.
+        """
+        recorded, is_copy = Path(self.place), self.original(site) is not None
         try:
-            return (site.resolve() / os.path.relpath(self.place, self.site)).resolve()
+            beside = (site.resolve() / os.path.relpath(self.place, self.site)).resolve()
         except ValueError:  # They were on different Windows drives.
-            return Path(self.place)
+            beside = recorded
+        places = [place for place in dict.fromkeys([beside, recorded]) if not (is_copy and place == recorded)]
+        if found := next(filter(is_it, places), None):
+            return found
+        nearby = (other for place in places if search for other in _near(place, site.resolve()))
+        return next((other for other in nearby if other != recorded and is_it(other)), None)
+
+
+def _near(place: Path, site: Path) -> Iterator[Path]:
+    """Yield the paths that differ from `place` by one renamed or one added folder."""
+    for folder in place.parents[:_LEVELS_SEARCHED]:
+        first, *rest = map(glob.escape, place.relative_to(folder).parts)
+        for parts in (["*", *rest], ["*", first, *rest]):
+            with suppress(OSError):
+                yield from sorted(folder.glob("/".join(parts)))
+        if site.is_relative_to(folder):
+            return
 
 
 def make_uses_folder(site: Path) -> None:
@@ -70,7 +107,10 @@ def record(
     study: str = "",
     images: list[str] | None = None,
 ) -> None:
-    """Add a use to the site's records, unless it is there. Raises OSError if it cannot be written."""
+    """Add a use to the site's records, unless it is there.
+
+    If the site cannot be written, the use is recorded for this user alone, and OSError is raised.
+    """
     use = Use(
         kind=kind,
         place=str(place.resolve()),
@@ -79,6 +119,43 @@ def record(
         study=study,
         images=images,
     )
+    try:
+        _write(site, use)
+    except OSError:
+        with suppress(OSError):
+            _users_folder(site).mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomically(_users_folder(site) / use.file_name, use.model_dump_json().encode(), sync=True)
+        raise
+
+
+def amend(site: Path, old: Use, new: Use) -> None:
+    """Replace a record, because its place was moved or deleted."""
+    _write(site, new)
+    (_users_folder(site) / old.file_name).unlink(missing_ok=True)
+    if old.file_name != new.file_name:
+        (site / USES_FOLDER / old.file_name).unlink(missing_ok=True)
+
+
+def read_uses(site: Path, crops: set[str]) -> tuple[list[Use], list[Path]]:
+    """Return the site's records, and the files among them that cannot be read.
+
+    `crops` names the images that the site has had. By them, the records that this user keeps for the site
+    are told from those of an earlier site in the same folder.
+    """
+    uses, unreadable = {}, []
+    for folder in (_users_folder(site), site / USES_FOLDER):
+        for path in sorted(folder.glob("*.json")):
+            try:
+                use = Use.model_validate_json(path.read_bytes())
+            except (OSError, ValidationError):
+                unreadable.append(path)
+                continue
+            if folder.parent == site or use.images is None or not crops.isdisjoint(use.images):
+                uses[use.file_name] = use
+    return list(uses.values()), unreadable
+
+
+def _write(site: Path, use: Use) -> None:
     path, text = site / USES_FOLDER / use.file_name, use.model_dump_json().encode()
     make_uses_folder(site)
     if not (path.is_file() and path.read_bytes() == text):
@@ -86,17 +163,5 @@ def record(
         write_atomically(path, text, sync=True, mode=0o644)
 
 
-def read_uses(site: Path) -> tuple[list[Use], list[Path]]:
-    """Return the site's records, and the files among them that cannot be read."""
-    uses, unreadable = [], []
-    for path in sorted((site / USES_FOLDER).glob("*.json")):
-        try:
-            uses.append(Use.model_validate_json(path.read_bytes()))
-        except (OSError, ValidationError):
-            unreadable.append(path)
-    return uses, unreadable
-
-
-def forget(site: Path, use: Use) -> None:
-    """Remove the record of a use that has been recorded again in another place."""
-    (site / USES_FOLDER / use.file_name).unlink(missing_ok=True)
+def _users_folder(site: Path) -> Path:
+    return Path(get_app_dir("ocufed"), USES_FOLDER, exact_digest(str(site.resolve())))

@@ -1,44 +1,74 @@
 """The site's list of withdrawals. It holds digests and no names, and keeps those patients out for good."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+import numpy as np
+from pydantic import BaseModel, TypeAdapter, ValidationError, field_serializer
 
-from site_data_prep.digests import content_mark, digest
+from site_data_prep.digests import digest, digests_of, exact_digest
+from site_data_prep.duplicates import sketch
 from site_data_prep.errors import PrepError
 from site_data_prep.exclusions import Category, Exclusion
 from site_data_prep.files import write_atomically
-from site_data_prep.labels.entries import Labelling
 from site_data_prep.sheets.file_names import stem
 
 WITHDRAWN_FILE = "withdrawn.json"
+NAMELESS = Exclusion("(withdrawn)", Category.WITHDRAWN, "The patient has withdrawn.")
 _SHEET_ROW = re.compile(r" ?\(row \d+ of .*\)$")
+# Rows of excluded.csv that are no photograph of their own, but may bear a photograph's name.
+_NAMESAKES = (
+    Category.NOT_A_PHOTOGRAPH,
+    Category.HIDDEN,
+    Category.NO_PHOTOGRAPH,
+    Category.AMBIGUOUS_NAME,
+    Category.REPEATED_ROW,
+    Category.CONFLICTING_ROWS,
+)
+# Of a likeness's 192 bits, this many differ where the correlation of detail is 0.9.
+_MOST_BITS_APART = 28
 
 
 class Withdrawal(BaseModel):
-    # Digests of the patient's ids, of their photographs' paths, and of those files' bare names.
+    """What a site keeps of one patient who has withdrawn."""
+
+    # Digests of the patient's ids, whatever their case and spacing.
     patients: set[str] = set()
+    # Exact digests of other patients' ids that differ from those only so.
+    spared: set[str] = set()
+    # Digests of their photographs' paths, and of those files' bare names.
     sources: set[str] = set()
     names: set[str] = set()
     # The originals' content marks, by which a renamed copy is known.
     contents: set[str] = set()
-    # The SHA-256 of every image that was ever prepared of the patient, by its name in the site.
+    # By the digest of its path, a photograph's `likeness`, by which it is known if it is saved again.
+    likenesses: dict[str, str] = {}
+    # For every image that was ever prepared of the patient, by its name in the site: its SHA-256, and the
+    # digest of its source.
     crops: dict[str, str] = {}
+    cut_from: dict[str, str] = {}
 
-    def holds(self, source: str, patient: str = "") -> bool:
-        return digest(source) in self.sources or (bool(patient) and digest(patient) in self.patients)
+    @field_serializer("patients", "spared", "sources", "names", "contents")
+    def _in_order(self, digests: set[str]) -> list[str]:
+        return sorted(digests)
 
-    def holds_row(self, source: str, patient: str) -> bool:
-        """For a row of excluded.csv, whose source may be a name as the sheet has it."""
-        return self.holds(source, patient) or (not patient and bare_name(source) in self.names)
+    def has_id(self, patient: str) -> bool:
+        """Whether this id is the withdrawn patient's."""
+        return bool(patient) and digest(patient) in self.patients and exact_digest(patient) not in self.spared
 
-    @classmethod
-    def of_all(cls, parts: Iterable["Withdrawal"]) -> "Withdrawal":
-        whole = cls()
-        for part in parts:
-            for field, value in part:
+    def has_path(self, source: str) -> bool:
+        """Whether one of their photographs had this path. Another patient's may have it now."""
+        return not self.sources.isdisjoint(digests_of(source))
+
+    def has_namesake(self, source: str, category: str, patient: str) -> bool:
+        """Whether a row of excluded.csv is a sheet's row or a side file named after their photograph."""
+        return not patient and category in _NAMESAKES and bare_name(source) in self.names
+
+    def merged(self, *others: "Withdrawal") -> "Withdrawal":
+        """Return a withdrawal that holds all that this one and the others do."""
+        whole = self.model_copy(deep=True)
+        for other in others:
+            for field, value in other:
                 getattr(whole, field).update(value)
         return whole
 
@@ -47,11 +77,23 @@ _LIST = TypeAdapter(list[Withdrawal])
 
 
 def bare_name(source: str) -> str:
+    """Return the digest of a file's name without folder or extension. `source` may be a sheet's row."""
     return digest(stem(re.split(r"[/\\]", _SHEET_ROW.sub("", source))[-1]))
 
 
-def nameless_exclusion() -> Exclusion:
-    return Exclusion("(withdrawn)", Category.WITHDRAWN, "The patient has withdrawn.")
+def mark_under_name(source: str, mark: str) -> str:
+    """Return what stands for a blank or damaged file's content, which other patients' files may share."""
+    return exact_digest(f"{mark} {source}")
+
+
+def likeness(fingerprint: np.ndarray) -> str:
+    """Return a 192-bit perceptual hash of a photograph: the signs of its sketch, in hexadecimal."""
+    return np.packbits(sketch(fingerprint) > 0).tobytes().hex()
+
+
+def are_alike(one: str, other: str) -> bool:
+    """Whether two likenesses are of one picture."""
+    return (int(one, 16) ^ int(other, 16)).bit_count() <= _MOST_BITS_APART
 
 
 def read_withdrawals(site: Path) -> list[Withdrawal]:
@@ -67,20 +109,3 @@ def read_withdrawals(site: Path) -> list[Withdrawal]:
 
 def write_withdrawals(site: Path, withdrawals: list[Withdrawal]) -> None:
     write_atomically(site / WITHDRAWN_FILE, _LIST.dump_json(withdrawals, indent=2), sync=True)
-
-
-def keep_out(labelling: Labelling, withdrawn: Withdrawal, images: Path) -> None:
-    """Their photographs and rows are counted, and not named."""
-
-    def renamed(source: str) -> bool:
-        return bool(withdrawn.contents) and content_mark(images / source) in withdrawn.contents
-
-    before = len(labelling.entries) + len(labelling.exclusions)
-    labelling.entries = [
-        e for e in labelling.entries if not (withdrawn.holds(e.source, e.patient) or renamed(e.source))
-    ]
-    labelling.exclusions = [
-        e for e in labelling.exclusions if not (withdrawn.holds_row(e.source, e.patient) or renamed(e.source))
-    ]
-    gone = before - len(labelling.entries) - len(labelling.exclusions)
-    labelling.exclusions += [nameless_exclusion()] * gone

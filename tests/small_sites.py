@@ -6,9 +6,8 @@ import pandas as pd
 import yaml
 from PIL import Image
 
+from site_data_prep.options import Options
 from site_data_prep.prepare import prepare_site
-from site_data_prep.sheets.columns import Columns
-from site_data_prep.site import Preprocessing
 
 MARKER = "Zebulon"
 _ARTIST_TAG = 0x013B
@@ -54,9 +53,8 @@ def make_site(folder, grades, seed=0, eyes=1, size=32, heading="label", more=Non
     table = pd.DataFrame(rows, columns=["image", "patient", heading, "note", "sex"])
     table = table.assign(**{name: np.repeat(cells, eyes) for name, cells in (more or {}).items()})
     table.to_csv(sheet, index=False)
-    options.setdefault("columns", Columns(label=heading))
-    preprocessing = Preprocessing(images="fundus", method="none", size=size)
-    prepare_site(photographs, folder / "site", preprocessing, labels=sheet, progress=False, **options)
+    options = Options(**{"labels": sheet, "label_column": heading, "method": "none", "size": size} | options)
+    prepare_site("fundus", photographs, folder / "site", options)
     return folder / "site"
 
 

@@ -1,36 +1,37 @@
-"""The decisions that a person made in review.html. Of two about one photograph, the later holds."""
+"""The decisions that a person made in review.html, and the files that hold them.
 
-import logging
+A decision is about a photograph's content, so it is kept under its source and its content mark together. Of
+two about one photograph, the later holds.
+"""
+
 import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
 
 from site_data_prep.crops.crop import Box, Crop
-from site_data_prep.digests import content_mark
+from site_data_prep.digests import exact_digest
 from site_data_prep.errors import PrepError
 from site_data_prep.sheets.reading import read_sheets
 from site_data_prep.site import BOX_COLUMNS
 from site_data_prep.tables import unescape, write_csv
-
-logger = logging.getLogger(__name__)
 
 CORRECTIONS_FILE = "corrections.csv"
 # People move files over corrections.csv, so the site keeps a copy.
 _APPLIED_FILE = "applied-corrections.csv"
 # A browser numbers a file that is saved twice.
 _SAVED = re.compile(r"corrections([ _-]?\(\d+\)|-\d{1,2})?\.csv")
-_COLUMNS = ("source", "action", *BOX_COLUMNS, "turn", "angle", "blank", "time", "photograph")
+_COLUMNS = ("source", "action", *BOX_COLUMNS, "turn", "angle", "blank", "time", "photograph", "doubts")
 _ACTIONS = ("crop", "exclude", "accept", "reset")
+_NO_DOUBTS = "none"
 
 
 @dataclass(frozen=True)
 class Correction:
-    """`accept` clears the doubts, and `reset` withdraws all. A box outlasts `accept` and `exclude`."""
+    """`accept` clears the doubts that were shown, and `reset` undoes all. A box outlasts the others."""
 
     action: str
     # In the upright original, before it is turned.
@@ -40,16 +41,29 @@ class Correction:
     # In ISO 8601, and the photograph's content mark. A row that a person typed has neither.
     time: str = ""
     photograph: str = ""
+    # The `doubt_key` of each doubt that was accepted. None if the row does not say.
+    doubts: tuple[str, ...] | None = None
 
     def crop(self) -> Crop | None:
         return self.box and Crop(self.box, self.angle, oval=self.oval)
 
+    def accepts(self, doubt: str) -> bool:
+        return self.action == "accept" and doubt_key(doubt) in (self.doubts or ())
 
-Corrections = dict[str, Correction]
+
+Corrections = dict[tuple[str, str], Correction]
+"""By source and content mark. Some are about photographs that have since been replaced or taken away."""
+Decisions = dict[str, Correction]
+"""By source: the corrections about the photographs that are there now."""
+
+
+def doubt_key(doubt: str) -> str:
+    """Return what stands for a doubt in a file. Its text may name a patient who later withdraws."""
+    return f"d{exact_digest(doubt)[:8]}"
 
 
 def read_corrections(path: Path) -> Corrections:
-    """By source. The file may have been through Excel."""
+    """Return the rows of a file of corrections, which may have been through Excel."""
     if not path.is_file():
         raise PrepError(f"The corrections file {path} does not exist. Save it from review.html.")
     (_, headings), *rows = [
@@ -62,7 +76,7 @@ def read_corrections(path: Path) -> Corrections:
     for number, row in rows:
         cells = dict.fromkeys(_COLUMNS, "") | dict(zip(headings, row, strict=False))
         try:
-            corrections[unescape(cells["source"])] = _parse(cells)
+            corrections[unescape(cells["source"]), cells["photograph"]] = _parse(cells)
         except ValueError as error:
             raise PrepError(f"{path}, row {number}: {error}.") from None
     return corrections
@@ -73,6 +87,8 @@ def _parse(cells: dict[str, str]) -> Correction:
     if action not in _ACTIONS:
         raise ValueError(f"the action '{cells['action']}' is not one of {', '.join(_ACTIONS)}")
     correction = Correction(action, time=cells["time"], photograph=cells["photograph"])
+    if action == "accept" and cells["doubts"]:
+        correction = replace(correction, doubts=tuple(sorted(set(cells["doubts"].split()) - {_NO_DOUBTS})))
     if action == "reset" or (action != "crop" and not any(cells[name] for name in BOX_COLUMNS)):
         return correction
     typed = (*(cells[name] for name in BOX_COLUMNS), cells["turn"] or "0", cells["angle"] or "0")
@@ -90,78 +106,55 @@ def _parse(cells: dict[str, str]) -> Correction:
 
 def _write(path: Path, corrections: Corrections) -> None:
     rows = []
-    for source, each in sorted(corrections.items()):
+    for (source, mark), each in sorted(corrections.items()):
         place = [f"{number:g}" for number in (*each.box, 0, each.angle)] if each.box else [""] * 6
-        rows.append((source, each.action, *place, "oval" * each.oval, each.time, each.photograph))
+        doubts = "" if each.doubts is None else " ".join(each.doubts) or _NO_DOUBTS
+        rows.append((source, each.action, *place, "oval" if each.oval else "", each.time, mark, doubts))
     write_csv(path, pd.DataFrame(rows, columns=list(_COLUMNS)))
 
 
-def _saved_in(folder: Path) -> list[Path]:
-    paths = (path for path in folder.glob("corrections*.csv") if _SAVED.fullmatch(path.name))
+def is_download(path: Path) -> bool:
+    """Whether the file has a name that a browser gives to what review.html saves."""
+    return bool(_SAVED.fullmatch(path.name))
+
+
+def downloads_in(folder: Path) -> list[Path]:
+    """Return the files in `folder` that review.html has saved, oldest first."""
+    paths = filter(is_download, folder.glob("corrections*.csv"))
     return sorted(paths, key=lambda path: (path.stat().st_mtime, len(path.name), path.name))
 
 
 def applied_corrections(site: Path) -> Corrections:
+    """Return the corrections that the site has taken in."""
     return read_corrections(site / _APPLIED_FILE) if (site / _APPLIED_FILE).exists() else {}
 
 
-def gather_corrections(out: Path, given: Path | None, images: Path, sources: set[str]) -> Corrections:
-    """Those that the site has applied, those saved into it since, and those `given`."""
-    # Reading a sheet drops the spaces at the ends of a cell, which a folder's name may have.
-    spaced = {source.strip(): source for source in sources if source.strip() not in sources}
-    decisions = {spaced.get(source, source): each for source, each in applied_corrections(out).items()}
-    now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-    def is_ours(source: str, each: Correction) -> bool:
-        # Cameras reuse names.
-        return source in sources and each.photograph in ("", content_mark(images / source))
-
-    inside = _saved_in(out)
-    beside = _saved_in(given.parent) if given and _SAVED.fullmatch(given.name) else []
-    for path in [*inside, *beside, *filter(None, [given])]:
-        asked_for = path in inside or path == given
-        try:
-            rows = {spaced.get(source, source): each for source, each in read_corrections(path).items()}
-        except PrepError:
-            if asked_for:
-                raise
-            continue
-        new = {s: each for s, each in rows.items() if (asked_for or each.time) and each != decisions.get(s)}
-        foreign = asked_for and new and new == rows and not any(is_ours(*row) for row in new.items())
-        # A site that is older than its copy may hold nothing but corrections of photographs that have gone.
-        if foreign and (path == given or decisions or any(each.time for each in new.values())):
-            raise PrepError(
-                f"{path} is about none of these photographs. Is it from another site's review.html? Take it "
-                "away and run the command again: the corrections that were applied here are kept."
-            )
-        for source, each in new.items():
-            last = decisions[source].time if source in decisions else ""
-            if not each.time:
-                decisions[source] = replace(
-                    each, time=max(now, last), photograph=content_mark(images / source)
-                )
-            elif each.time >= last and (asked_for or is_ours(source, each)):
-                decisions[source] = each
-    for stray in set(out.glob("corrections?*.csv")) - set(inside):
-        if not (given and stray.samefile(given)):
-            logger.info("%s was not read. To apply it, give it with --corrections.", stray)
-    return decisions
+def keep_corrections(site: Path, corrections: Corrections) -> list[Path]:
+    """Write the site's corrections. Remove and return the numbered downloads, which are now among them."""
+    saved = downloads_in(site)
+    if saved or corrections or (site / _APPLIED_FILE).exists():
+        _write(site / _APPLIED_FILE, corrections)
+        _write(site / CORRECTIONS_FILE, corrections)
+    numbered = [path for path in saved if path.name != CORRECTIONS_FILE]
+    for path in numbered:
+        path.unlink()
+    return numbered
 
 
-def keep_corrections(site: Path, decisions: Corrections) -> None:
-    """One file in place of all that were saved into the site."""
-    saved = _saved_in(site)
-    if saved or decisions:
-        _write(site / _APPLIED_FILE, decisions)
-        _write(site / CORRECTIONS_FILE, decisions)
-    for path in saved:
-        if path.name != CORRECTIONS_FILE:
-            path.unlink()
-            logger.info("%s was merged into %s.", path, CORRECTIONS_FILE)
+def amend_corrections(site: Path, kept: Corrections, amended: Corrections) -> None:
+    """Replace the corrections that were `kept`. A download that has arrived since stays."""
+    if amended == kept:
+        return
+    shown = site / CORRECTIONS_FILE
+    if shown.is_file() and shown.read_bytes() == (site / _APPLIED_FILE).read_bytes():
+        _write(shown, amended)
+    _write(site / _APPLIED_FILE, amended)
 
 
-def remove_corrections(site: Path, unwanted: Callable[[str], bool]) -> None:
-    for path in site.glob("*corrections*.csv"):
+def remove_corrections(site: Path, unwanted: Callable[[str, str], bool]) -> None:
+    """Take out of every file of corrections in the site the rows whose source and mark are `unwanted`."""
+    for path in sorted(site.glob("*corrections*.csv")):
         corrections = read_corrections(path)
-        if any(map(unwanted, corrections)):
-            _write(path, {source: each for source, each in corrections.items() if not unwanted(source)})
+        wanted = {key: each for key, each in corrections.items() if not unwanted(*key)}
+        if wanted != corrections:
+            _write(path, wanted)

@@ -24,7 +24,7 @@ function placeBox(frame, place, [width, height]) {
 }
 
 // What `prepare` will cut out, drawn from the small preview.
-function paintCrop(canvas, preview, item, place) {
+function paintCrop(canvas, preview, item, place, aperture) {
   const pen = canvas.getContext("2d");
   pen.fillRect(0, 0, canvas.width, canvas.height);
   if (!place?.box || !preview.naturalWidth) return;
@@ -38,7 +38,7 @@ function paintCrop(canvas, preview, item, place) {
   keep(place.oval ? ellipse([-w / 2, -h / 2, w, h]) : () => pen.rect(-w / 2, -h / 2, w, h));
   pen.rotate(-radians(place.angle));
   pen.translate(-x, -y);
-  if (item.aperture.length && !place.oval) keep(ellipse(item.aperture));
+  if (aperture.length && !place.oval) keep(ellipse(aperture));
   pen.drawImage(preview, 0, 0, ...item.size);
   pen.restore();
 }
@@ -47,6 +47,15 @@ function typedPlace() {
   const box = boxFields.map((field) => field.valueAsNumber);
   const angle = form.elements.angle.valueAsNumber || 0;
   return { box: box.some(Number.isNaN) || Math.min(box[2], box[3]) <= 0 ? null : box, angle, oval: form.elements.oval.checked };
+}
+
+// The same test as in photograph.py: on each axis, at least half of the box lies on the photograph.
+function liesOn({ box, angle }, size) {
+  const corners = [turned([box[2], box[3]], angle), turned([box[2], -box[3]], angle)];
+  return centreOf(box).every((centre, axis) => {
+    const span = Math.max(...corners.map((corner) => Math.abs(corner[axis])));
+    return Math.min(centre + span / 2, size[axis]) - Math.max(centre - span / 2, 0) >= span / 2 + 1;
+  });
 }
 
 function showTypedPlace() {
@@ -58,8 +67,11 @@ function showTypedPlace() {
   const most = place.angle ? Array(4).fill(reach) : [width, height, width - x, height - y];
   boxFields.forEach((field, index) => (field.max = most[index]));
   boxFields[0].min = boxFields[1].min = place.angle ? -reach : 0;
+  const fault = place.box && !liesOn(place, editing.item.size) ? "Too much of this box lies outside the photograph." : "";
+  boxFields[0].setCustomValidity(fault);
+  byId("fault").textContent = fault;
   placeBox(byId("canvas"), place, editing.item.size);
-  paintCrop(byId("result"), byId("canvas").querySelector("img"), editing.item, place);
+  paintCrop(byId("result"), byId("canvas").querySelector("img"), editing.item, place, editing.aperture);
 }
 
 function setPlace({ box, angle }) {
@@ -75,11 +87,11 @@ function setPlace({ box, angle }) {
 }
 
 function openEditor(item, done) {
-  const place = decisionOn(item)?.box ? decisionOn(item) : item;
-  editing = { item, done, automatic: place === item };
+  const { place, aperture } = outcomeOf(item);
+  editing = { item, done, aperture, automatic: !decisionOn(item)?.box };
   byId("editor-title").textContent = item.source;
   byId("canvas").querySelector("img").src = item.preview;
-  byId("canvas").style.width = `min(100%, ${(56 * item.size[0]) / item.size[1]}vh)`;
+  byId("canvas").style.width = `min(100%, var(--stage-height) * ${item.size[0] / item.size[1]})`;
   byId("canvas").style.aspectRatio = item.size.join("/");
   form.elements.oval.checked = Boolean(place.oval);
   setPlace(place);
@@ -102,7 +114,11 @@ function spanning(one, other, angle) {
 function dragFrom(start, grip) {
   const { box, angle } = typedPlace();
   if (grip === "move") {
-    const kept = (value, axis) => (angle ? value : Math.min(Math.max(value, 0), editing.item.size[axis] - box[axis + 2]));
+    // An upright box stays inside the photograph. A turned one may pass its edge, but not with its middle.
+    const kept = (value, axis) => {
+      const beyond = angle ? box[axis + 2] / 2 - SMALLEST / 2 : 0;
+      return Math.min(Math.max(value, -beyond), editing.item.size[axis] - box[axis + 2] + beyond);
+    };
     return (point) => ({ box: [...minus(box, minus(start, point)).map(kept), box[2], box[3]], angle });
   }
   if (grip === "turn") {
@@ -125,6 +141,18 @@ byId("canvas").onpointerdown = (down) => {
     setPlace(drag(pointAt(move)));
   };
 };
+
+// The first half of a double click may open or close the editor. The second half then lands on something else.
+let wasOpen = false;
+function ignoreStrayClick(event) {
+  if (event.type === "mousedown" && event.detail <= 1) wasOpen = byId("editor").open;
+  if (event.detail <= 1 || wasOpen === byId("editor").open) return;
+  event.preventDefault();
+  event.stopPropagation();
+  byId("canvas").onpointermove = null;
+}
+for (const type of ["mousedown", "click"]) document.addEventListener(type, ignoreStrayClick, true);
+
 byId("canvas").onlostpointercapture = () => (byId("canvas").onpointermove = null);
 byId("canvas").querySelector("img").onload = form.oninput = showTypedPlace;
 byId("quarter").onclick = () => {

@@ -1,5 +1,6 @@
 """review.html: one page that opens from disk, and draws only the photographs in view."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
@@ -12,46 +13,48 @@ from site_data_prep.exclusions import Category
 from site_data_prep.files import write_atomically
 from site_data_prep.image_record import ImageRecord
 from site_data_prep.manifest import Tables
-from site_data_prep.review.corrections import CORRECTIONS_FILE, Corrections
+from site_data_prep.options import remembered
+from site_data_prep.review.corrections import CORRECTIONS_FILE, Decisions, applied_corrections, doubt_key
+from site_data_prep.selection import own_doubts
 from site_data_prep.site import REVIEW_FILE, SiteInfo
 
 # A sheet for a whole archive, beside a folder of a few photographs, would otherwise swamp the page.
 _MOST_WITHOUT_PICTURE = 5000
 
+Item = dict[str, Any]
+
 
 def write_review(
-    site: Path, info: SiteInfo, tables: Tables, records: dict[str, ImageRecord], decisions: Corrections
+    site: Path,
+    info: SiteInfo,
+    tables: Tables,
+    records: dict[str, ImageRecord],
+    decisions: Decisions,
+    accepted: Mapping[str, tuple[str, ...]] | None = None,
 ) -> None:
-    """First come the photographs that need a box, then the doubtful, the sound, and what was left out."""
+    """Write the page. `accepted` has, by source, the doubts that the manifest no longer lists.
+
+    First come the photographs that need a box, then the doubtful, the sound, and what was left out.
+    """
     items, by_hand, unseen = [], [], []
     for source, reason, category in tables.excluded[["source", "reason", "category"]].to_numpy():
-        item = {"source": source, "notes": [reason]}
         if source in records and records[source].preview:
-            items.append(
-                item
-                | _pictures(records[source])
-                | {
-                    "doubtful": True,
-                    "boxSuffices": category != Category.POOR_QUALITY and source not in decisions,
-                }
-            )
+            items.append(_item(source, records[source], ()))
         elif category == Category.BY_REVIEWER and source in decisions:
-            by_hand.append(item | {"mark": decisions[source].photograph})
+            by_hand.append({"source": source, "mark": decisions[source].photograph})
         else:
-            unseen.append(item)
-    kept: list[dict[str, Any]] = []
-    for row in tables.manifest.to_dict("records"):
-        record = records.get(row["source"], ImageRecord())
-        notes = row["review"].split("; ") if row["review"] else []
-        item = {name: row[name] for name in ("source", "image", "label", "patient")} | _pictures(record)
-        kept.append(
-            item
-            | {"notes": notes, "doubtful": bool(notes), "boxSuffices": set(notes) <= set(record.crop_doubts)}
-        )
-    items += [*sorted(kept, key=lambda item: -len(item["notes"])), *by_hand, *unseen[:_MOST_WITHOUT_PICTURE]]
+            unseen.append({"source": source, "reason": reason})
+    kept = []
+    for row in sorted(tables.manifest.to_dict("records"), key=lambda row: -len(_listed(row["review"]))):
+        source = row["source"]
+        doubts = [*_listed(row["review"]), *(accepted or {}).get(source, ())]
+        item = _item(source, records.get(source, ImageRecord()), doubts)
+        kept.append(item | {name: row[name] for name in ("image", "label", "patient")})
+    items += [*kept, *by_hand, *unseen[:_MOST_WITHOUT_PICTURE]]
     data = {
         "items": items,
-        "corrections": [[source, asdict(each)] for source, each in decisions.items()],
+        "corrections": [[source, asdict(each)] for source, each in sorted(decisions.items())],
+        "excludesPoorQuality": remembered(site, {}).get("exclude_poor_quality", False),
         # The browser keeps changes under this key until `prepare` has taken them in.
         "draftKey": digest(str(site.resolve())),
         "file": CORRECTIONS_FILE,
@@ -65,12 +68,51 @@ def write_review(
     write_atomically(site / REVIEW_FILE, page.encode("utf-8", "backslashreplace"))
 
 
-def _pictures(record: ImageRecord) -> dict[str, Any]:
-    return {
+def rewrite_review(site: Path, info: SiteInfo, tables: Tables, records: dict[str, ImageRecord]) -> None:
+    """Write the page from what the site has stored, without looking at the originals."""
+    by_hand = set(tables.excluded.loc[tables.excluded["category"] == Category.BY_REVIEWER, "source"])
+    decisions = {}
+    for (source, mark), each in sorted(applied_corrections(site).items(), key=lambda item: item[1].time):
+        was_prepared = source in records and records[source].mark == mark
+        if was_prepared or (source in by_hand and each.action == "exclude"):
+            decisions[source] = each
+    write_review(site, info, tables, records, decisions)
+
+
+def _listed(review: str) -> list[str]:
+    return review.split("; ") if review else []
+
+
+def _item(source: str, record: ImageRecord, doubts: Iterable[str]) -> Item:
+    """Return what the page knows of a photograph. `doubts` may repeat those of the picture itself."""
+    own = own_doubts(record)
+    item = {
+        "source": source,
         "preview": record.preview,
         "mark": record.mark,
         "size": [record.width, record.height],
-        "box": record.turned_box or (record.box if record.image else None),
+        "crop": _crop(record),
+        "doubts": [{"text": doubt, "key": doubt_key(doubt)} for doubt in doubts if doubt not in own],
+    }
+    if record.automatic:
+        item["automatic"] = _crop(record.automatic)
+    return item
+
+
+def _crop(record: ImageRecord) -> Item:
+    """Return one way of cropping a photograph: its place and its doubts, or the reason why it fails."""
+    return {
+        "box": None if record.category else record.turned_box or record.box,
         "angle": record.angle if record.turned_box else 0,
         "aperture": record.aperture,
+        "reason": record.reason,
+        "doubts": [
+            {
+                "text": doubt,
+                "key": doubt_key(doubt),
+                "ofCrop": doubt in record.crop_doubts,
+                "ofQuality": doubt in record.faults,
+            }
+            for doubt in own_doubts(record)
+        ],
     }

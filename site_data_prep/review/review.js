@@ -4,16 +4,17 @@ const cards = new Map();
 let shown = [];
 let page = 1;
 
-// A box answers only doubts about the crop.
-function isLeftToCheck(item) {
-  const decision = decisionOn(item);
-  return Boolean(item.doubtful) && (!decision || (decision.action === "crop" && !item.boxSuffices));
+function isDoubtful(item) {
+  const { reason, doubts } = outcomeOf(item);
+  return Boolean(item.crop) && (Boolean(reason) || doubts.some((doubt) => !doubt.accepted));
 }
+
+const isLeftToCheck = (item) => decisionOn(item)?.action !== "exclude" && isDoubtful(item);
 
 const FILTERS = {
   "Everything, doubtful first": () => true,
   "Left to check": isLeftToCheck,
-  "Doubtful": (item) => item.doubtful,
+  "Doubtful": (item) => item.crop?.reason || item.crop?.doubts.length || item.doubts?.length,
   "Kept": (item) => item.image,
   "Left out": (item) => !item.image,
   "Corrected": decisionOn,
@@ -25,6 +26,7 @@ function act(item, action) {
   const last = decisionOn(item)?.action;
   if (action === "draw") openEditor(item, (place) => change({ ...place, action: last === "accept" ? last : "crop" }));
   else if (action === "undo") change(last === "crop" ? { box: null } : { action: "crop" });
+  else if (action === "accept") change({ action, doubts: outcomeOf(item).doubts.map((doubt) => doubt.key) });
   else if (action) change({ action });
 }
 
@@ -33,11 +35,10 @@ function makeCard(item) {
   const part = (selector) => card.querySelector(selector);
   part("h2").textContent = item.source;
   if (item.image) part(".facts").textContent = `Label: ${item.label || "none"} · Patient: ${item.patient}`;
-  for (const note of item.notes) part(".notes").appendChild(document.createElement("li")).textContent = note;
   // The second half of a double click is no decision.
   part(".actions").onclick = ({ target, detail }) => detail > 1 || act(item, target.dataset.action);
   if (item.mark === undefined) part(".actions").remove();
-  else cards.set(item, card);
+  cards.set(item, card);
   if (!item.preview) {
     part(".pictures").remove();
     return card;
@@ -46,40 +47,62 @@ function makeCard(item) {
   part(".preview").onload = () => showDecision(card, item);
   part(".frame").style.width = 100 * Math.min(item.size[0] / item.size[1], 1) + "%";
   part(".frame").style.aspectRatio = item.size.join("/");
-  part(item.image ? ".no-crop" : ".crop").remove();
   if (item.image) part(".crop").src = item.image;
   return card;
 }
 
+// The sentences under a photograph, each {text, accepted}.
+function notesOn(item) {
+  const { reason, doubts } = outcomeOf(item);
+  if (item.crop || reason) return [...(reason ? [{ text: reason }] : []), ...doubts];
+  const isExcluded = decisionOn(item)?.action === "exclude";
+  return [{ text: isExcluded ? "Excluded by hand at review." : "The next prepare will crop it again." }];
+}
+
+function noteElement({ text, accepted }) {
+  const element = document.createElement("li");
+  element.textContent = accepted ? `${text} (accepted)` : text;
+  element.classList.toggle("accepted", Boolean(accepted));
+  return element;
+}
+
 function showDecision(card, item) {
   const part = (selector) => card.querySelector(selector);
+  part(".notes").replaceChildren(...notesOn(item).map(noteElement));
+  if (item.mark === undefined) return;
   const decision = decisionOn(item);
   const pending = isPending(item.source);
+  const { place, aperture, reason, doubts, isPrepared } = outcomeOf(item);
+  const hasOpenDoubt = doubts.some((doubt) => !doubt.accepted);
   card.classList.toggle("doubtful", isLeftToCheck(item));
   card.classList.toggle("excluded", decision?.action === "exclude");
-  const words = DECISIONS[decision?.action] ?? (pending ? "Undone" : "");
+  const isPartly = decision?.action === "accept" && hasOpenDoubt;
+  const words = isPartly ? "Accepted in part" : DECISIONS[decision?.action] ?? (pending ? "Undone" : "");
   part(".decision").textContent = words + (pending ? ", from the next prepare" : "");
   // Buttons are disabled and never hidden, so that none moves under the pointer.
   const usable = {
     draw: item.preview,
-    accept: item.doubtful && (item.box || decision?.box) && decision?.action !== "accept",
+    accept: place?.box && (hasOpenDoubt || (doubts.length && decision?.action === "exclude")),
     exclude: decision?.action !== "exclude",
     undo: decision,
   };
   for (const [action, fine] of Object.entries(usable)) part(`[data-action=${action}]`).disabled = !fine;
   if (!item.preview) return;
-  placeBox(part(".frame"), decision?.box ? decision : item, item.size);
-  part("canvas").hidden = !(pending && decision?.box);
-  part(".crop, .no-crop").hidden = !part("canvas").hidden;
-  if (!part("canvas").hidden) paintCrop(part("canvas"), part(".preview"), item, decision);
+  placeBox(part(".frame"), place, item.size);
+  const picture = reason ? ".no-crop" : isPrepared && item.image ? ".crop" : "canvas";
+  for (const each of [".no-crop", ".crop", "canvas"]) part(each).hidden = each !== picture;
+  if (picture === "canvas") paintCrop(part("canvas"), part(".preview"), item, place, aperture);
 }
 
 function showDecisions() {
   cards.forEach(showDecision);
   const count = (test) => data.items.filter(test).length.toLocaleString("en");
-  const changed = [...draft.keys()].filter((source) => isPending(source) || isUnsaved(source));
-  const state = changed.some(isUnsaved) ? "not saved yet" : "saved";
+  const changed = [...draft.keys()].filter((source) => isPending(source) || needsDownload(source));
+  const isRequested = changed.length > 0 && !changed.some(needsDownload);
+  const state = isRequested ? "download requested" : "not saved yet";
   byId("unsaved").textContent = changed.length ? `Changes: ${changed.length}, ${state}` : "";
+  byId("next-step").hidden = !isRequested;
+  byId("text").value = isRequested ? correctionsText() : "";
   byId("left").textContent = `Left to check: ${count(isLeftToCheck)}`;
   for (const option of byId("filter").options) option.textContent = `${option.value} (${count(FILTERS[option.value])})`;
 }
@@ -98,19 +121,30 @@ function turnTo(wanted) {
   window.scrollTo(0, 0);
 }
 
-// A search looks everywhere, whatever the filter says.
+// Text without what typing or pasting may change: case, accents, spacing, quotes and the kind of slash.
+function plain(text) {
+  const bare = text.normalize("NFKD").replace(/\p{M}|"/gu, "").toLowerCase();
+  return bare.replace(/\\+/g, "/").replace(/\s+/g, " ").trim();
+}
+
+// A search looks everywhere, whatever the filter says. A file's whole path on the disk finds it too.
 function applyFilter() {
-  const wanted = byId("search").value.trim().toLowerCase();
-  const mentions = (item) => [item.source, item.patient, ...item.notes].join("\n").toLowerCase().includes(wanted);
+  const wanted = plain(byId("search").value);
+  const words = (item) => [item.source, item.patient ?? "", ...notesOn(item).map((note) => note.text)];
+  const mentions = (item) => words(item).some((text) => plain(text).includes(wanted));
+  const endsPath = (item) => wanted.endsWith("/" + plain(item.source));
   shown = data.items.filter(wanted ? mentions : FILTERS[byId("filter").value]);
+  if (wanted && !shown.length) shown = data.items.filter(endsPath);
   turnTo(1);
 }
 
 window.onbeforeunload = (event) => {
-  if ([...draft.keys()].some(isUnsaved)) event.preventDefault();
+  const couldBeLost = (source) => needsDownload(source) || (!keepsDraft && isPending(source));
+  if ([...draft.keys()].some(couldBeLost)) event.preventDefault();
 };
 window.onstorage = () => (readDraft(), showDecisions());
-byId("save").onclick = () => (saveCorrections(), showDecisions());
+byId("save").onclick = () => (downloadCorrections(), showDecisions());
+byId("text").onfocus = () => byId("text").select();
 byId("filter").append(...Object.keys(FILTERS).map((name) => new Option(name, name)));
 byId("filter").onchange = () => ((byId("search").value = ""), applyFilter());
 byId("search").oninput = applyFilter;

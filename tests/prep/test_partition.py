@@ -60,11 +60,13 @@ def positive_shares(parts):
     return [(rows["label"] == "2").mean() for rows in parts.values()]
 
 
-def test_by_a_column_a_patient_at_two_clinics_goes_whole_to_one(site, caplog):
+def test_by_a_column_a_patient_at_two_clinics_goes_whole_to_one(site):
     parts = partition(site, "--by", "clinic")
     assert list(parts) == ["st-mary-s", "unknown", "zurich"]
     assert parts["st-mary-s"]["patient"].nunique() == 76
-    assert "several values of 'Clinic': 1" in caplog.text
+    assert "several values of 'Clinic': 1" in run(
+        "partition", site, "--out", site.with_name("again"), "--by", "clinic"
+    )
 
 
 def test_even_sites_have_the_same_size_and_mix(site):

@@ -241,7 +241,7 @@ def test_two_tabs_share_their_changes_and_every_saved_file_counts(page, images):
     press(page, "a.jpg", "Exclude")
     press(page, "c.jpg", "Exclude")
     older = save_corrections(page, images.with_name("older.csv"))
-    expect(other.get_by_role("status")).to_have_text("Changes: 2, saved")
+    expect(other.get_by_role("status")).to_have_text("Changes: 2, download requested")
     press(other, "b.jpg", "Exclude")
     press(other, "c.jpg", "Undo")
     save_corrections(other, site.folder / "corrections (1).csv")

@@ -96,7 +96,7 @@ def test_a_photograph_without_an_id_is_withdrawn_by_its_name_also_from_a_partiti
     run("partition", site.folder, "--sites", 2, "--out", tmp_path / "parts")
     (part,) = {path.parent for path in marked_files(tmp_path / "parts")}
     for folder in (site.folder, part):
-        run("withdraw", folder, f"{MARKER}.jpg")
+        run("withdraw", folder, f"{MARKER}.jpg", "--yes")
         assert not marked_files(folder)
     (tmp_path / "new").mkdir()
     shutil.copy(site.folder / "withdrawn.json", tmp_path / "new")
@@ -123,8 +123,8 @@ def test_a_kit_loses_features_scores_and_pictures_and_the_receipt_names_the_mode
     prepare(tmp_path / "own/photographs", "--size", 48)
     before, others = contents(kits.folder), rows(scores)[1:]
 
-    run("withdraw", site, patient)
-    receipt = run("withdraw", site, patient, "--kit", kit)
+    run("withdraw", site, patient, "--yes")
+    receipt = run("withdraw", site, patient, "--kit", kit, "--yes")
     after = contents(kits.folder)
     assert before.keys() - after.keys() == {feature, output / "reconstructions/mae.png"}
     changed = {path for path in after if after[path] != before[path]}
@@ -136,7 +136,8 @@ def test_a_kit_loses_features_scores_and_pictures_and_the_receipt_names_the_mode
     )
     assert "Study trial used" in (site / "withdrawal-1.txt").read_text()
     # The other site has the same ids, for other people.
-    assert "No study in" in run("withdraw", site, patient, "--results", kits.folder / "north/results")
+    assert "north" not in run("withdraw", site, patient, "--results", kits.folder / "north/results", "-y")
+    assert contents(kits.folder) == after
 
     record = kits.run(write_study(tmp_path, **FROZEN))
     assert record.sites["south"].excluded == {"withdrawn": 1}
@@ -149,7 +150,7 @@ def test_a_site_and_a_run_of_the_first_release(tmp_path):
     site, results = tmp_path / "sites/north", tmp_path / "runs/fundus"
     row = rows(next(results.glob("sites/north/scores/*/*.csv")))[0]
     assert "--results" in run("withdraw", site, row["patient"], "--results", results, exit_code=1)
-    receipt = run("withdraw", site, row["patient"], "--results", results / "sites/north")
+    receipt = run("withdraw", site, row["patient"], "--results", results / "sites/north", "-y")
     study = read_run(results).study.name
     assert f"Study {study} had" in receipt and "fold-0.safetensors" in receipt
     left = contents(site) | contents(results / "sites/north")

@@ -127,5 +127,5 @@ def test_a_reference_is_one_place_and_gives_the_other_federation_its_model(data,
 def test_the_sites_are_named_as_partition_names_them(names, by, make_site, tmp_path):
     departments = ["Service Ophtalmologie Lariboisière", "CHU de St Etienne", "LaTIM - CHU de BREST"]
     columns = pd.DataFrame({"label": ["0", "2"] * 30, "Ophthalmologic department": departments * 20})
-    parts = partition_site(make_site(columns), tmp_path / "parts", by)
+    parts = partition_site(make_site(columns), tmp_path / "parts", by).parts
     assert {load_study(name).sites for name in names} == {tuple(parts)}

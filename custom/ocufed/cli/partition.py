@@ -35,18 +35,24 @@ def partition(
     seed: int | None,
 ) -> None:
     """Split a site into several, never dividing a patient."""
+    from ocufed.cli.progress_bar import progress_bar
     from site_data_prep.partition import Shares, partition_site
 
+    how: str | Shares
     if sites is not None and by is None:
         ratio = Shares.size_ratio if size_ratio is None else size_ratio
-        parts = partition_site(site, out, Shares(sites, ratio, label_alpha, seed or Shares.seed))
+        how = Shares(sites, ratio, label_alpha, seed or Shares.seed)
     elif by is None or sites is not None:
         raise click.UsageError("Give one of --by COLUMN and --sites N.")
     elif (size_ratio, label_alpha, seed) != (None, None, None):
         raise click.UsageError("--size-ratio, --label-alpha and --seed go with --sites, not with --by.")
     else:
-        parts = partition_site(site, out, by)
-    for name, rows in parts.items():
+        how = by
+    with progress_bar() as progress:
+        result = partition_site(site, out, how, progress)
+    for note in result.notes:
+        click.echo(note, err=True)
+    for name, rows in result.parts.items():
         labels = rows["label"].replace("", "unlabelled").value_counts().sort_index()
         mix = ", ".join(f"{label}: {count:,}" for label, count in labels.items())
         click.echo(

@@ -1,6 +1,5 @@
 """`ocufed prepare`."""
 
-import logging
 import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -108,9 +107,9 @@ def prepare(
     The folder IMAGES is only read. Run the command again to continue after an interruption, to take in new
     photographs, or to apply corrections. The site remembers the options.
     """
+    from ocufed.cli.progress_bar import progress_bar
     from site_data_prep.options import Options, remembered
     from site_data_prep.prepare import prepare_site
-    from site_data_prep.sheets.columns import Columns
     from site_data_prep.site import DEFAULT_METHOD, Preprocessing
 
     if typed["method"] not in (None, *_METHODS[kind]):
@@ -122,31 +121,10 @@ def prepare(
     if kept:
         click.echo(f"Kept from the last run: {_as_typed(ctx, kept)} (--forget-options drops them)", err=True)
     options = Options(**kept, **given)
-    logger, notes = logging.getLogger("site_data_prep"), logging.StreamHandler()
-    logger.addHandler(notes)
-    logger.setLevel(logging.INFO)
-    try:
-        summary = prepare_site(
-            images,
-            out,
-            Preprocessing(**usual | options.model_dump(include=set(usual), exclude_none=True)),
-            labels=options.labels,
-            columns=Columns(
-                options.image_column or None,
-                options.label_column,
-                options.patient_column,
-                options.worksheet,
-                options.visit_column,
-            ),
-            folders=options.folders,
-            grading_scale=options.grading_scale,
-            label_map=options.label_map,
-            name_pattern=options.name_pattern,
-            corrections=corrections,
-            exclude_poor_quality=options.exclude_poor_quality,
-        )
-    finally:
-        logger.removeHandler(notes)
+    with progress_bar() as progress:
+        summary = prepare_site(kind, images, out, options, corrections=corrections, progress=progress)
+    for note in summary.notes:
+        click.echo(note, err=True)
     click.echo("\n".join(_summary(summary, out)))
 
 

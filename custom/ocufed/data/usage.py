@@ -65,14 +65,16 @@ def record_use(folder: Path, data: SiteData, settings: SiteSettings | None = Non
     sites = {data.folder: usage.images}
     for public in _public_sets(folder, data, settings) if settings else ():
         sites.setdefault(public, _names(read_site(public)[1]["image"]))
+    places: dict[uses.Kind, Path] = {"run": folder}
+    if settings and (shared := _shared_folder(folder, settings)):
+        shared.mkdir(parents=True, exist_ok=True)
+        places["folder"] = shared
     for site, images in sites.items():
-        try:
-            uses.record(site, "run", folder, identity=usage.identity, study=study.name, images=images)
-            if settings and (shared := _shared_folder(folder, settings)):
-                shared.mkdir(parents=True, exist_ok=True)
-                uses.record(site, "folder", shared)
-        except OSError as error:
-            logger.warning("%s", _unrecorded(site, "run", error, f"add --results {folder}"))
+        for kind, place in places.items():
+            try:
+                uses.record(site, kind, place, identity=usage.identity, study=study.name, images=images)
+            except OSError as error:
+                logger.warning("%s", _unrecorded(site, kind, error, f"add --results {place}"))
 
 
 def record_kit(kit: Path, site: Path) -> str | None:
@@ -123,6 +125,7 @@ def _shared_folder(folder: Path, settings: SiteSettings) -> Path | None:
 
 def _unrecorded(site: Path, what: str, error: OSError, remedy: str) -> str:
     return (
-        f"The site could not record this {what} ({error.strerror}), so `ocufed withdraw` will not know of "
-        f"it. Let this user write to {site / uses.USES_FOLDER}, or, when a patient withdraws, {remedy}."
+        f"The site could not record this {what} ({error.strerror}), so `ocufed withdraw` may not know of it "
+        f"when another user runs it. Let this user write to {site / uses.USES_FOLDER}, or, when a patient "
+        f"withdraws, {remedy}."
     )

@@ -12,6 +12,7 @@ from PIL import Image
 from ocufed.demo.drawing import HOSPITALS, Hospital, draw_eyes, draw_fundus
 from ocufed.folders import require_empty
 from ocufed.study.seeds import seed_for
+from site_data_prep.options import Options
 from site_data_prep.prepare import prepare_site
 from site_data_prep.site import Preprocessing
 from site_data_prep.tables import write_csv
@@ -40,7 +41,9 @@ def run_demo(task: str, out: Path, say: Callable[[str], object]) -> Path:
         say(f"Drawing and preparing the synthetic hospital {name} ({hospital.patients} patients)")
         photographs, sites[name] = out / "photographs" / name, out / "prepared" / name
         write_hospital(task, hospital, photographs, seed_for(task, name))
-        prepare_site(photographs, sites[name], _TASKS[task][2], labels=photographs / _SHEET, progress=False)
+        crop = _TASKS[task][2]
+        options = Options(labels=photographs / _SHEET, method=crop.method, size=crop.size)
+        prepare_site(crop.images, photographs, sites[name], options)
     study = shutil.copyfile(Path(__file__).with_name(f"{task}.yaml"), out / "study.yaml")
 
     from ocufed.simulation import simulate
