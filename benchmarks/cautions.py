@@ -16,8 +16,8 @@ import numpy as np
 from ocufed.cli import options
 from ocufed.inference.cautions import FARTHEST, distances
 from ocufed.inference.prediction import examine
+from ocufed.methods.head import moments
 from ocufed.models.model_file import FeatureSpread
-from ocufed.strategies.head import moments
 from recipes import Recipe
 from site_data_prep.exclusions import UnusablePhotograph
 from site_data_prep.photograph import list_photographs

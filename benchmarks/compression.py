@@ -50,7 +50,7 @@ def measure(sites, changes):
             sys.exit(record.failure)
         files = (hospitals.output(site) / "scores/fedavg/global-fold-0.csv" for site in sites)
         scores = pd.concat(map(pd.read_csv, files)).query("split == 'validation'")
-    clipped = sum(phase.clipped for phase in record.phases.values())
+    clipped = sum(stage.clipped for stage in record.stages.values())
     return {"auc": roc_auc_score(scores["target"], scores["p_1"]), "clipped": clipped, **sent}
 
 

@@ -16,7 +16,7 @@ import torch
 
 from ocufed import load_study
 from ocufed.site.memory import reusing_memory
-from ocufed.study.plan import plan_study
+from ocufed.study.planner import plan_study
 from ocufed.study.schema import Compute
 from ocufed.training import features
 from ocufed.training.device import choose_device

@@ -1,4 +1,4 @@
-"""What privacy costs on the three hospitals, through the product's own strategies, codecs and noise.
+"""What privacy costs on the three hospitals, through the product's own methods, codecs and noise.
 
 `noise` needs the four sites, and the --features folder of a run of dr-fast. The others need the three.
 """
@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import click
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.metrics import roc_auc_score
 
 from ocufed import load_study
@@ -20,14 +21,16 @@ from ocufed.data.folds import stable_split
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.messages import TaskConfig
-from ocufed.strategies.head import blank_head
-from ocufed.strategies.private_probe import probabilities
-from ocufed.study.plan import plan_study, sigma_of
+from ocufed.methods.exact_head import ExactHead
+from ocufed.methods.head import blank_head
+from ocufed.release import release_of
+from ocufed.study.planner import plan_study
 from ocufed.study.policy import FEATURES
+from ocufed.study.privacy import sigma_of
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
-from ocufed.training.head import HeadFitter
-from ocufed.training.shapes import question_of, shapes_of
+from ocufed.training.head import HeadFitter, head_probabilities
+from ocufed.training.shapes import shapes_of
 from ocufed.training.start import fresh_weights
 from ocufed.training.trainer import Trainer
 from ocufed.updates.codec import Codec
@@ -45,24 +48,21 @@ def cache_of(study, features):
 
 
 def private_head(study, cache, train):
-    """The strategy's own loop, with a function call in place of each task."""
-    strategy, found = study.arms["federated"].method, []
-    sites = [
-        (cache.of(rows), rows["target"].to_numpy(), rows["patient"].to_numpy())
-        for _, rows in train.groupby("site")
-    ]
+    """Return the head of the method's own loop, with a function call in place of each task."""
+    method = study.arms["federated"].method
+    images = [HeadFitter(study.train, 2, rows, cache) for _, rows in train.groupby("site")]
 
     def next_round(task, tensors):
-        sigma = sigma_of(study) / math.sqrt(strategy.share(task) * (len(sites) - 1))
-        return 0, {
-            "sum": np.mean([add_noise(strategy.exact_sum(task, tensors, *site), sigma) for site in sites], 0)
-        }
+        sigma = sigma_of(study) / math.sqrt(method.share(task) * (len(images) - 1))
+        sums = [add_noise(method.answer(task, tensors, each).update["sum"], sigma) for each in images]
+        return 0, {"sum": np.mean(sums, 0)}
 
-    server = SimpleNamespace(sites=sites, sigma=sigma_of(study), next_round=next_round)
-    server.first_weights = lambda: blank_head(2, sites[0][0].shape[1])
-    server.finish = lambda head, kept: found.append(head)
-    strategy.fit(server)
-    return found[0]
+    sites = SimpleNamespace(count=len(images), sigma=sigma_of(study), next_round=next_round)
+    return method.solve(sites, blank_head(2, images[0].features.shape[1]), study.train).weights
+
+
+def probabilities(head, features):
+    return head_probabilities(head, torch.from_numpy(features).double())
 
 
 def aucs(head, cache, rows):
@@ -89,7 +89,8 @@ def noise(sites, features, draws):
             rows["site"] == "aptos", "test", [stable_split(p, key) for p in rows["site"] + rows["patient"]]
         )
         train, test = rows[split == "train"], rows[split == "test"]
-        exact = HeadFitter(best.train, 2, train, six_blocks).solve_alone(blank_head(2, 6 * 1152))[0]
+        images = HeadFitter(best.train, 2, train, six_blocks)
+        exact = ExactHead().solve_alone(images, blank_head(2, 6 * 1152), best.train).weights
         results.append({"head": "exact"} | aucs(exact, six_blocks, test))
         for epsilon in (8, 3, 1):
             head = private_head(load_study("dr-private", [f"privacy.epsilon={epsilon}"]), last_block, train)
@@ -128,23 +129,23 @@ def backbones(sites, changes, features, draws):
 def masks(sites, images):
     """A round of ResNet-18, in processor seconds, plain and masked."""
     study = load_study("three-hospitals", ["arms={a: {strategy: fedavg}}"])
-    phase, updates, started = plan_study(study).steps[0], {}, time.process_time()
-    sent = {"weights": fresh_weights(study, phase, pretrained=True)}
+    stage, updates, started = plan_study(study).steps[0], {}, time.process_time()
+    sent = {"weights": fresh_weights(study, stage, pretrained=True)}
     for site in study.sites:
         rows = SiteData(sites[site], study).split(0, "train").sample(images, random_state=0)
-        trainer = Trainer(study, phase, rows, ImageCache(0), choose_device(study.compute))
+        trainer = Trainer(study, stage, rows, ImageCache(0), choose_device(study.compute))
         updates[site] = trainer.train_round(1, sent, {}).update["weights"]
     training, sizes = time.process_time() - started, dict.fromkeys(updates, images)
 
     rings = {site: KeyRing(site, b"", None) for site in updates}
     roster = {site: ring.public for site, ring in rings.items()}
     masked = {site: Masks(32, site, ring.secrets(roster, study.sites)) for site, ring in rings.items()}
-    config, found = TaskConfig(run="simulation", step=0, round=1), []
+    config, found = TaskConfig(run="simulation", step=0, round=1, images=3 * images), []
     for codecs, server in ((dict.fromkeys(updates, Codec()), Codec()), (masked, Masks(32))):
         started = time.process_time()
 
         def question():
-            return question_of(study, phase, "train", config, sent, 3 * images)
+            return release_of(study).question(stage, "train", config, sent)
 
         encoded = {
             site: codecs[site].encode(question(), "weights", updates[site], images) for site in updates
@@ -155,7 +156,7 @@ def masks(sites, images):
     (plain_time, plain_size, plain), (masked_time, masked_size, mean) = found
     click.echo(f"time {masked_time:.1f} s against {plain_time:.1f}: {masked_time / plain_time:.3f}")
     click.echo(f"bytes {masked_size:,} against {plain_size:,}")
-    parameters = shapes_of(study, phase).parameters
+    parameters = shapes_of(study, stage).parameters
     for kind, names in (("parameters", parameters), ("statistics", set(plain) - set(parameters))):
         error, size = max((np.abs(mean[n] - plain[n]).max(), np.abs(plain[n]).max()) for n in names)
         click.echo(f"largest difference in {kind} {error:.1e}, among values up to {size:.3g}")

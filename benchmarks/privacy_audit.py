@@ -17,14 +17,18 @@ It covers one site's training rounds with the whole noise: not the histograms, t
 import sys
 from collections.abc import Callable
 from itertools import count, takewhile
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, ndtr, ndtri
 from scipy.stats import binom
 
-from ocufed.strategies import private_probe
-from ocufed.strategies.head import BIAS, WEIGHT
+from ocufed.methods import private_head
+from ocufed.methods.head import BIAS, WEIGHT
+from ocufed.recipe import TrainSettings
+from ocufed.training.head import HeadFitter
 from ocufed.updates.noise import add_noise, clipped_sum, sigma_for
 
 EPSILON, DELTA, SIGNIFICANCE = 3.0, 1e-6, 0.05
@@ -44,19 +48,21 @@ def by_image(factors: np.ndarray, vectors: np.ndarray, patient: np.ndarray, limi
 
 def right_guesses(clipping: Clipping, noise: float) -> int:
     """The worst case: each patient has a feature of their own, and all their photographs are alike."""
-    strategy, trains = private_probe.PrivateProbe(), np.random.default_rng().random(PLANTED) < 0.5
+    method, trains = private_head.PrivateHead(), np.random.default_rng().random(PLANTED) < 0.5
     patient = np.flatnonzero(trains).repeat(PHOTOGRAPHS)
     features, targets = 4 * np.eye(PLANTED, dtype=np.float32)[patient], np.zeros_like(patient)
+    rows = pd.DataFrame({"target": targets, "patient": patient})
+    images = HeadFitter(TrainSettings(), 2, rows, SimpleNamespace(of=lambda _: features))
     # The server sends the same in every round, so each task's sum before the noise is the same too.
     sent = {
         "frame": {"centre": np.zeros(PLANTED), "spread": np.array(1.0)},
         "weights": {WEIGHT: np.zeros((2, PLANTED), np.float32), BIAS: np.zeros(2, np.float32)},
     }
-    with patch.object(private_probe, "clipped_sum", clipping):
-        exact = {task: strategy.exact_sum(task, sent, features, targets, patient) for task in strategy.sends}
+    with patch.object(private_head, "clipped_sum", clipping):
+        exact = {task: method.answer(task, sent, images).update["sum"] for task in method.sends}
     evidence = np.zeros(PLANTED)
-    for task in filter(None, takewhile(bool, map(strategy.task_of, count(1)))):
-        sigma = noise * sigma_for(EPSILON, DELTA) / strategy.share(task) ** 0.5
+    for task in filter(None, takewhile(bool, map(method.task_of, count(1)))):
+        sigma = noise * sigma_for(EPSILON, DELTA) / method.share(task) ** 0.5
         evidence += add_noise(exact[task], sigma).ravel()[:PLANTED] / sigma**2
     ranked = trains[np.argsort(evidence)]
     return int(np.sum(~ranked[: GUESSES // 2]) + np.sum(ranked[-(GUESSES // 2) :]))

@@ -15,9 +15,10 @@ from sklearn.metrics import roc_auc_score
 from ocufed import load_study
 from ocufed.cli import options
 from ocufed.data.site import SiteData
-from ocufed.strategies.head import blank_head
-from ocufed.study.classes import classes_of
-from ocufed.study.plan import plan_study
+from ocufed.methods.exact_head import ExactHead
+from ocufed.methods.head import blank_head
+from ocufed.study.classes import classes_of, disease_score
+from ocufed.study.planner import plan_study
 from ocufed.study.policy import FEATURES
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
@@ -37,10 +38,10 @@ OWN_PENALTIES = (100, 300, 1000, 3000, 10000)
 class Recipe:
     def __init__(self, changes, folders, features):
         self.study = study = load_study("dr-fast", changes)
-        self.classes, phase = classes_of(study.task), plan_study(study).steps[0]
+        self.classes, stage = classes_of(study.task), plan_study(study).steps[0]
         self.data = {site: SiteData(folders[site], study) for site in study.sites}
         places = {site: features / site / FEATURES for site in study.sites}
-        weights = fresh_weights(study, phase, pretrained=True)
+        weights = fresh_weights(study, stage, pretrained=True)
         self.cache = FeatureCache(study.model, weights, places, choose_device(study.compute), lambda: None)
         self.blank = blank_head(*weights["head.weight"].shape)
         self.together = cache(lambda fold: self.fit(self.rows(study.sites, fold, "train")))
@@ -53,11 +54,11 @@ class Recipe:
     def fit(self, rows, penalty=None, origin=None):
         train = self.study.train.model_copy(update={"penalty": penalty} if penalty else {})
         fitter = HeadFitter(train, len(self.classes.names), rows, self.cache)
-        return fitter, fitter.solve_alone(origin or self.blank)[0]
+        return fitter, ExactHead().solve_alone(fitter, origin or self.blank, train).weights
 
     def scored(self, model, rows):
         fitter, head = model
-        score = fitter.probabilities(head, rows)[:, self.classes.positive].sum(axis=1)
+        score = disease_score(fitter.probabilities(head, rows), self.classes.positive)
         return rows.assign(score=score, truth=rows["target"].isin(self.classes.positive))
 
     def left_out(self):

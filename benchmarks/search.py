@@ -28,7 +28,7 @@ from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.evaluation.delong import area
 from ocufed.evaluation.estimates import on_own_scale
 from ocufed.site.memory import reusing_memory
-from ocufed.study.plan import plan_study
+from ocufed.study.planner import plan_study
 from ocufed.study.policy import FEATURES
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache

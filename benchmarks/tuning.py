@@ -19,10 +19,11 @@ from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.evaluation.delong import area
 from ocufed.evaluation.estimates import on_own_scale
-from ocufed.strategies.head import WEIGHT, blank_head
+from ocufed.methods.exact_head import ExactHead
+from ocufed.methods.head import WEIGHT, blank_head
+from ocufed.recipe import TrainSettings
 from ocufed.study.classes import classes_of
-from ocufed.study.plan import plan_study
-from ocufed.study.schema import TrainSettings
+from ocufed.study.planner import plan_study
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
 from ocufed.training.head import HeadFitter
@@ -49,28 +50,28 @@ def with_exact_head(study, model, weights, rows):
         features = FeatureCache(model, weights, places, choose_device(study.compute), lambda: None)
         fit = TrainSettings(optimizer="lbfgs", rounds=200, penalty=1000 if len(model.layers) > 1 else 300)
         fitter = HeadFitter(fit, len(weights[WEIGHT]), rows, features)
-        return weights | fitter.solve_alone(blank_head(*weights[WEIGHT].shape))[0]
+        return weights | ExactHead().solve_alone(fitter, blank_head(*weights[WEIGHT].shape), fit).weights
 
 
 def fine_tuned(study, rows, scored, exact_head=False, layers=(), images=ImageCache, rounds=None):
     """The last round's scores of `scored`, by the product's trainer and strategy, with no server between."""
-    phase, device = plan_study(study).steps[0], choose_device(study.compute)
-    phase = replace(phase, model=phase.model.model_copy(update={"layers": layers}))
-    weights = fresh_weights(study, phase, pretrained=True)
+    stage, device = plan_study(study).steps[0], choose_device(study.compute)
+    stage = replace(stage, model=stage.model.model_copy(update={"layers": layers}))
+    weights = fresh_weights(study, stage, pretrained=True)
     if exact_head:
-        weights = with_exact_head(study, phase.model, weights, rows)
-    sites = {"all": rows} if phase.strategy.place == "pool" else dict(list(rows.groupby("site")))
-    trainers = {site: Trainer(study, phase, own, images(4096), device) for site, own in sites.items()}
+        weights = with_exact_head(study, stage.model, weights, rows)
+    sites = {"all": rows} if stage.scope == "pooled" else dict(list(rows.groupby("site")))
+    trainers = {site: Trainer(study, stage, own, images(4096), device) for site, own in sites.items()}
     parameters = trainable(next(iter(trainers.values())).network)
-    state, kept = phase.strategy.first_state({name: weights[name] for name in parameters}), {}
-    for number in range(1, phase.fit.rounds + 1)[:rounds]:
+    state, kept = stage.method.first_state({name: weights[name] for name in parameters}), {}
+    for number in range(1, stage.fit.rounds + 1)[:rounds]:
         updates = {}
         for site, trainer in trainers.items():
             result = trainer.train_round(number, {"weights": weights}, kept.pop(site, {}))
             updates[site], kept[site] = result.update["weights"], result.state
         mean = weighted_sum(updates, {site: len(own) for site, own in sites.items()})
-        weights, state = phase.strategy.step(weights, {"weights": mean}, state, parameters)
-    chances = Trainer(study, phase, rows, ImageCache(0), device).probabilities(weights, scored)
+        weights, state = stage.method.step(weights, {"weights": mean}, state, parameters)
+    chances = Trainer(study, stage, rows, ImageCache(0), device).probabilities(weights, scored)
     return chances[:, classes_of(study.task).positive].sum(axis=1)
 
 

@@ -12,9 +12,9 @@ import click
 
 from hospitals import SERVER, Hospitals, run, wait_for
 from ocufed.cli import options
+from ocufed.stored.runs import find_run
 from ocufed.study.loading import load_study
-from ocufed.study.plan import plan_study
-from ocufed.study.records import find_run
+from ocufed.study.planner import plan_study
 
 PATIENCE = 3600
 
@@ -28,7 +28,7 @@ def submit(hospitals, study, changes, job, *flags):
 def bad_night(hospitals, study, changes, out):
     """Returns the folder from `download_job`, with its report."""
     console, settings = hospitals.console, load_study(study, changes)
-    rounds = sum(phase.fit.rounds for phase in plan_study(settings).phases.values())
+    rounds = sum(stage.fit.rounds for stage in plan_study(settings).stages.values())
     victim = settings.sites[-1]
 
     def kill_after(job_id, done, name):

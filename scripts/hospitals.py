@@ -175,4 +175,4 @@ class Hospitals:
             return {}
 
     def rounds_done(self, job_id):
-        return sum(len(phase["rounds"]) for phase in self.record(job_id).get("phases", {}).values())
+        return sum(len(stage["rounds"]) for stage in self.record(job_id).get("stages", {}).values())

@@ -22,9 +22,9 @@ from safetensors.numpy import load_file
 from ocufed.federation.job import write_job
 from ocufed.federation.shareables import read_config
 from ocufed.models.given import with_given
+from ocufed.stored.runs import read_run
 from ocufed.study.loading import load_study, read_study_file
 from ocufed.study.policy import Policy, Simulation, SiteSettings, settings_name
-from ocufed.study.records import read_run
 
 
 class PowerCut(BaseException):
@@ -128,7 +128,7 @@ class Federation:
 
     def _start_site(self, name, study, job):
         kit = self.folder / name
-        self._pooled = self.simulated and any(arm.method.place == "pool" for arm in study.arms.values())
+        self._pooled = self.simulated and any(arm.scope == "pooled" for arm in study.arms.values())
         simulation = Simulation(
             pool={site: self.sites[site] for site in study.sites},
             features={site: self.folder / site / "results" / "features" for site in self.sites},

@@ -21,8 +21,8 @@ from measure import measure
 from ocufed.cli import options
 from ocufed.data.site import SiteData
 from ocufed.site.memory import ALLOCATOR
-from ocufed.study.plan import plan_study
-from ocufed.study.records import read_run
+from ocufed.stored.runs import read_run
+from ocufed.study.planner import plan_study
 from ocufed.training.device import choose_device
 from ocufed.training.start import fresh_weights
 from site_data_prep.tables import read_csv, write_csv
@@ -50,9 +50,9 @@ def shortened(folder, images, out):
 
 
 def describe_work(study, sites, out, defaults):
-    phase, device = plan_study(study).steps[0], choose_device(study.compute)
+    stage, device = plan_study(study).steps[0], choose_device(study.compute)
     data = {name: SiteData(folder, study, name in study.external) for name, folder in sites.items()}
-    save_file(fresh_weights(study, phase, pretrained=True), out / "start.safetensors")
+    save_file(fresh_weights(study, stage, pretrained=True), out / "start.safetensors")
 
     def rows(split, names):
         return {name: data[name].split(0, split)[["path", "target"]].to_numpy().tolist() for name in names}
@@ -61,9 +61,9 @@ def describe_work(study, sites, out, defaults):
         "train": rows("train", study.sites),
         "validation": rows("validation", study.sites),
         "test": rows("test", study.all_sites),
-        "model": phase.model.model_dump(mode="json"),
-        "method": phase.method,
-        "fit": phase.fit.model_dump(mode="json"),
+        "model": stage.model.model_dump(mode="json"),
+        "method": stage.objective,
+        "fit": stage.fit.model_dump(mode="json"),
         "start": str(out / "start.safetensors"),
         "device": device.device.type,
         "bfloat16": device.bfloat16 and not defaults,
@@ -76,8 +76,8 @@ def run_ocufed(sites, changes, out):
     ends, record = {}, out / "run/summaries/run.json"
 
     def watch():
-        phases = json.loads(record.read_bytes())["phases"].values() if record.exists() else []
-        ends.setdefault(len(next(iter(phases), {"rounds": []})["rounds"]), time.time())
+        stages = json.loads(record.read_bytes())["stages"].values() if record.exists() else []
+        ends.setdefault(len(next(iter(stages), {"rounds": []})["rounds"]), time.time())
 
     command = [sys.executable, "-m", "ocufed", "simulate", STUDY, "--out", "run"]
     command += [

@@ -54,8 +54,8 @@ def simulate(source, sites, images, out, changes):
     listed = {"at": 0, "processes": []}
 
     def watch():
-        phases = json.loads(record.read_bytes())["phases"].values() if record.exists() else []
-        done = sum(len(phase["rounds"]) for phase in phases)
+        stages = json.loads(record.read_bytes())["stages"].values() if record.exists() else []
+        done = sum(len(stage["rounds"]) for stage in stages)
         if done != listed["at"]:
             # Listing reads every process of the machine, which is too slow to do four times a second.
             listed.update(at=done, processes=by_role())

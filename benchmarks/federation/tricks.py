@@ -35,7 +35,7 @@ TRICKS = {
     "heap thread": ("scoring", "site/memory.py", "while not ended.wait(_WATCH_SECONDS)", "while False"),
     "mallopt": ("training", "site/memory.py", 'platform.libc_ver()[0] != "glibc"', "True"),
     "forking": ("head", "federation/simulator.py", 'return "fork" if', 'return "spawn" if'),
-    "pacing": ("head", "federation/server/components.py", "and not self._holding", "and False"),
+    "pacing": ("head", "federation/server/pacing.py", "and not self._holding", "and False"),
 }
 
 

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 from torch.nn import functional
 
 from ocufed.models.networks import build_network
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 
 SPEC = json.loads(Path(os.environ["OCUFED_BENCHMARK"]).read_text())
 SITES = sorted(SPEC["train"])

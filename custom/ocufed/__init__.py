@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ocufed.errors import OcufedError
+from ocufed.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ocufed.inference.prediction import predict
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from ocufed.simulation import simulate
     from ocufed.study.loading import load_study
 
-__version__ = "0.2.0"
 __all__ = ["OcufedError", "load_study", "predict", "read_results", "simulate"]
 
 # Imported on first use, so that `ocufed --help` does not wait for torch.

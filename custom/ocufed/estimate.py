@@ -14,14 +14,16 @@ import torch
 
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
+from ocufed.methods import choose_method
 from ocufed.progress import duration
+from ocufed.release import release_of
 from ocufed.site.memory import reusing_memory
-from ocufed.strategies import build_strategy
-from ocufed.study.plan import FittedModel, Phase, plan_study, trainers
+from ocufed.study.plan import FittedModel, Stage, trainers
+from ocufed.study.planner import plan_study
 from ocufed.study.schema import Study
 from ocufed.study.workload import Pace, Workload
 from ocufed.training.device import choose_device
-from ocufed.training.shapes import codec_of, layout_of
+from ocufed.training.shapes import layout_of
 from ocufed.training.trainer import Trainer, images_at_once, to_arrays
 
 # The heap grows over the first three steps, which makes them slow.
@@ -41,26 +43,26 @@ class Timing(Pace):
     """The memory of the images in a batch that were not part of the timing."""
 
 
-def measure_pace(study: Study, phase: Phase, rows: pd.DataFrame) -> Timing:
+def measure_pace(study: Study, stage: Stage, rows: pd.DataFrame) -> Timing:
     """Timed on two images, and again on a whole batch if that is quick."""
     if study.compute.threads:
         torch.set_num_threads(study.compute.threads)
-    whole = images_at_once(study, phase)
-    probe = _timed(study, phase, rows, 2)
-    if phase.strategy.reads_features:
+    whole = images_at_once(study, stage)
+    probe = _timed(study, stage, rows, 2)
+    if stage.method.reads_features:
         return probe
     if probe.training * whole < _MOST_SECONDS:
-        return replace(_timed(study, phase, rows, whole), more_bytes=0)
+        return replace(_timed(study, stage, rows, whole), more_bytes=0)
     return replace(probe, more_bytes=probe.more_bytes * (whole - 2))
 
 
-def _timed(study: Study, phase: Phase, rows: pd.DataFrame, batch: int) -> Timing:
+def _timed(study: Study, stage: Stage, rows: pd.DataFrame, batch: int) -> Timing:
     """With random weights, which are as fast as any, and at a rate at which they cannot diverge."""
     brief = {"rounds": 1, "local_epochs": 1, "arriving": False, "lr": 1e-9, "min_lr": 0, "batch_size": batch}
-    alone = build_strategy("local", phase.fit.optimizer)
-    phase = replace(phase, strategy=alone, fit=phase.fit.model_copy(update=brief))
+    alone = choose_method("local", stage.fit.optimizer)
+    stage = replace(stage, method=alone, fit=stage.fit.model_copy(update=brief))
     rows = pd.concat([rows.sample(batch, replace=True, random_state=0)] * _MOST_STEPS)
-    trainer = Trainer(study, phase, rows, ImageCache(study.compute.cache_mb), choose_device(study.compute))
+    trainer = Trainer(study, stage, rows, ImageCache(study.compute.cache_mb), choose_device(study.compute))
     weights = to_arrays(trainer.network.state_dict())
     parameters = {each.data_ptr() for each in trainer.network.parameters()}
     saved: list[dict[int, int]] = [{}]
@@ -79,7 +81,7 @@ def _timed(study: Study, phase: Phase, rows: pd.DataFrame, batch: int) -> Timing
         with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
             trainer.train_round(1, {"weights": weights}, {}, check_abort=step)
 
-    training = 0.0 if phase.strategy.reads_features else _step_seconds(train)
+    training = 0.0 if stage.method.reads_features else _step_seconds(train)
     scoring = _step_seconds(lambda tick: trainer.validate(weights, rows, check_abort=tick))
     return Timing(training / batch, scoring / batch, max(sum(each.values()) for each in saved) / batch)
 
@@ -129,26 +131,26 @@ def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Pat
     encoders: dict[object, float] = {}
     seconds, sent = _START_SECONDS + _SITE_SECONDS * len(data), 0.0
     for position, step in enumerate(plan.steps):
-        phase = plan.phase_at(position)
-        model, head, size = phase.model, phase.strategy.reads_features, _message_bytes(study, phase)
+        stage = plan.stage_at(position)
+        model, head, size = stage.model, stage.method.reads_features, _message_bytes(study, stage)
         if (
-            key := (model.name, model.size, model.trainable, phase.method, phase.fit.batch_size, head)
+            key := (model.name, model.size, model.trainable, stage.objective, stage.fit.batch_size, head)
         ) not in paces:
             with reusing_memory():
-                paces[key] = measure_pace(study, phase, next(iter(data.values())).rows.query("target >= 0"))
+                paces[key] = measure_pace(study, stage, next(iter(data.values())).rows.query("target >= 0"))
         seconds += work.seconds(step, paces[key])
         if head:
-            encoders[phase.frozen_key, model.size] = sum(images) * paces[key].scoring
+            encoders[stage.frozen_key, model.size] = sum(images) * paces[key].scoring
         if isinstance(step, FittedModel):
             sent += len(work.releasing) * len(step.members) * size * (step.kind != "global")
             continue
-        rounds = (1 if phase.at_sites else _HEAD_ROUNDS) if head else phase.fit.rounds
-        tasks, size = rounds * len(trainers(study, phase)), size * len(phase.strategy.sends.get("train", [0]))
+        rounds = (1 if stage.at_sites else _HEAD_ROUNDS) if head else stage.fit.rounds
+        tasks, size = rounds * len(trainers(study, stage)), size * len(stage.method.sends.get("train", [0]))
         seconds += tasks * (_TASK_SECONDS + size / _BYTES_A_SECOND)
-        sent += 0 if phase.at_sites else tasks * size
+        sent += 0 if stage.at_sites else tasks * size
 
     # This process has trained as a site does. A site also caches images.
-    if any(phase.strategy.place == "pool" for phase in plan.phases.values()):
+    if any(stage.scope == "pooled" for stage in plan.stages.values()):
         images.append(sum(images[: len(study.sites)]))
     pixels = max(images) * 3 * max(arm.model.size for arm in study.arms.values()) ** 2
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
@@ -158,6 +160,6 @@ def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Pat
     return Estimate(seconds + sum(encoders.values()), memory, sent)
 
 
-def _message_bytes(study: Study, phase: Phase) -> int:
-    layout = codec_of(study, phase).encoded_layout(layout_of(study, phase, "weights"))
+def _message_bytes(study: Study, stage: Stage) -> int:
+    layout = release_of(study).codec(stage).encoded_layout(layout_of(study, stage, "weights"))
     return sum(int(np.prod(shape)) * np.dtype(kind).itemsize for shape, kind in layout.values())

@@ -40,19 +40,21 @@ class TaskId(Record):
 
 
 class TaskConfig(TaskId):
-    """Tensors travel beside it."""
+    """All that the server says with a task, but for its tensors."""
 
-    mu: float = 0.0
+    settings: dict[Name, float] = {}
+    """What the method has set for this round."""
     accepted: dict[str, int] = {}
     """The last round that the server took from each site. A site goes on from its state of that round."""
-    images: int = 1
-    """At least those that all sites train on."""
+    images: int = 0
+    """An upper bound on the training images of all sites together, where the server knows their number."""
     keys: dict[Name, PublicKey] = {}
     thresholds: dict[Name, Fraction] = {}
     """By arm, for noised histograms of the test scores."""
     last_rounds: dict[Name, int] = {}
     """By site: the round after which its own model is finished."""
     member: int = 0
+    """The member of an ensemble that the site is asked to release."""
     holder: Name | None = None
     """The site whose released model is to be scored."""
     requests: dict[str, Request] = {}
@@ -66,18 +68,21 @@ class TaskConfig(TaskId):
 
 
 class Curves(Record):
+    """What a site reports of a round."""
+
     training: Training | None = None
     validation: Validation | None = None
     kept: int | None = None
     """Set when a site has finished a model of its own: the round that it kept."""
     converged: bool = True
     clipped: int = 0
+    """The number of values in the update that were too large to mask, and were cut."""
 
 
 class Histograms(Record):
     split: Literal["validation", "test"]
     counts: dict[Name, list[float]]
-    """By arm, with noise."""
+    """The noised counts of each arm."""
 
 
 class GateLog(Record):
@@ -144,7 +149,7 @@ class Refusal(Exception):
         self.cause = cause
 
 
-# The documents that may leave a site. Its tensors are those of the step's strategy, or a released model.
+# The documents that may leave a site. Its tensors are those of the step's method, or a released model.
 DOCUMENTS: dict[str, type[BaseModel]] = {
     "task_id": TaskId,
     "description": SiteDescription,

@@ -4,9 +4,8 @@ import time
 from collections.abc import Iterator
 
 from ocufed.server.run import Waiting
-from ocufed.study.plan import Phase, Plan, plan_study
-from ocufed.study.records import RoundRecord, RunRecord
-from ocufed.study.schema import PretrainSettings, Study
+from ocufed.stored.runs import RoundRecord, RunRecord
+from ocufed.study.plan import Plan, Stage
 from ocufed.study.workload import Pace, Workload
 from ocufed.updates.weighting import mean_loss
 
@@ -16,23 +15,24 @@ _HEAD_ROUNDS_A_LINE = 10
 class Progress:
     """Turns each new state of a run's record into lines for what is new in it."""
 
-    def __init__(self, study: Study, earlier: RunRecord | None) -> None:
-        self._plan = plan_study(study)
-        self._told = {key: len(phase.rounds) for key, phase in earlier.phases.items()} if earlier else {}
+    def __init__(self, earlier: RunRecord | None) -> None:
+        """`earlier` is the record of a run that is resumed, whose rounds are not told again."""
+        stages = earlier.stages.items() if earlier else ()
+        self._told = {earlier.plan.stages[key]: len(each.rounds) for key, each in stages} if earlier else {}
         self._said: set[str] = set()
 
     def lines(self, record: RunRecord) -> Iterator[str]:
-        steps = self._plan.steps
-        for key, phase in self._plan.phases.items():
-            rounds = record.phases[key].rounds if key in record.phases else []
-            for each in rounds[self._told.get(key, 0) :]:
-                if not phase.strategy.reads_features or each.number % _HEAD_ROUNDS_A_LINE == 1:
-                    yield self._line(phase, each, record)
-            self._told[key] = len(rounds)
+        steps = record.plan.steps
+        for key, stage in record.plan.stages.items():
+            rounds = record.stages[key].rounds if key in record.stages else []
+            for each in rounds[self._told.get(stage, 0) :]:
+                if not stage.method.reads_features or each.number % _HEAD_ROUNDS_A_LINE == 1:
+                    yield self._line(stage, each, record)
+            self._told[stage] = len(rounds)
         step = steps[record.steps_done] if record.steps_done < len(steps) else None
         if step is None:
             yield from self._once("Computing the statistics at the sites")
-        elif isinstance(step, Phase) and step.strategy.reads_features:
+        elif isinstance(step, Stage) and step.method.reads_features:
             model = step.model
             yield from self._once(
                 f"Computing the features of {model.name} at {model.size} px, once for each image. "
@@ -44,27 +44,27 @@ class Progress:
             self._said.add(line)
             yield line
 
-    def _line(self, phase: Phase, each: RoundRecord, record: RunRecord) -> str:
-        start, loss = f"{self._plan.arm_of(phase)}: {phase.title}", mean_loss(each.training.values())
-        if phase.strategy.reads_features:
+    def _line(self, stage: Stage, each: RoundRecord, record: RunRecord) -> str:
+        start, loss = f"{record.plan.arm_of(stage)}: {stage.title}", mean_loss(each.training.values())
+        if stage.method.reads_features:
             # Neither the number of rounds is known, nor how many features are cached.
             told = "" if loss is None else f", loss {loss:.3f}"
-            return f"{start}, {'solved' if phase.at_sites else f'round {each.number}'}{told}"
+            return f"{start}, {'solved' if stage.at_sites else f'round {each.number}'}{told}"
         absent = f", without {', '.join(each.absent)}" if each.absent else ""
-        left = duration(_seconds_left(record, self._plan) or 0)
-        return f"{start}, round {each.number}/{phase.fit.rounds}{absent}, loss {loss:.3f}, about {left} left"
+        left = duration(_seconds_left(record, record.plan) or 0)
+        return f"{start}, round {each.number}/{stage.fit.rounds}{absent}, loss {loss:.3f}, about {left} left"
 
 
 def status(record: RunRecord, waiting: Waiting) -> dict[str, str]:
-    """Where a study stands, for its lead. It has names of arms and sites, and no figure of patients."""
-    plan, waited = plan_study(record.study), time.monotonic() - waiting.since
+    """Return where a study stands, for its lead: names of arms and sites, and no figure of patients."""
+    plan, waited = record.plan, time.monotonic() - waiting.since
     told = {"step": "evaluation" if record.sites else "enrolment"}
     if record.sites and record.steps_done < len(plan.steps):
-        step, phase = plan.steps[record.steps_done], plan.phase_at(record.steps_done)
+        step, stage = plan.steps[record.steps_done], plan.stage_at(record.steps_done)
         told = {"step": f"{record.steps_done + 1} of {len(plan.steps)}", "arm": plan.arm_of(step)}
-        told["phase"] = phase.title + ", scoring" * (step is not phase)
+        told["stage"] = stage.title if step is stage else f"{stage.title}, scoring"
         if waiting.round:
-            told["round"] = f"{waiting.round} of at most {phase.fit.rounds}"
+            told["round"] = f"{waiting.round} of at most {stage.fit.rounds}"
         left = _seconds_left(record, plan)
         told["time left"] = f"about {duration(left)}" if left else "not known yet"
     sites = ", ".join(sorted(waiting.sites.copy()))
@@ -72,44 +72,42 @@ def status(record: RunRecord, waiting: Waiting) -> dict[str, str]:
 
 
 def _seconds_left(record: RunRecord, plan: Plan) -> float | None:
-    """At the pace of the same network so far, or else at the run's pace for as many pixels."""
+    """Return the time left, at each network's pace so far, or else at the run's pace for as many pixels."""
     study, sites = record.study, record.sites
-    done = {key: progress.rounds for key, progress in record.phases.items() if progress.rounds}
+    done = {key: progress.rounds for key, progress in record.stages.items() if progress.rounds}
     # The record knows the size of a public set only from its rounds.
     public = {
-        fit.public.name: part.images
+        public_set.name: part.images
         for key, rounds in done.items()
-        if isinstance(fit := plan.phases[key].fit, PretrainSettings)
-        and fit.public
-        and plan.phases[key].kind == "public"
+        if (public_set := plan.stages[key].public_set)
         for part in rounds[0].training.values()
     }
     releasing = [site for site in study.sites if sites[site].releases_models]
     work = Workload(study, {site: each.folds for site, each in sites.items()}, releasing, public)
     taken = [
-        (_network(phase), sum(each.seconds for each in done[key]), pixels)
-        for key, phase in plan.phases.items()
-        if key in done and (pixels := work.seconds(phase, _in_pixels(phase), len(done[key])))
+        (_network(stage), sum(each.seconds for each in done[key]), pixels)
+        for key, stage in plan.stages.items()
+        if key in done and (pixels := work.seconds(stage, _in_pixels(stage), len(done[key])))
     ]
     if not taken:
         return None
     left = 0.0
     for position in range(record.steps_done, len(plan.steps)):
-        phase = plan.phase_at(position)
-        alike = [each for each in taken if each[0] == _network(phase)] or taken
+        stage = plan.stage_at(position)
+        alike = [each for each in taken if each[0] == _network(stage)] or taken
         pace = sum(each[1] for each in alike) / sum(each[2] for each in alike)
-        rounds = phase.fit.rounds - len(done.get(phase.key, ()))
-        left += work.seconds(plan.steps[position], _in_pixels(phase), rounds) * pace
+        rounds = stage.fit.rounds - len(done.get(stage.key, ()))
+        left += work.seconds(plan.steps[position], _in_pixels(stage), rounds) * pace
     return left
 
 
-def _in_pixels(phase: Phase) -> Pace:
-    """Scoring is the forward pass alone, about a third of a training step."""
-    return Pace(phase.model.size**2, phase.model.size**2 / 3)
+def _in_pixels(stage: Stage) -> Pace:
+    """Return an image's work in pixels. Scoring is the forward pass alone, about a third of a step."""
+    return Pace(stage.model.size**2, stage.model.size**2 / 3)
 
 
-def _network(phase: Phase) -> object:
-    return phase.model.name, phase.model.trainable, phase.method
+def _network(stage: Stage) -> object:
+    return stage.model.name, stage.model.trainable, stage.objective
 
 
 def duration(seconds: float) -> str:

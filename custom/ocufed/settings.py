@@ -1,4 +1,4 @@
-"""The types of settings, for the study file, a strategy and a site's policy."""
+"""The types of settings, for the study file, a method and a site's policy."""
 
 import json
 from typing import Annotated, Any

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ocufed.checks.study import simulation_problems
 from ocufed.errors import OcufedError
 from ocufed.federation.simulator import LOG_FILE, run_simulator
 from ocufed.folders import require_empty
@@ -13,12 +14,11 @@ from ocufed.models.given import with_given
 from ocufed.progress import Progress
 from ocufed.report.build import build_report
 from ocufed.server.run import refuse_if_changed
-from ocufed.site.enrolment import what_changed
-from ocufed.study.checks import simulation_problems
+from ocufed.site.digests import what_changed
+from ocufed.stored.runs import RUN_FILE, STATE_FOLDER, RunRecord, read_run
 from ocufed.study.loading import read_study_file
 from ocufed.study.policy import Policy
 from ocufed.study.problems import refuse
-from ocufed.study.records import RUN_FILE, STATE_FOLDER, RunRecord, read_run
 from ocufed.study.schema import Study
 
 _LOCK_FILE = ".lock"
@@ -81,7 +81,7 @@ def simulate(
                 columns=(*Policy().columns, *file.study.evaluation.subgroups),
                 label_columns=(file.study.task.column, *(c.column for c in file.study.evaluation.compared)),
             )
-            progress = Progress(file.study, earlier)
+            progress = Progress(earlier)
 
             def on_progress(record: RunRecord) -> None:
                 for line in progress.lines(record):

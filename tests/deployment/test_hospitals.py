@@ -19,8 +19,8 @@ from hospitals import ENVIRONMENT, SERVER, Hospitals, provision, run, wait_for
 from ocufed.federation.job import write_job
 from ocufed.federation.kit.folder import Kit
 from ocufed.report.build import build_report
+from ocufed.stored.runs import EVALUATION_FILE, find_run
 from ocufed.study.loading import read_study_file
-from ocufed.study.records import EVALUATION_FILE, find_run
 from small_sites import MARKER, marked_files, write_study
 
 pytestmark = [pytest.mark.flare, pytest.mark.xdist_group("network")]

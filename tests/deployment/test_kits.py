@@ -19,7 +19,7 @@ from ocufed.federation.kit.checks import Finding, check_kit
 from ocufed.federation.kit.folder import GUARD, RESOURCES, Kit
 from ocufed.federation.kit.poc import run_poc
 from ocufed.federation.kit.setup import set_up_kit
-from ocufed.site.budget import Ledger
+from ocufed.release.ledger import Ledger
 from ocufed.study.policy import Policy, read_site_settings
 from small_sites import write_study
 

@@ -21,7 +21,7 @@ from ocufed.evaluation.delong import area
 from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.overall import heterogeneity
 from ocufed.evaluation.record import read_evaluation
-from ocufed.study.records import EVALUATION_FILE
+from ocufed.stored.runs import EVALUATION_FILE
 
 KEY = "fedavg/global"
 FEDAVG = {"fedavg": {"strategy": "fedavg"}}

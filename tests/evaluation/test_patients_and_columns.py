@@ -10,13 +10,13 @@ from scipy.stats import chi2
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from evaluation.synthetic_scores import gathered, make_sites, make_study, run_exchanges, scores_from
+from ocufed.checks.precision import expected_figures
 from ocufed.data.compared import Reading
 from ocufed.evaluation.compared import mcnemar
 from ocufed.evaluation.comparisons import paired_test
 from ocufed.evaluation.delong import area
 from ocufed.evaluation.estimates import Note
 from ocufed.evaluation.metrics import kappa
-from ocufed.evaluation.precision import expected_figures
 from ocufed.evaluation.private import NoisedCounts, histogram
 
 KEY = "fedavg/global"

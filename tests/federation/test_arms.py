@@ -11,7 +11,7 @@ from ocufed.data.transforms import to_tensor
 from ocufed.federation.shareables import pack_answer, read_answer, read_tensors
 from ocufed.models.model_file import load_model
 from ocufed.models.networks import build_network
-from ocufed.study.plan import plan_study
+from ocufed.study.planner import plan_study
 from ocufed.study.seeds import seed_for
 from ocufed.training.batches import epoch_order
 from ocufed.training.start import fresh_weights
@@ -74,9 +74,9 @@ def test_fedprox_at_mu_0_is_fedavg_and_all_arms_start_alike(federation, tmp_path
     assert len(starts) == 5
     for start in starts:
         assert_same(start, starts[0])
-    phases = dict(zip(arms, record.phases.values(), strict=True))
-    assert phases["adaptive"].rounds[0].mu == 0.1
-    assert [each.images for each in phases["pooled"].rounds[0].training.values()] == [73]
+    stages = dict(zip(arms, record.stages.values(), strict=True))
+    assert stages["adaptive"].rounds[0].settings == {"mu": 0.1}
+    assert [each.images for each in stages["pooled"].rounds[0].training.values()] == [73]
 
 
 def test_the_same_seed_gives_the_same_weights_and_another_seed_others(federation, tmp_path):
@@ -130,7 +130,7 @@ def test_the_servers_variate_is_the_size_weighted_mean_over_all_enrolled_sites(f
     study = write_study(tmp_path, arms={"a": {"strategy": "scaffold"}}, federation={"min_sites": 1})
     record = hospitals.run(study)
     assert record.finished
-    assert [each.absent for each in next(iter(record.phases.values())).rounds] == [[], ["south"] * absent, []]
+    assert [each.absent for each in next(iter(record.stages.values())).rounds] == [[], ["south"] * absent, []]
     variates = {"north": 0, "south": 0}
     for number in (1, 2):
         for site, change in updates(hospitals, "train", "variates", number).items():
@@ -152,7 +152,7 @@ def test_the_best_round_is_kept_and_personalization_starts_from_it(federation, t
     hospitals.outside = second_round_is_best
     arms = {"a": {"strategy": "fedavg", "personalize": {"epochs": 1}}}
     record = hospitals.run(write_study(tmp_path, arms=arms), "train.rounds=9", "train.patience=2")
-    trained = next(iter(record.phases.values()))
+    trained = next(iter(record.stages.values()))
     assert trained.kept == {"global": 2} and len(trained.rounds) == 5
     assert_same(hospitals.weights()["server/a/fold-0"], seen["train", 0, 3]["weights"])
     assert_same(seen["personalize", 2, 1]["weights"], seen["train", 0, 3]["weights"])
@@ -167,7 +167,7 @@ def test_federated_pretraining_lowers_held_out_loss_and_hands_on_its_encoder(
     pretrain = {"method": method, "rounds": 5, "local_epochs": 2, "keep": "last", "batch_size": 8}
     study = write_study(tmp_path, pretrain=pretrain, arms={"a": {"strategy": "scaffold"}})
     record = hospitals.run(study, f"model.name={model}", "train.rounds=1")
-    rounds = next(iter(record.phases.values())).rounds
+    rounds = next(iter(record.stages.values())).rounds
     assert rounds[0].training["north"].images == 39 + 5  # the unlabelled join
     assert rounds[-1].validation["north"].loss < rounds[0].validation["north"].loss
     pretrained, start = seen["validate", 0, 5]["weights"], seen["train", 1, 1]["weights"]

@@ -15,9 +15,9 @@ from nvflare.apis.fl_component import FLComponent
 from in_process import PowerCut
 from ocufed.errors import OcufedError
 from ocufed.federation.shareables import pack_answer, read_answer
-from ocufed.models import tensor_file
 from ocufed.report.build import build_report
-from ocufed.study.records import EVALUATION_FILE
+from ocufed.stored import tensor_file
+from ocufed.stored.runs import EVALUATION_FILE
 from small_sites import write_study
 
 

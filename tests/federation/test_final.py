@@ -20,8 +20,8 @@ from ocufed.models.model_file import load_model
 from ocufed.report.build import build_report
 from ocufed.report.results import read_results
 from ocufed.study.loading import load_study
-from ocufed.study.plan import plan_study
-from ocufed.study.records import FINAL
+from ocufed.study.plan import FINAL
+from ocufed.study.planner import plan_study
 from small_sites import write_study
 
 HEAD = {"name": "tiny_cnn", "size": 32, "pretrained": False, "trainable": "head"}
@@ -76,14 +76,14 @@ def test_a_final_network_stops_where_the_folds_did_and_resumes(federation, tmp_p
     record = calm.run(study)
     plan = plan_study(record.study)
     lengths = {}
-    for phase in (phase for phase in plan.phases.values() if phase.fold == FINAL):
-        final, fold = record.phases[phase.key], record.phases[phase.in_fold(0).key]
+    for stage in (stage for stage in plan.stages.values() if stage.fold == FINAL):
+        final, fold = record.stages[stage.key], record.stages[stage.in_fold(0).key]
         assert final.kept == fold.kept and len(final.rounds) == median_high(fold.kept.values())
         assert {site: each.images for site, each in final.rounds[0].training.items()} == {
             "north": 55,
             "south": 48,
         }
-        lengths[plan.arm_of(phase), phase.kind] = len(final.rounds)
+        lengths[plan.arm_of(stage), stage.kind] = len(final.rounds)
     assert lengths == {("a", "train"): 2, ("a", "personalize"): 2, ("b", "train"): 1}
     assert (calm.download / "models/b/south/final.safetensors").exists()
     page = build_report(calm.download).read_text()
@@ -98,7 +98,7 @@ def test_a_final_network_stops_where_the_folds_did_and_resumes(federation, tmp_p
     def cut(site, task, config, shareable):
         if (
             task == "train"
-            and plan.phase_at(config.step).fold == FINAL
+            and plan.stage_at(config.step).fold == FINAL
             and config.round == 2
             and not next(cuts)
         ):

@@ -14,9 +14,9 @@ from ocufed.data.transforms import to_tensor
 from ocufed.errors import OcufedError
 from ocufed.models.encoder import Encoder
 from ocufed.models.ensemble import load_ensemble
+from ocufed.recipe import ModelSettings
 from ocufed.study.loading import load_study
-from ocufed.study.plan import plan_study
-from ocufed.study.schema import ModelSettings
+from ocufed.study.planner import plan_study
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
 from ocufed.training.start import fresh_weights
@@ -80,7 +80,9 @@ def test_a_given_head_is_the_start_and_the_penalty_pulls_towards_it(federation, 
         hospitals = federation()
         record = hospitals.run(study, *changes, init=first.download / "models/a/fold-0.safetensors")
         assert record.init_trained_at == ["north", "south"]
-        return hospitals.weights()["server/a/fold-0"]["head.weight"], next(iter(record.phases.values())).given
+        return hospitals.weights()["server/a/fold-0"]["head.weight"], next(
+            iter(record.stages.values())
+        ).from_init
 
     np.testing.assert_equal(head("train.rounds=1"), (given, "model"))
     assert np.abs(head("train.penalty=1e6")[0] - given).max() < 1e-3 * np.abs(given).max()
@@ -92,7 +94,7 @@ def test_a_given_head_is_the_start_and_the_penalty_pulls_towards_it(federation, 
 def test_a_head_that_runs_out_of_rounds_is_on_record(federation, tmp_path, rounds, expected):
     study = write_study(tmp_path, model=CNN, train=TRAIN, arms={"local": ARMS["local"], "a": PROBE})
     record = federation().run(study, f"train.rounds={rounds}")
-    assert [phase.unconverged for phase in record.phases.values()] == expected
+    assert [stage.unconverged for stage in record.stages.values()] == expected
 
 
 def test_a_loss_that_is_not_smooth_is_refused(tmp_path):

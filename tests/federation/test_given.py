@@ -22,13 +22,13 @@ from ocufed.evaluation.estimates import Estimate
 from ocufed.federation.shareables import read_tensors
 from ocufed.inference.export import export
 from ocufed.messages import CAUSES
+from ocufed.methods.given import Source
 from ocufed.models.ensemble import load_ensemble
 from ocufed.models.given import read_given, validation_study
 from ocufed.models.model_file import load_model, save_model
 from ocufed.report.answers import _does_it_work
 from ocufed.report.build import build_report
 from ocufed.report.results import headline, read_results
-from ocufed.strategies.given import Source
 from small_sites import marked_files, site_flags, write_study
 
 DESCRIPTION = """

@@ -9,8 +9,9 @@ from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.evaluation.record import Evaluation
 from ocufed.evaluation.scores import SiteScores
-from ocufed.study.plan import FittedModel, plan_study
-from ocufed.study.records import EVALUATION_FILE
+from ocufed.stored.runs import EVALUATION_FILE
+from ocufed.study.plan import FittedModel
+from ocufed.study.planner import plan_study
 from ocufed.training.features import FeatureCache
 from ocufed.training.trainer import Trainer
 from small_sites import write_study
@@ -33,7 +34,7 @@ ARMS = {
 }
 
 
-def test_no_phase_reads_a_held_out_patient_in_any_fold(federation, all_sites, tmp_path, monkeypatch):
+def test_no_stage_reads_a_held_out_patient_in_any_fold(federation, all_sites, tmp_path, monkeypatch):
     read, trained_on, now = defaultdict(set), defaultdict(set), {}
     load, of, steps_of = ImageCache.load, FeatureCache.of, Trainer._steps
     monkeypatch.setattr(

@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from ocufed.checks.site import site_problems
 from ocufed.data.site import SiteData
 from ocufed.models.model_file import load_model
 from ocufed.report.build import build_report
 from ocufed.report.results import read_results
-from ocufed.study.checks import site_problems
 from ocufed.study.loading import load_study, read_study_file
-from ocufed.study.plan import plan_study
+from ocufed.study.planner import plan_study
 from ocufed.study.policy import Policy
 from ocufed.study.records import SplitSizes
 from ocufed.study.workload import Workload
@@ -57,7 +57,7 @@ def test_a_model_without_a_site_is_that_of_the_study_without_it(federation, all_
     asked = {
         task
         for site, task, config, _ in whole.answers
-        if config.step < len(plan.steps) and plan.phase_at(config.step).without == site
+        if config.step < len(plan.steps) and plan.stage_at(config.step).without == site
     }
     assert asked == {"score"}
     page = build_report(whole.download).read_text()

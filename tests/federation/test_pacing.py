@@ -4,13 +4,13 @@ from unittest.mock import MagicMock
 
 from nvflare.apis.event_type import EventType
 
-from ocufed.federation.server import components
+from ocufed.federation.server import pacing as module
 
 
 def held_requests(monkeypatch, seconds):
     """The component, and what FLARE calls for a site's request."""
-    monkeypatch.setattr(components, "_LONGEST_HOLD", seconds)
-    pacing, context = components.Pacing(), MagicMock()
+    monkeypatch.setattr(module, "_LONGEST_HOLD", seconds)
+    pacing, context = module.Pacing(), MagicMock()
     runner = context.get_prop()
     runner.process_task_request = lambda client, _: f"task for {client.name}"
     for _ in range(2):

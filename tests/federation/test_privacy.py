@@ -184,4 +184,4 @@ def test_a_server_cannot_have_a_local_arms_weights_by_asking_for_a_round(federat
 def test_the_validation_loss_of_a_few_patients_stays(federation, tmp_path):
     record = federation().run(write_study(tmp_path), "train.rounds=1")
     # North validates on five patients, and south on two.
-    assert next(iter(record.phases.values())).rounds[0].validation.keys() == {"north"}
+    assert next(iter(record.stages.values())).rounds[0].validation.keys() == {"north"}

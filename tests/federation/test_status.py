@@ -28,10 +28,10 @@ def test_it_names_arm_fold_round_and_the_sites_that_have_not_answered(federation
     assert seen["north", "train", 2, 2] == {
         "step": "3 of 4",
         "arm": "fedavg",
-        "phase": "fold 1, train",
+        "stage": "fold 1, train",
         "round": "2 of at most 2",
         "time left": "about T",
         "waiting for": "north (train, T)",
     }
-    assert seen["north", "score", 1, 0]["phase"] == "fold 0, train, scoring"
+    assert seen["north", "score", 1, 0]["stage"] == "fold 0, train, scoring"
     assert seen["north", "summarise", 4, 0] == {"step": "evaluation", "waiting for": "north (summarise, T)"}

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from ocufed.errors import OcufedError
 from ocufed.models.model_file import ModelInfo, save_model
 from ocufed.models.weights import fetch_weights, starting_weights
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 from site_data_prep.site import Preprocessing
 
 SHARED_DATA = Path(__file__).parents[3] / "shared" / "data"

@@ -5,7 +5,7 @@ import torch
 from ocufed.inference.attention import _capped, attention_maps, map_beside_photograph
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.networks import build_network
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 
 
 def stretched(maps):

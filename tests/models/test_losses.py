@@ -4,7 +4,7 @@ from typing import get_args
 import pytest
 import torch
 
-from ocufed.study.schema import TrainSettings
+from ocufed.recipe import TrainSettings
 from ocufed.training.losses import LOSSES, class_weights, classification_loss, nt_xent
 
 

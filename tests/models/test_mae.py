@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from ocufed.models.networks import build_network
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 
 
 @pytest.fixture

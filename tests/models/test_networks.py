@@ -3,7 +3,7 @@ import torch
 
 from ocufed.models.networks import build_network, model_problems
 from ocufed.models.unset import UnsetWeights
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 from ocufed.training.losses import nt_xent
 
 

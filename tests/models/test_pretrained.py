@@ -10,8 +10,8 @@ from ocufed.models.model_file import load_model
 from ocufed.models.networks import build_network
 from ocufed.models.porting import port
 from ocufed.models.weights import starting_weights
+from ocufed.recipe import ModelSettings
 from ocufed.report.build import build_report
-from ocufed.study.schema import ModelSettings
 from site_data_prep.photograph import list_photographs, prepare_photograph
 from site_data_prep.site import Preprocessing
 from small_sites import write_study

@@ -10,7 +10,7 @@ from PIL import Image
 from ocufed.inference.site_page import Entry, draw_reconstructions, write_site_page
 from ocufed.models.model_file import load_model
 from ocufed.models.networks import build_network
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 
 MARKUP = "<script>document.title='x'</script>"
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from safetensors import safe_open
 
-from ocufed.models.tensor_file import write_tensors
+from ocufed.stored.tensor_file import write_tensors
 
 TYPES = st.sampled_from(
     ["bool", "int8", "uint8", "uint16", "int64", "uint64", "float16", "float32", "float64"]

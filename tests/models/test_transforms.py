@@ -7,7 +7,7 @@ import torch
 from ocufed.data.augmentation import augmentation
 from ocufed.data.batch_augmentation import augment_batch, works_on_batches
 from ocufed.data.transforms import to_model_size, to_tensor
-from ocufed.study.schema import Augmentation
+from ocufed.recipe import Augmentation
 
 NOTHING = {"horizontal_flip": 0, "vertical_flip": 0, "rotation": 0}
 IMAGE = np.random.default_rng(0).integers(0, 256, (40, 56, 3), np.uint8)

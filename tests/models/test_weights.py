@@ -8,13 +8,13 @@ import torch
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import save_file
 
+from ocufed.checks.study import weights_problems
 from ocufed.errors import OcufedError
 from ocufed.models.backbones import find_backbone
 from ocufed.models.hub import pixel_scaling
 from ocufed.models.weights import fetch_weights, pretrained_source, starting_weights
-from ocufed.study.checks import weights_problems
+from ocufed.recipe import ModelSettings
 from ocufed.study.loading import load_study
-from ocufed.study.schema import ModelSettings
 from small_sites import write_study
 
 NAME = "timm/test_vit.r160_in1k"

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from in_process import Federation
 from ocufed.cli.main import main
-from ocufed.study.records import read_run
+from ocufed.stored.runs import read_run
 from prep.commands import prepare, rows, run
 from prep.drawings import fundus, photographs, save
 from site_data_prep.site import read_site

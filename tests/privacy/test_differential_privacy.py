@@ -2,8 +2,10 @@
 
 import math
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import brentq, minimize_scalar
 from scipy.stats import kstest, norm
@@ -13,13 +15,15 @@ from ocufed import OcufedError, load_study, read_results
 from ocufed.federation.shareables import pack_answer, pack_task, read_answer, read_tensors
 from ocufed.inference.export import model_card
 from ocufed.messages import Curves
+from ocufed.methods.private_head import PrivateHead
 from ocufed.models.model_file import load_model
+from ocufed.recipe import TrainSettings
+from ocufed.release import ledger, private
+from ocufed.release.ledger import Ledger
 from ocufed.report.build import build_report
-from ocufed.site import budget, private
-from ocufed.site.budget import Ledger
-from ocufed.strategies.private_probe import PrivateProbe
 from ocufed.study.policy import Policy, SiteSettings
 from ocufed.study.records import Training
+from ocufed.training.head import HeadFitter
 from ocufed.updates.noise import add_noise, sigma_for
 from site_data_prep.tables import read_csv, write_csv
 from small_sites import make_site, write_study
@@ -82,7 +86,7 @@ def test_the_noise_is_gaussian_with_the_stated_variance_and_never_repeats():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_one_patient_moves_a_sum_by_at_most_one_whatever_the_server_sends(seed):
-    rng, strategy, classes = np.random.default_rng(seed), PrivateProbe(), 2 + seed % 4
+    rng, classes = np.random.default_rng(seed), 2 + seed % 4
     scale = [1, 1e-12, 1e30, 1e300, np.nan][seed % 5]
     patient, targets = rng.integers(6, size=30), rng.integers(classes, size=30)
     features = np.float32(rng.normal(size=(30, 8)) * rng.choice([0, 1, 1e4], size=(30, 1)))
@@ -90,12 +94,18 @@ def test_one_patient_moves_a_sum_by_at_most_one_whatever_the_server_sends(seed):
         "weights": {"head.weight": rng.normal(size=(classes, 8)) * scale, "head.bias": np.zeros(classes)},
         "frame": {"centre": np.zeros(8), "spread": np.array([1, 0, scale][seed % 3])},
     }
+    rows, cache = pd.DataFrame({"target": targets, "patient": patient}), SimpleNamespace()
+    cache.of = lambda rows: features[rows.index]
+
+    def exact_sum(task, rows):
+        images = HeadFitter(TrainSettings(), classes, rows, cache, may_fail=False)
+        return PrivateHead().answer(task, received, images).update["sum"]
+
     for task in ("moments", "gradient"):
-        whole = strategy.exact_sum(task, received, features, targets, patient)
+        whole = exact_sum(task, rows)
         for gone in (patient == each for each in range(7)):
-            rest = strategy.exact_sum(task, received, features[~gone], targets[~gone], patient[~gone])
-            assert np.linalg.norm(whole - rest) <= 1 + 1e-9
-        assert not strategy.exact_sum(task, received, features[:0], targets[:0], patient[:0]).any()
+            assert np.linalg.norm(whole - exact_sum(task, rows[~gone])) <= 1 + 1e-9
+        assert not exact_sum(task, rows[:0]).any()
 
 
 @pytest.mark.parametrize("patient", range(4))
@@ -105,7 +115,7 @@ def test_a_replay_on_a_neighbouring_site_stays_within_epsilon(
     """With the noise off and the same tasks, the messages' distances in sigmas add up to the study's rho."""
     sigmas = []
     monkeypatch.setattr(private, "add_noise", lambda values, sigma: sigmas.append(sigma) or values)
-    monkeypatch.setattr(budget.secrets, "token_bytes", lambda count: bytes(count))
+    monkeypatch.setattr(ledger.secrets, "token_bytes", lambda count: bytes(count))
     smaller = shutil.copytree(two_sites["south"], tmp_path / "south")
     manifest = read_csv(smaller / "manifest.csv")
     gone = manifest["patient"].unique()[patient]
@@ -159,7 +169,7 @@ def test_a_private_study_learns_and_reports(federation, tmp_path):
     changes = [ON, "privacy.epsilon=30", "arms.a.steps=30"]
     record = hospitals.run(write_study(tmp_path, **PRIVATE), *changes)
     assert not record.sites["north"].folds and not any(
-        r.training for p in record.phases.values() for r in p.rounds
+        r.training for p in record.stages.values() for r in p.rounds
     )
     page = build_report(hospitals.download).read_text()
     results = (

@@ -8,8 +8,8 @@ import pytest
 from in_process import PowerCut
 from ocufed import OcufedError, load_study
 from ocufed.federation.shareables import pack_answer, pack_task, read_answer, read_tensors
+from ocufed.methods import exact_head
 from ocufed.study.loading import read_study_file
-from ocufed.training.head import HeadFitter
 from ocufed.updates.keys import KeyRing
 from small_sites import write_study
 
@@ -37,7 +37,7 @@ def test_every_strategy_gives_the_plain_weights_and_sends_only_masked_ones(feder
     study = write_study(tmp_path, sites=list(all_sites), arms=ARMS, train={"rounds": 1, "lr": 0.01})
     plain, masked = federation(all_sites), federation(all_sites)
     records = plain.run(study), masked.run(study, ON)
-    assert records[1].finished and not any(phase.clipped for phase in records[1].phases.values())
+    assert records[1].finished and not any(stage.clipped for stage in records[1].stages.values())
     expected = plain.weights()
     for name, weights in masked.weights().items():
         for key, array in weights.items():
@@ -100,8 +100,8 @@ def test_the_gate_lets_out_no_unmasked_update(federation, tmp_path):
 
 
 def test_a_site_sees_the_nan_that_the_server_cannot(federation, tmp_path, monkeypatch):
-    moments = HeadFitter.moments
-    monkeypatch.setattr(HeadFitter, "moments", lambda self: {k: a * np.nan for k, a in moments(self).items()})
+    moments = exact_head.moments
+    monkeypatch.setattr(exact_head, "moments", lambda of: {k: a * np.nan for k, a in moments(of).items()})
     assert "not finite" in federation().run(write_study(tmp_path, arms={"a": ARMS["probe"]}), ON).failure
 
 

@@ -21,9 +21,9 @@ def test_time_counts_every_image_trained_validated_and_tested(two_sites, tmp_pat
 
 def test_the_time_left_follows_from_the_same_sums(federation, tmp_path):
     record = federation().run(write_study(tmp_path))
-    (phase,) = record.phases.values()
-    record.steps_done, phase.rounds = 0, phase.rounds[:1]
+    (stage,) = record.stages.values()
+    record.steps_done, stage.rounds = 0, stage.rounds[:1]
     # A round trains on 73 images and validates on 9, which count a third. At the end, 30 are scored.
-    phase.rounds[0].seconds = 76 / 2
-    (line,) = Progress(record.study, None).lines(record)
+    stage.rounds[0].seconds = 76 / 2
+    (line,) = Progress(None).lines(record)
     assert line.endswith(f"about {(2 * 76 + 10) // 2} s left")

@@ -14,9 +14,9 @@ from ocufed.cli.main import main
 from ocufed.federation.kit.folder import Kit
 from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.models.model_file import load_model
-from ocufed.site.budget import Ledger
+from ocufed.release.ledger import Ledger
+from ocufed.stored.runs import read_run
 from ocufed.study.policy import Policy, SiteSettings, read_site_settings
-from ocufed.study.records import read_run
 from released.test_4ffec62 import check_flags, command, figures
 from site_data_prep.site import read_site
 

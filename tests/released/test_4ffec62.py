@@ -19,8 +19,8 @@ from in_process import Federation
 from ocufed.cli.main import main
 from ocufed.federation.kit.folder import Kit
 from ocufed.federation.kit.safeguards import safeguard_problems
+from ocufed.stored.runs import read_run
 from ocufed.study.policy import Policy, read_site_settings
-from ocufed.study.records import read_run
 from released import program
 from site_data_prep.site import read_site
 
@@ -103,8 +103,10 @@ def test_a_job_runs_to_the_figures_that_it_gave(sites, tmp_path):
     record = federation.submit(Path("job"))
     assert record.finished and record.left_out == ["pooled"]
     earlier = read_run(Path("runs/fundus"))
-    for key, phase in record.phases.items():
-        first, then = (each.rounds[0].training["north"] for each in (earlier.phases[key], phase))
+    earlier_stages = {earlier.plan.stages[key]: stage for key, stage in earlier.stages.items()}
+    for key, stage in record.stages.items():
+        before = earlier_stages[record.plan.stages[key]]
+        first, then = (each.rounds[0].training["north"] for each in (before, stage))
         assert (then.images, then.loss) == (first.images, pytest.approx(first.loss, abs=0.02))
 
 

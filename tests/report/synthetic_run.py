@@ -1,11 +1,17 @@
 """The summaries of a finished run, made from seeded synthetic scores."""
 
+import json
+
 import numpy as np
 import yaml
 
 from evaluation.synthetic_scores import make_sites, run_exchanges
+from ocufed.stored import runs
+from ocufed.stored.plans import StoredPlan
+from ocufed.stored.upgrades.format_1_plan import format_1_plan
 from ocufed.study import records
-from ocufed.study.plan import plan_study, trainers
+from ocufed.study.plan import trainers
+from ocufed.study.planner import plan_study
 from site_data_prep.site import Preprocessing
 
 VERSIONS = {"ocufed": "0.0.7", "nvflare": "2.9.0"}
@@ -39,32 +45,32 @@ def describe(study, scores):
     )
 
 
-def phase_record(study, phase, rng):
-    sites, rounds = trainers(study, phase), []
-    for number in range(1, phase.fit.rounds + 1):
+def stage_record(study, stage, rng):
+    sites, rounds = trainers(study, stage), []
+    for number in range(1, stage.fit.rounds + 1):
         loss = 0.3 + 0.4 / number
         right = {site: int(60 * (1 - loss / 2)) + int(rng.integers(4)) for site in sites}
         rounds.append(
-            records.RoundRecord(
+            runs.RoundRecord(
                 number=number,
                 training={s: records.Training(loss=loss * rng.uniform(0.8, 1), images=400) for s in sites},
                 validation={
                     site: records.Validation(
                         loss=loss * rng.uniform(0.9, 1.3),
                         images=60,
-                        correct=right[site] if phase.method == "classify" else None,
+                        correct=right[site] if stage.objective == "classify" else None,
                     )
                     for site in sites
                 },
                 seconds=20.0,
             )
         )
-    kept = dict.fromkeys(sites if phase.at_sites else [records.GLOBAL], phase.fit.rounds)
-    return records.PhaseRecord(rounds=rounds, kept=kept, finished=True)
+    kept = dict.fromkeys(sites if stage.at_sites else [records.GLOBAL], stage.fit.rounds)
+    return runs.StageRecord(rounds=rounds, kept=kept, finished=True)
 
 
 def write_run(folder, study, sites=None, edit=None, evaluation=None, released=False):
-    """`edit` may change the record before it is written. `released` leaves out what 4ffec62 lacked."""
+    """`edit` may change the record before it is written. `released` writes it as 4ffec62 did."""
     sites = sites or make_sites(study)
     plan, rng = plan_study(study), np.random.default_rng(0)
     traffic = [
@@ -72,7 +78,8 @@ def write_run(folder, study, sites=None, edit=None, evaluation=None, released=Fa
         records.Traffic(kind="statistics", messages=2, bytes=48_200),
         records.Traffic(kind="description", messages=1, bytes=730),
     ]
-    record = records.RunRecord(
+    record = runs.RunRecord(
+        plan=StoredPlan.of(plan),
         study=study,
         study_file=yaml.safe_dump(study.model_dump(mode="json", exclude_defaults=True), sort_keys=False),
         simulated=True,
@@ -80,17 +87,26 @@ def write_run(folder, study, sites=None, edit=None, evaluation=None, released=Fa
         started="2026-01-05T09:00:00+00:00",
         finished="2026-01-05T10:30:00+00:00",
         sites={site: describe(study, scores) for site, scores in sites.items()},
-        phases={key: phase_record(study, phase, rng) for key, phase in plan.phases.items()},
+        stages={key: stage_record(study, stage, rng) for key, stage in plan.stages.items()},
         steps_done=len(plan.steps),
         traffic={site: traffic[site in study.external :] for site in sites},
     )
     if edit:
         edit(record)
-    (folder / "summaries").mkdir(parents=True)
-    (folder / records.RUN_FILE).write_text(
-        record.model_dump_json(exclude={"init_trained_at"} if released else None)
-    )
-    (folder / records.EVALUATION_FILE).write_text(
-        (evaluation or run_exchanges(study, sites)).model_dump_json()
-    )
+    runs.write_run(folder, record)
+    runs.write_figures(folder, evaluation or run_exchanges(study, sites))
+    if released:
+        path = folder / runs.RUN_FILE
+        path.write_text(json.dumps(as_first_release(json.loads(path.read_bytes()))))
     return folder
+
+
+def as_first_release(run):
+    old_keys = [step["key"] for step in format_1_plan(run["study"])["steps"] if "key" in step]
+    records = list(run.pop("stages").values())
+    for record in records:
+        del record["from_init"]
+        for each in record["rounds"]:
+            each["mu"] = each.pop("settings").get("mu", 0.0)
+    del run["plan"], run["init_trained_at"], run["grades_unchecked"]
+    return run | {"format_version": 1, "stages": dict(zip(old_keys, records, strict=True))}

@@ -146,8 +146,8 @@ def test_federation_is_not_said_to_beat_a_site_that_kept_its_model(tmp_path):
 
     def edit(record):
         record.sites["south"].releases_models = False
-        list(record.phases.values())[1].rounds[0].absent = ["north"]
-        list(record.phases.values())[2].rounds[0].absent = ["north"]
+        list(record.stages.values())[1].rounds[0].absent = ["north"]
+        list(record.stages.values())[2].rounds[0].absent = ["north"]
 
     run = open_run(write_run(tmp_path, study, sites, edit))
     answer = answer_for(run, "west")
@@ -162,7 +162,7 @@ def test_cautions_tell_what_was_irregular(built, tmp_path):
     def edit(record):
         record.left_out, record.init = ["ceiling"], "a model file"
         record.sites["south"].has_patient_ids = False
-        _, fedavg, fedprox = record.phases.values()
+        _, fedavg, fedprox = record.stages.values()
         for number in (2, 3, 4, 7):
             fedavg.rounds[number - 1].absent = ["north"]
         for each in fedprox.rounds:

@@ -125,7 +125,7 @@ def test_the_command_prints_the_aucs_and_the_pages_path(built, tmp_path):
         ("run", {"failure": "Site south ran out of memory."}, "failed.*Site south ran out of memory"),
         ("run", {"finished": None, "steps_done": 3}, r"unfinished \(3 of 8 steps done\).*simulate --resume"),
         ("run", {"steps_done": 3}, "lacks a site or a step"),
-        ("run", {"phases": {}}, "lacks a site or a step"),
+        ("run", {"stages": {}}, "lacks a site or a step"),
         ("run", {"sites": {}}, "lacks a site or a step"),
         ("run", None, "holds no run"),
         ("evaluation", None, "evaluation.json is missing"),

@@ -15,7 +15,7 @@ from ocufed.report.arm_sentences import describe_arms
 from ocufed.report.build import build_report
 from ocufed.report.sections.rounds import MEASURES, mean_curve
 from ocufed.report.styles import arm_groups, style_of
-from ocufed.study.records import RoundRecord
+from ocufed.stored.runs import RoundRecord
 from report.synthetic_run import write_run
 
 

@@ -74,10 +74,10 @@ def test_thresholds_are_told_apart_where_only_some_were_chosen(tmp_path):
 
 def test_without_a_validation_loss_no_round_is_called_the_best(finished):
     def edit(record):
-        for each in (each for phase in record.phases.values() for each in phase.rounds):
+        for each in (each for stage in record.stages.values() for each in stage.rounds):
             each.validation = {}
         record.sites["south"].folds[0].validation = 0
-        next(iter(record.phases.values())).kept["north"] = 3
+        next(iter(record.stages.values())).kept["north"] = 3
 
     told = [
         "to choose a round for alone at south; joint, so the last was kept",
@@ -90,7 +90,7 @@ def test_without_a_validation_loss_no_round_is_called_the_best(finished):
 
 def test_one_sites_early_stop_is_counted(finished):
     def edit(record):
-        for each in next(iter(record.phases.values())).rounds[4:]:
+        for each in next(iter(record.stages.values())).rounds[4:]:
             del each.training["south"], each.validation["south"]
 
     check(finished(edit, arms={"alone": LOCAL}), ["Early stopping ended 1 of 2 runs"])
@@ -109,11 +109,12 @@ def test_one_sites_early_stop_is_counted(finished):
 def test_a_given_model_is_the_start_as_far_as_it_was_taken(finished, settings, given, told):
     def edit(record):
         record.init = "a model file"
-        for phase in record.phases.values():
-            phase.given = given
+        for stage in record.stages.values():
+            stage.from_init = given
 
     random = {"model": settings.get("model", {}) | {"pretrained": False}}
-    run = finished(edit, arms={"alone": LOCAL | settings | random, "joint": FEDERATED | settings})
+    arms = {"alone": LOCAL | settings | random, "joint": FEDERATED | settings}
+    run = finished(edit, released=not given, arms=arms)
     check(run, [told], ["differ in pretrained", "published", "random weights"])
 
 
@@ -128,9 +129,9 @@ def test_a_site_that_trained_the_given_model_is_no_external_test(finished):
 
 def test_every_head_that_ran_out_of_rounds_gets_a_caution(finished):
     def edit(record):
-        next(iter(record.phases.values())).unconverged = ["south"]
+        next(iter(record.stages.values())).unconverged = ["south"]
 
-    run = finished(edit, arms={"alone": LOCAL | HEAD, "joint": FEDERATED | HEAD})
+    run = finished(edit, released=True, arms={"alone": LOCAL | HEAD, "joint": FEDERATED | HEAD})
     check(run, ["may not have converged, for alone at south; joint."])
 
 
@@ -184,15 +185,15 @@ def test_a_site_that_is_not_in_the_auc_over_all_sites_is_named_beside_it(finishe
 
 def test_an_absent_site_makes_no_jump_in_the_curves(finished):
     def edit(record):
-        (phase,) = record.phases.values()
-        for each in phase.rounds:
+        (stage,) = record.stages.values()
+        for each in stage.rounds:
             each.training["north"].loss, each.training["south"].loss = 0.2, 1.0
-        for each in (phase.rounds[0], phase.rounds[3]):
+        for each in (stage.rounds[0], stage.rounds[3]):
             each.absent = ["south"]
             del each.training["south"]
 
     run = finished(edit, arms={"joint": FEDERATED})
-    curve = mean_curve([run.phases[0][1].rounds], MEASURES["Training loss"])
+    curve = mean_curve([run.stages[0][1].rounds], MEASURES["Training loss"])
     assert list(curve.values()) == pytest.approx([0.6] * 8)
     with drawing():
         assert "absent or had stopped counts with its last figure" in rounds_section(run).blocks[2].legend

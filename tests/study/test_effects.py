@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from pydantic import BaseModel
 
-from ocufed.site.context import Site
+from ocufed.site import results
+from ocufed.stored.runs import EVALUATION_FILE
 from ocufed.study.loading import read_study_file
-from ocufed.study.records import EVALUATION_FILE
 from ocufed.study.schema import Arm, Study
 from small_sites import make_site, write_study
 
@@ -96,8 +96,8 @@ def change(key, kind):
     return f"{key}={other[key.rpartition('.')[2]]}"
 
 
-def spread(site, phase, weights, rows, score=Site.probabilities):
-    found = score(site, phase, weights, rows)
+def spread(site, stage, weights, rows, score=results.probabilities_of):
+    found = score(site, stage, weights, rows)
     found[:, -1] *= np.exp(rows["target"] + 0.4 * np.arange(len(rows)))
     return found / found.sum(axis=1, keepdims=True)
 
@@ -117,7 +117,7 @@ def test_a_setting_changes_the_result_or_draws_a_message(federation, clinic, tmp
     monkeypatch.setattr("ocufed.site.results.write_site_page", lambda *given, **named: None)
     # Unless the validation scores of the two classes overlap, every rule chooses the same threshold.
     monkeypatch.setattr("ocufed.data.folds.VALIDATION_PARTS", 3)
-    monkeypatch.setattr(Site, "probabilities", spread)
+    monkeypatch.setattr(results, "probabilities_of", spread)
     # As if validation worsened, so that `keep` and `patience` have something to decide.
     monkeypatch.setattr("ocufed.training.selection.loss_change", lambda before, after: 1)
 

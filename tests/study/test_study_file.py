@@ -8,7 +8,7 @@ from ocufed import OcufedError, load_study
 from ocufed.study import schema
 from ocufed.study.classes import classes_of
 from ocufed.study.loading import preset_files, read_study_file
-from ocufed.study.plan import plan_study
+from ocufed.study.planner import plan_study
 from small_sites import write_study
 
 EXAMPLE = preset_files()["three-hospitals"].read_text()
@@ -118,7 +118,7 @@ def test_a_faulty_file_gets_a_message(tmp_path, content, message):
         load_study(saved(tmp_path, content))
 
 
-def test_set_wins_over_an_arms_own_value_and_adds_no_phase(tmp_path):
+def test_set_wins_over_an_arms_own_value_and_adds_no_stage(tmp_path):
     arms = {
         "plain": {"strategy": "fedavg", "train": {"rounds": 50, "lr": 0.5}, "pretrain": None},
         "rich": {"strategy": "fedavg", "pretrain": {"method": "simclr"}, "personalize": {}},
@@ -167,11 +167,11 @@ def test_a_loaded_study_can_be_run_as_it_is(name):
     assert [(each.where, each.warning) for each in read_study_file(name).problems] == expected
 
 
-def test_arms_that_share_a_phase_plan_it_once(tmp_path):
+def test_arms_that_share_a_stage_plan_it_once(tmp_path):
     shared = {"strategy": "fedavg", "pretrain": {"method": "simclr"}}
     arms = {"a": shared, "b": shared | {"personalize": {}}, "c": shared | {"train": {"lr": 0.5}}}
     plan = plan_study(load_study(write_study(tmp_path, arms=arms, evaluation={"folds": 2})))
-    kinds = [phase.kind for phase in plan.phases.values()]
+    kinds = [stage.kind for stage in plan.stages.values()]
     assert [kinds.count(kind) for kind in ("pretrain", "train", "personalize")] == [2, 4, 2]
 
 

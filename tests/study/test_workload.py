@@ -1,5 +1,5 @@
 from ocufed.study.loading import load_study
-from ocufed.study.plan import plan_study
+from ocufed.study.planner import plan_study
 from ocufed.study.records import SplitSizes
 from ocufed.study.workload import Workload
 

@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 
-from ocufed.training.checkpoints import LostState, read_arrays, write_arrays
+from ocufed.stored.checkpoints import LostState, read_arrays, write_arrays
 
 GROUPS = {"weights": {"w": np.arange(6, dtype=np.float32).reshape(2, 3).T, "steps": np.array(7)}}
 

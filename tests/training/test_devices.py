@@ -6,7 +6,7 @@ import torch
 
 import ocufed
 from ocufed.data.site import SiteData
-from ocufed.study.plan import plan_study
+from ocufed.study.planner import plan_study
 from ocufed.study.schema import Compute
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from ocufed.recipe import FitSettings
 from ocufed.study.records import Validation
-from ocufed.study.schema import FitSettings
 from ocufed.training.optimizers import learning_rate
 from ocufed.training.selection import kept_round, out_of_patience
 from ocufed.updates.weighting import mean_loss

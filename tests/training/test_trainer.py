@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.study.loading import load_study
-from ocufed.study.plan import plan_study
+from ocufed.study.planner import plan_study
 from ocufed.training.device import choose_device
 from ocufed.training.optimizers import trainable
 from ocufed.training.start import fresh_weights
@@ -27,17 +27,17 @@ def trainer(tmp_path, two_sites):
 
     def make(images, *changes):
         study = load_study(write_study(tmp_path), changes)
-        phase, data = plan_study(study).steps[0], SiteData(two_sites["north"], study)
+        stage, data = plan_study(study).steps[0], SiteData(two_sites["north"], study)
         rows = data.split(0, "train").sample(images, replace=True, random_state=images)
-        made = Trainer(study, phase, rows, ImageCache(10), choose_device(study.compute))
+        made = Trainer(study, stage, rows, ImageCache(10), choose_device(study.compute))
         made.test_rows = data.split(0, "test")
-        return made, fresh_weights(study, phase, pretrained=False)
+        return made, fresh_weights(study, stage, pretrained=False)
 
     return make
 
 
 def scaffold_rounds(trainers, weights, rounds):
-    strategy, names = trainers[0].phase.strategy, trainable(trainers[0].network)
+    strategy, names = trainers[0].stage.method, trainable(trainers[0].network)
     server, states = strategy.first_state({name: weights[name] for name in names}), [{}] * len(trainers)
     for number in range(1, rounds + 1):
         pairs = zip(trainers, states, strict=True)
@@ -93,7 +93,7 @@ def test_scaffold_learns_with_sites_of_20_200_and_2000_images(trainer, optimizer
 def test_a_large_mu_reduces_drift(trainer):
     made, start = trainer(160, FEDPROX, "train.optimizer=sgd")
     names = trainable(made.network)
-    ends = [made.train_round(1, {"weights": start}, {}, mu=mu).update["weights"] for mu in (0, 20)]
+    ends = [made.train_round(1, {"weights": start}, {}, {"mu": mu}).update["weights"] for mu in (0, 20)]
     free, held = (sum(np.square(end[name] - start[name]).sum() for name in names) for end in ends)
     assert held < free / 4
 
@@ -140,7 +140,7 @@ def test_a_batch_in_parts_takes_the_whole_batchs_step(trainer):
     # Without BatchNorm, which sees each part alone.
     settings = (FEDPROX, "model.name=tiny_vit", "train.optimizer=sgd", "train.batch_size=14")
     made = [trainer(30, *settings, *more) for more in ([], ["compute.micro_batch=4"])]
-    whole, parts = (each.train_round(1, {"weights": start}, {}, mu=0.1) for each, start in made)
+    whole, parts = (each.train_round(1, {"weights": start}, {}, {"mu": 0.1}) for each, start in made)
     assert parts.training.loss == pytest.approx(whole.training.loss, abs=1e-5)
     for name, array in whole.update["weights"].items():
         np.testing.assert_allclose(parts.update["weights"][name], array, atol=1e-5)

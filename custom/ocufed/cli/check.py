@@ -39,8 +39,8 @@ def check(
 
     file = read_study_file(study, changes)
 
+    from ocufed.checks.study import simulation_problems, study_problems
     from ocufed.models.given import with_given
-    from ocufed.study.checks import simulation_problems, study_problems
 
     file = with_given(file, given)
     problems = (
@@ -69,8 +69,8 @@ def check(
 
 
 def _say_intervals(study: "Study", sites: dict[str, Path]) -> None:
+    from ocufed.checks.precision import expected_intervals
     from ocufed.data.site import SiteData
-    from ocufed.evaluation.precision import expected_intervals
     from ocufed.study.policy import Policy
 
     click.echo("The 95% intervals to expect, for a model this good and one photograph a patient:")

@@ -36,8 +36,8 @@ def job(
     require_empty(out)
     file = read_study_file(study, changes)
 
+    from ocufed.checks.study import study_problems
     from ocufed.models.given import with_given
-    from ocufed.study.checks import study_problems
 
     file = with_given(file, given)
     refuse(study_problems(file, init))

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from ocufed import __version__
 from ocufed.errors import OcufedError
+from ocufed.version import __version__
 from site_data_prep.errors import PrepError
 
 # Each is a module of this package that holds a command of the same name.

@@ -9,7 +9,7 @@ from monai.transforms import Compose, RandomizableTransform
 from PIL import Image
 from torchvision import transforms as vision
 
-from ocufed.study.schema import Augmentation
+from ocufed.recipe import Augmentation
 
 _RAND_AUGMENT = vision.RandAugment(interpolation=vision.InterpolationMode.BILINEAR)
 

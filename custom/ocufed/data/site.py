@@ -7,12 +7,13 @@ import pandas as pd
 
 from ocufed.data.folds import key_of, named_splits, split_patients, stable_split
 from ocufed.data.labels import find_column, find_labels
+from ocufed.stored.upgrades.sites import upgrade_manifest
 from ocufed.study.classes import classes_of
-from ocufed.study.plan import folds_of
-from ocufed.study.records import FINAL, SplitSizes
+from ocufed.study.plan import FINAL
+from ocufed.study.planner import folds_of
+from ocufed.study.records import SplitSizes
 from ocufed.study.schema import SplitColumn, Study
 from site_data_prep.labels.meaning import says_nothing
-from site_data_prep.sheets.eyes import as_eye
 from site_data_prep.site import read_site
 
 NO_CLASS = -1
@@ -35,10 +36,7 @@ class SiteData:
         # A public pretraining set need not have the column, so its absence is left to the checks.
         self.column = find_labels(info, manifest, study.task.column)
         self.info = info.model_copy(update={"grading_scale": self.column and self.column.scale})
-        self.manifest = manifest.assign(label=self.column.cells if self.column else "")
-        if "laterality" in manifest and "eye" not in map(str.casefold, manifest):
-            # Older sites have DICOM's tag under its own name.
-            self.manifest["eye"] = manifest["laterality"].map(as_eye)
+        self.manifest = upgrade_manifest(manifest).assign(label=self.column.cells if self.column else "")
         self.labels = self.manifest["label"].str.strip().str.casefold()
         self.rows = pd.DataFrame(
             {

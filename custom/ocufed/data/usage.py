@@ -57,7 +57,7 @@ def record_use(folder: Path, data: SiteData, settings: SiteSettings | None = Non
         external=data.external,
         images=_names(data.rows["path"]),
         identity=(earlier and earlier.identity) or secrets.token_hex(16),
-        pooled_arms=[name for name, arm in study.arms.items() if arm.method.place == "pool"],
+        pooled_arms=[name for name, arm in study.arms.items() if arm.scope == "pooled"],
     )
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / USAGE_FILE, usage.model_dump_json().encode())

@@ -96,7 +96,7 @@ def start_groups(study: Study) -> list[list[str]]:
 
 
 def is_federated(study: Study, model: Model) -> bool:
-    return study.arms[model.arm].strategy not in ("local", "pooled", "given")
+    return study.arms[model.arm].scope == "federated"
 
 
 def has_primary(study: Study) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import StringConstraints
 
-from ocufed.study.plan import sites_left_out
+from ocufed.study.planner import sites_left_out
 from ocufed.study.schema import Study
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}"
@@ -49,7 +49,7 @@ def models_of(study: Study) -> list[Model]:
     """Return every model that the study evaluates, arm by arm."""
     models = []
     for name, arm in study.arms.items():
-        if arm.strategy == "local":
+        if arm.scope == "local":
             models += [Model(name, "local", site) for site in study.sites]
         else:
             models.append(Model(name, "global"))

@@ -1,18 +1,15 @@
 """All that the server knows of a study's results: `summaries/evaluation.json`."""
 
 from pathlib import Path
-from typing import Literal
 
-from pydantic import ValidationError
-
-from ocufed.errors import OcufedError
 from ocufed.evaluation.bins import Bins
 from ocufed.evaluation.estimates import Real, Summary
 from ocufed.evaluation.messages import SiteFigures
 from ocufed.evaluation.models import ModelKey, model_key
 from ocufed.evaluation.operating_point import OperatingPoint
 from ocufed.evaluation.overall import OverallAuc, SitePart, allow_for_binning
-from ocufed.study.records import EVALUATION_FILE, GLOBAL
+from ocufed.stored.runs import read_figures
+from ocufed.study.records import GLOBAL
 from ocufed.study.schema import Study
 
 # No site can bear this name, because it has a space.
@@ -20,7 +17,6 @@ ALL_SITES = "all sites"
 
 
 class Evaluation(Summary):
-    format_version: Literal[1] = 1
     sites: dict[str, SiteFigures]
     bins: dict[str, dict[ModelKey, Bins]]
     """The bins of the test scores, by site and model."""
@@ -69,7 +65,7 @@ def chooser(model: str, site: str) -> str:
 
 
 def _checked(stored: Evaluation) -> Evaluation:
-    """The first release stored every AUC over all sites, however coarse the bins behind it."""
+    """Return the figures without any AUC over all sites whose bins are too coarse to support it."""
     overall = {}
     for key, found in stored.overall.items():
         parts = [part for site in found.sites if (part := stored.part(key, site))]
@@ -78,13 +74,5 @@ def _checked(stored: Evaluation) -> Evaluation:
 
 
 def read_evaluation(run: Path) -> Evaluation:
-    path = run / EVALUATION_FILE
-    try:
-        return _checked(Evaluation.model_validate_json(path.read_bytes()))
-    except FileNotFoundError:
-        raise OcufedError(f"{path} is missing. Restore it from a copy.") from None
-    except ValidationError as error:
-        problems = error.errors()
-        if any(problem["loc"] == ("format_version",) for problem in problems):
-            raise OcufedError(f"{run} was written by a newer Ocufed. Upgrade to open it.") from None
-        raise OcufedError(f"{path} is damaged ({problems[0]['msg']}). Restore it from a copy.") from None
+    """Return the figures of the run in that folder."""
+    return _checked(read_figures(run, Evaluation))

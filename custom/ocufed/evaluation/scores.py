@@ -11,7 +11,7 @@ from ocufed.errors import OcufedError
 from ocufed.evaluation.delong import Area, area, mean_area
 from ocufed.evaluation.estimates import Bools, Floats, Ints
 from ocufed.evaluation.models import model_key
-from ocufed.study.classes import Classes
+from ocufed.study.classes import Classes, disease_score
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -43,7 +43,7 @@ class Sample:
 
     @cached_property
     def score(self) -> Floats:
-        return np.minimum(self.probabilities[:, list(self.positive)].sum(axis=1), 1.0)
+        return disease_score(self.probabilities, self.positive)
 
     @cached_property
     def called(self) -> Bools:

@@ -9,7 +9,8 @@ from ocufed.federation.shareables import pack_answer, read_answer
 from ocufed.federation.workspace import settings_of_site, study_of_job
 from ocufed.messages import Failure, Message, is_full_disk
 from ocufed.site.gate import append_to_log, entries_of, fault_of
-from ocufed.study.plan import Plan, plan_study
+from ocufed.study.plan import Plan
+from ocufed.study.planner import plan_study
 from ocufed.study.policy import SiteSettings
 from ocufed.study.schema import Study
 

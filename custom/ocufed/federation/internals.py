@@ -148,19 +148,9 @@ def resend_stalled_uploads(seconds: float) -> None:
     TxTask.send_pending_buffer, Cell._send_request = note_chunk, send_watched
 
 
-def set_rounds(workflow: Any, done: int, left: int) -> None:
-    """Where `ScatterAndGather` stands, and how far it goes. It reads these before each round."""
-    workflow._start_round = workflow._current_round = done
-    workflow._num_rounds = left
-
-
 def set_variate(workflow: Any, variate: object) -> None:
+    """Replace the variate of `ScatterAndGatherScaffold`, which covers buffers too and always starts at 0."""
     workflow._global_ctrl_weights = variate
-
-
-def forget_model(workflow: Any) -> None:
-    workflow._global_weights.clear()
-    set_variate(workflow, None)
 
 
 def hold_task_requests(fl_ctx: FLContext, wait: Callable[[str], object]) -> None:

@@ -3,14 +3,14 @@
 import json
 import shutil
 from collections.abc import Sequence
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import ocufed
-import site_data_prep
 from ocufed.messages import TASKS
+from ocufed.methods.local_steps import LocalSteps
 from ocufed.study.loading import StudyFile
-from ocufed.study.schema import Study
+from ocufed.study.schema import Arm, Study
 
 STUDY_FILE = "study.yaml"
 INIT_FILE = "init.safetensors"
@@ -18,7 +18,8 @@ GIVEN_FILE = "given-{}.model"
 SIMULATION_FILE = "ocufed-simulation.txt"
 JOB_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
-LEDGER_ID, LEARNER_ID, PACING_ID, PERSISTOR_ID = "ledger", "learner", "pacing", "persistor"
+LEDGER_ID, LEARNER_ID, PACING_ID = "ledger", "learner", "pacing"
+AGGREGATOR_ID, PERSISTOR_ID, GENERATOR_ID = "aggregator", "persistor", "shareable_generator"
 
 PACKAGE = "ocufed.federation."
 GATE = PACKAGE + "gate.Gate"
@@ -47,6 +48,7 @@ def write_job(
     with_code: bool = False,
     tracking: bool = True,
 ) -> None:
+    """Write the job into the folder `out`. `left_out` names the pooled arms that the study has lost."""
     study = file.study
     ledger = {name: value for name, value in (("resume", resume), ("left_out", list(left_out))) if value}
     _write_json(out / "meta.json", _meta(study))
@@ -57,9 +59,9 @@ def write_job(
     for app, (role, config) in apps.items():
         _write_json(out / app / "config" / f"config_fed_{role}.json", config)
         (out / app / "config" / STUDY_FILE).write_text(file.text, encoding="utf-8")
-        for package in (ocufed, site_data_prep) if with_code else ():
-            source, ignore = Path(str(package.__file__)).parent, shutil.ignore_patterns("__pycache__")
-            shutil.copytree(source, out / app / "custom" / package.__name__, ignore=ignore)
+        for package in ("ocufed", "site_data_prep") if with_code else ():
+            source, ignore = str(files(package)), shutil.ignore_patterns("__pycache__")
+            shutil.copytree(source, out / app / "custom" / package, ignore=ignore)
     for arm, path in file.given.items():
         shutil.copyfile(path, out / "app_server" / "config" / GIVEN_FILE.format(arm))
     if init:
@@ -83,21 +85,24 @@ def _component(name: str, path: str, **args: Any) -> dict[str, Any]:
     return {"id": name, "path": path, "args": args}
 
 
+def _arm_workflow(name: str, arm: Arm) -> dict[str, Any]:
+    with_variate = isinstance(arm.method, LocalSteps) and "variate" in arm.method.broadcasts
+    form = "ArmScatterAndGatherScaffold" if with_variate else "ArmScatterAndGather"
+    components = {
+        "aggregator_id": AGGREGATOR_ID,
+        "persistor_id": PERSISTOR_ID,
+        "shareable_generator_id": GENERATOR_ID,
+    }
+    return _component(f"arm-{name}", f"{_SERVER}arm.{form}", arm=name, **components)
+
+
 def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict[str, Any]:
-    arms = [
-        _component(
-            f"arm-{name}",
-            f"{_SERVER}arm.ArmScatterAndGather{'Scaffold' * ('variate' in arm.method.broadcasts)}",
-            arm=name,
-        )
-        for name, arm in study.arms.items()
-    ]
     components = [
         _component(LEDGER_ID, _SERVER + "ledger.Ledger", **ledger),
-        _component("aggregator", _SERVER + "aggregator.CheckedAggregator"),
+        _component(AGGREGATOR_ID, _SERVER + "aggregator.CheckedAggregator"),
         _component(PERSISTOR_ID, _SERVER + "persistor.PhasePersistor"),
         _component(PACING_ID, _SERVER + "pacing.Pacing"),
-        _component("shareable_generator", _GENERATOR),
+        _component(GENERATOR_ID, _GENERATOR),
     ]
     if tracking:
         components.append(_component("tensorboard", _TENSORBOARD, events=["analytix_log_stats"]))
@@ -108,7 +113,7 @@ def _server_config(study: Study, ledger: dict[str, Any], tracking: bool) -> dict
         "components": components,
         "workflows": [
             _component("enrolment", _SERVER + "enrolment.Enrolment"),
-            *arms,
+            *(_arm_workflow(name, arm) for name, arm in study.arms.items()),
             _component("conclusion", _SERVER + "conclusion.Conclusion"),
         ],
     }

@@ -2,7 +2,7 @@
 
 import numpy as np
 from nvflare.apis.dxo import DXO, DataKind, from_shareable
-from nvflare.apis.shareable import Shareable
+from nvflare.apis.shareable import Shareable, make_copy
 from nvflare.app_common.app_constant import AlgorithmConstants, AppConstants
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
@@ -10,13 +10,14 @@ from safetensors.numpy import load, save
 from ocufed.messages import DOCUMENTS, Message, TaskConfig
 from ocufed.updates.weighting import Arrays, Tensors
 
+VARIATE = "variate"
 _CONFIG_HEADER = "ocufed"
 _LARGEST_INLINE = 2**18
-_OUR_NAMES = {AppConstants.MODEL_WEIGHTS: "weights", AlgorithmConstants.SCAFFOLD_CTRL_GLOBAL: "variate"}
+_OUR_NAMES = {AppConstants.MODEL_WEIGHTS: "weights", AlgorithmConstants.SCAFFOLD_CTRL_GLOBAL: VARIATE}
 
 
 def _pack_tensors(tensors: Tensors) -> dict[str, DXO]:
-    """FLARE has arrays fetched by further requests. Small ones go in the message itself, as safetensors."""
+    """Return a DXO for each kind. FLARE fetches arrays by further requests, so small ones go as bytes."""
     if sum(array.nbytes for arrays in tensors.values() for array in arrays.values()) > _LARGEST_INLINE:
         return {kind: DXO(DataKind.WEIGHTS, arrays) for kind, arrays in tensors.items()}
     return {
@@ -42,7 +43,7 @@ def pack_answer(message: Message) -> Shareable:
 
 
 def read_answer(shareable: Shareable) -> Message:
-    """Raises ValueError for anything that is neither a listed document nor tensors."""
+    """Return the message in an answer. Raise ValueError for a part that is no listed document or tensors."""
     message = Message()
     for kind, part in from_shareable(shareable).data.items():
         data = part.data if isinstance(part, DXO) else None
@@ -57,8 +58,10 @@ def read_answer(shareable: Shareable) -> Message:
     return message
 
 
-def pack_task(config: TaskConfig, tensors: Tensors) -> Shareable:
-    task = DXO(DataKind.COLLECTION, _pack_tensors(tensors)).to_shareable()
+def pack_task(config: TaskConfig, tensors: Tensors, headers_of: Shareable | None = None) -> Shareable:
+    """Return a task's data. It keeps the headers and cookies that FLARE's workflow put in `headers_of`."""
+    task = make_copy(headers_of) if headers_of else Shareable()
+    DXO(DataKind.COLLECTION, _pack_tensors(tensors)).update_shareable(task)
     task.set_header(_CONFIG_HEADER, config.model_dump_json())
     return task
 
@@ -67,19 +70,8 @@ def read_config(task: Shareable) -> TaskConfig:
     return TaskConfig.model_validate_json(task.get_header(_CONFIG_HEADER))
 
 
-def next_model(weights: Arrays, with_variate: bool) -> Shareable:
-    """As FLARE's workflows take it from an aggregator."""
-    model = DXO(DataKind.WEIGHTS, weights)
-    if not with_variate:
-        return model.to_shareable()
-    # The strategy has moved the variate already.
-    unmoved = DXO(DataKind.WEIGHT_DIFF, {})
-    parts = {AppConstants.MODEL_WEIGHTS: model, AlgorithmConstants.SCAFFOLD_CTRL_DIFF: unmoved}
-    return DXO(DataKind.COLLECTION, parts).to_shareable()
-
-
 def read_tensors(task: Shareable) -> Tensors:
-    """`ScatterAndGather` gives the weights bare, and its SCAFFOLD form in a collection."""
+    """Return a task's tensors by kind. `ScatterAndGather` gives the weights bare, and not in a collection."""
     dxo = from_shareable(task)
     parts = dxo.data if dxo.data_kind == DataKind.COLLECTION else {"weights": dxo}
     return {_OUR_NAMES.get(kind, kind): _read_arrays(part.data) for kind, part in parts.items()}

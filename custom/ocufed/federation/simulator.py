@@ -20,10 +20,10 @@ from ocufed.federation.job import SERVER_CLASSES, SIMULATION_FILE, SITE_CLASSES,
 from ocufed.federation.kit.folder import path_problems
 from ocufed.federation.processes import is_alive, kill_all, noted_sites
 from ocufed.site.memory import ALLOCATOR
+from ocufed.stored.runs import ABORTED, RUN_FILE, RunRecord, read_run
 from ocufed.study.loading import StudyFile
 from ocufed.study.policy import FEATURES, Policy, Simulation, SiteSettings, settings_name
 from ocufed.study.problems import refuse
-from ocufed.study.records import ABORTED, RUN_FILE, RunRecord, read_run
 
 LOG_FILE = "flare.log"
 _PROCESS = "ocufed.federation.simulator_process"

@@ -22,11 +22,16 @@ from ocufed.federation import internals
 from ocufed.federation.job import STUDY_FILE
 from ocufed.federation.processes import kill_all, note_site
 from ocufed.study.loading import load_study
-from ocufed.study.plan import plan_study
+from ocufed.study.planner import plan_study
 from ocufed.study.schema import Study
 
 # Importing these must not start OpenMP's threads, as work on a large tensor would: a fork would hang in them.
-_SHARED = (internals.SIMULATOR, "ocufed.federation.gate", "ocufed.federation.site")
+_SHARED = (
+    internals.SIMULATOR,
+    "ocufed.federation.gate",
+    "ocufed.federation.site.learner",
+    "ocufed.federation.site.executor",
+)
 
 
 class _Fork:
@@ -64,9 +69,9 @@ class _Fork:
 
 
 def fork_sites(count: int, study: Study) -> Callable[..., _Fork]:
-    """Returns what stands in for `Popen`. Call it before any thread starts."""
-    on_batches = any(not phase.strategy.reads_features for phase in plan_study(study).phases.values())
-    for module in _SHARED + ("ocufed.data.augmentation",) * on_batches:
+    """Return what stands in for `Popen`. Call it before any thread starts."""
+    on_batches = any(not stage.method.reads_features for stage in plan_study(study).stages.values())
+    for module in [*_SHARED, "ocufed.data.augmentation"] if on_batches else _SHARED:
         import_module(module)
     # The collector writes to each object that it visits, which would copy the pages that the forks share.
     gc.freeze()

@@ -15,7 +15,7 @@ from scipy.special import expit, log_softmax, logit, logsumexp, softmax, stdtrit
 from ocufed.evaluation.delong import Area, area, mean_area
 from ocufed.evaluation.estimates import Bools, Floats, Ints, Z, count_patients
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
-from ocufed.strategies.head import BIAS, WEIGHT, blank_head, solve_head
+from ocufed.methods.head import BIAS, WEIGHT, blank_head, solve_head
 from ocufed.updates.weighting import Arrays
 
 FOLDS = 5

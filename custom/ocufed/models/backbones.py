@@ -12,7 +12,7 @@ from torch import nn
 
 from ocufed.errors import OcufedError
 from ocufed.models.tiny_cnn import TinyCnn
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 
 
 @dataclass(frozen=True)

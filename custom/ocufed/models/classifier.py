@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ocufed.errors import OcufedError
 from ocufed.models.encoder import Encoder
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 
 
 class Classifier(nn.Module):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ocufed.errors import OcufedError
 from ocufed.models.backbones import find_backbone
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 
 Tokens = list[tuple[Tensor, Tensor]]
 """By block: the patches' tokens, and those before them."""

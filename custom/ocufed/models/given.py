@@ -11,17 +11,18 @@ import numpy as np
 from pydantic import ValidationError
 
 from ocufed.errors import OcufedError
+from ocufed.methods.given import GraphInterface, Short, Source
 from ocufed.models.ensemble import load_ensemble
 from ocufed.models.file_kinds import FileKind, kind_of
 from ocufed.models.hub import LARGEST_STD
 from ocufed.models.model_file import RECORD_KEY, ModelInfo, load_model
+from ocufed.recipe import ModelSettings
 from ocufed.settings import Fraction, Probability
-from ocufed.strategies.given import GraphInterface, Short, Source
 from ocufed.study.classes import TOP_GRADE, classes_of
 from ocufed.study.documents import explain, read_mapping
 from ocufed.study.loading import StudyFile, interpret
 from ocufed.study.problems import Problem, refuse
-from ocufed.study.schema import ModelSettings, PreprocessingSettings, Scheme, Study, Task
+from ocufed.study.schema import PreprocessingSettings, Scheme, Study, Task
 from ocufed.updates.weighting import Arrays
 from site_data_prep.site import DEFAULT_METHOD
 

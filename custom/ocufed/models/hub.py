@@ -14,7 +14,7 @@ from huggingface_hub.utils import validate_repo_id
 from ocufed.errors import OcufedError
 from ocufed.models.backbones import BACKBONES, find_backbone
 from ocufed.models.pins import PINS, Pin, sha256_of
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 
 FOLDER_VARIABLE = "OCUFED_WEIGHTS"
 # The hub's other formats are pickles, which run code as they load.

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ocufed.errors import OcufedError
 from ocufed.models.encoder import Encoder
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 
 HEAD_WIDTH = 32
 MOST_HEADS = 16

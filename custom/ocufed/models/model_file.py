@@ -13,15 +13,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ocufed import __version__
 from ocufed.errors import OcufedError
 from ocufed.models.file_kinds import FileKind, kind_of, why_not_a_model
-from ocufed.models.tensor_file import bytes_of, write_tensors
+from ocufed.recipe import ModelSettings
+from ocufed.stored.tensor_file import bytes_of, write_tensors
 from ocufed.study.classes import classes_of
-from ocufed.study.plan import FittedModel
-from ocufed.study.records import FINAL, FoldEstimate, Provenance
-from ocufed.study.schema import ModelSettings, Privacy, Study
+from ocufed.study.plan import FINAL, FittedModel
+from ocufed.study.records import FoldEstimate, Provenance
+from ocufed.study.schema import Privacy, Study
 from ocufed.updates.weighting import Arrays
+from ocufed.version import __version__
 from site_data_prep.site import Preprocessing
 
 FORMAT_VERSION = 1

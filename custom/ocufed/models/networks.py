@@ -10,10 +10,10 @@ from ocufed.models.encoder import Encoder
 from ocufed.models.hub import weights_name
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.simclr import SimClr
-from ocufed.study.schema import Method, ModelSettings
+from ocufed.recipe import ModelSettings, ObjectiveName
 
 
-def build_network(model: ModelSettings, method: Method, classes: int) -> nn.Module:
+def build_network(model: ModelSettings, method: ObjectiveName, classes: int) -> nn.Module:
     """A randomly initialised network for images (N, 3, size, size) in [0, 1].
 
     All three keep the same `encoder.*` tensors, beside `head.*`, `decoder.*` or `projector.*`.
@@ -27,7 +27,7 @@ def build_network(model: ModelSettings, method: Method, classes: int) -> nn.Modu
             return SimClr(model)
 
 
-def model_problems(model: ModelSettings, method: Method) -> list[str]:
+def model_problems(model: ModelSettings, method: ObjectiveName) -> list[str]:
     """All that is wrong with these settings, each with its remedy. Downloads nothing."""
     try:
         find_backbone(model)
@@ -52,7 +52,7 @@ def _trial_device(model: ModelSettings) -> torch.device:
     return torch.device("meta" if model.name in BACKBONES else "cpu")
 
 
-def _check_network(model: ModelSettings, method: Method) -> None:
+def _check_network(model: ModelSettings, method: ObjectiveName) -> None:
     try:
         build_network(model, method, classes=2)
     except (AssertionError, RuntimeError, ValueError):

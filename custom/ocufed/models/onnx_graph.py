@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError, Message
 from scipy.special import expit, softmax
 
 from ocufed.errors import OcufedError
+from ocufed.methods.given import GraphInterface
 from ocufed.models.model_file import RECORD_KEY
-from ocufed.strategies.given import GraphInterface
 
 MAX_BYTES = 2**30
 _STANDARD_DOMAINS = {"": "", "ai.onnx": "", "ai.onnx.ml": "ai.onnx.ml"}

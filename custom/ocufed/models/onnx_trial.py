@@ -11,9 +11,9 @@ import pandas as pd
 from scipy.special import logit
 from scipy.stats import fisher_exact, mannwhitneyu
 
+from ocufed.methods.given import Source
 from ocufed.models.onnx_graph import SCALING_REMEDY, Graph, UnusableGraph
 from ocufed.models.onnx_probes import WrongDescription, check_description, probe_outputs
-from ocufed.strategies.given import Source
 from ocufed.study.classes import Classes
 
 # Around a score of 0.5, this range of log-odds is a range of 0.0125.

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from ocufed.models.encoder import Encoder
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 
 PROJECTION_WIDTH = 128
 

@@ -18,12 +18,14 @@ from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.networks import build_network
 from ocufed.models.pins import describe_weights
 from ocufed.models.porting import is_from_transformers, port
+from ocufed.recipe import ModelSettings, ObjectiveName
 from ocufed.study.loading import load_study, preset_files
-from ocufed.study.schema import Method, ModelSettings
 from site_data_prep.files import PARTIAL_SUFFIX
 
 
-def starting_weights(model: ModelSettings, method: Method, classes: int, seed: int) -> dict[str, Tensor]:
+def starting_weights(
+    model: ModelSettings, method: ObjectiveName, classes: int, seed: int
+) -> dict[str, Tensor]:
     """Return the whole state dict: pretrained where the settings ask for that, and otherwise from `seed`."""
     path = fetch_weights(model)
     with torch.random.fork_rng(devices=[]):

@@ -8,6 +8,7 @@ from typing import Literal
 from ocufed.evaluation.comparisons import Comparison, is_federated
 from ocufed.evaluation.estimates import Estimate
 from ocufed.evaluation.models import Model
+from ocufed.methods.given import Source
 from ocufed.report.run import FinishedRun
 from ocufed.report.wording import (
     NOTES,
@@ -21,7 +22,6 @@ from ocufed.report.wording import (
     signed,
     title_at,
 )
-from ocufed.strategies.given import Source
 
 Verdict = Literal["better", "worse", "mixed", "unsettled", "unknown"]
 
@@ -292,8 +292,8 @@ def _warnings(run: FinishedRun, shown: Comparison) -> list[str]:
         warnings.append(f"The two also differ in {listed(differences)}, so this is not federation alone.")
     if shown.site in run.study.external and (kept := _kept_back(run)):
         warnings.append(f"No model of {listed(kept, 'or')} was released, so none was compared.")
-    phases = [run.record.phases[key] for key, arms in run.plan.arms.items() if shown.model.arm in arms]
-    if missed := sum(shown.site in each.absent for phase in phases for each in phase.rounds):
+    stages = [run.record.stages[key] for key, arms in run.plan.arms.items() if shown.model.arm in arms]
+    if missed := sum(shown.site in each.absent for stage in stages for each in stage.rounds):
         warnings.append(f"This site missed {counted(missed, 'round')} of the joint training.")
     return warnings
 

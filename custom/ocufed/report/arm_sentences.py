@@ -8,11 +8,12 @@ A setting that none covers is listed by its name.
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ocufed.methods import MethodSettings
+from ocufed.methods.local_steps import PERSONALIZE_LR_SHARE
+from ocufed.recipe import Augmentation, FitSettings
 from ocufed.report.wording import capital, counted, listed, named
-from ocufed.strategies import StrategySettings
-from ocufed.strategies.strategy import PERSONALIZE_LR_SHARE
 from ocufed.study.effects import why_idle
-from ocufed.study.schema import Arm, Augmentation, FitSettings, Study
+from ocufed.study.schema import Arm, Study
 
 Sentence = Callable[[Arm], str | None]
 SENTENCES: list[Sentence] = []
@@ -54,7 +55,7 @@ def describe_arms(study: Study) -> Iterator[str]:
         yield f"In {named('arm', names)}, {'; '.join(said[names])}."
 
 
-@about("strategy", *StrategySettings.model_fields, "train.penalty")
+@about("strategy", *MethodSettings.model_fields, "train.penalty")
 def _strategy(arm: Arm) -> str:
     return arm.method.sentence(arm)
 

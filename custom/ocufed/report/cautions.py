@@ -7,9 +7,8 @@ from ocufed.evaluation.comparisons import start_groups
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.report.run import FinishedRun
 from ocufed.report.wording import listed, model_title, named, quoted, spans
-from ocufed.strategies.linear_probe import LinearProbe
-from ocufed.study.plan import Phase
-from ocufed.study.records import FINAL, GLOBAL
+from ocufed.study.plan import FINAL, Stage
+from ocufed.study.records import GLOBAL
 
 _STAGES = {"public": "pretraining of ", "pretrain": "pretraining of ", "personalize": "personalization of "}
 
@@ -87,24 +86,24 @@ def _absences(run: FinishedRun) -> Iterator[str]:
             yield f"Site {site} sent its figures, and then no word that it had saved its models and its page."
     for site in run.study.sites:
         missed = []
-        for phase, record in run.phases:
+        for stage, record in run.stages:
             if numbers := [each.number for each in record.rounds if site in each.absent]:
                 rounds = f"round{'s' * (len(numbers) > 1)} {listed(spans(numbers))}"
-                missed.append(f"{rounds} of {listed(run.plan.arms[phase.key])} ({phase.title})")
+                missed.append(f"{rounds} of {listed(run.plan.arms[stage.key])} ({stage.title})")
         if missed:
             yield f"Site {site} was absent in {'; '.join(missed)}. The others went on without it."
 
 
-def _which(run: FinishedRun, found: Iterable[tuple[Phase, str]]) -> str:
-    """Names phases, each with the site that keeps its model, or `global`."""
+def _which(run: FinishedRun, found: Iterable[tuple[Stage, str]]) -> str:
+    """Names stages, each with the site that keeps its model, or `global`."""
     names = dict.fromkeys(
-        _STAGES.get(phase.kind, "")
-        + "the final model of " * (phase.fold == FINAL)
+        _STAGES.get(stage.kind, "")
+        + "the final model of " * (stage.fold == FINAL)
         + arm
-        + f" without {phase.without}" * bool(phase.without)
+        + f" without {stage.without}" * bool(stage.without)
         + f" at {keeper}" * (keeper != GLOBAL)
-        for phase, keeper in found
-        for arm in run.plan.arms[phase.key]
+        for stage, keeper in found
+        for arm in run.plan.arms[stage.key]
     )
     return _in_folds(run, names)
 
@@ -116,33 +115,25 @@ def _in_folds(run: FinishedRun, names: Iterable[str]) -> str:
 
 def _no_validation(run: FinishedRun) -> Iterator[str]:
     lacking = (
-        (phase, keeper)
-        for phase, record in run.phases_of_folds
-        if phase.fit.keep == "best" and not phase.strategy.reads_features and len(record.rounds) > 1
+        (stage, keeper)
+        for stage, record in run.stages_of_folds
+        if stage.fit.keep == "best" and not stage.method.reads_features and len(record.rounds) > 1
         for keeper in record.kept
-        if not run.validated(phase, keeper)
+        if not run.validated(stage, keeper)
     )
     if which := _which(run, lacking):
         yield f"Validation patients were too few to choose a round for {which}, so the last was kept."
 
 
 def _unconverged(run: FinishedRun) -> Iterator[str]:
-    found = [(phase, keeper) for phase, record in run.phases for keeper in record.unconverged]
-    # Runs of the first release do not record it.
-    found += [
-        (phase, GLOBAL)
-        for phase, record in run.phases
-        if isinstance(phase.strategy, LinearProbe)
-        and not phase.at_sites
-        and len(record.rounds) >= phase.fit.rounds
-    ]
+    found = [(stage, keeper) for stage, record in run.stages for keeper in record.unconverged]
     if which := _which(run, found):
         yield f"The search for the best head used all its rounds, and may not have converged, for {which}."
 
 
 def _clipped(run: FinishedRun) -> Iterator[str]:
-    if count := sum(record.clipped for _, record in run.phases):
-        which = _which(run, ((phase, GLOBAL) for phase, record in run.phases if record.clipped))
+    if count := sum(record.clipped for _, record in run.stages):
+        which = _which(run, ((stage, GLOBAL) for stage, record in run.stages if record.clipped))
         yield f"Secure aggregation cut {count:,} values that were too large, so the means differ for {which}."
 
 

@@ -6,7 +6,8 @@ from ocufed.evaluation.columns import cohort_columns
 from ocufed.report.figure import render
 from ocufed.report.sections.traffic import KINDS, UNMASKED
 from ocufed.report.wording import DISCLAIMER, listed
-from ocufed.study.plan import plan_study, unmasked_by_leaving_out
+from ocufed.study.planner import plan_study
+from ocufed.study.privacy import unmasked_by_leaving_out
 from ocufed.study.schema import Study
 
 
@@ -26,7 +27,7 @@ def ethics_page(study: Study) -> str:
 def _leaving(study: Study) -> Iterator[tuple[str, str, str]]:
     """Each kind of content: its name, what it is, and who sees it. No hospital can run a pooled arm."""
     privacy, plan = study.privacy, plan_study(study)
-    federated = [phase.strategy for phase in plan.phases.values() if phase.strategy.place == "federation"]
+    federated = [stage.method for stage in plan.stages.values() if stage.scope == "federated"]
     hidden = (
         "The server, only as a sum over all training sites" if privacy.secure_aggregation else "The server"
     )

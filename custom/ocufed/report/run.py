@@ -14,18 +14,10 @@ from ocufed.evaluation.models import Model, is_guest, models_of
 from ocufed.evaluation.record import ALL_SITES, Evaluation, read_evaluation
 from ocufed.report.table import Entry, Row
 from ocufed.report.wording import class_titles, has_grades, listed, quoted, site_title, title_at
+from ocufed.stored.runs import RUN_FILE, RunRecord, StageRecord, find_run, read_run
 from ocufed.study.classes import Classes, classes_of
-from ocufed.study.plan import Phase, Plan, plan_study
-from ocufed.study.records import (
-    FINAL,
-    GLOBAL,
-    RUN_FILE,
-    PhaseRecord,
-    RunRecord,
-    SplitSizes,
-    find_run,
-    read_run,
-)
+from ocufed.study.plan import FINAL, Plan, Stage
+from ocufed.study.records import GLOBAL, SplitSizes
 from ocufed.study.schema import Study
 from site_data_prep.exclusions import Category
 
@@ -57,7 +49,7 @@ class FinishedRun:
 
     @cached_property
     def plan(self) -> Plan:
-        return plan_study(self.study)
+        return self.record.plan
 
     @cached_property
     def models(self) -> list[Model]:
@@ -68,14 +60,14 @@ class FinishedRun:
         return {site: compare(self.study, site, self.evaluation.sites[site]) for site in self.study.all_sites}
 
     def compared_at(self, site: str) -> dict[str, ComparedFigures]:
-        """By column."""
+        """Return the figures of each compared column that the site has."""
         pairs = zip(self.study.evaluation.compared, self.evaluation.sites[site].compared, strict=False)
         return {wanted.column: found for wanted, found in pairs if found}
 
     def tests_against(
         self, site: str, column: str, model: Model
     ) -> dict[str, tuple[float | None, PairedTest | None, Note | None]]:
-        """By metric: the model's figure less the column's. All such tests at a site are one family."""
+        """Return, by metric, the model's figure less the column's. A site's such tests are one family."""
         columns, tests = self.compared_at(site), {}
         pairings = [pairing for found in columns.values() for pairing in found.models.values()]
         family = sum(each.value is not None for pairing in pairings for each in pairing.differences.values())
@@ -85,7 +77,7 @@ class FinishedRun:
         return tests
 
     def ungradable(self, site: str) -> tuple[int, int]:
-        """The photographs left out as ungradable or of poor quality, and those with the labelled ones."""
+        """Return how many photographs were left out as ungradable or poor, and out of how many."""
         told = self.record.sites[site]
         count = sum(told.excluded.get(why, 0) for why in (Category.UNGRADABLE, Category.POOR_QUALITY))
         return count, count + told.kept - told.unlabelled
@@ -93,8 +85,7 @@ class FinishedRun:
     @cached_property
     def ungraded(self) -> list[str]:
         """The sites whose numbers were taken for retinopathy grades, though they do not say so."""
-        # Only the first release took them so, and its records lack this field.
-        unchecked = has_grades(self.study) and "init_trained_at" not in self.record.model_fields_set
+        unchecked = has_grades(self.study) and self.record.grades_unchecked
         return [
             site for site in self.study.all_sites if unchecked and not self.record.sites[site].grading_scale
         ]
@@ -108,7 +99,7 @@ class FinishedRun:
                 aim = aim.partition(" (")[0]
         else:
             aim = f"telling {quoted(titles[-1])} from {listed(map(quoted, titles[:-1]))}"
-        column = f" (label column {quoted(task.column)})" * (task.column != SEVERITY)
+        column = "" if task.column == SEVERITY else f" (label column {quoted(task.column)})"
         return f"{aim} in {task.images} photographs{column}"
 
     def without(self, model: Model) -> str:
@@ -123,7 +114,7 @@ class FinishedRun:
         return "; ".join(f"without {listed(sites)}, {why}" for why, sites in left.items() if sites)
 
     def over_all_sites(self, model: Model) -> dict[str, Estimate]:
-        """By metric."""
+        """Return the model's figures over all training sites, by metric."""
         overall = self.evaluation.overall.get(model.key)
         return {name: found for name, found in overall or () if isinstance(found, Estimate)}
 
@@ -138,7 +129,7 @@ class FinishedRun:
 
     @property
     def has_patient_figures(self) -> bool:
-        """Runs of the first release have none, and private runs release none."""
+        """Whether the sites sent figures by patient, beside those by image."""
         tested = (found for site in self.evaluation.sites.values() for found in site.models.values())
         return not self.evaluation.private and any("patient_auc" in each.pooled.metrics for each in tested)
 
@@ -147,38 +138,38 @@ class FinishedRun:
         return any(each.auc.value is not None for each in self.evaluation.overall.values())
 
     @property
-    def phases(self) -> list[tuple[Phase, PhaseRecord]]:
-        """Those that trained."""
+    def stages(self) -> list[tuple[Stage, StageRecord]]:
+        """Each stage that trained, with its record."""
         return [
-            (each, self.record.phases[key]) for key, each in self.plan.phases.items() if each.kind != "given"
+            (each, self.record.stages[key]) for key, each in self.plan.stages.items() if each.kind != "given"
         ]
 
     @property
-    def phases_of_folds(self) -> list[tuple[Phase, PhaseRecord]]:
-        """Without those of the final models."""
-        return [(phase, record) for phase, record in self.phases if phase.fold != FINAL]
+    def stages_of_folds(self) -> list[tuple[Stage, StageRecord]]:
+        """The same as `stages`, without those of the final models."""
+        return [(stage, record) for stage, record in self.stages if stage.fold != FINAL]
 
     def splits(self, site: str) -> list[SplitSizes]:
-        """By fold."""
+        """Return the sizes of the site's splits, by fold."""
         return self.record.sites[site].folds[: self.study.evaluation.folds]
 
-    def validated(self, phase: Phase, keeper: str) -> bool:
+    def validated(self, stage: Stage, keeper: str) -> bool:
         """Whether `keeper`, a site or `global`, had a validation loss by which to choose a round."""
-        if keeper == GLOBAL or phase.fold is None:
-            return any(each.validation for each in self.record.phases[phase.key].rounds)
+        if keeper == GLOBAL or stage.fold is None:
+            return any(each.validation for each in self.record.stages[stage.key].rounds)
         # A site chooses by its own loss, also where its patients are too few for that loss to leave.
-        return self.record.sites[keeper].folds[phase.fold].validation > 0
+        return self.record.sites[keeper].folds[stage.fold].validation > 0
 
     def is_pooled(self, arm: str) -> bool:
-        return self.study.arms[arm].method.place == "pool"
+        return self.study.arms[arm].scope == "pooled"
 
     def start_differences(self, arm: str, other: str) -> list[str]:
-        """A given model takes the place of every arm's pretrained weights."""
+        """Return the settings in which two arms' starts differ. `--init` replaces all pretrained weights."""
         ways = start_differences(self.study, arm, other)
         return [way for way in ways if not (self.record.init and way == "pretrained weights")]
 
     def tested_at(self, site: str) -> dict[Model, ModelFigures]:
-        """Without the other training sites' local models, and those that left this site out."""
+        """Return the figures at a site, but for other sites' local models and those that left it out."""
         figures = self.evaluation.sites[site].models
         return {
             model: figures[model.key]
@@ -199,14 +190,16 @@ class FinishedRun:
 
 
 def _is_whole(record: RunRecord) -> bool:
-    plan = plan_study(record.study)
-    trained = all(key in record.phases and record.phases[key].finished for key in plan.phases)
+    plan = record.plan
+    trained = all(key in record.stages and record.stages[key].finished for key in plan.stages)
     return (
         trained and record.steps_done == len(plan.steps) and set(record.sites) == set(record.study.all_sites)
     )
 
 
-def _fits(evaluation: Evaluation, study: Study) -> bool:
+def _fits(evaluation: Evaluation, record: RunRecord) -> bool:
+    """Return whether the figures are those of the record's sites, models and folds."""
+    study = record.study
     known = {model.key for model in models_of(study)}
     tested = [found for site in evaluation.sites.values() for found in site.models.items()]
     return (
@@ -217,7 +210,7 @@ def _fits(evaluation: Evaluation, study: Study) -> bool:
 
 
 def open_run(folder: str | Path) -> FinishedRun:
-    """Refuses a run that failed, is unfinished, or is damaged."""
+    """Return the run in `folder`. One that failed, is unfinished or is damaged is refused."""
     run = find_run(Path(folder))
     record = read_run(run)
     if record.failure:
@@ -225,12 +218,12 @@ def open_run(folder: str | Path) -> FinishedRun:
     if not record.finished:
         resume = "ocufed simulate --resume" if record.simulated else "ocufed job --resume"
         raise OcufedError(
-            f"The run in {run} is unfinished ({record.steps_done} of {len(plan_study(record.study).steps)} "
+            f"The run in {run} is unfinished ({record.steps_done} of {len(record.plan.steps)} "
             f"steps done), so it has no results. Wait for it, or continue it with `{resume}`."
         )
     if not _is_whole(record):
         raise OcufedError(f"{run / RUN_FILE} lacks a site or a step of its study. Restore it from a copy.")
     evaluation = read_evaluation(run)
-    if not _fits(evaluation, record.study):
+    if not _fits(evaluation, record):
         raise OcufedError(f"The two files in {run / 'summaries'} belong to different runs. Restore them.")
     return FinishedRun(run, record, evaluation)

@@ -1,32 +1,28 @@
 """The end of a run: statistics from the sites' summaries, then the model files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-import numpy as np
-
-from ocufed.evaluation.at_server import empty_reply, evaluate
 from ocufed.evaluation.final import final_point, fold_estimates
-from ocufed.evaluation.messages import Reply, Request
-from ocufed.evaluation.models import model_key
-from ocufed.evaluation.private import private_evaluation, private_operating_point
 from ocufed.evaluation.record import Evaluation
+from ocufed.messages import Message
 from ocufed.models.model_file import describe_model, save_models
 from ocufed.server.exchange import Exchange
 from ocufed.server.run import Run
-from ocufed.study.plan import FittedModel, contributors, sigma_of
-from ocufed.study.records import EVALUATION_FILE, FINAL, GLOBAL, Provenance
-from ocufed.training.checkpoints import write_durably
+from ocufed.stored.runs import write_figures
+from ocufed.study.plan import FINAL, FittedModel, Stage, contributors
+from ocufed.study.records import Provenance
 from ocufed.updates.weighting import Arrays
 
 
 def conclude(exchange: Exchange) -> None:
+    """Make the figures, have each site write its models and page, and write the server's files."""
     run, study = exchange.run, exchange.run.study
     if run.record.finished:
         return
 
-    evaluation = _evaluate_privately(exchange) if study.privacy.epsilon else _evaluate(exchange)
+    evaluation = _evaluate(exchange)
     models = {step: each for step, each in enumerate(run.plan.steps) if isinstance(each, FittedModel)}
     provenance = {
         site: {
@@ -37,71 +33,47 @@ def conclude(exchange: Exchange) -> None:
         for site in run.record.remaining(study.all_sites)
     }
     # The figures of a site that is lost only now are complete.
-    fewest = 0 if exchange.may_lose_sites else None
+    fewest = 0 if run.release.may_lose_sites else None
     kept = (models[step] for step in sorted(set().union(*provenance.values())))
     moments = {model.moments_key: found for model in kept if (found := _moments(run, model))}
     answers = exchange.ask("finish", run.config(provenance=provenance), study.all_sites, moments, fewest)
     run.record.traffic = {site: answer.documents["gate_log"].totals for site, answer in answers.items()}
 
     _write_models(run, evaluation)
-    write_durably(run.folder / EVALUATION_FILE, evaluation.model_dump_json().encode())
+    write_figures(run.folder, evaluation)
     run.finish()
 
 
 class _SiteLost(Exception):
-    """The others' thresholds and ranks may rest on what it sent before."""
+    """A site stopped answering. The others' thresholds and ranks may rest on what it had sent."""
 
 
 def _evaluate(exchange: Exchange) -> Evaluation:
+    """Return the figures. If a site is lost on the way, they are made afresh without it."""
     run = exchange.run
 
-    def summaries(requests: dict[str, Request]) -> dict[str, Reply]:
-        config = run.config(requests=requests, missing=list(run.record.missing))
-        answers = exchange.ask_or_go_on("summarise", config, list(requests))
+    def ask(sites: Sequence[str], fields: Mapping[str, object]) -> dict[str, Message]:
+        config = run.config(0, missing=list(run.record.missing), **fields)
+        answers = exchange.ask_or_go_on("summarise", config, sites)
         if run.record.missing != config.missing:
             raise _SiteLost
-        nothing = {site: empty_reply(request) for site, request in requests.items()}
-        return nothing | {site: answer.documents["statistics"] for site, answer in answers.items()}
+        return answers
 
     while True:
         with suppress(_SiteLost):
-            return evaluate(run.study, summaries)
-
-
-def _evaluate_privately(exchange: Exchange) -> Evaluation:
-    run, study = exchange.run, exchange.run.study
-    sigma, keys = sigma_of(study), {arm: model_key(arm, GLOBAL) for arm in study.arms}
-
-    def histograms(sites: Sequence[str], thresholds: dict[str, float]) -> dict[str, dict[str, np.ndarray]]:
-        answers = exchange.ask("summarise", run.config(thresholds=thresholds), sites)
-        counts = {site: answer.documents["histograms"].counts for site, answer in answers.items()}
-        return {site: {keys[arm]: np.array(counts[site].get(arm, [])) for arm in keys} for site in counts}
-
-    told = histograms(study.sites, {}) if study.evaluation.operating_point != "default" else {}
-    points = {
-        key: private_operating_point(
-            [each[key] for each in told.values()], [sigma] * len(told), study.evaluation
-        )
-        for key in keys.values()
-    }
-    tested = histograms(study.all_sites, {arm: points[key].threshold for arm, key in keys.items()})
-    return private_evaluation(study, tested, dict.fromkeys(tested, sigma), points)
+            return run.release.evaluate(ask)
 
 
 def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str) -> Provenance:
+    """Return what the model's file records of its threshold and its origin, for the site that holds it."""
     name, final = model.model_name(site), model.fold == FINAL
     if final:
         point = final_point(run.study, evaluation, model.arm, name, site)
     else:
         point = evaluation.operating_point(model.arm, name, model.fold, site)
-    trained, phases = {site} if model.kind != "global" else set(), list(model.members)
-    for phase in phases:
-        phases += [phase.start] if phase.start else []
-        sites = set(contributors(run.study, phase))
-        if phase.strategy.place == "pool":
-            trained |= sites
-        elif not phase.at_sites and phase.kind != "public":
-            trained |= {name for each in run.progress(phase).rounds for name in sites - {*each.absent}}
+    trained = set() if model.kind == "global" else {site}
+    for member in model.members:
+        trained |= _shaped_by(run, member)
     names = [name for name in run.study.sites if name in trained] + run.record.init_trained_at
     source = run.study.arms[model.arm].source
     return Provenance(
@@ -114,24 +86,30 @@ def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str)
     )
 
 
+def _shaped_by(run: Run, stage: Stage) -> set[str]:
+    """Return the sites whose patients shaped a stage's result through a shared model, here or before."""
+    earlier = _shaped_by(run, stage.start) if stage.start else set()
+    sites = set(contributors(run.study, stage))
+    if stage.scope == "pooled":
+        return earlier | sites
+    if stage.at_sites or stage.public_set:
+        return earlier
+    return earlier | {site for each in run.progress(stage).rounds for site in sites - set(each.absent)}
+
+
 def _write_models(run: Run, evaluation: Evaluation) -> None:
+    """Write the global models, and the sites' own where they were released."""
     study, record, load, files = run.study, run.record, run.checkpoints.model_loader(), {}
     released = [site for site in record.remaining(study.sites) if record.sites[site].releases_models]
-    for model in (
-        each for each in run.plan.models if each.arm in study.trained_arms and each.has_file(study)
-    ):
+    for model in run.plan.models:
+        if model.arm not in study.trained_arms or not model.has_file(study):
+            continue
         for site in contributors(study, model.members[0])[:1] if model.kind == "global" else released:
-            holder, provenance = (
-                "" if model.kind == "global" else site,
-                _provenance(run, evaluation, model, site),
-            )
-            info = describe_model(
-                study, model, site, record.sites[site].preprocessing, provenance, _moments(run, model)
-            )
-            files[run.folder / "models" / model.arm / holder / model.file_name] = (
-                partial(load, model, holder),
-                info,
-            )
+            holder = "" if model.kind == "global" else site
+            prepared, provenance = record.sites[site].preprocessing, _provenance(run, evaluation, model, site)
+            info = describe_model(study, model, site, prepared, provenance, _moments(run, model))
+            path = run.folder / "models" / model.arm / holder / model.file_name
+            files[path] = partial(load, model, holder), info
     save_models(files)
 
 

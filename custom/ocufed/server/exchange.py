@@ -1,45 +1,32 @@
-"""Asking sites, and accepting only answers that are whole, current and sound."""
+"""How the server asks the sites, through FLARE."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 from ocufed.errors import OcufedError
-from ocufed.messages import ERROR_LOG, TASKS, Message, TaskConfig
-from ocufed.server.run import Run, Waiting
-from ocufed.training.checkpoints import LostState
-from ocufed.training.shapes import tensor_fault
-from ocufed.updates.weighting import Tensors
-
-if TYPE_CHECKING:
-    from ocufed.server.phases import Rounds
+from ocufed.messages import Message, TaskConfig
+from ocufed.server.inquiry import Inquiry
+from ocufed.server.rounds import Rounds
+from ocufed.server.run import Run
+from ocufed.updates.weighting import Arrays, Tensors
 
 
 class Transport(Protocol):
     """What FLARE does for the server."""
 
-    def gather(
-        self,
-        task: str,
-        config: TaskConfig,
-        tensors: Mapping[str, Tensors],
-        fewest: int,
-        check: Callable[[str, Message], None],
-    ) -> dict[str, Message]:
-        """At least `fewest` of the sites in `tensors` answer. `check` sees each, and raises to refuse it."""
+    def gather(self, inquiry: Inquiry) -> None:
+        """Send the task, and hand each answer to the inquiry. Raise if one is refused, or too few come."""
 
-    def run_rounds(self, rounds: "Rounds") -> None: ...
+    def run_rounds(self, rounds: Rounds) -> Arrays:
+        """Run the rounds that are left of a network's stage, and return the last global model."""
 
-    def track(self, tag: str, value: float, step: int) -> None: ...
+    def track(self, tag: str, value: float, step: int) -> None:
+        """Add a point to one of the curves that TensorBoard shows."""
 
 
 class Exchange:
     def __init__(self, run: Run, transport: Transport) -> None:
         self.run, self.transport = run, transport
-
-    @property
-    def may_lose_sites(self) -> bool:
-        """Under differential privacy, the sites' shares of the noise need each other."""
-        return bool(self.run.study.federation.min_sites) and not self.run.study.privacy.epsilon
 
     def ask(
         self,
@@ -50,32 +37,20 @@ class Exchange:
         fewest: int | None = None,
         instead: Mapping[str, Tensors] | None = None,
     ) -> dict[str, Message]:
-        """Every site's answer, by name. With `fewest`, sites may stay silent while that many answer.
-
-        The sites in `instead` get those tensors. A site that the study has gone on without is not asked.
-        """
-        asked = self.run.record.remaining(sites)
-        if sites and not asked and fewest != 0:
-            raise OcufedError(f"The study went on without site {sites[0]}, and now needs it. Start afresh.")
-        tensors, instead = tensors or {}, instead or {}
-        parcels = {site: instead.get(site, tensors) for site in asked}
-        fewest = len(asked) if fewest is None else min(fewest, len(asked))
-        self.run.waiting = waiting = Waiting(task, config.round, set(asked))
-
-        def check(site: str, message: Message) -> None:
-            waiting.sites.discard(site)
-            self._check(task, config, site, message)
-
-        answers = self.transport.gather(task, config, parcels, fewest, check)
-        waiting.sites.clear()
-        return answers
+        """Return the sites' answers by name. The arguments are those of `Inquiry`."""
+        inquiry = Inquiry(self.run, task, config, sites, tensors, fewest, instead)
+        self.transport.gather(inquiry)
+        return inquiry.answers
 
     def ask_or_go_on(
         self, task: str, config: TaskConfig, sites: Sequence[str], tensors: Tensors | None = None
     ) -> dict[str, Message]:
-        """For a task that cannot be made up. Under `min_sites`, the study goes on without a silent site."""
+        """Return the answers to a task that cannot be made up later.
+
+        Under `min_sites`, the study goes on for good without a site that stays silent.
+        """
         run, fewest = self.run, self.run.study.federation.min_sites
-        if not (fewest and self.may_lose_sites):
+        if not (fewest and run.release.may_lose_sites):
             return self.ask(task, config, sites, tensors)
         answers = self.ask(task, config, sites, tensors, fewest=0)
         silent = [site for site in run.record.remaining(sites) if site not in answers]
@@ -86,26 +61,3 @@ class Exchange:
             )
         run.record.missing += silent
         return answers
-
-    def _check(self, task: str, config: TaskConfig, site: str, message: Message) -> None:
-        if error := message.documents.get("error"):
-            failure = LostState if error.cause == "checkpoint" else OcufedError
-            raise failure(f"Site {site} failed: {error}. The site has the details in its {ERROR_LOG}.")
-        if (answered := message.documents["task_id"]) != config.task_id():
-            raise OcufedError(
-                f"Site {site} answered for round {answered.round} of step {answered.step}, "
-                f"and not for round {config.round} of step {config.step}. The answer was refused."
-            )
-        study, plan, required = self.run.study, self.run.plan, set(TASKS[task])
-        if task == "summarise":
-            required.add("histograms" if study.privacy.epsilon else "statistics")
-        if config.step < len(plan.steps):
-            phase = plan.phase_at(config.step)
-            required |= {"local_model"} if task == "release" else set(phase.strategy.sends.get(task, ()))
-            for kind, arrays in message.tensors.items():
-                if fault := tensor_fault(study, phase, kind, arrays):
-                    raise OcufedError(f"Site {site} sent {fault}. The update was refused.")
-        if missing := required - message.documents.keys() - message.tensors.keys():
-            raise OcufedError(
-                f"Site {site} sent no {' and no '.join(sorted(missing))}. The answer was refused."
-            )

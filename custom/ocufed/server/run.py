@@ -11,11 +11,14 @@ from pathlib import Path
 
 from ocufed.errors import OcufedError
 from ocufed.messages import SIMULATION, TaskConfig, is_full_disk
+from ocufed.release import release_of
+from ocufed.stored.checkpoints import Checkpoints, LostState, remove_partial_files
+from ocufed.stored.plans import StoredPlan, renamed_keys
+from ocufed.stored.runs import RUN_FILE, STATE_FOLDER, RunRecord, StageRecord, read_run, write_run
 from ocufed.study.loading import StudyFile, differences
-from ocufed.study.plan import Phase, plan_study
-from ocufed.study.records import RUN_FILE, STATE_FOLDER, PhaseRecord, RunRecord, read_run
+from ocufed.study.plan import Stage
+from ocufed.study.planner import plan_study
 from ocufed.study.schema import Study
-from ocufed.training.checkpoints import Checkpoints, LostState, remove_partial_files, write_durably
 from ocufed.training.device import versions
 from ocufed.updates.keys import PublicKey
 
@@ -40,14 +43,15 @@ class Run:
     ) -> None:
         """Until `open` has accepted a run's own folder, a failure is recorded in `folder`."""
         self.study, self.plan, self.init = file.study, plan_study(file.study), init
-        self.given = file.given
+        self.release, self.given = release_of(self.study), file.given
         self.id, self.folder = SIMULATION, folder
         self.keys: dict[str, PublicKey] = {}
-        """The sites' own, for this job alone."""
+        """The sites' public keys for secure aggregation, which hold for this job alone."""
         self.waiting: Waiting | None = None
         self.record = RunRecord(
             study=self.study,
             study_file=file.text,
+            plan=StoredPlan.of(self.plan),
             simulated=simulated,
             init=_describe(init),
             left_out=list(left_out),
@@ -56,24 +60,39 @@ class Run:
         )
 
     def open(self, run_id: str, folder: Path) -> None:
-        """Goes on with the run that is there, if there is one."""
+        """Start the run in `folder`, or go on with the one that is there."""
+        checkpoints = Checkpoints(folder / STATE_FOLDER)
         if (folder / RUN_FILE).exists():
             earlier = read_run(folder)
             refuse_if_changed(earlier, self.study, self.init)
-            self.record = earlier.model_copy(update={"failure": None})
+            self.record = self._resumed(earlier, checkpoints)
         remove_partial_files(folder)
-        self.id, self.folder, self.checkpoints = run_id, folder, Checkpoints(folder / STATE_FOLDER)
+        self.id, self.folder, self.checkpoints = run_id, folder, checkpoints
         self.save()
 
+    def _resumed(self, earlier: RunRecord, checkpoints: Checkpoints) -> RunRecord:
+        """Return the record under today's keys, and rename its checkpoints, as every site does its own."""
+        if earlier.plan.steps != self.plan.steps:
+            raise OcufedError(
+                f"Ocufed {earlier.versions['ocufed']} began this run, and planned other steps for its study. "
+                "Install that version to finish it, or start afresh."
+            )
+        keys = dict(renamed_keys(earlier.plan, self.plan))
+        checkpoints.rename(keys)
+        stages = {keys[key]: progress for key, progress in earlier.stages.items()}
+        fields = {name: getattr(earlier, name) for name in RunRecord.model_fields if name != "stored_plan"}
+        return RunRecord(**fields | {"plan": self.record.stored_plan, "stages": stages, "failure": None})
+
     def save(self, record: RunRecord | None = None) -> None:
-        write_durably(self.folder / RUN_FILE, (record or self.record).model_dump_json().encode())
+        write_run(self.folder, record or self.record)
 
-    def config(self, number: int = 0, **settings: object) -> TaskConfig:
+    def config(self, number: int = 0, **fields: object) -> TaskConfig:
+        """Return the configuration of a task in round `number` of the step in progress."""
         task_id = {"run": self.id, "step": self.record.steps_done, "round": number}
-        return TaskConfig.model_validate(task_id | settings)
+        return TaskConfig.model_validate(task_id | fields)
 
-    def progress(self, phase: Phase) -> PhaseRecord:
-        return self.record.phases.setdefault(phase.key, PhaseRecord())
+    def progress(self, stage: Stage) -> StageRecord:
+        return self.record.stages.setdefault(stage.key, StageRecord())
 
     def finish_step(self) -> None:
         self.record.steps_done += 1
@@ -81,7 +100,7 @@ class Run:
         self.checkpoints.prune(None, self.plan.needed_from(self.record.steps_done))
 
     def finish(self) -> None:
-        """The run counts as finished once that is on disk."""
+        """Record that the run is finished, and only then delete its checkpoints."""
         self.save(finished := self.record.model_copy(update={"finished": _now()}))
         self.record = finished
         shutil.rmtree(self.folder / STATE_FOLDER, ignore_errors=True)
@@ -98,6 +117,7 @@ class Run:
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
+        """Record an error of the block as the run's failure, and raise it on."""
         try:
             yield
         except OcufedError as error:
@@ -112,7 +132,7 @@ class Run:
 
 
 def refuse_if_changed(earlier: RunRecord, study: Study, init: Path | None) -> None:
-    """A run goes on only with the study and the starting weights that it began with."""
+    """Raise unless the study and the starting weights are those that the run began with."""
     old, new = (each.model_dump(mode="json", exclude=_MAY_CHANGE) for each in (earlier.study, study))
     changes = differences(old, new)
     # A change to a shared section shows in every arm too.
@@ -142,9 +162,9 @@ def _now() -> str:
 
 
 def _step_back(record: RunRecord) -> str:
-    """Takes the phase in progress back to its last good state, and says what the user can do."""
-    for progress in record.phases.values():
+    """Take the stage in progress back to its last good state, and return what the user can do."""
+    for progress in record.stages.values():
         if progress.rounds and not progress.finished:
             progress.step_back()
-            return f"Resume, and the phase goes on from round {len(progress.rounds) + 1}."
+            return f"Resume, and the stage goes on from round {len(progress.rounds) + 1}."
     return "Restore it from a backup, or start the study afresh."

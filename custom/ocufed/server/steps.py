@@ -2,16 +2,15 @@
 
 from collections.abc import Collection
 
-from ocufed import __version__
 from ocufed.errors import OcufedError
 from ocufed.server.exchange import Exchange
-from ocufed.server.phases import PhaseServer
-from ocufed.study.plan import FittedModel
-from ocufed.study.records import FINAL
+from ocufed.server.stages import run_stage
+from ocufed.study.plan import FINAL, FittedModel
+from ocufed.version import __version__
 
 
 def enrol(exchange: Exchange, connected: Collection[str]) -> None:
-    """Every site checks and describes itself."""
+    """Have every site check and describe itself, and record the descriptions."""
     run, sites = exchange.run, exchange.run.study.all_sites
     if missing := [site for site in sites if site not in connected]:
         raise OcufedError(f"Site {', '.join(missing)} is not connected. Every site must be, at the start.")
@@ -33,23 +32,21 @@ def enrol(exchange: Exchange, connected: Collection[str]) -> None:
 
 
 def run_arm(exchange: Exchange, arm: str) -> None:
-    """The steps that are this arm's, fold after fold."""
+    """Run the steps that are this arm's and are not finished yet, fold after fold."""
     run, plan = exchange.run, exchange.run.plan
     while run.record.steps_done < len(plan.steps) and plan.arm_of(plan.steps[run.record.steps_done]) == arm:
         step = plan.steps[run.record.steps_done]
         if isinstance(step, FittedModel):
             _score(exchange, step)
         else:
-            server = PhaseServer(exchange, step)
-            server.record_pretrained_weights()
-            server.share_frozen_part()
-            step.strategy.fit(server)
+            run_stage(exchange, step)
         run.finish_step()
 
 
 def _score(exchange: Exchange, model: FittedModel) -> None:
+    """Have the sites score a model. One that a site releases is kept, and a local one goes to the others."""
     run, study = exchange.run, exchange.run.study
-    keys = [phase.key for phase in model.members]
+    keys = [stage.key for stage in model.members]
     if model.kind == "global":
         sites = [site for site in study.all_sites if model.splits_at(study, site)]
         exchange.ask_or_go_on("score", run.config(), sites, {k: run.checkpoints.load_result(k) for k in keys})

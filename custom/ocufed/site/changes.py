@@ -7,7 +7,7 @@ from ocufed.updates.weighting import Tensors
 
 
 def restore(site: Site, config: TaskConfig, received: Tensors) -> tuple[Tensors, Tensors]:
-    """The task's tensors in full, and the error of the last round that the server took."""
+    """Return the task's tensors in full, and the rounding error of the last round that the server took."""
     accepted = config.accepted.get(site.name, 0)
     kept = site.checkpoints.load_round(_key(site, config), accepted) if accepted else {}
     held, changes = with_tag(HELD, kept), with_tag(CHANGE, received)
@@ -18,10 +18,11 @@ def restore(site: Site, config: TaskConfig, received: Tensors) -> tuple[Tensors,
 
 
 def keep(site: Site, config: TaskConfig, tensors: Tensors, carried: Tensors) -> None:
+    """Save the tensors that the next round's change will be added to, and this round's rounding error."""
     held = {kind: arrays for kind, arrays in tensors.items() if not kind.startswith(RANGE)}
     accepted, groups = config.accepted.get(site.name, 0), tagged(HELD, held) | tagged(CARRIED, carried)
     site.checkpoints.save_round(_key(site, config), config.round, groups, keep=[accepted, accepted - 1])
 
 
 def _key(site: Site, config: TaskConfig) -> str:
-    return f"{site.phase(config).key}.changes"
+    return f"{site.stage(config).key}.changes"

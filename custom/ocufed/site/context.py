@@ -11,22 +11,29 @@ import pandas as pd
 import torch
 
 from ocufed.data.images import ImageCache
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
+from ocufed.data.usage import record_use
 from ocufed.messages import Message, Refusal, TaskConfig
-from ocufed.models.given import GRAPH
 from ocufed.models.unset import UnsetWeights
+from ocufed.recipe import TrainSettings
+from ocufed.release import release_of
+from ocufed.release.release import SiteRun
+from ocufed.site.digests import what_changed
 from ocufed.site.turns import taking_turns
-from ocufed.strategies.given import Given, Source
-from ocufed.study.plan import FittedModel, Phase, plan_study
+from ocufed.stored.checkpoints import Checkpoints, remove_partial_files
+from ocufed.stored.plans import read_site_plan, renamed_keys, write_site_plan
+from ocufed.stored.runs import STATE_FOLDER
+from ocufed.stored.scores import ScoreFiles
+from ocufed.study.plan import FittedModel, Stage
+from ocufed.study.planner import plan_study
 from ocufed.study.policy import FEATURES, SiteSettings
-from ocufed.study.schema import PretrainSettings, Study, TrainSettings
-from ocufed.training.checkpoints import Checkpoints
+from ocufed.study.schema import Study
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
 from ocufed.training.head import HeadFitter
 from ocufed.training.trainer import Trainer
 from ocufed.updates.keys import KeyRing
-from ocufed.updates.weighting import Arrays, Tensors
+from ocufed.updates.weighting import Tensors
 
 
 class Aborted(Exception):
@@ -43,63 +50,79 @@ class Site:
     ) -> None:
         if problems := settings.policy.problems(study, name):
             raise Refusal("policy", "\n".join(f"policy.{problem}" for problem in problems))
-        if not settings.simulation and any(arm.method.place == "pool" for arm in study.arms.values()):
+        if not settings.simulation and any(arm.scope == "pooled" for arm in study.arms.values()):
             raise Refusal(
                 "policy", "A pooled arm would send this site's own model, and only a simulation has one."
             )
+        self.name, self.study, self.settings = name, study, settings.for_study(study)
         self.run, self.keys = run, keys
         self.masked: dict[bytes, bytes] = {}
-        self.name, self.study, self.settings = name, study, settings.for_study(study)
-        self.plan = plan_study(study)
-        self.folder = settings.output if settings.simulation else settings.output / run
-        self.state = self.folder / "state"
-        self.checkpoints = Checkpoints(self.state)
+        """What the site's keys have masked so far, so that no mask ever hides two different updates."""
+        self.plan, self.release = plan_study(study), release_of(study)
+        self.in_run = SiteRun(name, self.settings, run)
+        self.folder = self.release.run_folder(self.in_run)
+        self.state = self.folder / STATE_FOLDER
+        self.checkpoints, self.scores = Checkpoints(self.state), ScoreFiles(self.folder)
+        self.given_scores: dict[tuple[str, ...], np.ndarray] = {}
+        """A given model's probabilities, by its stage's key and the images' paths."""
         self.device = choose_device(study.compute, study.all_sites.index(name) if settings.simulation else 0)
         self.turn = partial(taking_turns, settings.simulation, self.device)
         self.images = ImageCache(study.compute.cache_mb)
         self._trainer: Trainer | None = None
-        self._fitter: tuple[Phase, HeadFitter] | None = None
+        self._fitter: tuple[Stage, HeadFitter] | None = None
         self._cache: tuple[object, FeatureCache] | None = None
-        self._given_scores: dict[tuple[str, ...], np.ndarray] = {}
         self._rows: dict[tuple[str, str], pd.DataFrame] = {}
         self._step = -1
         self._aborted: Callable[[], bool] = lambda: False
 
     @cached_property
     def data(self) -> SiteData:
-        return SiteData(self.settings.folder, self.study, external=self.name not in self.study.sites)
+        """The site's images and their splits. They are checked and recorded when a task first reads them."""
+        data, settings = self.release.open_data(self.in_run), self.settings
+        # With other patient ids, for example, one person could train in one job and be tested in the next.
+        if changed := what_changed(self.study, self.name, settings.folder, settings.public, self.folder):
+            raise Refusal(f"changed_{changed}")
+        record_use(self.folder, data, settings)
+        write_site_plan(self.folder, self.plan)
+        return data
+
+    def take_over_folder(self) -> None:
+        """Make what an earlier job of this run left here usable, whichever release wrote it."""
+        remove_partial_files(self.folder)
+        if self.state.exists():
+            self.checkpoints.rename(dict(renamed_keys(read_site_plan(self.folder, self.study), self.plan)))
 
     @property
     def releases_models(self) -> bool:
         return self.study.share_local_models and self.settings.policy.share_local_models
 
     def turn_for(self, config: TaskConfig) -> AbstractContextManager[None]:
-        """A head's tasks use about one core, so they wait for a turn only to compute features."""
+        """Return the wait for the cores. A head's tasks use one core, and wait only to compute features."""
         planned = 0 <= config.step < len(self.plan.steps)
         return (
             nullcontext()
-            if planned and self.plan.phase_at(config.step).strategy.reads_features
+            if planned and self.plan.stage_at(config.step).method.reads_features
             else self.turn()
         )
 
     def begin(self, config: TaskConfig, aborted: Callable[[], bool]) -> None:
-        """The server records a step before it starts the next, so the rounds of earlier steps can go."""
+        """Start on a task. The server has recorded every earlier step, so their rounds are deleted."""
         self._aborted = aborted
         if self.study.compute.threads:
             torch.set_num_threads(self.study.compute.threads)
         if config.step != self._step:
             self._step, self._rows = config.step, {}
             step = self.plan.steps[config.step] if config.step < len(self.plan.steps) else None
-            in_progress = step.key if isinstance(step, Phase) else None
+            in_progress = step.key if isinstance(step, Stage) else None
             self.checkpoints.prune(in_progress, self.plan.needed_from(config.step))
 
     def stop_if_aborted(self) -> None:
         if self._aborted():
             raise Aborted
 
-    def phase(self, config: TaskConfig) -> Phase:
+    def stage(self, config: TaskConfig) -> Stage:
         step = self.plan.steps[config.step]
-        assert isinstance(step, Phase)
+        assert isinstance(step, Stage)
         return step
 
     def fitted(self, config: TaskConfig) -> FittedModel:
@@ -107,89 +130,54 @@ class Site:
         assert isinstance(step, FittedModel)
         return step
 
-    def trainer(self, phase: Phase) -> Trainer:
-        if self._trainer is None or self._trainer.phase != phase:
+    def trainer(self, stage: Stage) -> Trainer:
+        if self._trainer is None or self._trainer.stage != stage:
             self._trainer = None  # frees the old network before the new one is built
-            rows, frozen = self.rows(phase, "train"), self.checkpoints.frozen_part(phase)
+            rows, frozen = self.rows(stage, "train"), self.checkpoints.frozen_part(stage)
             with UnsetWeights():
-                self._trainer = Trainer(self.study, phase, rows, self.images, self.device, frozen)
+                self._trainer = Trainer(self.study, stage, rows, self.images, self.device, frozen)
         return self._trainer
 
-    def head_fitter(self, phase: Phase) -> HeadFitter:
-        if self._fitter is None or self._fitter[0] != phase:
-            assert isinstance(phase.fit, TrainSettings)
-            classes, rows = len(self.data.classes.names), self.rows(phase, "train")
-            self._fitter = phase, HeadFitter(phase.fit, classes, rows, self.features(phase))
+    def head_fitter(self, stage: Stage) -> HeadFitter:
+        if self._fitter is None or self._fitter[0] != stage:
+            assert isinstance(stage.fit, TrainSettings)
+            classes, rows = len(self.data.classes.names), self.rows(stage, "train")
+            fitter = HeadFitter(stage.fit, classes, rows, self.features(stage), self.release.tells_failures)
+            self._fitter = stage, fitter
         return self._fitter[1]
 
-    def scorer(self, phase: Phase) -> Trainer | HeadFitter:
-        return self.head_fitter(phase) if phase.strategy.reads_features else self.trainer(phase)
+    def scorer(self, stage: Stage) -> Trainer | HeadFitter:
+        """Return what validates and scores with the stage's weights."""
+        return self.head_fitter(stage) if stage.method.reads_features else self.trainer(stage)
 
-    def probabilities(self, phase: Phase, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:
-        if not isinstance(phase.strategy, Given) or not phase.strategy.source:
-            return self.scorer(phase).probabilities(weights, rows)
-        # At an external site, every fold asks a given model for the same images.
-        if (asked := (phase.key, *rows["path"])) not in self._given_scores:
-            source = phase.strategy.source
-            self._given_scores[asked] = (
-                self._run_graph(source, weights[GRAPH].tobytes(), rows)
-                if source.onnx
-                else self.trainer(phase).probabilities(weights, rows)
-            )
-        return self._given_scores[asked]
-
-    def _run_graph(self, source: Source, content: bytes, rows: pd.DataFrame) -> np.ndarray:
-        # Few studies need ONNX Runtime.
-        from ocufed.models.onnx_graph import UnusableGraph
-        from ocufed.models.onnx_trial import score_photographs
-
-        def load(path: str) -> np.ndarray:
-            assert source.onnx
-            self.stop_if_aborted()
-            return self.images.load([path], source.onnx.size)[0]
-
-        try:
-            return score_photographs(
-                content,
-                source,
-                self.data.classes,
-                labelled=self.data.rows[self.data.rows["target"] != NO_CLASS],
-                paths=rows["path"],
-                load=load,
-                threads=torch.get_num_threads(),
-            )
-        except UnusableGraph as error:
-            raise Refusal(error.cause, str(error)) from None
-
-    def features(self, phase: Phase) -> FeatureCache:
-        """Folds and arms with the same frozen encoder share one cache."""
-        if self._cache is None or self._cache[0] != (phase.frozen_key, phase.model):
+    def features(self, stage: Stage) -> FeatureCache:
+        """Return the cache of the stage's features. Folds and arms with the same frozen encoder share it."""
+        if self._cache is None or self._cache[0] != (stage.frozen_key, stage.model):
             simulation = self.settings.simulation
             folders = simulation.features if simulation else {self.name: self.settings.output / FEATURES}
-            weights = self.checkpoints.frozen_part(phase)
-            cache = FeatureCache(phase.model, weights, folders, self.device, self.stop_if_aborted, self.turn)
-            self._cache = (phase.frozen_key, phase.model), cache
+            weights = self.checkpoints.frozen_part(stage)
+            cache = FeatureCache(stage.model, weights, folders, self.device, self.stop_if_aborted, self.turn)
+            self._cache = (stage.frozen_key, stage.model), cache
         return self._cache[1]
 
-    def rows(self, phase: Phase, split: str) -> pd.DataFrame:
-        """The only way in which a phase gets its images."""
-        if (phase.key, split) not in self._rows:
-            self._rows[phase.key, split] = self._find_rows(phase, split)
-        return self._rows[phase.key, split]
+    def rows(self, stage: Stage, split: str) -> pd.DataFrame:
+        """Return the images of one split in a stage. A stage gets images in no other way."""
+        if (stage.key, split) not in self._rows:
+            self._rows[stage.key, split] = self._find_rows(stage, split)
+        return self._rows[stage.key, split]
 
-    def _find_rows(self, phase: Phase, split: str) -> pd.DataFrame:
-        if phase.fold is None:
-            assert isinstance(phase.fit, PretrainSettings) and phase.fit.public
-            rows = SiteData(self.settings.public[phase.fit.public.name], self.study).rows
+    def _find_rows(self, stage: Stage, split: str) -> pd.DataFrame:
+        if stage.public_set:
+            rows = SiteData(self.settings.public[stage.public_set.name], self.study).rows
             return rows if split == "train" else rows.iloc[:0]
-        if phase.without == self.name:
+        assert stage.fold is not None
+        if stage.without == self.name:
             return self.data.rows.iloc[:0].assign(site=self.name)
-        pool = self._pool if phase.strategy.place == "pool" else {}
-        sources = {name: data for name, data in pool.items() if name != phase.without} or {
-            self.name: self.data
-        }
+        sources = {self.name: self.data}
+        if stage.scope == "pooled":
+            sources = {name: data for name, data in self._pool.items() if name != stage.without}
         parts = [
-            data.split(phase.fold, split, unlabelled=phase.kind == "pretrain") for data in sources.values()
+            data.split(stage.fold, split, unlabelled=stage.kind == "pretrain") for data in sources.values()
         ]
         return pd.concat(
             [

@@ -4,6 +4,7 @@ import json
 import traceback
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,32 +12,37 @@ import torch
 
 from ocufed.data.images import UnreadableImage
 from ocufed.messages import ERROR_LOG, Failure, Message, Refusal, TaskConfig, is_full_disk
-from ocufed.site import changes, enrolment, fitting, results
-from ocufed.site.budget import study_digest
+from ocufed.release.ledger import study_digest
+from ocufed.release.release import Release
+from ocufed.site import changes, enrolment, fitting, heads, results
 from ocufed.site.context import Site, Work
-from ocufed.site.private import PRIVATE_WORK, PrivateSite
+from ocufed.stored.checkpoints import LostState
 from ocufed.study.plan import is_compressed, trainers
 from ocufed.study.policy import SiteSettings
 from ocufed.study.schema import Study
-from ocufed.training.checkpoints import LostState, remove_partial_files
 from ocufed.training.device import NoDevice
 from ocufed.training.loop import NotFinite
-from ocufed.training.shapes import codec_of, question_of
-from ocufed.updates.codec import Codec
+from ocufed.updates.codec import Codec, Question
 from ocufed.updates.compression import Compressing
 from ocufed.updates.keys import Credentials, KeyRing, UntrustedKey
 from ocufed.updates.masks import Masks
 from ocufed.updates.weighting import Tensors
 
+
+def _train_alone(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
+    work = heads.solve_alone if site.stage(config).method.reads_features else fitting.train_alone
+    return work(site, config, tensors)
+
+
 _WORK: dict[str, Work] = {
     "describe": enrolment.describe,
     "receive": fitting.receive,
-    "moments": fitting.moments,
-    "gradient": fitting.gradient,
+    "moments": partial(heads.answer_for_head, "moments"),
+    "gradient": partial(heads.answer_for_head, "gradient"),
     "train": fitting.train,
     "validate": fitting.validate,
-    "train_alone": fitting.train_alone,
-    "personalize": fitting.train_alone,
+    "train_alone": _train_alone,
+    "personalize": _train_alone,
     "score": results.score,
     "release": results.release,
     "summarise": results.summarise,
@@ -55,12 +61,12 @@ _CAUSE_OF = {
 
 
 def open_site(name: str, study: Study, settings: SiteSettings, run: str, startup: Path) -> Site:
-    """`startup` is that folder of the site's kit."""
+    """Return the site, ready for a job's tasks. `startup` is that folder of its kit."""
     keys = None
     if study.privacy.secure_aggregation and name in study.sites:
         keys = KeyRing(name, study_digest(study), None if settings.simulation else _credentials(startup))
-    site = (PrivateSite if study.privacy.epsilon else Site)(name, study, settings, run, keys)
-    remove_partial_files(site.folder)
+    site = Site(name, study, settings, run, keys)
+    site.take_over_folder()
     return site
 
 
@@ -76,46 +82,51 @@ def _credentials(startup: Path) -> Credentials:
 
 
 def answer(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Message:
-    work = (PRIVATE_WORK if isinstance(site, PrivateSite) else _WORK).get(task)
+    """Do the task's work, and return the answer, with any update encoded. It has yet to pass the gate."""
     # A negative step would be a second name for a step.
-    known = config.run == site.run and config.step >= 0
-    if not (work and known) or (task in _UPDATES and not _sends(site, task, config)):
+    known = task in site.release.tasks and config.run == site.run and config.step >= 0
+    if not known or (task in _UPDATES and not _sends(site, task, config)):
         raise Refusal("policy", f"The study has no task '{task}' at step {config.step}.")
-    if isinstance(site, PrivateSite):
-        site.check_received(task, config, tensors)
+    site.release.check_task(site.plan, task, config, tensors)
+
+    # Made before the work, so that keys that cannot be trusted cost no round.
     codec = _codec(site, config) if task in _UPDATES else None
-    if task in ("train", "validate") and is_compressed(site.study, site.phase(config)):
+    if task in ("train", "validate") and is_compressed(site.study, site.stage(config)):
         tensors, carried = changes.restore(site, config, tensors)
         if isinstance(codec, Compressing):
             codec.carried = carried
-    message = work(site, config, tensors)
+    message = _WORK[task](site, config, tensors)
     if codec:
-        curves = message.documents["curves"]
-        # Noised sums are not weighted, since no count is known. They must add up exactly, too.
-        images, total = (curves.training.images, config.images) if curves.training else (1, 1)
-        question = question_of(site.study, site.phase(config), task, config, tensors, total)
-        for kind, update in message.tensors.items():
-            # Behind a mask, the server could not see this.
-            if not all(np.isfinite(array).all() for array in update.values()):
-                raise NotFinite
-            message.tensors[kind] = codec.encode(question, kind, update, images)
-        curves.clipped = codec.clipped if curves.training else 0
+        question = site.release.question(site.stage(config), task, config, tensors)
+        _encode(message, codec, question, site.release)
     if isinstance(codec, Compressing):
         changes.keep(site, config, tensors, codec.carried)
     message.documents["task_id"] = config.task_id()
     return message
 
 
+def _encode(message: Message, codec: Codec, question: Question, release: Release) -> None:
+    curves = message.documents["curves"]
+    for kind, update in message.tensors.items():
+        # Behind a mask, the server could not see this.
+        if not all(np.isfinite(array).all() for array in update.values()):
+            raise NotFinite
+        message.tensors[kind] = codec.encode(question, kind, update, release.weight(curves))
+    message.documents["curves"] = release.curves(lambda: curves.model_copy(update={"clipped": codec.clipped}))
+
+
 def _sends(site: Site, task: str, config: TaskConfig) -> bool:
-    phase = site.phase(config)
-    return task in phase.strategy.sends and not phase.at_sites and site.name in trainers(site.study, phase)
+    """Return whether the plan has this site send an update for this task at this step."""
+    stage = site.stage(config)
+    return task in stage.method.sends and not stage.at_sites and site.name in trainers(site.study, stage)
 
 
 def _codec(site: Site, config: TaskConfig) -> Codec:
-    study, phase = site.study, site.phase(config)
-    codec, roster = codec_of(study, phase), trainers(study, phase)
-    hidden = study.privacy.secure_aggregation and phase.strategy.place == "federation"
-    if hidden and phase.kind != "public" and len(roster) < 2:
+    """Return the stage's codec, with the site's secrets if it masks."""
+    study, stage = site.study, site.stage(config)
+    codec, roster = site.release.codec(stage), trainers(study, stage)
+    must_hide = study.privacy.secure_aggregation and stage.scope == "federated" and not stage.public_set
+    if must_hide and len(roster) < 2:
         raise Refusal("keys", "The sum of one site's update is that update.")
     if isinstance(codec, Masks) and site.keys:
         return replace(
@@ -125,6 +136,7 @@ def _codec(site: Site, config: TaskConfig) -> Codec:
 
 
 def failure_of(error: Exception) -> Failure:
+    """Return the fixed words that the server may hear of an error."""
     if isinstance(error, Refusal):
         return Failure(cause=error.cause)
     if is_full_disk(error):
@@ -136,6 +148,7 @@ def failure_of(error: Exception) -> Failure:
 
 
 def keep_details(error: Exception, output: Path, job: str) -> None:
+    """Write the error in full to the site's own log."""
     details = str(error) if isinstance(error, Refusal) else "".join(traceback.format_exception(error))
     output.mkdir(parents=True, exist_ok=True)
     with (output / ERROR_LOG).open("a", encoding="utf-8", errors="backslashreplace") as log:

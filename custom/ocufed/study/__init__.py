@@ -1,1 +1,1 @@
-"""The study file: its schema, presets and the plan of phases that it implies."""
+"""The study file: its schema, presets and the plan of stages that it implies."""

@@ -1,6 +1,9 @@
 """Label schemes: which class of the model each label of a manifest stands for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from ocufed.study.schema import Task
 from site_data_prep.labels.meaning import REFERRAL_WORDS
@@ -26,7 +29,19 @@ class Classes:
         return {**self.of_label, **self.of_word}
 
 
+def disease_score(probabilities: np.ndarray, positive: Sequence[int]) -> np.ndarray:
+    """Return each image's score of disease, the summed probability of the `positive` classes.
+
+    `probabilities` are (images, classes). The score is NaN where no class is positive.
+    """
+    if not positive:
+        return np.full(len(probabilities), np.nan)
+    # Rounding can take a sum just above 1.
+    return np.minimum(probabilities[:, list(positive)].astype(float).sum(axis=1), 1.0)
+
+
 def classes_of(task: Task) -> Classes:
+    """Return the model's classes under the task's labels."""
     if isinstance(task.labels, tuple):
         of_label: dict[str, int | None] = {label.casefold(): i for i, label in enumerate(task.labels)}
         return Classes(task.labels, of_label, (1,) if len(task.labels) == 2 else ())

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from ocufed.strategies import STRATEGIES
-from ocufed.strategies.private_probe import PrivateProbe
+from ocufed.methods import STRATEGIES
+from ocufed.methods.private_head import PrivateHead
 from ocufed.study.classes import classes_of
 from ocufed.study.effects import effect_problems
-from ocufed.study.plan import sites_left_out, unmasked_by_leaving_out
+from ocufed.study.planner import sites_left_out
+from ocufed.study.privacy import unmasked_by_leaving_out
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Arm, SplitColumn, Study
 
@@ -65,15 +66,16 @@ def _study_problems(study: Study) -> Iterator[Problem]:
 
 
 def _arm_problems(study: Study, arm: Arm) -> Iterator[str]:
+    named = STRATEGIES[arm.strategy].method
     for name, other in STRATEGIES.items():
-        for setting in other.model_fields.keys() - STRATEGIES[arm.strategy].model_fields.keys():
+        for setting in other.method.model_fields.keys() - named.model_fields.keys():
             if setting in arm.model_fields_set:
                 yield f"{setting} has no effect under {arm.strategy}. Remove it, or use strategy {name}."
-    if STRATEGIES[arm.strategy].reads_features and not arm.method.reads_features:
+    if named.reads_features and not arm.method.reads_features:
         yield f"{arm.strategy} is not trained by {arm.train.optimizer}. Remove train.optimizer."
     if arm.model.layers and arm.model.trainable != "head":
         yield "model.layers reads a frozen backbone. Set model.trainable to head, or remove layers."
-    if arm.method.place == "sites" and arm.personalize:
+    if arm.scope == "local" and arm.personalize:
         yield "a local model is the site's own already. Remove personalize."
     for section, fit in (("train", arm.train), ("pretrain", arm.pretrain)):
         if fit and fit.schedule == "cosine" and fit.min_lr > fit.lr:
@@ -138,9 +140,9 @@ def _privacy_problems(study: Study) -> Iterator[Problem]:
         if study.share_local_models:
             yield Problem(where, "it does not hide the models that share_local_models sends.", warning=True)
     for name, arm in study.arms.items():
-        if privacy.epsilon is None and isinstance(arm.method, PrivateProbe):
+        if privacy.epsilon is None and isinstance(arm.method, PrivateHead):
             yield Problem(f"arms.{name}", f"{arm.strategy} needs privacy.epsilon. Set it.")
-        elif privacy.epsilon and not isinstance(arm.method, PrivateProbe):
+        elif privacy.epsilon and not isinstance(arm.method, PrivateHead):
             yield Problem(f"arms.{name}", _why_not_private(arm))
     if privacy.epsilon and study.evaluation.folds > 1:
         text = "every fold would spend the patients' epsilon again. Under differential privacy, set it to 1."
@@ -155,7 +157,7 @@ def _privacy_problems(study: Study) -> Iterator[Problem]:
 
 
 def _why_not_private(arm: Arm) -> str:
-    if arm.model.trainable != "head" and arm.method.place != "nowhere":
+    if arm.model.trainable != "head" and arm.scope != "none":
         return (
             "differential privacy is for heads on frozen features: in a whole network, enough noise drowns "
             "what a few thousand patients can teach, and BatchNorm mixes patients. "

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ocufed.recipe import FitSettings
 from ocufed.study.classes import classes_of
 from ocufed.study.overrides import SHARED_SECTIONS
-from ocufed.study.plan import plan_study
+from ocufed.study.planner import plan_study
 from ocufed.study.problems import Problem
-from ocufed.study.schema import Arm, FitSettings, Study
+from ocufed.study.schema import Arm, Study
 
 # By a setting's last name. They are not in the schema, which also reads the studies of stored runs.
 LARGEST = {
@@ -65,7 +66,7 @@ def _problems(key: str, value: Any, reason: str | None) -> Iterator[Problem]:
 
 def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
     arms, evaluation = study.arms.values(), study.evaluation
-    stepped = [phase for phase in plan_study(study).phases.values() if not phase.strategy.reads_features]
+    stepped = [stage for stage in plan_study(study).stages.values() if not stage.method.reads_features]
     if not study.trained_arms:
         for key in ("final", "evaluation.operating_point", "evaluation.target", "compute.precision"):
             yield key, "a given model is tested as it is"
@@ -74,18 +75,18 @@ def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
             yield f"compute.{name}", "each image is read once, for its cached features"
         if study.compute.precision != "bfloat16":
             yield "compute.precision", "cached features are in float32 anyway"
-    elif (study.compute.micro_batch or 0) >= max(phase.fit.batch_size for phase in stepped):
+    elif (study.compute.micro_batch or 0) >= max(stage.fit.batch_size for stage in stepped):
         yield "compute.micro_batch", "no batch is larger"
-    if not any(phase.strategy.place == "federation" for phase in stepped):
+    if not any(stage.scope == "federated" for stage in stepped):
         yield (
             "federation.compression",
             "only a network's federated rounds are compressed, and no arm has any",
         )
-    if not any(arm.personalize or arm.method.place == "sites" for arm in arms):
+    if not any(arm.personalize or arm.scope == "local" for arm in arms):
         yield "share_local_models", "no arm has local or personalized models"
-    if not any(arm.method.place == "federation" for arm in arms):
+    if not any(arm.scope == "federated" for arm in arms):
         yield "privacy.secure_aggregation", "no arm is federated"
-    if not any(arm.method.place in ("federation", "pool") for arm in arms):
+    if not any(arm.scope in ("federated", "pooled") for arm in arms):
         yield "evaluation.leave_site_out", "no arm is federated or pooled"
     if not study.sites:
         for key in ("evaluation.split", "evaluation.split.column"):

@@ -101,7 +101,7 @@ def _remove(document: Any, location: Location) -> None:
 
 def without_pooled_arms(file: StudyFile) -> tuple[StudyFile, list[str]]:
     """The study as real hospitals can run it, and the names of the arms that it lost."""
-    pooled = [name for name, arm in file.study.arms.items() if arm.method.place == "pool"]
+    pooled = [name for name, arm in file.study.arms.items() if arm.scope == "pooled"]
     arms = {name: arm for name, arm in file.document["arms"].items() if name not in pooled}
     if not arms:
         raise OcufedError("Every arm is pooled, and only `ocufed simulate` can pool data. Add another arm.")

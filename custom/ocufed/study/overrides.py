@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from ocufed.errors import OcufedError
-from ocufed.strategies import STRATEGIES, Strategy, with_privacy
+from ocufed.methods import STRATEGIES, with_privacy
 from ocufed.study.documents import parse_yaml
 
 SHARED_SECTIONS = ("model", "pretrain", "train")
@@ -13,25 +13,26 @@ _OPTIONAL_BLOCKS = ("pretrain", "public", "personalize")
 
 
 def hand_down(document: dict[str, Any]) -> dict[str, Any]:
-    """The study with each arm's `model`, `pretrain` and `train` written out in full."""
+    """Return the study with each arm's `model`, `pretrain` and `train` written out in full."""
     if not isinstance(document.get("arms"), dict):
         return document
     shared = {section: document[section] for section in SHARED_SECTIONS if section in document}
     privacy, arms = document.get("privacy"), {}
     for name, own in document["arms"].items():
-        strategy = _strategy(own)
-        arm = arms[name] = (
-            own if strategy.place == "nowhere" else _merged(_merged(strategy.defaults, shared), own)
-        )
+        arms[name] = _written_out(own, shared)
+        # The document is not validated yet, and the schema will name whatever is missing here.
         with suppress(KeyError, TypeError):
-            if privacy and privacy["epsilon"] is not None and arm["model"]["trainable"] == "head":
-                own = own | {"strategy": with_privacy(own["strategy"])}
-                arms[name] = _merged(_merged(_strategy(own).defaults, shared), own)
+            if privacy and privacy["epsilon"] is not None and arms[name]["model"]["trainable"] == "head":
+                arms[name] = _written_out(own | {"strategy": with_privacy(own["strategy"])}, shared)
     return document | {"arms": arms}
 
 
-def _strategy(arm: Any) -> type[Strategy]:
-    return STRATEGIES.get(str(arm.get("strategy")), Strategy) if isinstance(arm, dict) else Strategy
+def _written_out(arm: Any, shared: dict[str, Any]) -> Any:
+    """Return the arm's own settings over the study's, and those over its strategy's defaults."""
+    strategy = STRATEGIES.get(str(arm.get("strategy"))) if isinstance(arm, dict) else None
+    if strategy and strategy.scope == "none":
+        return arm
+    return _merged(_merged(strategy.defaults if strategy else {}, shared), arm)
 
 
 def _merged(base: Any, own: Any) -> Any:

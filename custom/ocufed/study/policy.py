@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ocufed.errors import OcufedError
 from ocufed.settings import Count, Fraction, Name, Positive, Settings, Text
 from ocufed.study.documents import explain, read_mapping
-from ocufed.study.plan import unmasked_by_leaving_out
+from ocufed.study.privacy import unmasked_by_leaving_out
 from ocufed.study.problems import Problem, refuse
 from ocufed.study.schema import Study
 
@@ -66,9 +66,7 @@ class Policy(Settings):
 
     def _privacy_problems(self, study: Study, site: str) -> Iterator[Problem]:
         privacy, remedy = study.privacy, "Ask the study lead to change that."
-        sends = site in study.sites and any(
-            arm.method.place != "sites" for arm in study.trained_arms.values()
-        )
+        sends = site in study.sites and any(arm.scope != "local" for arm in study.trained_arms.values())
         if self.secure_aggregation and sends and not privacy.secure_aggregation:
             yield Problem(
                 "secure_aggregation", f"the study would send this site's updates unmasked. {remedy}"

@@ -1,30 +1,26 @@
-"""The study file's schema. Every setting and every default stands here, or in its strategy, once."""
+"""The study file's schema. Every setting and default stands once: here, in `recipe.py`, or in its method."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
+from ocufed.methods import STRATEGIES, MethodSettings, choose_method
+from ocufed.methods.method import Method
+from ocufed.recipe import ModelSettings, Personalize, PretrainSettings, Scope, TrainSettings
 from ocufed.settings import (
-    BelowOne,
     Count,
     Fraction,
     Name,
     Note,
-    NotNegative,
     Number,
-    Positive,
-    Probability,
     Settings,
     Text,
-    TruthOrText,
     Whole,
 )
-from ocufed.strategies import STRATEGIES, Strategy, StrategySettings, build_strategy
 
 Scheme = Literal[
     "referable", "grades", "grades_01_merged", "grade_0_against_3", "any_retinopathy", "grade_3_and_up"
 ]
-Method = Literal["classify", "mae", "simclr"]
 if TYPE_CHECKING:
     StrategyName = str
 else:
@@ -47,95 +43,6 @@ class PreprocessingSettings(Settings):
     method: Literal["field_of_view", "otsu", "periocular", "none"] | None = None
     """None is the default crop for the kind of image."""
     clahe: bool = False
-
-
-class ModelSettings(Settings):
-    name: Text = "resnet18"
-    size: Annotated[Whole, Field(ge=32, le=2048)] = 224
-    pretrained: TruthOrText = True
-    """True for the backbone's usual weights, or a name on the model hub."""
-    dropout: BelowOne = 0.0
-    trainable: Literal["all", "last_stage", "head"] = "all"
-    layers: tuple[Count, ...] = ()
-    """The blocks of a frozen ViT that the head reads, from 1. Empty is the backbone's own pooled output."""
-    ensemble: Annotated[Count, Field(le=20)] = 1
-
-
-class Augmentation(Settings):
-    horizontal_flip: Probability = 0.5
-    vertical_flip: Probability = 0.5
-    rotation: Annotated[NotNegative, Field(le=180)] = 30.0
-    """The largest angle, in degrees, either way."""
-    crop: Annotated[Positive, Field(le=1)] = 1.0
-    """The smallest share of the area that a random resized crop keeps. 1 crops nothing."""
-    colour_jitter: Probability = 0.0
-    rand_augment: bool = False
-
-
-class FitSettings(Settings):
-    """What supervised training and pretraining have in common."""
-
-    rounds: Annotated[Count, Field(le=10_000)] = 8
-    local_epochs: Count = 1
-    batch_size: Annotated[Whole, Field(ge=2)] = 16
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    lr: Positive = 0.001
-    momentum: BelowOne = 0.9
-    """For `sgd` alone."""
-    weight_decay: NotNegative = 0.01
-    schedule: Literal["cosine", "constant"] = "cosine"
-    min_lr: NotNegative = 0.0
-    warmup_epochs: NotNegative = 0.0
-    warmup_start: Probability = 0.01
-    """The share of `lr` at which the warm-up begins."""
-    augment: Augmentation = Augmentation()
-    keep: Literal["best", "last"] = "best"
-    """`best` is the round of the lowest validation loss."""
-    patience: Count | None = None
-    """Stop after this many rounds without a lower validation loss."""
-
-
-class TrainSettings(FitSettings):
-    loss: Literal["cross_entropy", "focal", "ordinal"] = "cross_entropy"
-    focal_gamma: NotNegative = 1.5
-    balance: Literal["none", "class_weights", "oversample"] = "none"
-    optimizer: Literal["adamw", "adam", "sgd", "lbfgs"] = FitSettings().optimizer  # type: ignore[assignment]
-    """`lbfgs` solves a head on cached features exactly, in at most `rounds` rounds."""
-    penalty: Positive = 300.0
-    """For `lbfgs` alone: the L2 penalty on standardised features, against the summed loss. It is 1 / C."""
-    arriving: bool = False
-    """Each site's images fall in `rounds` subsets, and round r sees subset r alone."""
-
-
-class PublicSet(Settings):
-    """A first stage of pretraining, on a public unlabelled set that one site holds."""
-
-    name: Name
-    site: Name
-    epochs: Count = 30
-
-
-class PretrainAugmentation(Augmentation):
-    """SimCLR learns nothing from two views that differ in neither framing nor colour."""
-
-    crop: Annotated[Positive, Field(le=1)] = 0.5
-    colour_jitter: Probability = 0.4
-
-
-class PretrainSettings(FitSettings):
-    method: Literal["mae", "simclr"]
-    mask_ratio: Fraction = 0.75
-    temperature: Positive = 0.5
-    augment: PretrainAugmentation = PretrainAugmentation()
-    public: PublicSet | None = None
-
-
-class Personalize(Settings):
-    epochs: Count = 10
-    lr: Positive | None = None
-    """None is a tenth of `train.lr`."""
-    penalty: Positive = 1000.0
-    """For `lbfgs` alone: the L2 penalty on the distance from the global head."""
 
 
 class SplitColumn(Settings):
@@ -197,7 +104,7 @@ class Privacy(Settings):
     delta: Annotated[Number, Field(ge=1e-15, le=0.01)] = 1e-6
 
 
-class Arm(StrategySettings):
+class Arm(MethodSettings):
     """One way of training. What it leaves out of `model`, `pretrain` and `train` is the study's."""
 
     strategy: StrategyName
@@ -207,9 +114,14 @@ class Arm(StrategySettings):
     train: TrainSettings = TrainSettings()
 
     @property
-    def method(self) -> Strategy:
-        """The strategy that trains its classifier."""
-        return build_strategy(self.strategy, self.train.optimizer, self)
+    def scope(self) -> Scope:
+        """Where the arm's models train."""
+        return STRATEGIES[self.strategy].scope
+
+    @property
+    def method(self) -> Method:
+        """How the arm's classifier trains."""
+        return choose_method(self.strategy, self.train.optimizer, self)
 
 
 class Study(Settings):
@@ -251,8 +163,8 @@ class Study(Settings):
 
     @property
     def trained_arms(self) -> dict[str, Arm]:
-        return {name: arm for name, arm in self.arms.items() if arm.method.place != "nowhere"}
+        return {name: arm for name, arm in self.arms.items() if arm.scope != "none"}
 
     @property
     def given_arms(self) -> dict[str, Arm]:
-        return {name: arm for name, arm in self.arms.items() if arm.method.place == "nowhere"}
+        return {name: arm for name, arm in self.arms.items() if arm.scope == "none"}

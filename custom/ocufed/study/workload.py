@@ -3,15 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ocufed.study.plan import FittedModel, Phase, contributors
+from ocufed.recipe import TrainSettings
+from ocufed.study.plan import FittedModel, Stage, contributors
 from ocufed.study.records import SplitSizes
-from ocufed.study.schema import PretrainSettings, Study, TrainSettings
+from ocufed.study.schema import Study
 
 
 @dataclass(frozen=True)
 class Pace:
     training: float
-    """Seconds an image."""
+    """In seconds an image, as is `scoring`."""
     scoring: float
 
 
@@ -25,37 +26,38 @@ class Workload:
     public: Mapping[str, int] = field(default_factory=dict)
     """The images of each public set."""
 
-    def seconds(self, step: Phase | FittedModel, pace: Pace, rounds: int | None = None) -> float:
-        """Of a step, or of so many of its rounds. A head on cached features takes next to none."""
-        phase = step.members[0] if isinstance(step, FittedModel) else step
-        if phase.strategy.reads_features:
+    def seconds(self, step: Stage | FittedModel, pace: Pace, rounds: int | None = None) -> float:
+        """Return the time of a step, or of so many of its rounds. A head on cached features takes none."""
+        stage = step.members[0] if isinstance(step, FittedModel) else step
+        if stage.method.reads_features:
             return 0.0
         if isinstance(step, FittedModel):
             return self.scored(step) * pace.scoring
-        a_round = self.trained(phase) * pace.training + self.validated(phase) * pace.scoring
-        return a_round * (phase.fit.rounds if rounds is None else rounds)
+        a_round = self.trained(stage) * pace.training + self.validated(stage) * pace.scoring
+        return a_round * (stage.fit.rounds if rounds is None else rounds)
 
-    def trained(self, phase: Phase) -> float:
-        """In one round."""
-        if phase.kind == "public" and isinstance(phase.fit, PretrainSettings) and phase.fit.public:
-            return self.public.get(phase.fit.public.name, 0)
-        split = "pretrain" if phase.kind == "pretrain" else "train"
-        images = self._count(split, phase, contributors(self.study, phase))
-        arriving = isinstance(phase.fit, TrainSettings) and phase.fit.arriving
-        return images * phase.fit.local_epochs / (phase.fit.rounds if arriving else 1)
+    def trained(self, stage: Stage) -> float:
+        """Return the images that the sites train on in one round."""
+        if stage.public_set:
+            return self.public.get(stage.public_set.name, 0)
+        split = "pretrain" if stage.kind == "pretrain" else "train"
+        images = self._count(split, stage, contributors(self.study, stage))
+        arriving = isinstance(stage.fit, TrainSettings) and stage.fit.arriving
+        return images * stage.fit.local_epochs / (stage.fit.rounds if arriving else 1)
 
-    def validated(self, phase: Phase) -> int:
-        """In one round."""
-        return 0 if phase.fold is None else self._count("validation", phase, contributors(self.study, phase))
+    def validated(self, stage: Stage) -> int:
+        """Return the images that the sites validate on in one round."""
+        return 0 if stage.fold is None else self._count("validation", stage, contributors(self.study, stage))
 
     def scored(self, fitted: FittedModel) -> int:
-        study, phase = self.study, fitted.members[0]
+        """Return the images that the sites score with a model, counted once for each member."""
+        study, stage = self.study, fitted.members[0]
         sites = study.all_sites if fitted.kind == "global" else study.sites
-        images = sum(self._count(split, phase, [s]) for s in sites for split in fitted.splits_at(study, s))
+        images = sum(self._count(split, stage, [s]) for s in sites for split in fitted.splits_at(study, s))
         if fitted.kind == "local":
             hosts = [site for holder in self.releasing for site in study.all_sites if site != holder]
-            images += self._count("test", phase, hosts)
+            images += self._count("test", stage, hosts)
         return images * len(fitted.members)
 
-    def _count(self, split: str, phase: Phase, sites: Sequence[str]) -> int:
-        return sum(getattr(self.sizes[site][phase.fold or 0], split) for site in sites)
+    def _count(self, split: str, stage: Stage, sites: Sequence[str]) -> int:
+        return sum(getattr(self.sizes[site][stage.fold or 0], split) for site in sites)

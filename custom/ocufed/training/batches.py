@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ocufed.data.images import ImageCache
 from ocufed.data.transforms import to_tensor
-from ocufed.study.schema import Augmentation
+from ocufed.recipe import Augmentation
 
 
 def cut_into_batches(order: np.ndarray, batch_size: int) -> list[np.ndarray]:

@@ -7,11 +7,11 @@ from importlib.metadata import version
 
 import torch
 
-from ocufed import __version__
 from ocufed.errors import OcufedError
 from ocufed.models.ensemble import use_whole_float32
 from ocufed.study.records import Machine
 from ocufed.study.schema import Compute
+from ocufed.version import __version__
 
 
 class NoDevice(OcufedError):

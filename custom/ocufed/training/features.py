@@ -15,10 +15,10 @@ import torch
 from ocufed.data.images import UnreadableImage, read_image
 from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.models.encoder import Encoder
-from ocufed.models.tensor_file import bytes_of
 from ocufed.models.unset import UnsetWeights
-from ocufed.study.schema import ModelSettings
-from ocufed.training.checkpoints import LostState, read_arrays, write_arrays
+from ocufed.recipe import ModelSettings
+from ocufed.stored.checkpoints import LostState, read_arrays, write_arrays
+from ocufed.stored.tensor_file import bytes_of
 from ocufed.training.device import Device
 from ocufed.training.kernels import use_fast_kernels
 from ocufed.training.trainer import to_tensors

@@ -1,5 +1,9 @@
-"""One site's part in solving a head on cached features. Like `Trainer`, it knows nothing of FLARE."""
+"""The linear head: its logits, its probabilities and its gradient, for studies and for `adapt` alike.
 
+Features are (images, width) in float64. `methods/head.py` has the solver.
+"""
+
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -8,63 +12,94 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ocufed.strategies.head import BIAS, WEIGHT, moments, solve_head
-from ocufed.study.records import Training, Validation
-from ocufed.study.schema import TrainSettings
+from ocufed.methods.head import BIAS, WEIGHT
+from ocufed.recipe import TrainSettings
+from ocufed.study.records import Validation
 from ocufed.training.features import FeatureCache
 from ocufed.training.loop import NotFinite
 from ocufed.training.losses import classification_loss
 from ocufed.updates.weighting import Arrays
 
+_LARGEST_LOGIT = 1e300
+
+
+def head_logits(head: Arrays, features: Tensor) -> Tensor:
+    """Return (images, classes)."""
+    return functional.linear(features, torch.tensor(head[WEIGHT]).double(), torch.tensor(head[BIAS]).double())
+
+
+def head_probabilities(head: Arrays, features: Tensor) -> np.ndarray:
+    """Return (images, classes). They are finite whatever the head and the features are."""
+    return head_logits(head, features).nan_to_num().clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT).softmax(1).numpy()
+
+
+def head_gradient(
+    head: Arrays, features: Tensor, loss_of: Callable[[Tensor], Tensor]
+) -> tuple[float, Arrays]:
+    """Return the loss that `loss_of` gives for the head's logits, and its gradient by the head."""
+    logits = _finite(head_logits(head, features)).requires_grad_()
+    loss = loss_of(logits)
+    (errors,) = torch.autograd.grad(loss, logits)
+    return loss.item(), {
+        WEIGHT: (errors.T @ features).float().numpy(),
+        BIAS: errors.sum(dim=0).float().numpy(),
+    }
+
 
 class HeadFitter:
-    def __init__(self, fit: TrainSettings, classes: int, rows: pd.DataFrame, cache: FeatureCache) -> None:
-        """`rows` are the training images, with `site`, `path` and `target`."""
-        self._fit, self._rows, self._cache = fit, rows, cache
-        self._own_counts = np.bincount(rows["target"], minlength=classes)
-        self._validated: tuple[pd.DataFrame, Tensor] | None = None
-        self.weigh_classes_by(self._own_counts)
+    """A site's cached features in one stage. It is the `TrainingImages` that a head's method is handed."""
 
-    def weigh_classes_by(self, counts: np.ndarray) -> None:
-        self._criterion = classification_loss(self._fit, counts.tolist())
+    def __init__(
+        self, fit: TrainSettings, classes: int, rows: pd.DataFrame, cache: FeatureCache, may_fail: bool = True
+    ) -> None:
+        """`rows` are the training images, with `site`, `path`, `patient` and `target`.
+
+        Without `may_fail`, scoring raises nothing for a logit that is not finite.
+        """
+        self._fit, self._rows, self._cache, self._may_fail = fit, rows, cache, may_fail
+        self.targets: np.ndarray = rows["target"].to_numpy()
+        self.class_counts = np.bincount(self.targets, minlength=classes)
+        self._loss = classification_loss(fit, self.class_counts.tolist())
+        self._validated: tuple[pd.DataFrame, Tensor] | None = None
 
     @property
-    def images(self) -> int:
-        return len(self._rows)
+    def features(self) -> np.ndarray:
+        return self._features.numpy()
 
-    def moments(self) -> Arrays:
-        return moments(self._features.numpy()) | {"classes": self._own_counts / self.images}
+    @property
+    def patients(self) -> np.ndarray:
+        return self._rows["patient"].to_numpy()
 
-    def gradient(self, head: Arrays) -> tuple[float, Arrays]:
-        """The mean loss of a training image, and its gradient."""
-        logits = _logits(head, self._features).requires_grad_()
-        loss = self._criterion(logits, _targets(self._rows))
-        (of_logits,) = torch.autograd.grad(loss, logits)
-        gradient = {WEIGHT: of_logits.T @ self._features, BIAS: of_logits.sum(dim=0)}
-        return loss.item(), {name: each.float().numpy() for name, each in gradient.items()}
+    def probabilities(self, head: Arrays, rows: pd.DataFrame | None = None) -> np.ndarray:
+        """Return (images, classes) for `rows`, or else for the training images."""
+        features = self._features if rows is None else self._features_of(rows)
+        if self._may_fail:
+            _finite(head_logits(head, features))
+        return head_probabilities(head, features)
 
-    def solve_alone(self, origin: Arrays) -> tuple[Arrays, Training, bool]:
-        """The optimum for this site's images, with the penalty on its distance from `origin`.
+    def gradient(self, head: Arrays, class_counts: np.ndarray) -> tuple[float, Arrays]:
+        """Return the mean loss of a training image, and its gradient.
 
-        Also its loss, and whether the search converged.
+        `class_counts` set the loss's class weights, which `validate` then uses too.
         """
-        fit = self._fit
-        head, _, converged = solve_head(
-            self.gradient, origin, self.moments(), fit.penalty, self.images, fit.rounds
+        self._loss, targets = (
+            classification_loss(self._fit, class_counts.tolist()),
+            torch.tensor(self.targets),
         )
-        return head, Training(loss=self.gradient(head)[0], images=self.images), converged
+        return head_gradient(head, self._features, lambda logits: self._loss(logits, targets))
 
     def validate(self, head: Arrays, rows: pd.DataFrame) -> Validation | None:
+        """Return the head's loss on `rows`, or None if there are none."""
         if rows.empty:
             return None
         if self._validated is None or self._validated[0] is not rows:
             self._validated = rows, self._features_of(rows)
-        logits, targets = _logits(head, self._validated[1]), _targets(rows)
+        logits, targets = (
+            _finite(head_logits(head, self._validated[1])),
+            torch.tensor(rows["target"].to_numpy()),
+        )
         correct = int((logits.argmax(1) == targets).sum())
-        return Validation(loss=self._criterion(logits, targets).item(), images=len(rows), correct=correct)
-
-    def probabilities(self, head: Arrays, rows: pd.DataFrame) -> np.ndarray:
-        return _logits(head, self._features_of(rows)).softmax(1).numpy()
+        return Validation(loss=self._loss(logits, targets).item(), images=len(rows), correct=correct)
 
     @cached_property
     def _features(self) -> Tensor:
@@ -74,12 +109,7 @@ class HeadFitter:
         return torch.from_numpy(self._cache.of(rows)).double()
 
 
-def _targets(rows: pd.DataFrame) -> Tensor:
-    return torch.tensor(rows["target"].to_numpy())
-
-
-def _logits(head: Arrays, features: Tensor) -> Tensor:
-    logits = functional.linear(features, *(torch.tensor(head[name]).double() for name in (WEIGHT, BIAS)))
+def _finite(logits: Tensor) -> Tensor:
     if not logits.isfinite().all():
         raise NotFinite
     return logits

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, optim
 
-from ocufed.strategies.strategy import Correction
+from ocufed.methods.local_steps import Correction
 
 
 class NotFinite(Exception):

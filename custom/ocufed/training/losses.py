@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ocufed.study.schema import PretrainSettings, TrainSettings
+from ocufed.recipe import PretrainSettings, TrainSettings
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:

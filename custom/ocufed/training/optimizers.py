@@ -1,11 +1,11 @@
-"""Optimizers, their state as plain tensors, and the learning rate across a phase's rounds."""
+"""Optimizers, their state as plain tensors, and the learning rate across a stage's rounds."""
 
 import math
 from collections.abc import Callable, Mapping
 
 from torch import Tensor, empty_like, nn, optim
 
-from ocufed.study.schema import FitSettings
+from ocufed.recipe import FitSettings
 
 _OPTIMIZERS: dict[str, Callable[[list[nn.Parameter], FitSettings], optim.Optimizer]] = {
     "adamw": lambda parameters, fit: optim.AdamW(parameters, weight_decay=fit.weight_decay, fused=True),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ocufed.study.schema import FitSettings
+from ocufed.recipe import FitSettings
 from ocufed.updates.weighting import Losses, loss_change
 
 

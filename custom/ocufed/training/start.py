@@ -1,19 +1,20 @@
-"""The weights that a phase starts from."""
+"""The weights that a stage starts from."""
 
 from ocufed.models.model_file import ModelInfo
 from ocufed.models.weights import starting_weights
+from ocufed.recipe import ModelSettings
 from ocufed.study.classes import classes_of
-from ocufed.study.plan import Phase
-from ocufed.study.schema import ModelSettings, Study
+from ocufed.study.plan import Stage
+from ocufed.study.schema import Study
 from ocufed.study.seeds import seed_for
 from ocufed.updates.weighting import Arrays
 
 
-def fresh_weights(study: Study, phase: Phase, pretrained: bool) -> Arrays:
-    """The same for every arm and fold with this model. Members of an ensemble differ."""
-    model = phase.model if pretrained else phase.model.model_copy(update={"pretrained": False})
+def fresh_weights(study: Study, stage: Stage, pretrained: bool) -> Arrays:
+    """Return seeded weights, the same for every arm and fold with this model, but not for each member."""
+    model = stage.model if pretrained else stage.model.model_copy(update={"pretrained": False})
     classes = len(classes_of(study.task).names)
-    weights = starting_weights(model, phase.method, classes, seed_for(study.seed, "start", phase.member))
+    weights = starting_weights(model, stage.objective, classes, seed_for(study.seed, "start", stage.member))
     return {name: tensor.numpy() for name, tensor in weights.items()}
 
 
@@ -25,7 +26,7 @@ def with_encoder(weights: Arrays, source: Arrays) -> Arrays:
     return weights | {name: array for name, array in source.items() if name.startswith("encoder.")}
 
 
-def continued(phase: Phase, fresh: Arrays, earlier: Arrays) -> Arrays:
-    """What `phase` takes from the phase before it: everything, or after pretraining the encoder alone."""
-    assert phase.start
-    return earlier if phase.start.method == phase.method else with_encoder(fresh, earlier)
+def continued(stage: Stage, fresh: Arrays, earlier: Arrays) -> Arrays:
+    """Return `earlier`, the result of the stage before, or after pretraining `fresh` with its encoder."""
+    assert stage.start
+    return earlier if stage.start.objective == stage.objective else with_encoder(fresh, earlier)

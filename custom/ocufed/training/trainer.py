@@ -1,4 +1,4 @@
-"""One phase on one site's images: train a round, validate, score. It knows nothing of FLARE."""
+"""One stage on one site's images: train a round, validate, score. It knows nothing of FLARE."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from ocufed.data.images import ImageCache
+from ocufed.methods.local_steps import LocalSteps, RoundSettings
 from ocufed.models.encoder import Encoder
 from ocufed.models.networks import build_network
+from ocufed.recipe import TrainSettings
 from ocufed.study.classes import classes_of
-from ocufed.study.plan import Phase
+from ocufed.study.plan import Stage
 from ocufed.study.records import Training, Validation
-from ocufed.study.schema import Study, TrainSettings
+from ocufed.study.schema import Study
 from ocufed.study.seeds import seed_for
 from ocufed.training.batches import Batch, Batches, arrival, cut_into_batches, epoch_order
 from ocufed.training.device import Device
@@ -31,20 +33,24 @@ def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
 
 
 def to_tensors(arrays: Arrays) -> dict[str, Tensor]:
-    """They share the arrays' memory, so they are only for reading."""
+    """Return tensors that share the arrays' memory, and so must only be read."""
     return {name: torch.as_tensor(array) for name, array in arrays.items()}
 
 
-def images_at_once(study: Study, phase: Phase) -> int:
-    return min(phase.fit.batch_size, study.compute.micro_batch or phase.fit.batch_size)
+def _by_kind(tensors: Tensors) -> dict[str, dict[str, Tensor]]:
+    return {kind: to_tensors(arrays) for kind, arrays in tensors.items()}
+
+
+def images_at_once(study: Study, stage: Stage) -> int:
+    return min(stage.fit.batch_size, study.compute.micro_batch or stage.fit.batch_size)
 
 
 @dataclass(frozen=True)
 class RoundResult:
     update: Tensors
-    """The weights, and what else the strategy sends."""
+    """The weights, and what else the method sends."""
     state: Tensors
-    """What the site's next round goes on from: the optimizer's state and the strategy's."""
+    """What the site's next round goes on from: the optimizer's state and the method's."""
     training: Training
 
 
@@ -52,7 +58,7 @@ class Trainer:
     def __init__(
         self,
         study: Study,
-        phase: Phase,
+        stage: Stage,
         rows: pd.DataFrame,
         images: ImageCache,
         device: Device,
@@ -60,13 +66,13 @@ class Trainer:
     ) -> None:
         """`rows` are the training images, with `path` and `target`.
 
-        Every method takes and gives the weights that are not in `frozen`.
+        The weights that go in and out are those that are not in `frozen`.
         """
-        self.phase, self._rows, self._device = phase, rows, device
-        # No seed depends on the arm or the strategy, so arms that are compared see the same batches.
-        self._seed = partial(seed_for, study.seed, phase.kind, phase.fold, phase.member)
+        self.stage, self._rows, self._device = stage, rows, device
+        # No seed depends on the arm or the method, so arms that are compared see the same batches.
+        self._seed = partial(seed_for, study.seed, stage.kind, stage.fold, stage.member)
         classes = len(classes_of(study.task).names)
-        self.network = build_network(phase.model, phase.method, classes)
+        self.network = build_network(stage.model, stage.objective, classes)
         self.network.to(device.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         assert isinstance(self.network.encoder, Encoder)
         device.make_repeatable(attention=self.network.encoder.is_vit)
@@ -76,26 +82,33 @@ class Trainer:
             k: tensor for k, tensor in self.network.state_dict().items() if k not in (frozen or {})
         }
         counts = [int((rows["target"] == target).sum()) for target in range(classes)]
-        self._objective = build_objective(phase.fit, counts)
-        self._batches = Batches(images, phase.model.size, phase.fit.augment, device.device)
-        self._at_once = images_at_once(study, phase)
+        self._objective = build_objective(stage.fit, counts)
+        self._batches = Batches(images, stage.model.size, stage.fit.augment, device.device)
+        self._at_once = images_at_once(study, stage)
 
     def train_round(
         self,
         number: int,
         received: Tensors,
         state: Tensors,
-        mu: float = 0.0,
+        settings: RoundSettings | None = None,
         check_abort: Callable[[], None] = lambda: None,
     ) -> RoundResult:
-        """Round `number`, from 1. `check_abort` is called before each step, and may raise to stop."""
-        self._load(received["weights"], training=True)
-        optimizer = build_optimizer(self.network, self.phase.fit, to_tensors(state.get("optimizer", {})))
-        given = ({k: to_tensors(v) for k, v in each.items()} for each in (received, state))
-        correction = self.phase.strategy.correction(trainable(self.network), next(given), next(given), mu)
-        del state, given  # twice the model's size under Adam, and the optimizer has its own copy
+        """Train round `number`, counted from 1, and return what to send and what to keep.
 
-        rows, fit = self._rows, self.phase.fit
+        `received` and `settings` are the server's, and `state` is what the site kept from its last round.
+        `check_abort` is called before each step, and may raise to stop.
+        """
+        self._load(received["weights"], training=True)
+        optimizer = build_optimizer(self.network, self.stage.fit, to_tensors(state.get("optimizer", {})))
+        method = self.stage.method
+        assert isinstance(method, LocalSteps)
+        correction = method.correction(
+            trainable(self.network), _by_kind(received), _by_kind(state), settings or {}
+        )
+        del state  # Twice the model's size under Adam, and the optimizer has its own copy.
+
+        rows, fit = self._rows, self.stage.fit
         if isinstance(fit, TrainSettings) and fit.arriving:
             rows = arrival(rows, fit.rounds, number - 1, self._seed("arrival"))
         loss = optimize(self._steps(rows, number, check_abort), optimizer, correction)
@@ -111,7 +124,7 @@ class Trainer:
         return RoundResult(update, new_state, Training(loss=loss, images=len(rows)))
 
     def _steps(self, rows: pd.DataFrame, number: int, check_abort: Callable[[], None]) -> Iterator[Step]:
-        fit = self.phase.fit
+        fit = self.stage.fit
         oversample = isinstance(fit, TrainSettings) and fit.balance == "oversample"
         for epoch in range((number - 1) * fit.local_epochs, number * fit.local_epochs):
             self._reseed(epoch)
@@ -134,7 +147,7 @@ class Trainer:
     def validate(
         self, weights: Arrays, rows: pd.DataFrame, check_abort: Callable[[], None] = lambda: None
     ) -> Validation | None:
-        """Pretraining's masks and views are the same at every round, so that its losses compare."""
+        """Return the loss on `rows`, or None if there are none. Pretraining's masks and views never vary."""
         if rows.empty:
             return None
         self._load(weights, training=False)
@@ -148,12 +161,12 @@ class Trainer:
                 correct += int((logits.argmax(1) == batch.targets).sum())
         if not np.isfinite(total):
             raise NotFinite
-        classifies = self.phase.method == "classify"
+        classifies = self.stage.objective == "classify"
         return Validation(loss=total / len(rows), images=len(rows), correct=correct if classifies else None)
 
     @torch.no_grad()
     def probabilities(self, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:
-        """(images, classes). Always in float32, as `ocufed predict` computes them."""
+        """Return (images, classes), computed in float32 as `ocufed predict` does."""
         self._load(weights, training=False)
         # Plain numbers: a small tensor kept from each batch would fragment the heap.
         found = [row for batch in self._in_order(rows, 0) for row in self.network(batch.images).tolist()]

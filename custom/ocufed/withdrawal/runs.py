@@ -10,7 +10,7 @@ import pandas as pd
 from safetensors import SafetensorError, safe_open
 
 from ocufed.data.usage import Usage
-from ocufed.study.records import RUN_FILE, STATE_FOLDER
+from ocufed.stored.runs import RUN_FILE, STATE_FOLDER
 from site_data_prep.digests import digests_of
 from site_data_prep.files import partial_files, write_atomically
 from site_data_prep.tables import read_csv, write_csv

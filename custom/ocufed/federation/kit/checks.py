@@ -13,15 +13,16 @@ from pathlib import Path
 import torch
 from packaging.requirements import Requirement
 
+from ocufed.checks.precision import expected_intervals
+from ocufed.checks.site import site_problems
+from ocufed.checks.study import machine_problems, weights_problems
 from ocufed.data.checks import unreadable_images
 from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
-from ocufed.evaluation.precision import expected_intervals
 from ocufed.federation.kit.folder import Kit, path_problems
 from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.messages import Refusal
-from ocufed.site.budget import Ledger
-from ocufed.study.checks import machine_problems, site_problems, weights_problems
+from ocufed.release.ledger import Ledger
 from ocufed.study.policy import read_site_settings
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Compute, Study

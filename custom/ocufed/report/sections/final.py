@@ -6,7 +6,8 @@ from ocufed.evaluation.final import final_point
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Paragraph, Section
 from ocufed.report.table import Entry, Row, Table, plain, whole
-from ocufed.study.records import FINAL, GLOBAL
+from ocufed.study.plan import FINAL
+from ocufed.study.records import GLOBAL
 
 _PROBLEMS = {
     "no_validation": "0.5 stands in: the out-of-fold predictions were too few to choose from",
@@ -26,10 +27,10 @@ def final_section(run: FinishedRun) -> Section:
 
 
 def final_methods(run: FinishedRun) -> Iterator[str]:
-    stepped = [p for p, _ in run.phases if p.fold == FINAL and not p.strategy.reads_features]
+    stepped = [p for p, _ in run.stages if p.fold == FINAL and not p.method.reads_features]
     yield "After the folds, training was repeated on all patients, for final models that were not tested."
     if stepped:
-        arriving = any(getattr(phase.fit, "arriving", False) for phase in stepped)
+        arriving = any(getattr(stage.fit, "arriving", False) for stage in stepped)
         yield (
             "Lacking validation data, each stage of a final network followed the same schedule, and stopped "
             "at the median of the rounds kept in the "
@@ -46,13 +47,13 @@ def _rows(run: FinishedRun) -> Iterator[Row]:
         for site in study.sites[:1] if shared else run.record.remaining(study.sites):
             point = final_point(study, run.evaluation, model.arm, model.model_name(site), site)
             threshold = plain(point.threshold if point else None, "{:.3g}".format)
-            kept = {run.record.phases[each.key].kept[GLOBAL if shared else site] for each in model.members}
-            rounds = run.record.phases[first.key].rounds
+            kept = {run.record.stages[each.key].kept[GLOBAL if shared else site] for each in model.members}
+            rounds = run.record.stages[first.key].rounds
             took_part = [s for s in study.sites if any(s not in each.absent for each in rounds)]
             images = sum(run.record.sites[s].folds[FINAL].train for s in (took_part if shared else [site]))
             entries = [
                 whole(images),
-                Entry("solved" if first.strategy.reads_features else ", ".join(map(str, sorted(kept)))),
+                Entry("solved" if first.method.reads_features else ", ".join(map(str, sorted(kept)))),
                 Entry(threshold.text, "", _PROBLEMS.get(str(point and point.problem), ""), threshold.data),
                 Entry(
                     f"models/{model.arm}/{'' if shared else f'{model.kind}-'}{model.file_name}",

@@ -12,8 +12,9 @@ from ocufed.report.sections.final import final_methods
 from ocufed.report.sections.performance import has_heterogeneity
 from ocufed.report.sections.traffic import protection
 from ocufed.report.wording import capital, counted, has_grades, listed, named, quoted
-from ocufed.study.plan import Phase, is_compressed
-from ocufed.study.records import FINAL, GLOBAL, Machine, PhaseRecord
+from ocufed.stored.runs import StageRecord
+from ocufed.study.plan import FINAL, Stage, is_compressed
+from ocufed.study.records import GLOBAL, Machine
 from ocufed.study.schema import SplitColumn
 
 _CROPS = {
@@ -103,7 +104,7 @@ def _splits(run: FinishedRun) -> Iterator[str]:
         )
     if tiny := [name for name in study.sites if not all(fold.validation for fold in run.splits(name))]:
         yield f"That left no validation patient at {listed(tiny)}{' in one fold or more' * (folds > 1)}."
-    yield "All arms and phases shared the splits."
+    yield "All arms and stages shared the splits."
 
 
 def _training(run: FinishedRun) -> Iterator[str]:
@@ -113,26 +114,26 @@ def _training(run: FinishedRun) -> Iterator[str]:
         yield f"Pretrained weights: {source}."
     if run.study.privacy.secure_aggregation or run.study.privacy.epsilon:
         yield from protection(run)
-    stepped = [(phase, record) for phase, record in run.phases_of_folds if not phase.strategy.reads_features]
+    stepped = [(stage, record) for stage, record in run.stages_of_folds if not stage.method.reads_features]
     yield from _kept_rounds(run, stepped)
     yield from _for_arms(
-        run, ((phase, _compression(run)) for phase, _ in stepped if is_compressed(run.study, phase))
+        run, ((stage, _compression(run)) for stage, _ in stepped if is_compressed(run.study, stage))
     )
     ended = [
-        sum(keeper == GLOBAL or keeper in each.training for each in record.rounds) < phase.fit.rounds
-        for phase, record in stepped
+        sum(keeper == GLOBAL or keeper in each.training for each in record.rounds) < stage.fit.rounds
+        for stage, record in stepped
         for keeper in record.kept
     ]
     if any(ended):
         yield f"Early stopping ended {sum(ended)} of {counted(len(ended), 'run')} of training."
-    if missed := sum(bool(each.absent) for _, record in run.phases for each in record.rounds):
+    if missed := sum(bool(each.absent) for _, record in run.stages for each in record.rounds):
         yield f"A site was absent in {counted(missed, 'round')}, which went on with the others."
     if arms := dict.fromkeys(model.arm for model in run.models if model.without):
         yield (
             f"In {named('arm', arms)}, training was repeated without each site in turn, which had no part in "
             "that model or its threshold, and tested it on its own test images."
         )
-    if any(phase.fold == FINAL for phase, _ in run.phases):
+    if any(stage.fold == FINAL for stage, _ in run.stages):
         yield from final_methods(run)
 
 
@@ -144,46 +145,47 @@ def _compression(run: FinishedRun) -> str:
     )
 
 
-def _for_arms(run: FinishedRun, texts: Iterable[tuple[Phase, str]]) -> Iterator[str]:
-    """Each text as a sentence, with the arms of its phases unless those are all."""
+def _for_arms(run: FinishedRun, texts: Iterable[tuple[Stage, str]]) -> Iterator[str]:
+    """Each text as a sentence, with the arms of its stages unless those are all."""
     arms: dict[str, dict[str, None]] = {}
-    for phase, text in texts:
-        arms.setdefault(text, {}).update(dict.fromkeys(run.plan.arms[phase.key]))
+    for stage, text in texts:
+        arms.setdefault(text, {}).update(dict.fromkeys(run.plan.arms[stage.key]))
     for text, names in arms.items():
         yield capital(f"in {named('arm', names)}, " * (len(names) < len(run.study.arms)) + f"{text}.")
 
 
 def _starts(run: FinishedRun) -> Iterator[str]:
-    def start(phase: Phase, record: PhaseRecord) -> str:
-        weights = phase.model.pretrained
+    def start(stage: Stage, record: StageRecord) -> str:
+        weights = stage.model.pretrained
         if not run.record.init:
             usual = "the network's published pretrained weights" if weights else "random weights"
             return f"the weights {weights}" if isinstance(weights, str) else usual
-        # The first release did not record what it took, and never took a head that it solved.
-        if record.given == "encoder" or (
-            not record.given and (phase.strategy.reads_features or phase.kind != "train")
-        ):
+        if record.from_init == "encoder":
             return f"the encoder of {run.record.init}, with a new head"
-        head = "its head included" if record.given else "whose head was kept if its classes were this study's"
+        head = (
+            "its head included"
+            if record.from_init == "model"
+            else "whose head was kept if its classes were this study's"
+        )
         return f"{run.record.init}, {head}"
 
     first = (
-        (phase, f"training started from {start(phase, r)}") for phase, r in run.phases if not phase.start
+        (stage, f"training started from {start(stage, r)}") for stage, r in run.stages if not stage.start
     )
     return _for_arms(run, first)
 
 
-def _kept_rounds(run: FinishedRun, stepped: list[tuple[Phase, PhaseRecord]]) -> Iterator[str]:
+def _kept_rounds(run: FinishedRun, stepped: list[tuple[Stage, StageRecord]]) -> Iterator[str]:
     texts, chosen = [], set()
-    for phase, record in stepped:
-        for keeper, number in record.kept.items() if phase.kind != "public" else ():
-            text = f"{_STAGES[phase.kind]} kept its last round"
-            if phase.fit.keep == "best" and run.validated(phase, keeper):
-                text = f"{_STAGES[phase.kind]} kept the round of the lowest validation loss"
-                chosen |= {number} if phase.kind == "train" else set()
-            elif phase.fit.keep == "best":
+    for stage, record in stepped:
+        for keeper, number in record.kept.items() if stage.kind != "public" else ():
+            text = f"{_STAGES[stage.kind]} kept its last round"
+            if stage.fit.keep == "best" and run.validated(stage, keeper):
+                text = f"{_STAGES[stage.kind]} kept the round of the lowest validation loss"
+                chosen |= {number} if stage.kind == "train" else set()
+            elif stage.fit.keep == "best":
                 text += " wherever it had no validation loss"
-            texts.append((phase, text))
+            texts.append((stage, text))
     yield from _for_arms(run, texts)
     if chosen:
         which = f"round {min(chosen)}" if len(chosen) == 1 else f"rounds {min(chosen)} to {max(chosen)}"
@@ -278,9 +280,9 @@ def _versions(versions: dict[str, str]) -> str:
 def _machine(run: FinishedRun, machine: Machine) -> str:
     device = "a GPU" if machine.device == "cuda" else "the CPU"
     precisions = dict.fromkeys(
-        f"features in {machine.feature_precision}" if phase.strategy.reads_features else machine.precision
-        for phase, _ in run.phases
-        if run.plan.arm_of(phase) in run.study.trained_arms
+        f"features in {machine.feature_precision}" if stage.method.reads_features else machine.precision
+        for stage, _ in run.stages
+        if run.plan.arm_of(stage) in run.study.trained_arms
     )
     return f"{device} ({', '.join([machine.processor, counted(machine.threads, 'thread'), *precisions])})"
 

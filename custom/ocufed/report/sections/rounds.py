@@ -8,14 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ocufed.evaluation.models import Model
+from ocufed.methods import ROUND_SETTINGS
 from ocufed.report.figure import Figure, Panel, Strip
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Section
 from ocufed.report.styles import Style, arm_groups, style_of
 from ocufed.report.table import Entry, Row, Table, plain, whole
 from ocufed.report.wording import listed, series_title
-from ocufed.study.plan import Phase
-from ocufed.study.records import GLOBAL, RoundRecord
+from ocufed.stored.runs import RoundRecord
+from ocufed.study.plan import Stage
+from ocufed.study.records import GLOBAL
 
 # For one round, by site: its figure, and its number of images.
 Measure = Callable[[RoundRecord], dict[str, tuple[float, int]]]
@@ -38,7 +40,7 @@ _STAGES = {
 
 def rounds_section(run: FinishedRun) -> Section:
     legend = "Means over the sites, weighted by their numbers of images."
-    histories = [record.rounds for _, record in run.phases_of_folds]
+    histories = [record.rounds for _, record in run.stages_of_folds]
     if any(
         set(each.training) != set(rounds[0].training) or each.absent
         for rounds in histories
@@ -54,7 +56,7 @@ def rounds_section(run: FinishedRun) -> Section:
         " Accuracy is that of the most probable class. A local arm validates each site's own model, and a "
         "site with too few validation patients reports nothing."
     )
-    if any(phase.strategy.reads_features for phase in run.plan.phases.values()):
+    if any(stage.method.reads_features for stage in run.plan.stages.values()):
         of_training += (
             " Where a head is solved, a round is one trial, which may lie off the scale; "
             "a local head is one point."
@@ -84,14 +86,14 @@ def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
         by_method: dict[str, dict[Model, list[list[RoundRecord]]]] = {}
         for arm in arms:
             model = Model(arm, "personalized" if kind == "personalize" else "global")
-            for phase, record in run.phases_of_folds:
-                solved_at_once = phase.strategy.reads_features and kind == "personalize"
+            for stage, record in run.stages_of_folds:
+                solved_at_once = stage.method.reads_features and kind == "personalize"
                 if (
-                    phase.kind == kind
-                    and arm in run.plan.arms[phase.key]
-                    and not (solved_at_once or phase.without)
+                    stage.kind == kind
+                    and arm in run.plan.arms[stage.key]
+                    and not (solved_at_once or stage.without)
                 ):
-                    histories = by_method.setdefault(phase.method, {}).setdefault(model, [])
+                    histories = by_method.setdefault(stage.objective, {}).setdefault(model, [])
                     histories.append(record.rounds)
         for of_models in by_method.values():
             if (strip := _strip(run, of_models, kind, axis)).panels:
@@ -101,7 +103,7 @@ def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
 def _strip(run: FinishedRun, histories: dict[Model, list[list[RoundRecord]]], kind: str, axis: str) -> Strip:
     styles = {model: style_of(run.study, model) for model in histories}
     solved = {
-        arm for phase, _ in run.phases if phase.strategy.reads_features for arm in run.plan.arms[phase.key]
+        arm for stage, _ in run.stages if stage.method.reads_features for arm in run.plan.arms[stage.key]
     }
     panels = []
     for title, measure in MEASURES.items():
@@ -133,13 +135,13 @@ def _draw(curves: Sequence[tuple[Style, dict[int, float]]], axis: str, clipped: 
 
 def _table(run: FinishedRun) -> Table:
     columns = ["Round", "Training loss", "Training images", "Validation loss", "Validation accuracy"]
-    columns += ["Validation images", "mu", "Remark"]
-    rows = [row for key, phase in run.plan.phases.items() for row in _rows(run, key, phase)]
+    columns += ["Validation images", *ROUND_SETTINGS, "Remark"]
+    rows = [row for key, stage in run.plan.stages.items() for row in _rows(run, key, stage)]
     return Table("rounds", "Every round at every site", ("Phase", "Site"), columns, rows, prominence="file")
 
 
-def _rows(run: FinishedRun, key: str, phase: Phase) -> Iterator[Row]:
-    record = run.record.phases[key]
+def _rows(run: FinishedRun, key: str, stage: Stage) -> Iterator[Row]:
+    record = run.record.stages[key]
     for each in record.rounds:
         for site in sorted({*each.training, *each.validation, *each.absent}):
             training, validation = each.training.get(site), each.validation.get(site)
@@ -148,7 +150,7 @@ def _rows(run: FinishedRun, key: str, phase: Phase) -> Iterator[Row]:
                 if validation and validation.correct is not None
                 else None
             )
-            kept = each.number == record.kept.get(site if phase.at_sites else GLOBAL)
+            kept = each.number == record.kept.get(site if stage.at_sites else GLOBAL)
             entries = [
                 whole(each.number),
                 plain(training.loss if training else None),
@@ -156,8 +158,11 @@ def _rows(run: FinishedRun, key: str, phase: Phase) -> Iterator[Row]:
                 plain(validation.loss if validation else None),
                 plain(right),
                 whole(validation.images) if validation else Entry(),
-                plain(each.mu) if phase.strategy.next_mu([]) is not None else Entry(),
+                *(
+                    plain(each.settings[name]) if name in each.settings else Entry()
+                    for name in ROUND_SETTINGS
+                ),
                 Entry(", ".join(["absent"] * (site in each.absent) + ["kept"] * kept)),
             ]
-            label = "all sites" if phase.strategy.place == "pool" else site
-            yield Row(label, entries, f"{listed(run.plan.arms[key])}: {phase.title}")
+            label = "all sites" if stage.scope == "pooled" else site
+            yield Row(label, entries, f"{listed(run.plan.arms[key])}: {stage.title}")

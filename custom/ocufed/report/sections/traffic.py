@@ -6,7 +6,7 @@ from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.table import Entry, Row, Table, whole
 from ocufed.report.wording import counted, named, quoted, site_title
-from ocufed.study.plan import unmasked_by_leaving_out
+from ocufed.study.privacy import unmasked_by_leaving_out
 from ocufed.study.records import Traffic
 
 # A kind that is not listed here is still shown, under its name in the log.
@@ -96,7 +96,7 @@ def traffic_section(run: FinishedRun) -> Section:
 
 def protection(run: FinishedRun) -> Iterator[str]:
     privacy = run.study.privacy
-    if privacy.secure_aggregation and any(phase.strategy.place == "federation" for phase, _ in run.phases):
+    if privacy.secure_aggregation and any(stage.scope == "federated" for stage, _ in run.stages):
         keys = ", with unsigned keys, since a simulation has no certificates" * run.record.simulated
         yield (
             f"The sites masked their updates, and the server read only their sum (secure aggregation{keys})."

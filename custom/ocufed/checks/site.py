@@ -1,0 +1,69 @@
+"""Whether one site's folders fit a study. A simulation and a hospital's kit make the same checks."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ocufed.data.checks import (
+    class_problems,
+    compared_problems,
+    image_problems,
+    label_problems,
+    preparation_problems,
+    split_column_problems,
+)
+from ocufed.data.site import SiteData
+from ocufed.study.problems import Problem
+from ocufed.study.schema import Study
+from site_data_prep.errors import PrepError
+
+_CHECKS = {
+    "preparation": preparation_problems,
+    "labels": label_problems,
+    "split": split_column_problems,
+    "classes": class_problems,
+    "image": image_problems,
+}
+
+
+def public_sets(study: Study, site: str) -> list[str]:
+    """Return the public pretraining sets that the study expects at this site."""
+    sets = [arm.pretrain.public for arm in study.arms.values() if arm.pretrain and arm.pretrain.public]
+    return sorted({public.name for public in sets if public.site == site})
+
+
+def site_problems(
+    study: Study, site: str, folder: Path, public: Mapping[str, Path]
+) -> Iterator[tuple[str, Problem]]:
+    """Yield each problem, after its key in `messages.CAUSES`, which is all that the server may hear of it."""
+    where = f"site {site}"
+    try:
+        data = SiteData(folder, study, external=site not in study.sites)
+    except PrepError as error:
+        yield "folder", Problem(where, str(error))
+    else:
+        for cause, check in _CHECKS.items():
+            yield from ((cause, problem) for problem in check(where, data))
+        yield from (("labels", problem) for problem in compared_problems(where, data))
+        task, scale = study.task, data.info.grading_scale
+        stated = "scale" in task.model_fields_set and task.labels in ("referable", "any_retinopathy")
+        if stated and not data.external and scale not in (None, task.scale):
+            text = f"is graded on {scale}. Under {task.labels}, task.scale has no effect. Remove it."
+            yield "labels", Problem(where, text, warning=True)
+
+    for name in public_sets(study, site):
+        where = f"public set {name}"
+        if name not in public:
+            remedy = (
+                f"Add --public {name}=FOLDER, or at a hospital `public: {{{name}: FOLDER}}` to its settings."
+            )
+            yield "public", Problem(where, f"has no folder. {remedy}")
+            continue
+        try:
+            data = SiteData(public[name], study)
+        except PrepError as error:
+            yield "public", Problem(where, str(error))
+            continue
+        if len(data.rows) < 2:
+            yield "public", Problem(where, "holds fewer than two images. Prepare it from more.")
+        for check in (preparation_problems, image_problems):
+            yield from (("public", problem) for problem in check(where, data))

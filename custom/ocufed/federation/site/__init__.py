@@ -1,0 +1,1 @@
+"""A job's Learner and its executor at a site. Jobs and kits name these classes by their paths."""

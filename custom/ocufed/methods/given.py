@@ -1,0 +1,56 @@
+"""A finished model, tested as it is. Nothing trains, and its threshold stays."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, StringConstraints
+
+from ocufed.methods.method import Method
+from ocufed.recipe import Recipe
+from ocufed.settings import Count, Fraction, Number, Positive, Probability, Settings
+
+Short = Annotated[str, StringConstraints(max_length=200)]
+
+
+class GraphInterface(Settings):
+    """How an ONNX graph takes a photograph, and answers."""
+
+    # A default must equal, in type too, what is read back from a stored study.
+    model_config = ConfigDict(validate_default=True)
+
+    size: Annotated[Count, Field(ge=32, le=2048)]
+    layout: Literal["channels_first", "channels_last"] = "channels_first"
+    mean: tuple[Number, Number, Number] = (0, 0, 0)
+    std: tuple[Positive, Positive, Positive] = (1, 1, 1)
+    """The graph gets (RGB from 0 to 1 - mean) / std."""
+    output: Literal["probabilities", "logits"]
+
+
+class Source(Settings):
+    """What `--given` found in the model's file. It stands in the job's study, so every site can read it."""
+
+    sha256: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+    threshold: Probability
+    operating_point: Short = "default"
+    target: Fraction | None = None
+    trained_at: tuple[Short, ...] = ()
+    onnx: GraphInterface | None = None
+
+
+class Given(Method):
+    name = "given"
+
+    source: Source | None = None
+
+    def sentence(self, arm: Recipe) -> str:
+        assert self.source
+        what = f"an ONNX graph at {arm.model.size} pixels" if self.source.onnx else "a finished model"
+        return (
+            f"nothing was trained: {what} (SHA-256 {self.source.sha256}) was tested with its weights "
+            "untouched"
+        )
+
+    def problems(self, arm: Recipe) -> Iterator[tuple[str, bool]]:
+        for section in ("pretrain", "train", "personalize"):
+            if section in arm.model_fields_set and getattr(arm, section):
+                yield (f"a given model is tested as it is. Remove {section}.", False)

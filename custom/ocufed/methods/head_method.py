@@ -1,0 +1,91 @@
+"""Methods that fit a linear head on a frozen backbone's features, from sums over the sites' images."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ocufed.methods.method import Method, Solution
+from ocufed.recipe import TrainSettings
+from ocufed.updates.weighting import Arrays, Tensors
+
+MOMENTS, GRADIENT = "moments", "gradient"
+"""The two tasks of such a method: to describe the features, and to say how a head should change."""
+
+
+class TrainingImages(Protocol):
+    """What a site hands to its half of the method."""
+
+    @property
+    def features(self) -> np.ndarray:
+        """(images, width)."""
+
+    @property
+    def targets(self) -> np.ndarray:
+        """Each image's class."""
+
+    @property
+    def patients(self) -> np.ndarray:
+        """Each image's patient."""
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        """The number of images in each class."""
+
+    def probabilities(self, head: Arrays) -> np.ndarray:
+        """Return the head's probabilities, (images, classes). They are finite whatever the head."""
+
+    def gradient(self, head: Arrays, class_counts: np.ndarray) -> tuple[float, Arrays]:
+        """Return the mean loss of an image and its gradient. `class_counts` set the loss's class weights."""
+
+
+class Sites(Protocol):
+    """What the server hands to its half of the method. Every site answers every task."""
+
+    @property
+    def count(self) -> int:
+        """The number of sites that train."""
+
+    @property
+    def sigma(self) -> float:
+        """The noise at which one sum of sensitivity 1 would spend the arm's privacy budget, or 0."""
+
+    def mean(self, task: str) -> tuple[Arrays, int]:
+        """Return the mean answer to a task that is no round, and the number of training images."""
+
+    def next_round(self, task: str, tensors: Tensors) -> tuple[float, Arrays]:
+        """Send the sites a round's task, and return the means of their losses and of their answers."""
+
+
+class Answer(NamedTuple):
+    update: Arrays
+    loss: float = 0.0
+
+
+class HeadMethod(Method):
+    reads_features = True
+
+    def answer(self, task: str, received: Tensors, images: TrainingImages) -> Answer:
+        """At a site: return its answer to one of the tasks in `sends`, before any noise or mask."""
+        raise NotImplementedError
+
+    def solve(self, sites: Sites, start: Arrays, train: TrainSettings) -> Solution:
+        """At the server: ask the sites until the head is found, and return it."""
+        raise NotImplementedError
+
+    def solve_alone(self, images: TrainingImages, start: Arrays, train: TrainSettings) -> Solution:
+        """At a site: return the head for its own images. The two halves then talk to each other directly."""
+        return self.solve(_OneSite(self, images), start, train)
+
+
+class _OneSite:
+    count, sigma = 1, 0.0
+
+    def __init__(self, method: HeadMethod, images: TrainingImages) -> None:
+        self._method, self._images = method, images
+
+    def mean(self, task: str) -> tuple[Arrays, int]:
+        return self._method.answer(task, {}, self._images).update, len(self._images.targets)
+
+    def next_round(self, task: str, tensors: Tensors) -> tuple[float, Arrays]:
+        answer = self._method.answer(task, tensors, self._images)
+        return answer.loss, answer.update

@@ -1,0 +1,215 @@
+"""The release under differential privacy. Nothing leaves but noised sums that the site's ledger has paid for.
+
+A patient's split follows from a key and their id alone, so each patient is in one of three sets, and each
+set may spend the whole epsilon. The arms share it equally.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ocufed.data.checks import label_problems, preparation_problems
+from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.evaluation.models import model_key
+from ocufed.evaluation.private import histogram, private_evaluation, private_operating_point
+from ocufed.evaluation.record import Evaluation
+from ocufed.messages import Curves, Histograms, Message, Refusal, TaskConfig
+from ocufed.methods.private_head import PrivateHead
+from ocufed.release.ledger import Ledger, question_of_round
+from ocufed.release.release import AskForSummaries, Release, SiteRun, layout_in
+from ocufed.stored.scores import ScoreFiles, probability_columns
+from ocufed.study.classes import disease_score
+from ocufed.study.plan import Plan, Stage
+from ocufed.study.policy import SiteSettings
+from ocufed.study.privacy import sigma_of
+from ocufed.study.records import GLOBAL, SiteDescription
+from ocufed.training.shapes import layout_of, shapes_of
+from ocufed.updates.codec import Layout
+from ocufed.updates.noise import add_noise
+from ocufed.updates.weighting import Arrays, Tensors
+
+# The documents, and the parts of a site's description, that tell of no patient.
+_WITHOUT_COST = {"task_id", "description", "key", "curves", "gate_log"}
+_SAME_FOR_ANY_PATIENTS = {
+    "preprocessing",
+    "grading_scale",
+    "has_patient_ids",
+    "min_cell",
+    "releases_models",
+    "machine",
+}
+
+
+class PrivateRelease(Release):
+    tasks = ("describe", "receive", "moments", "gradient", "score", "summarise", "finish")
+    summary = "histograms"
+    tells_failures = False
+
+    def weight(self, curves: Curves) -> int:
+        """Return the same weight for every site, since their updates are sums and their counts stay."""
+        return 1
+
+    def divisor(self, config: TaskConfig) -> int:
+        """Return 1, whatever the server says: the sites' noises must add up exactly, so none is rounded."""
+        return 1
+
+    # At the server.
+
+    @property
+    def may_lose_sites(self) -> bool:
+        """Never, since the sites' shares of the noise need each other."""
+        return False
+
+    @property
+    def sigma(self) -> float:
+        return sigma_of(self.study)
+
+    def enrolled_images(self, stage: Stage, sites: Mapping[str, SiteDescription]) -> dict[str, int]:
+        return {}
+
+    def evaluate(self, ask: AskForSummaries) -> Evaluation:
+        study, keys = self.study, {arm: model_key(arm, GLOBAL) for arm in self.study.arms}
+
+        def histograms(
+            sites: Sequence[str], thresholds: dict[str, float]
+        ) -> dict[str, dict[str, np.ndarray]]:
+            answers = ask(sites, {"thresholds": thresholds})
+            counts = {site: answer.documents[self.summary].counts for site, answer in answers.items()}
+            return {site: {keys[arm]: np.array(counts[site].get(arm, [])) for arm in keys} for site in counts}
+
+        validated = histograms(study.sites, {}) if study.evaluation.operating_point != "default" else {}
+        sigmas = [self.sigma] * len(validated)
+        points = {
+            key: private_operating_point([each[key] for each in validated.values()], sigmas, study.evaluation)
+            for key in keys.values()
+        }
+        tested = histograms(study.all_sites, {arm: points[key].threshold for arm, key in keys.items()})
+        return private_evaluation(study, tested, dict.fromkeys(tested, self.sigma), points)
+
+    # At a site.
+
+    def run_folder(self, site: SiteRun) -> Path:
+        # The server names the run, and must not find a plain run's scores here, nor a plain run these.
+        output = site.settings.output
+        return output if site.settings.simulation else output / f"private-{site.run}"
+
+    def check_site(self, site: SiteRun) -> None:
+        """Make only the checks whose outcome does not hang on one patient."""
+        data = self.open_data(site)
+        # So a label that the study does not know counts as no label.
+        data.labels = data.labels.where(data.rows["target"] != NO_CLASS, "")
+        for cause, check in (("preparation", preparation_problems), ("labels", label_problems)):
+            if problems := [str(problem) for problem in check(site.name, data) if not problem.warning]:
+                raise Refusal(cause, "\n".join(problems))
+
+    def check_task(self, plan: Plan, task: str, config: TaskConfig, tensors: Tensors) -> None:
+        """Refuse tensors of other shapes: whether the work then failed would tell of the patients."""
+        expected: dict[str, Layout] = {}
+        if task in ("receive", "moments", "gradient", "score"):
+            stage = plan.stage_at(config.step)
+            shapes, head = shapes_of(self.study, stage), layout_of(self.study, stage, "weights")
+            if task == "receive":
+                expected = {"weights": {name: shapes.whole[name] for name in shapes.frozen}}
+            elif task == "score":
+                expected = {stage.key: head}
+            else:
+                expected = _method(stage).received_layouts(task, head)
+        if {kind: layout_in(arrays) for kind, arrays in tensors.items()} != expected:
+            raise Refusal("policy", f"The task '{task}' came with other tensors than the study's.")
+
+    def open_data(self, site: SiteRun) -> SiteData:
+        data, secret = super().open_data(site), Ledger(site.settings).open_run(self.study, site.run)
+        if self.study.evaluation.split != "stable":
+            data.split_key = secret
+        return data
+
+    def counts(self, data: SiteData) -> dict[str, object]:
+        return {}
+
+    def head_update(
+        self, site: SiteRun, stage: Stage, task: str, config: TaskConfig, exact: Callable[[], Arrays]
+    ) -> Arrays:
+        method = _method(stage)
+        if method.task_of(config.round) != task:
+            raise Refusal("budget", f"The study has not paid for '{task}' in round {config.round}.")
+        sigma = self.sigma / math.sqrt(method.share(task) * self._sites_sharing_noise(site))
+        (kind,) = method.sends[task]
+        ((name, (shape, _)),) = layout_of(self.study, stage, kind).items()
+        return {
+            name: self._noised(site, question_of_round(config), lambda: exact()[name], sigma).reshape(shape)
+        }
+
+    def curves(self, exact: Callable[[], Curves]) -> Curves:
+        return Curves()
+
+    def summarise(self, site: SiteRun, data: SiteData, config: TaskConfig) -> Message:
+        """Return noised histograms: of the validation scores, or around thresholds of the test scores."""
+        split, classes = "test" if config.thresholds else "validation", data.classes
+
+        def exact(arm: str) -> np.ndarray:
+            table = ScoreFiles(self.run_folder(site)).read(arm, GLOBAL, 0)
+            table = table[table["split"] == split]
+            score = disease_score(table[probability_columns(len(classes.names))].to_numpy(), classes.positive)
+            truth = table["target"].isin(classes.positive).to_numpy()
+            return histogram(truth, score, table["patient"].to_numpy(), config.thresholds.get(arm))
+
+        counts = {
+            arm: self._noised(site, f"{split} {arm}", partial(exact, arm), self.sigma).tolist()
+            for arm in self.study.arms
+        }
+        return Message({self.summary: Histograms(split=split, counts=counts)})
+
+    def gate_fault(self, settings: SiteSettings, message: Message) -> str | None:
+        if self._is_booked(Ledger(settings), message) and self._holds_nothing_else(message):
+            return None
+        return "a release that the privacy ledger has not paid for"
+
+    def _noised(
+        self, site: SiteRun, question: str, exact: Callable[[], np.ndarray], sigma: float
+    ) -> np.ndarray:
+        return Ledger(site.settings).release(
+            self.study, site.run, question, lambda: add_noise(exact(), sigma)
+        )
+
+    def _sites_sharing_noise(self, site: SiteRun) -> int:
+        """Under masks only the sum is seen, and its noise must be enough without any one other site's."""
+        shared = self.study.privacy.secure_aggregation and not site.settings.policy.whole_noise
+        return max(len(self.study.sites) - 1, 1) if shared else 1
+
+    def _is_booked(self, ledger: Ledger, message: Message) -> bool:
+        """Return whether the message's tensors and histograms are the answers that the ledger holds."""
+        task, masked = message.documents["task_id"], self.study.privacy.secure_aggregation
+        # Masked values cannot be compared, so for them the ledger need only have the question.
+        releases = [
+            (question_of_round(task), None if masked else array)
+            for arrays in message.tensors.values()
+            for array in arrays.values()
+        ]
+        if told := message.documents.get(self.summary):
+            releases += [(f"{told.split} {arm}", counts) for arm, counts in told.counts.items()]
+        for question, values in releases:
+            stored = ledger.answer(task.run, question)
+            if stored is None or not (values is None or np.array_equal(stored, np.ravel(values))):
+                return False
+        return True
+
+    def _holds_nothing_else(self, message: Message) -> bool:
+        documents = message.documents
+        told = (
+            documents["description"].model_dump(exclude_defaults=True) if "description" in documents else {}
+        )
+        return (
+            documents.keys() <= _WITHOUT_COST | {self.summary}
+            and len(message.tensors) <= 1
+            and documents.get("curves", Curves()) == Curves()
+            and told.keys() <= _SAME_FOR_ANY_PATIENTS
+        )
+
+
+def _method(stage: Stage) -> PrivateHead:
+    """Return the stage's method. A private study with any other is refused as it is loaded."""
+    assert isinstance(stage.method, PrivateHead)
+    return stage.method

@@ -1,0 +1,152 @@
+"""What the plain and the private release share, and the questions that each answers in its own way."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from ocufed.data.site import SiteData
+from ocufed.evaluation.record import Evaluation
+from ocufed.messages import Curves, Message, TaskConfig
+from ocufed.study.plan import Plan, Stage, is_compressed, trainers
+from ocufed.study.policy import SiteSettings
+from ocufed.study.records import SiteDescription
+from ocufed.study.schema import Study
+from ocufed.training.shapes import layout_of, shapes_of
+from ocufed.updates.codec import Codec, Layout, Question
+from ocufed.updates.compression import Int8, ShortMasks
+from ocufed.updates.masks import Masks
+from ocufed.updates.weighting import Arrays, Tensors
+
+AskForSummaries = Callable[[Sequence[str], Mapping[str, object]], dict[str, Message]]
+"""Sends sites the task `summarise` with these fields of `TaskConfig`, and returns their answers by name."""
+
+
+@dataclass(frozen=True)
+class SiteRun:
+    """One site in one run."""
+
+    name: str
+    settings: SiteSettings
+    run: str
+    """The run's id."""
+
+
+class Release(ABC):
+    tasks: ClassVar[Collection[str]]
+    """The tasks that a site answers. It refuses any other."""
+    summary: ClassVar[str]
+    """The document in which a site summarises its scores."""
+    tells_failures: ClassVar[bool]
+    """Whether a site may report a failure that one patient's image could have caused."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+
+    # How updates are summed.
+
+    def codec(self, stage: Stage) -> Codec:
+        """Return how a stage's updates travel, without a site's secrets.
+
+        A stage at a single site is not masked: it has public images, or is a simulation's pooled one.
+        """
+        masked = self.study.privacy.secure_aggregation and len(trainers(self.study, stage)) > 1
+        if is_compressed(self.study, stage):
+            parameters = shapes_of(self.study, stage).parameters
+            return ShortMasks(32, parameters=parameters) if masked else Int8(parameters=parameters)
+        return Masks(64 if stage.method.reads_features else 32) if masked else Codec()
+
+    def question(self, stage: Stage, task: str, config: TaskConfig, tensors: Tensors) -> Question:
+        """Return the task as the codec sees it. The server and every site arrive at the same."""
+        layouts = {kind: layout_of(self.study, stage, kind) for kind in stage.method.sends[task]}
+        text, parameters = (
+            f"{task} {config.model_dump_json()}".encode(),
+            shapes_of(self.study, stage).parameters,
+        )
+        return Question(text, tensors, layouts, parameters, self.divisor(config))
+
+    def tensor_fault(self, stage: Stage, kind: str, arrays: Arrays) -> str | None:
+        """Return what is wrong with a message's tensors of this kind, or None if they are sound."""
+        layout = layout_of(self.study, stage, kind)
+        if kind != "local_model":
+            layout = self.codec(stage).encoded_layout(layout)
+        if layout_in(arrays) != layout:
+            return f"{kind} of the wrong names, shapes or types"
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            return f"{kind} that are not finite (NaN or infinity)"
+        return None
+
+    @abstractmethod
+    def weight(self, curves: Curves) -> int:
+        """Return the weight in the mean of the update that came with these curves."""
+
+    @abstractmethod
+    def divisor(self, config: TaskConfig) -> int:
+        """Return what a site divides its weighted update by before masking, to keep the sum in range."""
+
+    # At the server.
+
+    @property
+    @abstractmethod
+    def may_lose_sites(self) -> bool:
+        """Whether the study may go on without a site that has stopped answering."""
+
+    @property
+    @abstractmethod
+    def sigma(self) -> float:
+        """The noise at which one sum of sensitivity 1 would spend an arm's privacy budget, or 0."""
+
+    @abstractmethod
+    def enrolled_images(self, stage: Stage, sites: Mapping[str, SiteDescription]) -> dict[str, int]:
+        """Return the images that each site trains on in a stage, for the sites that have told them."""
+
+    @abstractmethod
+    def evaluate(self, ask: AskForSummaries) -> Evaluation:
+        """Return the study's figures, made from the sites' summaries."""
+
+    # At a site.
+
+    @abstractmethod
+    def run_folder(self, site: SiteRun) -> Path:
+        """Return the folder in which the site keeps its checkpoints, scores and models of the run."""
+
+    @abstractmethod
+    def check_site(self, site: SiteRun) -> None:
+        """Raise `Refusal` if the site's data do not fit the study."""
+
+    @abstractmethod
+    def check_task(self, plan: Plan, task: str, config: TaskConfig, tensors: Tensors) -> None:
+        """Raise `Refusal` if the site must not work on this task. It is called before any data are read."""
+
+    def open_data(self, site: SiteRun) -> SiteData:
+        """Return the site's data, split for this run."""
+        return SiteData(site.settings.folder, self.study, external=site.name not in self.study.sites)
+
+    @abstractmethod
+    def counts(self, data: SiteData) -> dict[str, object]:
+        """Return the counts that the site adds to its description."""
+
+    @abstractmethod
+    def head_update(
+        self, site: SiteRun, stage: Stage, task: str, config: TaskConfig, exact: Callable[[], Arrays]
+    ) -> Arrays:
+        """Return what leaves for a head's task, where `exact` computes the method's answer."""
+
+    @abstractmethod
+    def curves(self, exact: Callable[[], Curves]) -> Curves:
+        """Return what leaves of a round's losses and counts, which `exact` computes."""
+
+    @abstractmethod
+    def summarise(self, site: SiteRun, data: SiteData, config: TaskConfig) -> Message:
+        """Return the summary of the site's scores that the server has asked for."""
+
+    @abstractmethod
+    def gate_fault(self, settings: SiteSettings, message: Message) -> str | None:
+        """Return why the gate must stop a message, beyond its own checks, or None."""
+
+
+def layout_in(arrays: Arrays) -> Layout:
+    return {name: (array.shape, array.dtype.name) for name, array in arrays.items()}

@@ -1,0 +1,42 @@
+"""The scores of single images, in a run's folder at a site. They name patients, and never leave it."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from site_data_prep.tables import read_csv, write_csv
+
+SCORES = "scores"
+
+
+class ScoreFiles:
+    """A table for each model and fold, with each image's probabilities as `p_0`, `p_1`, ..."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._folder = run_folder / SCORES
+
+    def write(self, arm: str, model: str, fold: int, table: pd.DataFrame) -> None:
+        path = self._path(arm, model, fold)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(path, table)
+
+    def read(self, arm: str, model: str, fold: int) -> pd.DataFrame:
+        return _read(self._path(arm, model, fold))
+
+    def read_all(self) -> pd.DataFrame:
+        """Return all the tables as one. An external site has none if every model stayed at its own site."""
+        tables = [_read(path) for path in sorted(self._folder.glob("*/*.csv"))]
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+    def _path(self, arm: str, model: str, fold: int) -> Path:
+        return self._folder / arm / f"{model.replace(':', '-')}-fold-{fold}.csv"
+
+
+def probability_columns(classes: int) -> list[str]:
+    return [f"p_{target}" for target in range(classes)]
+
+
+def _read(path: Path) -> pd.DataFrame:
+    table = read_csv(path)
+    types = dict.fromkeys(["fold", "case", "target"], int) | {c: float for c in table if c.startswith("p_")}
+    return table.astype(types)

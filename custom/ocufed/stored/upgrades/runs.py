@@ -1,0 +1,53 @@
+"""Upgrades of a run's two summaries, `run.json` and `evaluation.json`."""
+
+from ocufed.stored.upgrades.format_1_plan import Json, format_1_plan
+
+RUN_FORMAT, EVALUATION_FORMAT = 2, 1
+
+
+class NewerFormat(Exception):
+    """A later release wrote the file."""
+
+
+def upgrade_run(run: Json) -> Json:
+    """Return the content of `run.json` in today's format."""
+    version = run.pop("format_version", 1)
+    if version > RUN_FORMAT:
+        raise NewerFormat
+    return _from_format_1(run) if version == 1 else run
+
+
+def upgrade_evaluation(evaluation: Json) -> Json:
+    """Return the content of `evaluation.json` in today's format."""
+    if evaluation.pop("format_version", 1) > EVALUATION_FORMAT:
+        raise NewerFormat
+    return evaluation
+
+
+def _from_format_1(run: Json) -> Json:
+    plan, records = format_1_plan(run["study"]), run.pop("phases")
+    # Release 0.1.0 lacks this field. It took any numbers for retinopathy grades.
+    first_release = "init_trained_at" not in run
+    for stage in plan["steps"]:
+        if record := records.get(stage.get("key")):
+            _upgrade_stage(record, stage, first_release, had_init=bool(run["init"]))
+    return run | {"plan": plan, "stages": records, "grades_unchecked": first_release}
+
+
+def _upgrade_stage(record: Json, stage: Json, first_release: bool, had_init: bool) -> None:
+    for each in record["rounds"]:
+        mu = each.pop("mu")
+        each["settings"] = {"mu": mu} if stage["method"] == "fedprox" else {}
+
+    exact_head = stage["method"] == "exact_head"
+    record["from_init"] = record.pop("given", None)
+    if had_init and not record["from_init"] and not stage["start"]:
+        # Release 0.1.0 did not record what it took, and never took a head that it was to solve.
+        record["from_init"] = "encoder" if exact_head or stage["kind"] != "train" else "unknown"
+
+    if exact_head and stage["scope"] != "local" and first_release:
+        if not record["finished"]:
+            # Its search tried other heads than today's does, so its stored gradients are of no use.
+            record["rounds"] = []
+        elif len(record["rounds"]) >= stage["fit"]["rounds"]:
+            record["unconverged"] = ["global"]
