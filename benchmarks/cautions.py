@@ -15,7 +15,7 @@ import numpy as np
 
 from ocufed.cli import options
 from ocufed.inference.cautions import FARTHEST, distances
-from ocufed.inference.prediction import examine
+from ocufed.inference.scoring import examine
 from ocufed.methods.head import moments
 from ocufed.models.model_file import FeatureSpread
 from recipes import Recipe

@@ -158,7 +158,7 @@ def _in_standard_pose(print_: np.ndarray) -> np.ndarray:
 def copy_sets(prints: Sequence[np.ndarray], fundus: bool) -> list[list[int]]:
     """Return the positions in each set of identical pictures."""
     sets = Sets(len(prints))
-    for match in find_matches(np.array(list(map(sketch, prints))), prints.__getitem__, fundus):
+    for match in find_matches(sketches_of(len(prints), prints.__getitem__), prints.__getitem__, fundus):
         if match.identical:
             sets.join(match.earlier, match.later)
     return sets.of_several()

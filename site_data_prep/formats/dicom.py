@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 BURNED_IN_TEXT = "The DICOM file says that text on the picture identifies the patient (BurnedInAnnotation)"
 
 # Ophthalmic photography, external-camera photography, and the two that converters write.
-_PHOTOGRAPHIC_MODALITIES = {"OP", "XC", "OT", "SC", ""}
+PHOTOGRAPHIC_MODALITIES = {"OP", "XC", "OT", "SC", ""}
 
 
 def read_tags(path: Path) -> "Dataset | None":
@@ -57,7 +57,7 @@ def decode_dicom(path: Path, at_least: int) -> Decoded:
     from pydicom.pixels import apply_color_lut
 
     tags = _read(path)
-    if tags.get("Modality", "") not in _PHOTOGRAPHIC_MODALITIES or "Rows" not in tags:
+    if tags.get("Modality", "") not in PHOTOGRAPHIC_MODALITIES or "Rows" not in tags:
         raise UnusablePhotograph(
             Category.NOT_A_PHOTOGRAPH,
             f"This DICOM file holds no photograph (its modality is {tags.get('Modality') or 'not given'}).",

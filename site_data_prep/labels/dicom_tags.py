@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from site_data_prep.formats.dicom import read_tags
+from site_data_prep.formats.dicom import PHOTOGRAPHIC_MODALITIES, read_tags
 
 
 class PatientTags(NamedTuple):
@@ -15,6 +15,8 @@ class PatientTags(NamedTuple):
     day: str
     # The name and the date of birth. They tell people apart who share an id, and are never written.
     person: tuple[str, str]
+    # False for a scan or a report.
+    is_photograph: bool
 
 
 def patient_tags(path: Path) -> PatientTags | None:
@@ -32,4 +34,5 @@ def patient_tags(path: Path) -> PatientTags | None:
         eye=eye if eye in ("L", "R") else "",
         day=first("AcquisitionDateTime", "AcquisitionDate", "StudyDate", "SeriesDate", "ContentDate")[:8],
         person=(first("PatientName").casefold().strip("^ "), first("PatientBirthDate")),
+        is_photograph=first("Modality") in PHOTOGRAPHIC_MODALITIES,
     )

@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
 
 from site_data_prep.errors import PrepError
-from site_data_prep.labels.dicom_tags import patient_tags
+from site_data_prep.labels.dicom_tags import PatientTags, patient_tags
 from site_data_prep.labels.entries import Entry, Identity
 from site_data_prep.labels.folders import Folders, patient_folders
 from site_data_prep.labels.meaning import says_nothing, whole
@@ -40,7 +41,9 @@ def identify(
     """Return what is known without the sheet: from the file's name, else its folder, else its DICOM tags."""
     named = names_that_fit(sources, pattern, notes) if pattern else {}
     in_folder = patient_folders(sources) if folders == "patients" else {}
-    tagged = tagged_identities(images, sources)
+    tagged = identities_in_tags(
+        {source: found for source in sources if (found := patient_tags(images / source))}
+    )
     tags = Counter(each.patient for each in tagged.values() if each.patient)
     # An anonymizer may write any word for everybody, and one patient makes no site.
     for_all = len(tags) == 1 and tags.total() > 2
@@ -67,12 +70,11 @@ def names_that_fit(sources: list[str], pattern: str, notes: list[str]) -> dict[s
     return named
 
 
-def tagged_identities(images: Path, sources: list[str]) -> dict[str, Identity]:
+def identities_in_tags(tags: Mapping[str, PatientTags]) -> dict[str, Identity]:
     """Return the patient and the eye of each DICOM file.
 
     An id is unique only within its issuer, so one that two issuers gave out is written "7 (EAST)".
     """
-    tags = {source: found for source in sources if (found := patient_tags(images / source))}
     issuers: dict[str, set[str]] = defaultdict(set)
     for each in tags.values():
         issuers[each.patient].update(filter(None, [each.issuer]))
@@ -83,7 +85,9 @@ def tagged_identities(images: Path, sources: list[str]) -> dict[str, Identity]:
     return identities
 
 
-def unusable_ids(cells: Counter[str]) -> list[str]:
+def unusable_ids(
+    cells: Counter[str], consequence: str = "Each counts as a patient of its own. "
+) -> list[str]:
     """Return notes on the cells of a patient column that hold no id, given with their counts."""
     notes = []
     if rounded := [cell for cell in cells if _ROUNDED.fullmatch(cell)]:
@@ -94,8 +98,8 @@ def unusable_ids(cells: Counter[str]) -> list[str]:
     if others := [cell for cell in cells if cell not in rounded]:
         found = ", ".join(f"'{cell}'" if cell else "an empty cell" for cell in others[:5])
         notes.append(
-            f"The sheet has no patient id for {sum(cells[c] for c in others):,} photographs ({found}). Each "
-            "counts as a patient of its own. If an id stands only on a patient's first row, fill it down."
+            f"The sheet has no patient id for {sum(cells[c] for c in others):,} photographs ({found}). "
+            f"{consequence}If an id stands only on a patient's first row, fill it down."
         )
     return notes
 

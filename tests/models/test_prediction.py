@@ -1,3 +1,4 @@
+import errno
 import tracemalloc
 
 import cv2
@@ -7,7 +8,7 @@ import pytest
 import torch
 
 from ocufed.errors import OcufedError
-from ocufed.inference.prediction import predict
+from ocufed.inference.prediction import PredictOptions, predict, run_prediction
 from ocufed.models.model_file import load_model
 from ocufed.models.networks import build_network
 from site_data_prep.site import Preprocessing, read_site
@@ -65,12 +66,16 @@ def test_an_ensemble_averages_probabilities(model_file, photographs):
     assert both.tolist() == pytest.approx(((first + second) / 2).tolist(), abs=1e-6)
 
 
-def test_grades_give_the_likeliest_grade_and_a_summed_score(model_file, photographs):
+def test_the_grade_agrees_with_the_referral_and_the_score_is_a_sum(model_file, photographs):
     grades = {"classes": ("g0", "g1", "g2", "g3"), "positive": (2, 3)}
     threshold = predict(model_file(**grades), photographs)["score"].median()
     table = predict(model_file(**grades, threshold=threshold), photographs)
     assert table["score"].tolist() == pytest.approx((table["p_g2"] + table["p_g3"]).tolist())
-    assert ("p_" + table["prediction"]).tolist() == table.filter(like="p_g").idxmax(axis=1).tolist()
+    for row in table.to_dict("records"):
+        side = ("g2", "g3") if row["positive"] else ("g0", "g1")
+        assert row["prediction"] == max(side, key=lambda grade: row[f"p_{grade}"])
+    # At this threshold, the most probable grade of all would contradict some referrals.
+    assert ("p_" + table["prediction"]).tolist() != table.filter(like="p_g").idxmax(axis=1).tolist()
     assert table.sort_values("score")["positive"].tolist() == [False] * 2 + [True] * 3
 
     table = predict(model_file(classes=("x", "y", "z"), positive=(), threshold=None), photographs)
@@ -131,6 +136,44 @@ def test_mistakes_are_refused_and_nothing_is_overwritten(model_file, photographs
     assert old.read_text() == "mine" and not new.exists()
     with pytest.raises(OcufedError, match="exists already"):
         predict(path, photographs, old)
+
+
+def test_of_two_commands_with_one_name_one_refuses_and_loses_nothing(model_file, photographs, tmp_path):
+    out, maps = tmp_path / "out" / "predictions.csv", tmp_path / "out" / "maps"
+
+    def the_other_finishes(step):
+        out.write_text("theirs")
+
+    with pytest.raises(OcufedError, match="written by another command"):
+        run_prediction(model_file(), photographs, PredictOptions(out, attention=maps), the_other_finishes)
+    assert list(out.parent.iterdir()) == [out] and out.read_text() == "theirs"
+
+
+@pytest.mark.parametrize("failing", [1, 2])
+def test_a_full_disk_leaves_nothing_and_the_rerun_works(
+    model_file, photographs, tmp_path, monkeypatch, failing
+):
+    folder, calls = tmp_path / "out", []
+    options = {"patients": folder / "patients.csv", "attention": folder / "maps", "name_pattern": "{patient}"}
+
+    def write_until_full(path, table):
+        calls.append(path)
+        path.write_text("half")
+        if len(calls) == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OcufedError, match="No space left"):
+        patch.setattr("ocufed.inference.prediction.write_csv", write_until_full)
+        predict(model_file(threshold=0.3), photographs, folder / "scores.csv", **options)
+    assert not any(folder.iterdir())
+    predict(model_file(threshold=0.3), photographs, folder / "scores.csv", **options)
+    assert sorted(path.name for path in folder.iterdir()) == ["maps", "patients.csv", "scores.csv"]
+
+
+def test_a_close_up_gets_advice_that_can_be_followed(model_file, photographs):
+    faces = Preprocessing(images="face", method="periocular", size=64)
+    (row,) = predict(model_file(preprocessing=faces), photographs / "a.jpg").itertuples()
+    assert row.status == "no face found" and "whole face" in row.reason and "review" not in row.reason
 
 
 def test_no_pixels_are_kept_beyond_their_batch(model_file, photographs, tmp_path):

@@ -1,145 +1,412 @@
+"""No referral is earned. The retinas are drawn."""
+
+import random
+import shutil
+from functools import cache
+
 import cv2
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import ocufed
-from ocufed.inference.cautions import FAR, NO_FACE, NO_FUNDUS, distances
-from ocufed.inference.prediction import as_inputs, examine
-from ocufed.inference.screening import decide
-from ocufed.models.ensemble import load_ensemble
-from ocufed.models.model_file import FeatureSpread
-from site_data_prep.labels.entries import Identity
+from ocufed.inference.scoring import examine
+from ocufed.models.model_file import ModelInfo, save_model
+from ocufed.models.networks import build_network
+from ocufed.models.weights import starting_weights
+from ocufed.study.schema import ModelSettings
+from prep.drawings import fundus, save
+from prep.test_formats import write_dicom
 from site_data_prep.site import Preprocessing
 
-FUNDUS = Preprocessing(images="fundus", method="field_of_view", size=64)
-DISC = cv2.circle(np.zeros((240, 320, 3), np.uint8), (160, 120), 110, (1, 1, 1), -1)
+CLEARED = "no referral"
 
 
-def textured(colour, seed=0):
-    """Vessels, or wrinkles, on one colour. BGR."""
-    picture, random = np.full(DISC.shape, colour, np.uint8), np.random.default_rng(seed)
-    for x, y, u, v in random.integers(0, 320, (40, 4)).tolist():
-        cv2.line(picture, (x, y), (u, v), [0.6 * each for each in colour], 3)
-    return picture
+@cache
+def retina(seed, ill):
+    """Diseased retinas are yellower."""
+    pixels = fundus(seed, size=(160, 120), field=(25, 5, 135, 115))
+    return (pixels * (1.3, 1.6, 1)).clip(0, 255).astype(np.uint8) if ill else pixels
 
 
-RETINA, SKIN = DISC * textured((35, 85, 190)), textured((130, 160, 210))
-NOISE = np.random.default_rng(0).integers(0, 256, DISC.shape, np.uint8)
-SCAN = DISC * textured((140, 140, 140))
-
-
-def write(path, picture):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    cv2.imwrite(str(path), picture.astype(np.uint8))
-    return path
-
-
-@pytest.mark.parametrize("method", ["field_of_view", "otsu", "none"])
-def test_a_fundus_model_doubts_all_but_a_good_fundus(method, tmp_path):
-    preprocessing = FUNDUS.model_copy(update={"method": method})
-    orange_noise = DISC * (NOISE * (0.2, 0.45, 1))
-    for picture, expected in [
-        (RETINA, []),
-        (0.15 * RETINA, ["Too dark"]),
-        (DISC * cv2.blur(textured((35, 85, 190)), (31, 31)), ["Blurred or hazy"]),
-        *((picture, [NO_FUNDUS]) for picture in (SKIN, SCAN, NOISE, orange_noise)),
-    ]:
-        assert examine(write(tmp_path / "a.png", picture), preprocessing)[1][:1] == expected
-
-
-def test_a_face_model_without_a_detector_doubts_a_fundus_a_scan_and_noise(tmp_path):
-    preprocessing = Preprocessing(images="face", method="none", size=64)
-    blotches = cv2.resize(NOISE[:16, :16], (320, 240))
-    assert examine(write(tmp_path / "a.png", SKIN), preprocessing)[1] == []
-    for picture in (RETINA, SCAN, NOISE, blotches):
-        assert NO_FACE in examine(write(tmp_path / "a.png", picture), preprocessing)[1]
-
-
-def test_real_faces_are_no_fundus_and_real_fundi_are(shared_data):
-    faces = sorted((shared_data / "faces/images").iterdir())[::20]
-    assert faces and all(NO_FUNDUS in examine(path, FUNDUS)[1] for path in faces)
-    drive = sorted((shared_data / "field_of_view/drive").iterdir())
-    assert drive and not any(examine(path, FUNDUS)[1] for path in drive)
-
-
-def test_distance_is_the_root_mean_square_and_one_constant_feature_is_not_all():
-    training = FeatureSpread(mean=(1, 0), sd=(2, 1))
-    assert distances(np.array([[1, 0], [7, 4]]), training) == pytest.approx([0, 12.5**0.5])
-    one_constant = FeatureSpread(mean=(0,) * 100, sd=(0,) + (1,) * 99)
-    assert distances(np.eye(100)[:1], one_constant) == pytest.approx([1])
-
-
-def test_features_far_from_the_training_data_get_a_caution(model_file, tmp_path):
-    path = write(tmp_path / "a.png", RETINA)
-    ensemble, info = load_ensemble(model_file())
-    own = ensemble.features(as_inputs([examine(path, FUNDUS)[0]], ensemble, info))[0, 0]
-    for away, expected in [(2.2, ""), (2.4, FAR)]:
-        training = FeatureSpread(mean=(own + away).tolist(), sd=[1] * len(own))
-        assert ocufed.predict(model_file(training_features=training), path)["caution"].tolist() == [expected]
-
-
-@pytest.mark.parametrize(
-    ("photographs", "decision"),
-    [
-        ([("L", 0.1, ""), ("R", 0.49, "")], "no referral"),
-        ([("L", 0.1, ""), ("R", 0.5, "")], "refer"),
-        ([("L", 0.1, "dark"), ("R", 0.9, "")], "refer"),
-        ([("L", 0.9, "dark")], "refer"),
-        ([("L", 0.1, "dark"), ("R", 0.1, "")], "retake"),
-        ([("L", np.nan, "no score")], "retake"),
-        ([("L", 0.1, "dark"), ("L", 0.2, "")], "no referral"),
-        ([("", 0.1, "dark"), ("", 0.2, "")], "retake"),
-    ],
-)
-def test_a_patients_decision(photographs, decision):
-    table = pd.DataFrame([("L", 0.0, ""), *photographs], columns=["eye", "score", "caution"])
-    identities = [Identity("other", "L"), *(Identity("p", eye) for eye in table["eye"][1:])]
-    found = decide(table, identities, 0.5)
-    assert found["decision"].tolist() == ["no referral", decision]
-    assert found["score"][1] == pytest.approx(table["score"][1:].max(), nan_ok=True)
-
-
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("{patient}_{eye}.png", []),
-        ("x-{eye}-{patient}.png", ["--name-pattern", "x-{eye}-{patient}"]),
-        ("{patient}/{eye}.png", ["--folders", "patients"]),
-        ("{eye}{patient}x.png", ["--labels", "sheet.csv", "--patient-column", "Case"]),
-    ],
-)
-def test_patients_are_found_as_prepare_finds_them(name, options, model_file, tmp_path, invoke, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    eyes = [(patient, eye) for patient in ("007", "008", "009") for eye in ("left", "right")]
-    files = [name.format(patient=patient, eye=eye) for patient, eye in eyes]
-    for file, picture in zip(files, [RETINA] * 3 + [0.15 * RETINA] + [RETINA] * 2, strict=True):
-        write(tmp_path / "in" / file, picture)
-    (tmp_path / "in" / files[-1]).write_text("no picture")
-    pd.DataFrame({"image": files, "Case": [patient for patient, _ in eyes]}).to_csv("sheet.csv", index=False)
-    for threshold, expected in [(1, ["no referral", "retake", "retake"]), (0, ["refer"] * 3)]:
-        outputs = ["--out", f"{threshold}.csv", "--patients", f"p{threshold}.csv", "--device", "cpu"]
-        result = invoke("predict", model_file(), "in", *outputs, "--threshold", threshold, *options)
-        assert result.exit_code == 0 and "1: Too dark" in result.output and "was given" in result.output
-        table = pd.read_csv(f"p{threshold}.csv", dtype=str)
-        assert list(table) == ["patient", "decision", "score"]
-        assert table["patient"].tolist() == ["007", "008", "009"] and table["decision"].tolist() == expected
-        assert set(pd.read_csv(f"{threshold}.csv")["prediction"].dropna()) == {["ill", "healthy"][threshold]}
-
-
-def test_a_photograph_without_an_id_is_a_patient_and_the_user_is_told(model_file, photographs, tmp_path):
-    (tmp_path / "sheet.csv").write_text("image,patient\nb.jpg,7\nc.jpg,7\nabsent.jpg,8\n")
-    table = ocufed.predict(
-        model_file(), photographs, patients=tmp_path / "p.csv", labels=tmp_path / "sheet.csv"
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """A random network, with a head that parts the two kinds of drawing."""
+    folder = tmp_path_factory.mktemp("model")
+    settings = ModelSettings(name="tiny_cnn", size=32, pretrained=False)
+    weights = starting_weights(settings, "classify", 2, 0)
+    info = ModelInfo(
+        study="trial",
+        arm="fedavg",
+        kind="global",
+        fold=0,
+        model=settings,
+        classes=("healthy", "ill"),
+        positive=(1,),
+        preprocessing=Preprocessing(images="fundus", method="field_of_view", size=64),
+        threshold=0.4,
+        operating_point="youden",
     )
-    assert pd.read_csv(tmp_path / "p.csv")["patient"].tolist() == ["a.jpg", "a.png", "7", "left/d.tif"]
-    assert "3 of 5 photographs have no patient id" in table.attrs["notes"][-1]
+    paths = [save(folder / f"{ill}-{n}.png", retina(n, ill)) for ill in (0, 1) for n in range(20)]
+    pixels = np.stack([cv2.resize(examine(path, info.preprocessing)[0], (32, 32)) for path in paths])
+    network = build_network(settings, "classify", 2).eval()
+    network.load_state_dict(weights)
+    network.head = torch.nn.Identity()
+    with torch.no_grad():
+        features = network(torch.tensor(pixels).permute(0, 3, 1, 2) / 255)
+    head = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.1).fit(features, [0] * 20 + [1] * 20)
+    weights["head.weight"] = torch.tensor(np.vstack([0 * head.coef_, head.coef_]), dtype=torch.float32)
+    weights["head.bias"] = torch.tensor([0, *head.intercept_], dtype=torch.float32)
+    save_model(folder / "model.safetensors", [weights], info)
+    return folder / "model.safetensors"
+
+
+class Clinic:
+    def __init__(self, folder, model, invoke):
+        self.folder, self.images, self.model, self.invoke, self.drawn = (
+            folder,
+            folder / "today",
+            model,
+            invoke,
+            0,
+        )
+        self.images.mkdir(parents=True)
+
+    def add(self, files, **tags):
+        """Each file has its own retina. A name may end in :ill, :dark, :blank, :empty or :same."""
+        for file in files.split("|") if "|" in files else files.split():
+            name, _, kind = file.partition(":")
+            self.drawn += kind != "same"
+            pixels, path = retina(self.drawn, kind == "ill"), self.images / name
+            pixels = (pixels * {"dark": 0.15, "blank": 0}.get(kind, 1)).astype(np.uint8)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if kind == "empty":
+                path.touch()
+            elif path.suffix == ".dcm":
+                write_dicom(path, pixels, **tags)
+            else:
+                Image.fromarray(pixels).save(path, None if path.suffix else "JPEG")
+        return self
+
+    def sheet(self, text):
+        (self.folder / "sheet.csv").write_text(text.replace(" ", "\n").replace("~", " "))
+        return ["--labels", self.folder / "sheet.csv"]
+
+    def screen(self, *flags, exit_code=0, model=None):
+        """Returns the decisions by patient, and keeps the reasons and what was printed."""
+        out, patients = self.folder / "predictions.csv", self.folder / "patients.csv"
+        for path in (out, patients):
+            path.unlink(missing_ok=True)
+        arguments = [
+            model or self.model,
+            self.images,
+            "--out",
+            out,
+            "--patients",
+            patients,
+            "--device",
+            "cpu",
+        ]
+        result = self.invoke("predict", *arguments, *flags)
+        self.output = result.output
+        assert exit_code in (None, result.exit_code), result.output
+        if not patients.exists():
+            assert result.exit_code and not out.exists()
+            return {}
+        self.table = pd.read_csv(patients, dtype=str, keep_default_na=False, index_col="patient")
+        self.photographs = pd.read_csv(out, dtype=str, keep_default_na=False, index_col="image")
+        self.reasons = self.table["reason"].to_dict()
+        assert list(self.table) == ["decision", "score", "reason"] and all(self.reasons.values())
+        return self.table["decision"].to_dict()
+
+
+@pytest.fixture
+def clinic(tmp_path, model, invoke):
+    return Clinic(tmp_path, model, invoke)
+
+
+@pytest.mark.parametrize(
+    ("files", "decision", "reason"),
+    [
+        ("1_left.jpg 1_right.jpg", CLEARED, "Both eyes"),
+        ("1_left.jpg 1_right.jpg:ill", "refer", "Right eye: 1_right.jpg reaches"),
+        ("1_left.jpg:ill", "refer", "Left eye"),
+        ("1_left.jpg", "retake", "Right eye: no photograph"),
+        ("1_right.jpg 1_OD.png", "retake", "Left eye: no photograph"),
+        ("1_left.jpg 1_right.png:same", "retake", "same picture as 1_right.png, of the other eye"),
+        ("1_left.jpg 1_right.jpg:dark", "retake", "Right eye: 1_right.jpg is doubted"),
+        ("1_left.jpg 1_right.jpg:dark 1_right.png", CLEARED, "Both eyes"),
+        ("1_left.jpg 1_right.png:blank 1_right.jpg", CLEARED, "Both eyes"),
+        ("1_left.jpg 1_right.jpg:empty", "retake", "Right eye: 1_right.jpg has no score"),
+        ("1_left.jpg 1_right.jpg 1_right.png:empty", "retake", "1_right.png has no score"),
+        ("1_left.jpg 1_right.webp:ill", "refer", "Right eye"),
+        ("1_left.jpg 1_right.jp2:ill", "refer", "Right eye"),
+        ("1_left.jpg 1_right:ill", "refer", "Right eye"),
+        ("1_left.jpg 1_right.jpg 1_right.cr2:empty", "retake", "1_right.cr2 has no score"),
+        ("1_left.jpg 1_right.jpg notes.txt:empty Thumbs.db:empty ._1_left.jpg:empty", CLEARED, "Both eyes"),
+        ("1_left.jpg|1_right.jpg|1_right (2).jpg:ill", "refer", "1_right (2).jpg reaches"),
+        ("1_left.jpg|1_right.jpg|Copy of 1_right.jpg:ill", "refer", "Right eye"),
+        ("1_left.jpg 1_right.jpg 1_rihgt.jpg:ill", "refer", "1_rihgt.jpg"),
+        ("1_left.jpg 1_right.jpg 1_right_again.jpg:ill", "refer", "Right eye"),
+        ("1_left.jpg|1_right (2).jpg", "retake", "Right eye: 1_right (2).jpg"),
+        ("left/1_left.jpg right/1_right.jpg", CLEARED, "Both eyes"),
+        ("right/1_left.jpg left/1_right.jpg", "retake", "called both a left and a right eye"),
+        ("a/1_left.jpg b/1_right.jpg", "retake", "Right eye: no photograph (in a)"),
+        ("a/1_left.jpg b/1_right.jpg:ill", "refer", "Right eye"),
+    ],
+)
+def test_a_patients_decision_and_its_reason(clinic, files, decision, reason):
+    decisions = clinic.add("20_left.jpg 20_right.jpg").add(files).screen()
+    assert decisions == {"1": decision, "20": CLEARED} and reason in clinic.reasons["1"]
+
+
+@pytest.mark.parametrize(
+    ("files", "decision", "reason"),
+    [
+        ("P1/a.jpg P1/b.jpg", CLEARED, "assumed"),
+        ("P1/a.jpg", "retake", "two sound photographs"),
+        ("P1/a.jpg P1/b.png:same", "retake", "same eye"),
+        ("P1/a.jpg P1/b.jpg P1/c.jpg:dark", "retake", "P1/c.jpg is doubted"),
+        ("P1/left.jpg P1/b.jpg", "retake", "Right eye: no photograph"),
+        ("P1/OS_1.jpg P1/OS_2.jpg", "retake", "Right eye: no photograph"),
+        ("P1/OS/a.jpg P1/OD/a.jpg", CLEARED, "Both eyes"),
+        (
+            "P1/2020-01-05/L.jpg P1/2020-01-05/R.jpg P1/2026-01-05/L.jpg",
+            "retake",
+            "no photograph (2026-01-05",
+        ),
+        ("P1/5/L.jpg P1/5/R.jpg P1/6/L.jpg", "retake", "Right eye: no photograph (in P1/6)"),
+    ],
+)
+def test_folders_of_patients(clinic, files, decision, reason):
+    decisions = clinic.add("P2/a.jpg P2/b.jpg").add(files).screen("--folders", "patients")
+    assert decisions == {"P1": decision, "P2": CLEARED} and reason in clinic.reasons["P1"]
+
+
+def test_a_person_can_record_that_a_patient_has_one_eye(clinic):
+    clinic.add("1_left.jpg 2_left.jpg 3_left.jpg")
+    assert clinic.screen("--only-eye", "1=left", "--only-eye", "2=OD") == {
+        "1": CLEARED,
+        "2": "retake",
+        "3": "retake",
+    }
+    assert "only one" in clinic.reasons["1"]
+    assert clinic.screen(*clinic.sheet("patient,only~eye 1, 2,L 3,")) == {
+        "1": "retake",
+        "2": CLEARED,
+        "3": "retake",
+    }
+    clinic.screen("--only-eye", "4=left", exit_code=1)
+    assert "'4' is said to have one eye, and is no patient here" in clinic.output
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,patient,eye a.jpg,1,L b.jpg,1,R c.jpg,2,L d.jpg,2,R e.jpg,3,L f.jpg,3,R",
+        "patient,left,right 1,a,b 2,c,d 3,e,f",
+        "image,patient a,1 b,1 c,2 d,2 e,3 f,3",
+    ],
+)
+def test_every_row_of_the_sheet_is_accounted_for(clinic, text):
+    decisions = clinic.add("a.jpg b.jpg c.jpg").screen(*clinic.sheet(text))
+    assert decisions == {"1": CLEARED, "2": "retake", "3": "retake"}
+    assert "is not in the folder" in clinic.reasons["2"]
+    assert "the folder lacks: 3" in clinic.output and "without any photograph: 1" in clinic.output
+
+
+def test_a_list_of_appointments_names_those_who_are_owed_a_decision(clinic):
+    clinic.add("007_left.jpg 007_right.jpg 30_left.jpg 30_right.jpg")
+    assert clinic.screen(*clinic.sheet("patient 7 8")) == {"7": CLEARED, "8": "retake", "30": CLEARED}
+    assert "row 3 of sheet.csv" in clinic.reasons["8"]
+
+
+def test_last_years_photographs_do_not_clear_todays_appointment(clinic):
+    clinic.add("1_L_20250105.jpg 1_R_20250105.jpg 2_L_20260105.jpg 2_R_20260105.jpg")
+    flags = [*clinic.sheet("patient,date 1,2026-01-05 2,2026-01-05"), "--name-pattern", "{patient}_{eye}_*"]
+    assert clinic.screen(*flags) == {"1": "retake", "2": CLEARED}
+
+
+def test_a_file_in_two_patients_rows_clears_neither(clinic):
+    clinic.add("a.jpg b.jpg c.jpg d.jpg x.jpg:ill e.jpg f.jpg")
+    decisions = clinic.screen(*clinic.sheet("image,patient a,1 b,1 x,1 c,2 d,2 x,2 e,3 f,3"))
+    assert decisions == {"1": "retake", "2": "retake", "3": CLEARED}
+    assert "x.jpg stands in the rows of patients 1 and 2, and reaches the threshold" in clinic.reasons["1"]
+
+
+def test_a_file_that_the_sheet_lacks_goes_to_the_patient_of_its_name(clinic):
+    clinic.add("1_left.jpg 1_right.jpg 1_right.png:ill 2_left.jpg 2_right.jpg")
+    text = "image,MRN 1_left.jpg,A77 1_right.jpg,A77 2_left.jpg,B88 2_right.jpg,B88"
+    assert clinic.screen(*clinic.sheet(text)) == {"A77": "refer", "B88": CLEARED}
+
+
+def test_rows_that_swap_two_patients_eyes_clear_neither(clinic):
+    clinic.add("1_left.jpg 1_right.jpg:ill 2_left.jpg 2_right.jpg")
+    text = "image,patient 1_left,1 2_right,1 2_left,2 1_right,2"
+    assert CLEARED not in clinic.screen(*clinic.sheet(text)).values()
+
+
+@pytest.mark.parametrize(
+    ("stray", "decision"), [("IMG_1.jpg:ill", "retake"), ("IMG.jpg:empty", "retake"), ("IMG.jpg", CLEARED)]
+)
+def test_nobody_is_cleared_while_a_photograph_without_an_id_may_show_disease(clinic, stray, decision):
+    decisions = clinic.add(f"1_left.jpg 1_right.jpg 2_left.jpg 2_right.jpg:ill {stray}").screen()
+    assert decisions == {"1": decision, "2": "refer"}
+    assert "without a patient id: 1, such as IMG" in clinic.output
+
+
+@pytest.mark.parametrize(
+    ("slip", "sheet"), [("0101_right.jpg", ""), ("1O1_right.jpg", ""), ("110_right.jpg", "patient 101 555")]
+)
+def test_a_slip_in_the_id_does_not_clear_the_owner(clinic, slip, sheet):
+    clinic.add(f"101_left.jpg 101_right.jpg {slip}:ill 555_left.jpg 555_right.jpg")
+    decisions = clinic.screen(*(clinic.sheet(sheet) if sheet else []))
+    assert (decisions["101"], decisions["555"]) == ("retake", CLEARED) and slip in clinic.reasons["101"]
+
+
+def test_one_picture_under_two_ids_clears_neither(clinic):
+    decisions = clinic.add("1_left.jpg 1_right.jpg 2_right.jpg:same 2_left.jpg").screen()
+    assert decisions == {"1": "retake", "2": "retake"}
+
+
+@pytest.mark.parametrize("folders", [("clinicA", "clinicB"), ("2026-01-05", "2026-01-06")])
+def test_one_id_in_two_folders_is_refused_or_kept_apart(clinic, folders):
+    a, b = folders
+    clinic.add(f"{a}/5_left.jpg:empty {a}/5_right.jpg {b}/5_left.jpg {b}/5_right.jpg")
+    clinic.screen(exit_code=1)
+    assert "--folders separate" in clinic.output
+    assert clinic.screen("--folders", "separate") == {f"{a}/5": "retake", f"{b}/5": CLEARED}
+    assert clinic.screen("--folders", "ignore") == {"5": "retake"}
+
+
+def test_a_day_is_no_patient_and_example_ids_are_shown(clinic):
+    clinic.add(" ".join(f"2026-01-0{n}/P{n}/{eye}.jpg" for n in (5, 6) for eye in "LR"))
+    assert clinic.screen("--folders", "patients") == {"P5": CLEARED, "P6": CLEARED}
+    assert "ids are such as P5 (2026-01-05/P5/L.jpg)" in clinic.output
+
+
+@pytest.mark.parametrize(("prefix", "patients"), [("N", 2), ("study7", 4)])
+def test_an_id_with_too_many_eyes_is_refused(clinic, prefix, patients):
+    clinic.add(" ".join(f"{prefix}_{101 + n}_{eye}.jpg" for n in range(patients) for eye in (1, 2)))
+    clinic.screen("--name-pattern", "{patient}_*", exit_code=1)
+    assert f"The id '{prefix}' has {2 * patients} photographs" in clinic.output
+    assert list(clinic.screen("--name-pattern", "*_{patient}_{eye}").values()) == [CLEARED] * patients
+    assert clinic.screen("--name-pattern", "{patient}_*", "--most-photographs", 8) == {prefix: CLEARED}
+
+
+def test_one_patients_dicom_files_give_one_decision(clinic):
+    for number, eye in enumerate("LLRR"):
+        clinic.add(f"series{number}/image.dcm", PatientID="77", ImageLaterality=eye)
+    clinic.add("oct/image.dcm", PatientID="77", Modality="OPT")
+    assert clinic.screen() == {"77": CLEARED}
+    clinic.add("other.dcm", PatientID="77", PatientName="Roe^Richard")
+    clinic.screen(exit_code=1)
+    assert "needs to know whose" in clinic.output
+
+
+def test_without_ids_the_command_says_how_to_give_them(clinic):
+    clinic.add("a.jpg b.jpg").screen(exit_code=1)
+    assert all(flag in clinic.output for flag in ("--name-pattern", "--folders patients", "--labels"))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"threshold": None},
+        {"threshold": 0.5},
+        {"threshold": 0.5, "operating_point": "sensitivity", "threshold_problem": "no_validation"},
+        {"threshold": 1.0, "operating_point": "specificity"},
+    ],
+)
+def test_a_threshold_that_was_not_chosen_gives_scores_and_no_decisions(clinic, model_file, record):
+    path = model_file(**record)
+    assert clinic.add("1_left.jpg 1_right.jpg").screen(model=path, exit_code=1) == {"1": ""}
+    assert float(clinic.table["score"]["1"]) == clinic.photographs["score"].astype(float).max()
+    assert "ocufed adapt" in clinic.output and "--threshold" in clinic.reasons["1"]
+    assert (clinic.photographs["prediction"] == "").all() == ("threshold_problem" in record)
+    assert clinic.screen("--threshold", 1, model=path) == {"1": CLEARED}
+
+
+def test_one_sound_photograph_clears_a_face(clinic, model_file):
+    faces = Preprocessing(images="face", method="none", size=64)
+    for patient in (1, 2):
+        skin = fundus(patient, size=(160, 160), field=(-80, -80, 240, 240)) + np.array([30, 60, 70])
+        save(clinic.images / f"{patient}.jpg", (skin * (1, 0.15)[patient - 1]).astype(np.uint8))
+    flags = ["--name-pattern", "{patient}", "--threshold", 1]
+    decisions = clinic.screen(*flags, model=model_file(preprocessing=faces))
+    assert decisions == {"1": CLEARED, "2": "retake"}, clinic.reasons
+
+
+def mishap(rng, path, others):
+    """Does to one file something that happens in a clinic."""
+    patient, eye = path.stem.split("_")[:2]
+    misnamed = [
+        f"{patient}_{eye[::-1]}",
+        f"{patient}{eye}",
+        f"{patient}9_{eye}",
+        f"0{path.stem}",
+        f"IMG_{eye[0]}{rng.random()}",
+    ]
+    names = [f"{stem}.jpg" for stem in (f"{path.stem} (2)", f"{path.stem} - Copy", *misnamed)]
+    name = rng.choice([*names, f"{path.stem}.bak", path.stem])
+    match rng.choice(["cut", "empty", "drop", "rename", "copy", "move", "overwrite"]):
+        case "cut":
+            path.write_bytes(path.read_bytes()[: rng.randrange(600)])
+        case "empty":
+            path.write_bytes(b"")
+        case "drop":
+            path.unlink()
+        case "rename":
+            path.rename(path.with_name(name))
+        case "copy":
+            shutil.copy(path, path.with_name(name))
+        case "move":
+            (path.parent / "later").mkdir(exist_ok=True)
+            path.rename(path.parent / "later" / path.name)
+        case "overwrite":
+            shutil.copy(rng.choice(others), path)
+
+
+@pytest.mark.parametrize("way", ["names", "sheet of files", "sheet of patients"])
+def test_no_mishap_clears_a_diseased_patient(tmp_path, model, invoke, way):
+    cleared = 0
+    for seed in range(20):
+        rng, clinic = random.Random(f"{way} {seed}"), Clinic(tmp_path / str(seed), model, invoke)
+        diseased = {f"{n}{n}": rng.choice(["left", "right"]) for n in rng.sample(range(1, 7), 3)}
+        eyes = [(f"{n}{n}", eye) for n in range(1, 7) for eye in ("left", "right")]
+        clinic.add(" ".join(f"{p}_{eye}.jpg{':ill' if diseased.get(p) == eye else ''}" for p, eye in eyes))
+        paths = [clinic.images / f"{patient}_{eye}.jpg" for patient, eye in eyes]
+        touched = [
+            path
+            for path, (p, eye) in zip(paths, eyes, strict=True)
+            if rng.random() < (0.7 if diseased.get(p) == eye else 0.1)
+        ]
+        for path in touched:
+            mishap(rng, path, [other for other in paths if other not in touched])
+        flags = []
+        if way == "sheet of files":
+            flags = clinic.sheet(" ".join(["image,patient", *(f"{p}_{eye}.jpg,{p}" for p, eye in eyes)]))
+        elif way == "sheet of patients":
+            flags = clinic.sheet(" ".join(["patient", *(p for p, _ in eyes[::2])]))
+        decisions = clinic.screen(*flags)
+        assert all(decisions.get(patient) != CLEARED for patient in diseased), (seed, clinic.reasons)
+        assert not flags or {patient for patient, _ in eyes} <= set(decisions)
+        files = {
+            path.relative_to(clinic.images).as_posix() for path in clinic.images.rglob("*") if path.is_file()
+        }
+        assert set(clinic.photographs.index) == files
+        cleared += list(decisions.values()).count(CLEARED)
+    # Of the 60 healthy patients, those whom no mishap touches must not all be sent back.
+    assert cleared >= 20
 
 
 def test_mistakes_are_refused_before_anything_is_written(model_file, photographs, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     out, patients = tmp_path / "out.csv", tmp_path / "patients.csv"
+    by_name = {"patients": patients, "name_pattern": "{patient}"}
     for changes, options, words in [
         ({}, {"threshold": 90}, "from 0 to 1"),
         ({}, {"threshold": float("nan")}, "from 0 to 1"),
@@ -148,7 +415,9 @@ def test_mistakes_are_refused_before_anything_is_written(model_file, photographs
         ({}, {"patients": out}, "name of their own"),
         ({}, {"patients": photographs / "a.jpg"}, "exists already"),
         ({}, {"name_pattern": "{patient}_*"}, "need --patients"),
-        ({"classes": ("x", "y", "z"), "positive": ()}, {"patients": patients}, "no score of disease"),
+        ({}, by_name | {"patient_column": "id"}, "no sheet"),
+        ({}, by_name | {"labels": tmp_path / "absent.csv"}, "does not exist"),
+        ({"classes": ("x", "y", "z"), "positive": ()}, by_name, "no score of disease"),
     ]:
         with pytest.raises(ocufed.OcufedError, match=words):
             ocufed.predict(model_file(**changes), photographs, out, **options)

@@ -5,6 +5,11 @@ from pathlib import Path
 import click
 
 
+def unquoted(typed: str) -> str:
+    """Return an option's text without the single quotes that Windows' command prompt passes on."""
+    return typed[1:-1] if len(typed) > 1 and typed[0] == typed[-1] == "'" else typed
+
+
 def _named_folders(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Path]:
     folders: dict[str, Path] = {}
     form = str(option.metavar).replace("SITE", "FOLDER")

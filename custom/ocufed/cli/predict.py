@@ -1,11 +1,26 @@
 """`ocufed predict`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from ocufed.cli.options import unquoted
+from ocufed.cli.progress_bar import progress_bar
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 _PATH = click.Path(path_type=Path)
+
+
+def _single_eyes(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    eyes: dict[str, str] = {}
+    for pair in pairs:
+        patient, sign, eye = (part.strip() for part in pair.rpartition("="))
+        if not sign or eyes.setdefault(patient, eye) != eye:
+            raise click.BadParameter(f"'{pair}' needs an id and the one eye that it has, such as 12=left.")
+    return eyes
 
 
 @click.command()
@@ -16,37 +31,84 @@ _PATH = click.Path(path_type=Path)
 @click.option("--patients", type=_PATH, metavar="CSV", help="A new table with a decision for each patient.")
 @click.option("--threshold", type=float, metavar="T", help="In place of the model's own, from 0 to 1.")
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
-@click.option("--labels", type=_PATH, metavar="SHEET", help="A sheet that says whose each photograph is.")
-@click.option("--patient-column", metavar="HEADING", help="That sheet's column of ids.")
-@click.option("--name-pattern", metavar="PATTERN", help='Ids in the file names: "{patient}_{eye}_*".')
 @click.option(
-    "--folders", type=click.Choice(["patients", "ignore"]), default="ignore", help="What subfolders mean."
+    "--labels", type=_PATH, metavar="SHEET", help="A sheet of the patients, or of their photographs."
 )
-def predict(model: Path, images: Path, out: Path, **options: Any) -> None:
+@click.option(
+    "--image-column", type=unquoted, multiple=True, metavar="HEADING", help="Its column of file names."
+)
+@click.option("--patient-column", type=unquoted, metavar="HEADING", help="Its column of ids.")
+@click.option(
+    "--visit-column",
+    type=unquoted,
+    metavar="HEADING",
+    help="Its column of dates or visits; '' to ignore visits.",
+)
+@click.option(
+    "--worksheet", type=unquoted, metavar="NAME", help="The worksheet to read, where several would do."
+)
+@click.option(
+    "--name-pattern", type=unquoted, metavar="PATTERN", help='Ids in the file names: "{patient}_{eye}_*".'
+)
+@click.option(
+    "--folders",
+    type=click.Choice(["patients", "separate", "ignore"]),
+    help="Subfolders are patients, or each numbers its own patients, or they mean nothing.",
+)
+@click.option(
+    "--only-eye",
+    type=unquoted,
+    multiple=True,
+    metavar="PATIENT=EYE",
+    callback=_single_eyes,
+    help="Record that a patient has this eye alone: 12=left.",
+)
+@click.option(
+    "--most-photographs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The most that one patient has at a visit.  [default: 6]",
+)
+def predict(
+    model: Path,
+    images: Path,
+    out: Path,
+    attention: Path | None,
+    patients: Path | None,
+    threshold: float | None,
+    device: str,
+    **finding_patients: Any,
+) -> None:
     """Score raw photographs with a trained model.
 
     IMAGES is a photograph or a folder of them. Each is cropped as the model's training images were. One that
     cannot be read or cropped gets a status and no score. A doubtful score gets a caution.
     """
-    from ocufed.inference import prediction
+    from ocufed.inference.prediction import PredictOptions, run_prediction
+    from ocufed.inference.screening.options import PatientOptions
 
-    table = prediction.predict(model, images, out, **options)
-    statuses = table["status"]
-    failed = statuses[statuses != prediction.OK]
-    click.echo(f"Scored {len(statuses) - len(failed)} of {len(statuses)} photographs: {out}")
-    for status, count in failed.value_counts().items():
-        click.echo(f"  {count} without a score: {status}")
-    if len(failed) == len(statuses):
-        raise click.ClickException(f"No photograph could be scored. The column `reason` in {out} says why.")
-    cautions = table["caution"][(statuses == prediction.OK) & (table["caution"] != "")]
-    if len(cautions):
-        click.echo(f"{len(cautions)} of the scores should not be trusted:")
-    for caution, count in cautions.str.split("; ").explode().value_counts().items():
-        click.echo(f"  {count}: {caution}")
-    for line in filter(None, (table.attrs["threshold"], *table.attrs["notes"])):
+    options = PredictOptions(out, attention, patients, threshold, device, PatientOptions(**finding_patients))
+    with progress_bar() as progress:
+        result = run_prediction(model, images, options, progress)
+    for line in filter(None, (*_about_scores(result.photographs, out), result.threshold, *result.notes)):
         click.echo(line)
-    if options["patients"]:
-        counts = ", ".join(f"{count} {decision}" for decision, count in table.attrs["decisions"].items())
-        click.echo(f"Patients ({counts}): {options['patients']}")
-    if options["attention"]:
-        click.echo(f"Attention maps: {options['attention']}")
+    if result.patients is not None:
+        counts = result.patients["decision"].replace("", "without a decision").value_counts()
+        click.echo(f"Patients ({', '.join(f'{count} {kind}' for kind, count in counts.items())}): {patients}")
+    if attention:
+        click.echo(f"Attention maps: {attention}")
+    if result.problems:
+        raise click.ClickException(" ".join(result.problems))
+
+
+def _about_scores(table: "pd.DataFrame", out: Path) -> list[str]:
+    from ocufed.inference.scoring import OK
+
+    failed = table["status"][table["status"] != OK]
+    lines = [f"Scored {len(table) - len(failed)} of {len(table)} photographs: {out}"]
+    lines += [f"  {count} without a score: {status}" for status, count in failed.value_counts().items()]
+    cautions = table["caution"][(table["status"] == OK) & (table["caution"] != "")]
+    if len(cautions):
+        lines.append(f"{len(cautions)} of the scores should not be trusted:")
+    each = cautions.str.split("; ").explode().value_counts()
+    return lines + [f"  {count}: {caution}" for caution, count in each.items()]

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from ocufed.cli.options import unquoted
+
 if TYPE_CHECKING:
     from site_data_prep.prepare import LabelCount, Summary
 
@@ -14,11 +16,6 @@ _PATH = click.Path(path_type=Path)
 _METHODS = {"fundus": ("field_of_view", "otsu", "none"), "face": ("periocular", "none")}
 _SCALES = {"icdr": "the international scale, 0 to 4", "messidor": "MESSIDOR's scale, 0 to 3"}
 _MOST_LABELS = 24
-
-
-def _text(typed: str) -> str:
-    """Windows' command prompt passes single quotes on."""
-    return typed[1:-1] if len(typed) > 1 and typed[0] == typed[-1] == "'" else typed
 
 
 def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -47,17 +44,19 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
     help="How to crop.  [default: field_of_view for fundus, periocular for face]",
 )
 @click.option("--clahe/--no-clahe", help="Raise the local contrast of the green channel.")
-@click.option("--image-column", type=_text, multiple=True, metavar="HEADING", help="A column of file names.")
-@click.option("--label-column", type=_text, metavar="HEADING", help="The column of labels; '' for none.")
-@click.option("--patient-column", type=_text, metavar="HEADING", help="The column of ids; '' for none.")
+@click.option(
+    "--image-column", type=unquoted, multiple=True, metavar="HEADING", help="A column of file names."
+)
+@click.option("--label-column", type=unquoted, metavar="HEADING", help="The column of labels; '' for none.")
+@click.option("--patient-column", type=unquoted, metavar="HEADING", help="The column of ids; '' for none.")
 @click.option(
     "--visit-column",
-    type=_text,
+    type=unquoted,
     metavar="HEADING",
     help="The column of dates or visits, for rows that name no file; '' if a row holds for every visit.",
 )
 @click.option(
-    "--worksheet", type=_text, metavar="NAME", help="The worksheet to read, where several would do."
+    "--worksheet", type=unquoted, metavar="NAME", help="The worksheet to read, where several would do."
 )
 @click.option(
     "--folders",
@@ -72,7 +71,7 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.option(
     "--map",
     "label_map",
-    type=_text,
+    type=unquoted,
     multiple=True,
     metavar="WORD=LABEL",
     callback=_label_map,
@@ -80,7 +79,7 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 )
 @click.option(
     "--name-pattern",
-    type=_text,
+    type=unquoted,
     metavar="PATTERN",
     help='Where file names have {patient}, {eye} and {visit}, with * for anything: "{patient}_{eye}_*".',
 )

@@ -19,7 +19,6 @@ from ocufed.evaluation.estimates import Estimate, Floats, Note, count_patients, 
 from ocufed.folders import require_new_file
 from ocufed.inference.cautions import FARTHEST, distances
 from ocufed.inference.decision import scores, threshold_of
-from ocufed.inference.prediction import as_inputs, batch_size
 from ocufed.inference.refitting import (
     FEWEST_PATIENTS,
     FOLDS,
@@ -30,6 +29,7 @@ from ocufed.inference.refitting import (
     patients_needed,
     probabilities_of,
 )
+from ocufed.inference.scoring import as_inputs, batch_size
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.model_file import FeatureSpread, ModelInfo, save_model
 from ocufed.study.classes import classes_of

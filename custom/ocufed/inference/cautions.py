@@ -12,6 +12,7 @@ from site_data_prep.colours import (
 )
 from site_data_prep.crops.crop import Crop, cut
 from site_data_prep.crops.field_of_view import NO_RIM, find_field_of_view
+from site_data_prep.formats.dicom import BURNED_IN_TEXT
 from site_data_prep.formats.pixels import Decoded
 from site_data_prep.quality import measure
 from site_data_prep.site import Preprocessing
@@ -34,7 +35,9 @@ def picture_cautions(photograph: Decoded, crop: Crop, preprocessing: Preprocessi
     measured = field if fundus else crop
     region = cut(pixels, measured, _MEASURED_SIDE)
     quality = measure(region, measured, fundus)
-    found = [*photograph.doubts, *quality.faults, *(doubt for doubt in measured.doubts if doubt != NO_RIM)]
+    # Burned-in text matters for what a site stores, and not for a score.
+    doubts = (*quality.faults, *photograph.doubts, *measured.doubts)
+    found = [doubt for doubt in doubts if doubt not in (NO_RIM, BURNED_IN_TEXT)]
     is_round = NO_RIM not in field.doubts
     if fundus:
         return list(dict.fromkeys([*([] if is_round else [NO_FUNDUS]), *colour_doubts(region), *found]))

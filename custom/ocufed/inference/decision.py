@@ -10,8 +10,17 @@ def threshold_of(info: ModelInfo) -> float:
     return DEFAULT_THRESHOLD if info.threshold is None else info.threshold
 
 
+def has_chosen_threshold(info: ModelInfo) -> bool:
+    """Return whether the threshold was chosen on data, so that a patient may be cleared under it."""
+    if info.threshold is None or info.threshold in (0, 1) or info.threshold_problem:
+        return False
+    # The first release's files do not say whether the default stood in.
+    may_be_default = info.operating_point == "default" or "threshold_problem" not in info.model_fields_set
+    return bool(info.adapted) or not (may_be_default and info.threshold == DEFAULT_THRESHOLD)
+
+
 def about_threshold(info: ModelInfo) -> str:
-    """How the threshold came about."""
+    """Return a sentence on how the threshold came about."""
     threshold, rule = threshold_of(info), info.operating_point
     aim = "by Youden's index" if rule == "youden" else f"for the study's target of {rule}"
     if info.adapted:
@@ -35,15 +44,16 @@ def about_threshold(info: ModelInfo) -> str:
 
 
 def scores(probabilities: np.ndarray, info: ModelInfo) -> np.ndarray:
-    """The summed probability of the positive classes, (N,). NaN where no class is positive."""
+    """Return the summed probability of the positive classes, (N,). NaN where no class is positive."""
     if not info.positive:
         return np.full(len(probabilities), np.nan)
     return probabilities[:, list(info.positive)].astype(float).sum(axis=1)
 
 
 def predicted_classes(probabilities: np.ndarray, info: ModelInfo) -> np.ndarray:
-    """(N,). The threshold decides between two classes; among more, the most probable wins."""
-    if len(info.classes) == 2 and len(info.positive) == 1:
-        (positive,) = info.positive
-        return np.where(scores(probabilities, info) >= threshold_of(info), positive, 1 - positive)
-    return probabilities.argmax(axis=1)
+    """Return each image's class, (N,): the most probable one on its score's side of the threshold."""
+    if not info.positive:
+        return probabilities.argmax(axis=1)
+    is_positive = np.isin(np.arange(len(info.classes)), info.positive)
+    reaches = scores(probabilities, info) >= threshold_of(info)
+    return np.where(is_positive == reaches[:, None], probabilities, -1).argmax(axis=1)

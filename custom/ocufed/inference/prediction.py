@@ -1,33 +1,60 @@
-"""Predictions for raw photographs."""
+"""The task `predict`: a score for each photograph, and a decision for each patient."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-import cv2
-import numpy as np
 import pandas as pd
-import torch
-from PIL import Image
-from tqdm import tqdm
 
-from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.errors import OcufedError
 from ocufed.folders import require_new_file, require_new_folder
-from ocufed.inference.attention import attention_maps, map_beside_photograph
-from ocufed.inference.cautions import FAR, FARTHEST, distances, picture_cautions
-from ocufed.inference.decision import about_threshold, predicted_classes, scores, threshold_of
-from ocufed.inference.screening import decide, find_patients
-from ocufed.models.ensemble import Ensemble, load_ensemble
+from ocufed.inference.decision import about_threshold, has_chosen_threshold, threshold_of
+from ocufed.inference.outputs import NewOutputs
+from ocufed.inference.scoring import OK, Scored, score_files
+from ocufed.inference.screening.decisions import Outcome, decide, without_decisions
+from ocufed.inference.screening.options import PatientOptions
+from ocufed.inference.screening.records import EYE_NAMES, Roster
+from ocufed.inference.screening.roster import read_roster
+from ocufed.models.ensemble import load_ensemble
 from ocufed.models.model_file import ModelInfo
-from site_data_prep.exclusions import UnusablePhotograph
-from site_data_prep.photograph import crop_photograph, list_photographs, read_photograph
-from site_data_prep.site import Preprocessing
+from site_data_prep.duplicates import copy_sets
+from site_data_prep.errors import PrepError
+from site_data_prep.exclusions import Category
+from site_data_prep.listing import FolderContents, sort_files
+from site_data_prep.progress import Progress, Step, ignore
 from site_data_prep.tables import write_csv
 
-OK = "ok"
-# Eight images at 224 px. Larger batches take more memory, and no less time on a CPU.
-BATCH_PIXELS = 8 * 224 * 224
-LARGEST_BATCH = 16
+_NO_THRESHOLD = (
+    "No decision: the model has no threshold that was chosen on data. "
+    "Choose one with `ocufed adapt`, or give --threshold."
+)
+
+
+@dataclass(frozen=True)
+class PredictOptions:
+    """What `predict` writes besides its scores, and how it scores. Every path must be new."""
+
+    out: Path | None = None
+    attention: Path | None = None
+    patients: Path | None = None
+    # In place of the model's own.
+    threshold: float | None = None
+    device: str = "auto"
+    finding_patients: PatientOptions = field(default_factory=PatientOptions)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    # The rows of predictions.csv, and of patients.csv if that was asked for.
+    photographs: pd.DataFrame
+    patients: pd.DataFrame | None
+    # How the threshold came about.
+    threshold: str
+    # What was assumed or passed over.
+    notes: list[str]
+    # Why not all that was asked for could be done.
+    problems: list[str]
 
 
 def predict(
@@ -40,146 +67,151 @@ def predict(
     threshold: float | None = None,
     device: str = "auto",
     labels: str | Path | None = None,
-    patient_column: str | None = None,
-    name_pattern: str | None = None,
-    folders: Literal["patients", "ignore"] = "ignore",
+    **finding_patients: Any,
 ) -> pd.DataFrame:
     """Score a photograph, or all in a folder and its subfolders, prepared as the model's training was.
 
     Returns a row for each photograph, and writes the same to `out` as CSV. One that cannot be read or cropped
     has a `status` other than "ok", a `reason` and no score. `attention` is a new folder for attention maps.
-    `patients` is a new CSV file of decisions; the arguments from `labels` on find patients as in `prepare`.
+    `patients` is a new CSV file of decisions. From `labels` on, the arguments are those of `PatientOptions`.
     """
     out, attention, patients, labels = (
         None if path is None else Path(path) for path in (out, attention, patients, labels)
     )
-    root, paths = _photographs(Path(images))
-    for path in filter(None, (out, patients)):
-        require_new_file(path)
-    outputs = [path.resolve() for path in (out, patients, attention) if path]
-    if len(set(outputs)) < len(outputs):
-        raise OcufedError("--out, --patients and --attention each need a name of their own.")
-    if not patients and (labels or patient_column or name_pattern or folders != "ignore"):
-        raise OcufedError("The options that find patients need --patients, the table of their decisions.")
-    if folders not in ("patients", "ignore"):
-        raise OcufedError(f"--folders is patients or ignore, not {folders}.")
-    if patient_column and not labels:
-        raise OcufedError("A column was named, but no sheet. Give it with --labels.")
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise OcufedError(f"The threshold is a score from 0 to 1, and {threshold} is not.")
-    if attention:
-        require_new_folder(attention)
-        if attention.resolve().is_relative_to(Path(images).resolve()):
-            raise OcufedError(
-                f"{attention} lies inside {images}, where the maps would later be taken for photographs. "
-                "Choose a folder outside it."
-            )
-    ensemble, info = load_ensemble(Path(model), device)
-    if not info.positive and (patients or threshold is not None):
+    finding = PatientOptions(labels=labels, **finding_patients)
+    options = PredictOptions(out, attention, patients, threshold, device, finding)
+    result = run_prediction(Path(model), Path(images), options)
+    if patients and result.problems:
+        raise OcufedError(" ".join(result.problems))
+    return result.photographs
+
+
+def run_prediction(
+    model: Path, images: Path, options: PredictOptions, progress: Progress = ignore
+) -> Predictions:
+    """Score the photographs, write what `options` names, and return it all."""
+    _check(options, images)
+    try:
+        root, names, notes = _files(images, options.finding_patients.labels)
+        # Before the long work, which a mistake in a sheet or a pattern would waste.
+        roster = read_roster(root, names, options.finding_patients) if options.patients else None
+    except PrepError as error:
+        raise OcufedError(str(error)) from None
+    ensemble, info = load_ensemble(model, options.device)
+    if not info.positive and (options.patients or options.threshold is not None):
         raise OcufedError(
             f"{model} has {len(info.classes)} classes and no score of disease. "
             "Leave out --patients and --threshold."
         )
     about = about_threshold(info) if info.positive else ""
-    if threshold is not None:
-        about = f"The threshold of {threshold:g} was given, in place of the model's {threshold_of(info):.3g}."
-        info = info.model_copy(update={"threshold": threshold})
+    chosen = has_chosen_threshold(info)
+    if (given := options.threshold) is not None:
+        about = f"The threshold of {given:g} was given, in place of the model's {threshold_of(info):.3g}."
+        info, chosen = info.model_copy(update={"threshold": given, "threshold_problem": None}), True
 
-    names = [path.relative_to(root).as_posix() for path in paths]
-    # Before the long work, which a mistake in a sheet or a pattern would waste.
-    identities, notes = (
-        find_patients(root, names, labels, patient_column, name_pattern, folders) if patients else ([], [])
-    )
-    table = _predictions(ensemble, info, paths, names, attention)
-    table.attrs |= {"threshold": about, "notes": notes}
-    if out:
-        _write(out, table)
-    if patients:
-        decisions = decide(table, identities, threshold_of(info))
-        table.attrs["decisions"] = decisions["decision"].value_counts().to_dict()
-        _write(patients, decisions)
-    return table
+    with NewOutputs() as outputs:
+        scored = score_files(
+            ensemble,
+            info,
+            root,
+            names,
+            attention=outputs.folder(options.attention) if options.attention else None,
+            with_fingerprints=roster is not None,
+            on_file=lambda done: progress(Step("Scoring", done, len(names))),
+        )
+        table, decisions = scored.table, None
+        if roster and options.patients:
+            table, decisions = _with_patients(table, roster), _decisions(roster, scored, info, chosen)
+            notes += [*roster.notes, *_account_for(roster)]
+            write_csv(outputs.file(options.patients), decisions)
+        if options.out:
+            write_csv(outputs.file(options.out), table)
 
-
-def _write(path: Path, table: pd.DataFrame) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(path, table)
-
-
-def examine(path: Path, preprocessing: Preprocessing) -> tuple[np.ndarray, list[str]]:
-    """The pixels that a site would hold for this file, and the cautions that they call for."""
-    photograph = read_photograph(path, preprocessing)
-    prepared = crop_photograph(path, photograph, preprocessing)
-    pixels = cv2.imdecode(np.frombuffer(prepared.jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
-    return pixels, picture_cautions(photograph, prepared.crop, preprocessing)
+    problems = [_NO_THRESHOLD] if roster and not chosen else []
+    if not (table["status"] == OK).any():
+        problems.append("No photograph could be scored. The column `reason` says why.")
+    return Predictions(table, decisions, about, notes, problems)
 
 
-def batch_size(info: ModelInfo) -> int:
-    return min(max(BATCH_PIXELS // info.model.size**2, 1), LARGEST_BATCH)
+def _check(options: PredictOptions, images: Path) -> None:
+    for path in filter(None, (options.out, options.patients)):
+        require_new_file(path)
+    outputs = [path.resolve() for path in (options.out, options.patients, options.attention) if path]
+    if len(set(outputs)) < len(outputs):
+        raise OcufedError("--out, --patients and --attention each need a name of their own.")
+    if not options.patients and options.finding_patients not in (
+        PatientOptions(),
+        PatientOptions(folders="ignore"),
+    ):
+        raise OcufedError("The options that find patients need --patients, the table of their decisions.")
+    if options.threshold is not None and not 0 <= options.threshold <= 1:
+        raise OcufedError(f"The threshold is a score from 0 to 1, and {options.threshold} is not.")
+    if options.attention:
+        require_new_folder(options.attention)
+        if options.attention.resolve().is_relative_to(images.resolve()):
+            raise OcufedError(
+                f"{options.attention} lies inside {images}, where the maps would later be taken for "
+                "photographs. Choose a folder outside it."
+            )
 
 
-def as_inputs(prepared: list[np.ndarray], ensemble: Ensemble, info: ModelInfo) -> torch.Tensor:
-    device = next(ensemble.parameters()).device
-    return to_tensor(np.stack([to_model_size(image, info.model.size) for image in prepared]), device)
-
-
-def _predictions(
-    ensemble: Ensemble, info: ModelInfo, paths: list[Path], names: list[str], attention: Path | None
-) -> pd.DataFrame:
-    cautions, far = [""] * len(paths), np.zeros(len(paths), bool)
-    statuses, reasons = [OK] * len(paths), [""] * len(paths)
-    probabilities = np.full((len(paths), len(info.classes)), np.nan)
-    batch: dict[int, np.ndarray] = {}
-    for row, path in enumerate(tqdm(paths, unit="photograph", disable=None, leave=False)):
-        try:
-            batch[row], found = examine(path, info.preprocessing)
-            cautions[row] = "; ".join(found)
-        except UnusablePhotograph as error:
-            statuses[row], reasons[row] = error.category.value, error.reason
-            cautions[row] = f"No score: {statuses[row]}"
-        if batch and (len(batch) == batch_size(info) or row == len(paths) - 1):
-            # The suffix is added, not replaced: a.jpg and a.tif may lie side by side.
-            maps = [attention / f"{names[i]}.png" for i in batch] if attention else []
-            probabilities[list(batch)], far[list(batch)] = _score(ensemble, info, list(batch.values()), maps)
-            batch.clear()
-
-    for row in np.flatnonzero(far).tolist():
-        cautions[row] = "; ".join(filter(None, (cautions[row], FAR)))
-    return _table(names, statuses, probabilities, info).assign(reason=reasons, caution=cautions)
-
-
-def _photographs(images: Path) -> tuple[Path, list[Path]]:
-    if images.is_file():
-        return images.parent, [images]
-    if not (paths := list_photographs(images)):
+def _files(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str]]:
+    """Return the folder, the names of the files in it that may be photographs, and notes on the others."""
+    root = images.parent if images.is_file() else images
+    contents = FolderContents([images]) if images.is_file() else sort_files(images)
+    if not contents.photographs:
         raise OcufedError(f"There is no photograph in {images} or its subfolders.")
-    return images, paths
+    notes = []
+    passed_over = {
+        "sheets, documents or system files": contents.no_photographs,
+        "hidden files": contents.hidden,
+    }
+    for kind, paths in passed_over.items():
+        if others := [path for path in paths if not (sheet and path.resolve() == sheet.resolve())]:
+            examples = ", ".join(path.relative_to(root).as_posix() for path in others[:3])
+            notes.append(f"Passed over as {kind}: {len(others):,}, such as {examples}.")
+    paths = [*contents.photographs, *contents.unrecognised]
+    return root, [path.relative_to(root).as_posix() for path in paths], notes
 
 
-def _score(
-    ensemble: Ensemble, info: ModelInfo, prepared: list[np.ndarray], maps: list[Path]
-) -> tuple[np.ndarray, np.ndarray]:
-    """A batch's probabilities, and which images lie far from the training data. Draws each of `maps`."""
-    inputs = as_inputs(prepared, ensemble, info)
-    features = ensemble.features(inputs)
-    probabilities: np.ndarray = ensemble.probabilities(features).cpu().numpy()
-    far = np.zeros(len(prepared), bool)
-    if info.training_features:
-        far = distances(features[0].cpu().numpy(), info.training_features) > FARTHEST
-    if maps:
-        classes = torch.as_tensor(predicted_classes(probabilities, info), device=inputs.device)
-        for path, image, heat in zip(maps, prepared, attention_maps(ensemble, inputs, classes), strict=True):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(map_beside_photograph(image, heat)).save(path, compress_level=1)
-    return probabilities, far
+def _decisions(roster: Roster, scored: Scored, info: ModelInfo, threshold_is_chosen: bool) -> pd.DataFrame:
+    outcomes: Mapping[str, Outcome] = {
+        row.image: Outcome(row.score, row.caution)
+        if row.status == OK
+        else Outcome(None, row.status, blank=row.status == Category.BLANK)
+        for row in scored.table.itertuples()
+    }
+    if not threshold_is_chosen:
+        return without_decisions(roster, outcomes, _NO_THRESHOLD)
+    fundus, names = info.preprocessing.images == "fundus", list(scored.fingerprints)
+    copies = [[names[at] for at in each] for each in copy_sets(list(scored.fingerprints.values()), fundus)]
+    return decide(roster, outcomes, copies, threshold_of(info), both_eyes=fundus)
 
 
-def _table(names: list[str], statuses: list[str], probabilities: np.ndarray, info: ModelInfo) -> pd.DataFrame:
-    scored = np.array(statuses) == OK
-    score = scores(probabilities, info)
-    answers = pd.Series(np.array(info.classes)[predicted_classes(probabilities, info)]).where(scored)
-    table = pd.DataFrame({"image": names, "status": statuses, "prediction": answers, "score": score})
-    table[[f"p_{name}" for name in info.classes]] = probabilities
-    if len(info.classes) > 2 and info.positive:
-        table["positive"] = pd.Series(score >= threshold_of(info), dtype="boolean").where(scored)
-    return table
+def _with_patients(table: pd.DataFrame, roster: Roster) -> pd.DataFrame:
+    """Return the table with each photograph's patient and eye."""
+    present = [each for each in roster.photographs if each.present]
+    patients = {each.source: " or ".join(each.owners) for each in present}
+    eyes = {each.source: EYE_NAMES.get(each.eye, each.eye) for each in present}
+    return table.assign(patient=table["image"].map(patients), eye=table["image"].map(eyes))
+
+
+def _account_for(roster: Roster) -> list[str]:
+    """Return notes that show how ids were read, and count what has no patient or no file."""
+    examples = [each for each in roster.patients.values() if any(p.present for p in each.photographs)][:3]
+    shown = (f"{each.id} ({next(p.source for p in each.photographs if p.present)})" for each in examples)
+    notes = [f"Patient ids are such as {', '.join(shown)}."]
+    if strays := [each.source for each in roster.strays if each.present]:
+        notes.append(
+            f"Files without a patient id: {len(strays):,}, such as {', '.join(strays[:3])}. They got no "
+            "decision, and while one may show disease nobody is cleared. Give each its id, or move it out."
+        )
+    if absent := [each.source for each in roster.photographs if not each.present]:
+        notes.append(
+            f"Files that the sheet names and the folder lacks: {len(absent):,}, such as {absent[0]}."
+        )
+    if unseen := [
+        each.id for each in roster.patients.values() if not any(p.present for p in each.photographs)
+    ]:
+        notes.append(f"Patients without any photograph: {len(unseen):,}, such as {unseen[0]}.")
+    return notes

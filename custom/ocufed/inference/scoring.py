@@ -1,0 +1,131 @@
+"""Scoring raw photographs, each prepared as the model's training images were."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from ocufed.data.transforms import to_model_size, to_tensor
+from ocufed.inference.attention import attention_maps, map_beside_photograph
+from ocufed.inference.cautions import FAR, FARTHEST, distances, picture_cautions
+from ocufed.inference.decision import predicted_classes, scores, threshold_of
+from ocufed.models.ensemble import Ensemble
+from ocufed.models.model_file import ModelInfo
+from site_data_prep.duplicates import fingerprint
+from site_data_prep.exclusions import Category, UnusablePhotograph
+from site_data_prep.formats.recognition import is_photograph
+from site_data_prep.listing import UNRECOGNISED
+from site_data_prep.photograph import crop_photograph, read_photograph
+from site_data_prep.site import Preprocessing
+
+OK = "ok"
+# Eight images at 224 px. Larger batches take more memory, and no less time on a CPU.
+BATCH_PIXELS = 8 * 224 * 224
+LARGEST_BATCH = 16
+# `prepare` advises a box in its review page, which `predict` does not write.
+_ADVICE = {
+    Category.NO_FACE: "No face was found. Take the photograph again with the whole face in it, upright.",
+    Category.SEVERAL_FACES: "It shows more than one face. Crop it to the patient's, or take it again.",
+}
+
+
+@dataclass(frozen=True)
+class Scored:
+    # The rows of predictions.csv.
+    table: pd.DataFrame
+    # By name, a small copy of each photograph that has a score, if they were asked for.
+    fingerprints: dict[str, np.ndarray]
+
+
+def score_files(
+    ensemble: Ensemble,
+    info: ModelInfo,
+    root: Path,
+    names: Sequence[str],
+    *,
+    attention: Path | None = None,
+    with_fingerprints: bool = False,
+    on_file: Callable[[int], object] = lambda done: None,
+) -> Scored:
+    """Score the files `names` under `root`, and draw their maps into the folder `attention`."""
+    cautions, far = [""] * len(names), np.zeros(len(names), bool)
+    statuses, reasons = [OK] * len(names), [""] * len(names)
+    probabilities = np.full((len(names), len(info.classes)), np.nan)
+    batch: dict[int, np.ndarray] = {}
+    fingerprints = {}
+    for row, name in enumerate(names):
+        try:
+            batch[row], found = examine(root / name, info.preprocessing)
+            cautions[row] = "; ".join(found)
+            if with_fingerprints:
+                fingerprints[name] = fingerprint(batch[row])
+        except UnusablePhotograph as error:
+            statuses[row], reasons[row] = error.category.value, _ADVICE.get(error.category, error.reason)
+            cautions[row] = f"No score: {statuses[row]}"
+        if batch and (len(batch) == batch_size(info) or row == len(names) - 1):
+            # The suffix is added, not replaced: a.jpg and a.tif may lie side by side.
+            maps = [attention / f"{names[i]}.png" for i in batch] if attention else []
+            probabilities[list(batch)], far[list(batch)] = _score(ensemble, info, list(batch.values()), maps)
+            batch.clear()
+        on_file(row + 1)
+
+    for row in np.flatnonzero(far).tolist():
+        cautions[row] = "; ".join(filter(None, (cautions[row], FAR)))
+    table = _table(names, statuses, probabilities, info).assign(reason=reasons, caution=cautions)
+    return Scored(table, fingerprints)
+
+
+def examine(path: Path, preprocessing: Preprocessing) -> tuple[np.ndarray, list[str]]:
+    """Return the pixels that a site would hold for this file, and the cautions that they call for."""
+    if not is_photograph(path):
+        raise UnusablePhotograph(Category.UNREADABLE, UNRECOGNISED)
+    photograph = read_photograph(path, preprocessing)
+    prepared = crop_photograph(path, photograph, preprocessing)
+    pixels = cv2.imdecode(np.frombuffer(prepared.jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
+    return pixels, picture_cautions(photograph, prepared.crop, preprocessing)
+
+
+def batch_size(info: ModelInfo) -> int:
+    return min(max(BATCH_PIXELS // info.model.size**2, 1), LARGEST_BATCH)
+
+
+def as_inputs(prepared: list[np.ndarray], ensemble: Ensemble, info: ModelInfo) -> torch.Tensor:
+    device = next(ensemble.parameters()).device
+    return to_tensor(np.stack([to_model_size(image, info.model.size) for image in prepared]), device)
+
+
+def _score(
+    ensemble: Ensemble, info: ModelInfo, prepared: list[np.ndarray], maps: list[Path]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a batch's probabilities, and which images lie far from the training data. Draws the `maps`."""
+    inputs = as_inputs(prepared, ensemble, info)
+    features = ensemble.features(inputs)
+    probabilities: np.ndarray = ensemble.probabilities(features).cpu().numpy()
+    far = np.zeros(len(prepared), bool)
+    if info.training_features:
+        far = distances(features[0].cpu().numpy(), info.training_features) > FARTHEST
+    if maps:
+        classes = torch.as_tensor(predicted_classes(probabilities, info), device=inputs.device)
+        for path, image, heat in zip(maps, prepared, attention_maps(ensemble, inputs, classes), strict=True):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(map_beside_photograph(image, heat)).save(path, compress_level=1)
+    return probabilities, far
+
+
+def _table(
+    names: Sequence[str], statuses: list[str], probabilities: np.ndarray, info: ModelInfo
+) -> pd.DataFrame:
+    # Where the study's threshold could not be chosen, 0.5 may call every diseased eye healthy.
+    answered = (np.array(statuses) == OK) & (not info.threshold_problem)
+    score = scores(probabilities, info)
+    answers = pd.Series(np.array(info.classes)[predicted_classes(probabilities, info)]).where(answered)
+    table = pd.DataFrame({"image": names, "status": statuses, "prediction": answers, "score": score})
+    table[[f"p_{name}" for name in info.classes]] = probabilities
+    if len(info.classes) > 2 and info.positive:
+        table["positive"] = pd.Series(score >= threshold_of(info), dtype="boolean").where(answered)
+    return table

@@ -1,0 +1,264 @@
+"""What each patient has earned. Whatever is missing, doubtful or unsettled gives a retake."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from ocufed.inference.screening.records import EYE_NAMES, Patient, Photograph, Roster
+from site_data_prep.labels.patient_ids import id_key
+from site_data_prep.labels.visits import Visit, two_visits
+
+REFER, NO_REFERRAL, RETAKE = "refer", "no referral", "retake"
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of one file. A blank picture has no score, and hides nothing."""
+
+    score: float | None
+    # Why the score should not be trusted, or why there is none.
+    caution: str = ""
+    blank: bool = False
+
+
+class Decision(NamedTuple):
+    patient: str
+    decision: str
+    # The highest among the photographs that are the patient's alone.
+    score: float | None
+    reason: str
+
+
+def decide(
+    roster: Roster,
+    outcomes: Mapping[str, Outcome],
+    copies: Sequence[Sequence[str]],
+    threshold: float,
+    both_eyes: bool,
+) -> pd.DataFrame:
+    """Return a row for each patient. `copies` are the sets of identical photographs.
+
+    With `both_eyes`, a photograph shows one eye, so a patient needs two.
+    """
+    judge = _Judge(roster, outcomes, copies, threshold, both_eyes)
+    return pd.DataFrame(map(judge.decision, roster.patients.values()), columns=Decision._fields)
+
+
+def without_decisions(roster: Roster, outcomes: Mapping[str, Outcome], reason: str) -> pd.DataFrame:
+    """Return each patient's score, for a model that has no threshold."""
+    rows = [Decision(each.id, "", _highest(each, outcomes), reason) for each in roster.patients.values()]
+    return pd.DataFrame(rows, columns=Decision._fields)
+
+
+def _highest(patient: Patient, outcomes: Mapping[str, Outcome]) -> float | None:
+    own = (outcomes[each.source] for each in patient.photographs if each.present and len(each.owners) == 1)
+    return max((each.score for each in own if each.score is not None), default=None)
+
+
+class _Judge:
+    def __init__(
+        self,
+        roster: Roster,
+        outcomes: Mapping[str, Outcome],
+        copies: Sequence[Sequence[str]],
+        threshold: float,
+        both_eyes: bool,
+    ) -> None:
+        self.roster, self.outcomes, self.threshold, self.both_eyes = roster, outcomes, threshold, both_eyes
+        by_source = {each.source: each for each in roster.photographs if each.present}
+        self.copies_of = {
+            by_source[source]: [by_source[each] for each in group if each in by_source]
+            for group in copies
+            for source in group
+            if source in by_source
+        }
+        self.alarming_strays = [each for each in roster.strays if self._may_show_disease(each)]
+        self.mistyped = self._mistyped_ids()
+
+    def decision(self, patient: Patient) -> Decision:
+        score = _highest(patient, self.outcomes)
+        own = [each for each in patient.photographs if len(each.owners) == 1]
+        if positive := [each for each in own if self._is_positive(each)]:
+            return Decision(
+                patient.id, REFER, score, _sentences([self._why_referred(each) for each in positive])
+            )
+        problems = list(dict.fromkeys([*self._missing(patient), *self._open_questions(patient)]))
+        if problems:
+            return Decision(patient.id, RETAKE, score, _sentences(problems))
+        return Decision(patient.id, NO_REFERRAL, score, self._why_cleared(patient))
+
+    # One photograph.
+
+    def _outcome(self, photograph: Photograph) -> Outcome:
+        return self.outcomes[photograph.source] if photograph.present else Outcome(None)
+
+    def _is_positive(self, photograph: Photograph) -> bool:
+        score = self._outcome(photograph).score
+        # Written so that a score of NaN is never below the threshold.
+        return score is not None and not score < self.threshold
+
+    def _may_show_disease(self, photograph: Photograph) -> bool:
+        outcome = self._outcome(photograph)
+        return self._is_positive(photograph) or (outcome.score is None and not outcome.blank)
+
+    def _flaw(self, photograph: Photograph) -> str:
+        """Return why the photograph cannot help to clear its patient, or "" if it can."""
+        outcome = self._outcome(photograph)
+        if photograph.present and outcome.score is None:
+            return f"{photograph.source} has no score ({outcome.caution})"
+        if photograph.unsettled:
+            also = ", and reaches the threshold" if self._is_positive(photograph) else ""
+            return f"{photograph.source} {photograph.unsettled}{also}"
+        if outcome.caution:
+            return f"{photograph.source} is doubted ({outcome.caution})"
+        for other in self.copies_of.get(photograph, []):
+            if other.owners and other.owners != photograph.owners:
+                return f"{photograph.source} is the same picture as {other.source}, of another patient"
+            if {other.eye, photograph.eye} == EYE_NAMES.keys():
+                return f"{photograph.source} is the same picture as {other.source}, of the other eye"
+        return ""
+
+    def _about(self, photograph: Photograph, text: str) -> str:
+        eye = EYE_NAMES.get(photograph.eye) if self.both_eyes else None
+        return f"{eye.capitalize()} eye: {text}" if eye else text
+
+    def _why_referred(self, photograph: Photograph) -> str:
+        text = f"{photograph.source} reaches the threshold"
+        if photograph.unsettled:
+            text += f", though it {photograph.unsettled}"
+        elif caution := self._outcome(photograph).caution:
+            text += f", though it is doubted ({caution})"
+        return self._about(photograph, text)
+
+    # One patient.
+
+    def _missing(self, patient: Patient) -> Iterator[str]:
+        """Yield what the patient lacks. Each visit, and each folder that is kept apart, must be complete."""
+        if not patient.photographs:
+            where = f", though {next(iter(patient.rows))} names the patient" if patient.rows else ""
+            yield f"{'Neither eye has a' if self.both_eyes else 'There is no'} photograph{where}"
+            return
+        for place, visit in patient.rows.items():
+            if all(visit.is_same(each.visit) is False for each in patient.photographs):
+                yield f"No photograph is of {visit}, the visit in {place}"
+        sessions = _sessions(patient.photographs)
+        for name, photographs in sessions.items():
+            lacking = self._lacking(photographs, patient.only_eye)
+            yield from (f"{text} ({name})" if len(sessions) > 1 else text for text in lacking)
+
+    def _lacking(self, photographs: list[Photograph], only_eye: str) -> Iterator[str]:
+        sound = [each for each in photographs if not self._flaw(each)]
+        flawed = [each for each in photographs if each not in sound]
+        if self.both_eyes and any(each.eye in EYE_NAMES for each in photographs):
+            for eye in only_eye or EYE_NAMES:
+                if not any(each.eye == eye for each in sound):
+                    yield from self._lacking_eye(eye, photographs)
+            return
+        needed = 2 if self.both_eyes and not only_eye else 1
+        # A doubted photograph may be of the eye that the sound ones do not show.
+        if needed == 2 or not sound:
+            yield from map(self._flaw, flawed)
+        if self._distinct(sound) < needed and not flawed:
+            found = "there is one" if len(sound) == 1 else f"these {len(sound)} are of the same eye"
+            yield f"The eyes are not named, so two sound photographs are needed, and {found}"
+
+    def _lacking_eye(self, eye: str, photographs: list[Photograph]) -> Iterator[str]:
+        if own := [each for each in photographs if each.eye == eye]:
+            yield from (self._about(each, self._flaw(each)) for each in own)
+            return
+        yield f"{EYE_NAMES[eye].capitalize()} eye: no photograph"
+        for each in (each for each in photographs if each.eye not in EYE_NAMES):
+            yield self._flaw(each) or f"Nothing says which eye {each.source} shows"
+
+    def _distinct(self, photographs: list[Photograph]) -> int:
+        """Return how many eyes these show at most. Copies show one, as do those with one code for it."""
+        pictures = {self.copies_of.get(each, [each])[0] for each in photographs}
+        return min(len(pictures), len({each.eye or each for each in photographs}))
+
+    def _open_questions(self, patient: Patient) -> Iterator[str]:
+        """Yield the files that may show this patient's disease, however sound their other photographs are."""
+        for photograph in filter(self._may_show_disease, patient.photographs):
+            yield self._about(photograph, self._flaw(photograph))
+        for photograph in self.mistyped.get(patient, []):
+            yield (
+                f"{photograph.source} {self._alarm(photograph)}, and its id {photograph.owners[0]} may be a "
+                "slip for this one"
+            )
+        for stray in self.alarming_strays[:_MOST_NAMED]:
+            yield f"{stray.source} {self._alarm(stray)}, has no patient id, and may be this patient's"
+
+    def _alarm(self, photograph: Photograph) -> str:
+        if not photograph.present:
+            return "is missing"
+        return "reaches the threshold" if self._is_positive(photograph) else "has no score"
+
+    def _why_cleared(self, patient: Patient) -> str:
+        if not self.both_eyes:
+            return "A sound photograph is below the threshold."
+        if patient.only_eye:
+            eye = EYE_NAMES[patient.only_eye]
+            return f"The {eye} eye is below the threshold, and is recorded as the only one."
+        sessions = _sessions(patient.photographs).values()
+        if all(any(each.eye in EYE_NAMES for each in photographs) for photographs in sessions):
+            return "Both eyes are below the threshold."
+        return "The photographs are below the threshold. They name no eyes, and were assumed to show both."
+
+    # Slips in ids.
+
+    def _mistyped_ids(self) -> dict[Patient, list[Photograph]]:
+        """Return, by patient, the alarming photographs that a slip in the id may have taken from them."""
+        patients, found = list(self.roster.patients.values()), defaultdict(list)
+        counts = Counter(len(each.photographs) for each in patients)
+        usual = max(counts, key=lambda count: (counts[count], count))
+        has_sheet = any(each.rows for each in patients)
+        for orphan in patients:
+            alarming = [each for each in orphan.photographs if self._may_show_disease(each) and each.present]
+            unexpected = has_sheet and not orphan.rows
+            lone = len(orphan.photographs) == 1
+            if not alarming or not (lone or unexpected):
+                continue
+            for patient in (each for each in patients if each is not orphan):
+                alike = _as_it_looks(patient.id) == _as_it_looks(orphan.id)
+                near = lone and bool(_within_one_slip(patient.id) & _within_one_slip(orphan.id))
+                for photograph in alarming:
+                    if alike or (near and (unexpected or _is_short(patient, photograph.eye, usual))):
+                        found[patient].append(photograph)
+        return found
+
+
+def _is_short(patient: Patient, eye: str, usual: int) -> bool:
+    """Return whether the patient has fewer photographs than most, or fewer of this eye than the other."""
+    eyes = Counter(each.eye for each in patient.photographs)
+    return len(patient.photographs) < usual or (eye in EYE_NAMES and eyes[eye] < max(eyes["L"], eyes["R"]))
+
+
+def _within_one_slip(id_: str) -> set[str]:
+    """Return the id whole and without each character. Ids that one typing error parts share one of these."""
+    key = id_key(id_)
+    return {key[:at] + key[at + 1 :] for at in range(len(key) + 1)}
+
+
+def _as_it_looks(id_: str) -> str:
+    """Return one text for ids that differ in punctuation, leading zeros, or O and l in place of 0 and 1."""
+    text = id_key(id_).translate(str.maketrans("oli", "011"))
+    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\W_]", "", text))
+
+
+def _sessions(photographs: list[Photograph]) -> dict[str, list[Photograph]]:
+    """Return the photographs by visit and folder, each group under its name."""
+    several = two_visits(each.visit for each in photographs)
+    sessions = defaultdict(list)
+    for each in photographs:
+        visit = (Visit(name=each.visit.name) if each.visit.name else each.visit) if several else Visit()
+        folder = f"in {each.place}" if each.place else ""
+        sessions[", ".join(filter(None, (str(visit), folder))) or "visit unknown"].append(each)
+    return sessions
+
+
+def _sentences(texts: list[str]) -> str:
+    return " ".join(f"{text}." for text in texts)

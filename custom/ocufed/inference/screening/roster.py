@@ -1,0 +1,205 @@
+"""Who is owed a decision: everyone whom the sheet, a file's name, a folder or a tag names."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from ocufed.errors import OcufedError
+from ocufed.inference.screening.clues import Clues, NameReader, eyes_in_path, read_clues
+from ocufed.inference.screening.options import PatientOptions
+from ocufed.inference.screening.plausibility import check_counts, find_places
+from ocufed.inference.screening.records import EYE_NAMES, Patient, Photograph, Roster
+from ocufed.inference.screening.worklist import ListedFile, ListedRow, read_worklist
+from site_data_prep.labels.patient_ids import id_key
+from site_data_prep.labels.photograph_visits import PhotographVisits
+from site_data_prep.labels.unfolding import PatientIndex
+from site_data_prep.labels.visits import Visit
+from site_data_prep.sheets.eyes import as_eye
+from site_data_prep.sheets.file_names import FileNames
+
+Claim = tuple[ListedRow, ListedFile]
+
+
+def read_roster(root: Path, sources: list[str], options: PatientOptions) -> Roster:
+    """Return the patients and their photographs, from the files `sources` under `root`. No pixel is read."""
+    return _RosterReader(root, sources, options).read()
+
+
+class _RosterReader:
+    def __init__(self, root: Path, sources: list[str], options: PatientOptions) -> None:
+        self.options, self.roster = options, Roster()
+        self.clues = read_clues(root, sources, options, self.roster.notes)
+        self.rows = read_worklist(FileNames(sources, root.resolve().name), options, self.roster.notes)
+        self.visits = PhotographVisits(root, options.name_pattern)
+        self.names = NameReader(options.name_pattern)
+        self.sheet_names_files = any(row.files for row in self.rows)
+        # Where the sheet names files, its ids need not be those of the files' names.
+        own_ids = () if self.sheet_names_files else (clues.patient for clues in self.clues.values())
+        self.index = PatientIndex(own_ids)
+        self.spellings: dict[str, str] = {}
+
+    def read(self) -> Roster:
+        for row in self.rows:
+            self._id(row.patient, from_sheet=True)
+        claims, absent = self._claims()
+        found = [self._photograph(source, clues, claims[source]) for source, clues in self.clues.items()]
+        found += [self._absent(row, file) for row, file in absent]
+        self._compare_sources(found, claims)
+        self.roster.photographs = [each for each in found if self._clues_of(each).is_photograph]
+        if not any(each.owners and each.present for each in found):
+            raise OcufedError(
+                f"--patients needs to know whose each photograph is, and {found[0].source} has no patient id "
+                "that could be read. Say where the ids are: in the names, with --name-pattern "
+                '"{patient}_{eye}_*"; in the folders, with --folders patients; or in a sheet, with --labels '
+                "and, if its heading is unusual, --patient-column."
+            )
+        by_name = {source for source, clues in self.clues.items() if clues.from_name and not claims[source]}
+        renamed = find_places(self.roster.photographs, by_name, self.clues, self.options.folders)
+        self._enrol(renamed)
+        check_counts(self.roster, self.options, by_name)
+        self._record_single_eyes(renamed)
+        return self.roster
+
+    def _id(self, written: str, from_sheet: bool = False) -> str:
+        """Return the one spelling of an id: the sheet's, or else the first that was met."""
+        key = self.index.key_of(written) if from_sheet else id_key(written)
+        return self.spellings.setdefault(key, written) if key else ""
+
+    def _clues_of(self, photograph: Photograph) -> Clues:
+        return self.clues[photograph.source] if photograph.present else self.names.read(photograph.source)
+
+    def _claims(self) -> tuple[defaultdict[str, list[Claim]], list[Claim]]:
+        """Return the rows that name each file, and those that name a file which is not there."""
+        listed = [(row, file) for row in self.rows for file in row.files]
+        exact = {source for _, file in listed if not file.found.loosely for source in file.found.sources}
+        claims, absent = defaultdict(list), []
+        for row, file in listed:
+            # A row for a missing `7.jpg` never takes the `007.jpg` of another row.
+            sources = [
+                source for source in file.found.sources if not (file.found.loosely and source in exact)
+            ]
+            for source in sources:
+                claims[source].append((row, file))
+            if not sources:
+                absent.append((row, file))
+        return claims, absent
+
+    def _owner_by_row(self, row: ListedRow) -> str:
+        if row.patient or not row.is_one_patient:
+            return self._id(row.patient, from_sheet=True)
+        clues = (self.clues.get(source) for file in row.files for source in file.found.sources)
+        return self._id(next((each.patient for each in clues if each and each.patient), row.place))
+
+    def _photograph(self, source: str, clues: Clues, claims: list[Claim]) -> Photograph:
+        owners = list(dict.fromkeys(filter(None, (self._owner_by_row(row) for row, _ in claims))))
+        photograph = Photograph(source, owners=owners or list(filter(None, [self._id(clues.patient)])))
+        stated = clues.eyes.union(*(file.eyes for _, file in claims))
+        eyes = stated | eyes_in_path(source, clues.patient or next(iter(owners), ""))
+        named = eyes & EYE_NAMES.keys()
+        photograph.eye = min(named or eyes) if len(named or eyes) == 1 else ""
+        if self.options.visit_column != "":
+            listed = next((row.visit for row, _ in claims if row.visit), Visit())
+            photograph.visit = listed | self.visits.of(source, clues.patient)
+
+        if len(owners) > 1:
+            photograph.unsettled = f"stands in the rows of patients {' and '.join(owners)}"
+        elif ambiguous := next((row for row, file in claims if len(file.found.sources) > 1), None):
+            photograph.unsettled = f"is one of several files that fit the name in {ambiguous.place}"
+        elif len(named) > 1:
+            photograph.unsettled = "is called both a left and a right eye"
+        return photograph
+
+    def _absent(self, row: ListedRow, file: ListedFile) -> Photograph:
+        clues = self.names.read(file.typed)
+        owner = self._owner_by_row(row) or self._id(clues.patient)
+        eyes = (file.eyes or eyes_in_path(file.typed, clues.patient or owner)) & EYE_NAMES.keys()
+        return Photograph(
+            file.typed,
+            present=False,
+            owners=[owner] if owner else [],
+            eye=min(eyes) if len(eyes) == 1 else "",
+            visit=row.visit,
+            unsettled=f"stands in {row.place}, and is not in the folder",
+        )
+
+    def _compare_sources(self, photographs: list[Photograph], claims: dict[str, list[Claim]]) -> None:
+        """Settle the files whose own id is not the one that counts, by those that share that id."""
+        with_id: dict[tuple[str, str], list[Photograph]] = defaultdict(list)
+        for photograph in photographs:
+            for key in self._own_ids(photograph):
+                with_id[key].append(photograph)
+        in_sheet = {self._id(row.patient, from_sheet=True) for row in self.rows}
+        for photograph in (each for each in photographs if each.present):
+            unlisted = self.sheet_names_files and not any(
+                self._owner_by_row(r) for r, _ in claims[photograph.source]
+            )
+            if photograph.owners and not (unlisted and in_sheet - {""}):
+                continue
+            kin = [
+                other
+                for key in self._own_ids(photograph)
+                for other in with_id[key]
+                if other is not photograph and (not photograph.owners or in_sheet.intersection(other.owners))
+            ]
+            owners = list(dict.fromkeys(owner for other in kin for owner in other.owners))
+            if not photograph.owners and not owners:
+                guess = id_key(self.clues[photograph.source].by_guess)
+                owners = [self.spellings[guess]] if guess in self.spellings else []
+            if not photograph.owners and owners:
+                photograph.unsettled = "has a name or tags that do not plainly say whose it is"
+            elif owners or in_sheet.intersection(photograph.owners):
+                photograph.unsettled = "has no row with a patient in the sheet"
+            photograph.owners = owners or photograph.owners
+
+        for group in with_id.values():
+            owners = list(dict.fromkeys(owner for each in group for owner in each.owners))
+            eyes = [each.eye for each in group if each.eye in EYE_NAMES]
+            # A left and a right eye under one id are one person's. More may share a dummy id.
+            if len(owners) > 1 and len(group) == len(set(eyes)) == 2:
+                for each in group:
+                    each.owners = owners
+                    each.unsettled = f"may be of patient {' or '.join(owners)}: the ids disagree"
+
+    def _own_ids(self, photograph: Photograph) -> Iterator[tuple[str, str]]:
+        """Yield each id that the file itself has, with where that id is unique."""
+        clues = self._clues_of(photograph)
+        if in_name := clues.by_pattern or clues.by_usual_name or clues.by_guess:
+            yield f"names in {photograph.source.rpartition('/')[0]}", id_key(in_name)
+        for kind, written in (("folders", clues.by_folder), ("tags", clues.by_tag)):
+            if written:
+                yield kind, id_key(written)
+
+    def _enrol(self, renamed: dict[str, list[str]]) -> None:
+        """List the sheet's patients in its order, then the others. `renamed` has ids that folders split."""
+        patients = self.roster.patients
+        for row in self.rows:
+            owner = self._id(row.patient, from_sheet=True)
+            for id_ in renamed.get(owner, [owner] if owner else []):
+                visit = row.visit if not row.files and len(renamed.get(owner, [])) < 2 else Visit()
+                patients.setdefault(id_, Patient(id_)).rows[row.place] = visit
+        for photograph in self.roster.photographs:
+            for id_ in photograph.owners:
+                patients.setdefault(id_, Patient(id_)).photographs.append(photograph)
+        for clues in self.clues.values():
+            # Somebody with scans and no photograph is owed a decision too.
+            if not clues.is_photograph and not self.sheet_names_files and (id_ := self._id(clues.patient)):
+                for each in renamed.get(id_, [id_]):
+                    patients.setdefault(each, Patient(each))
+        if empty := [row.place for row in self.rows if not (row.patient or row.files)]:
+            self.roster.notes.append(f"{len(empty):,} rows, such as {empty[0]}, name no patient and no file.")
+
+    def _record_single_eyes(self, renamed: dict[str, list[str]]) -> None:
+        by_key = {id_key(id_): patient for id_, patient in self.roster.patients.items()}
+        stated = [(self._owner_by_row(row), row.only_eye) for row in self.rows if row.only_eye]
+        for written, eye in [*stated, *self.options.only_eye.items()]:
+            ids = renamed.get(written, [written])
+            if len(ids) != 1 or (patient := by_key.get(id_key(ids[0]))) is None:
+                known = ", ".join(list(self.roster.patients)[:3])
+                raise OcufedError(
+                    f"'{written}' is said to have one eye, and is no patient here. Ids are such as {known}."
+                )
+            if patient.only_eye not in ("", as_eye(eye)):
+                raise OcufedError(
+                    f"Patient {patient.id} is said to have only a left eye, and only a right one."
+                )
+            patient.only_eye = as_eye(eye)
