@@ -52,6 +52,12 @@ def read_csv_file(path: Path) -> Sheet:
             f"{path} is not UTF-8 text (line {line}), so its accented letters could be misread. "
             "Open it in Excel and save it as 'CSV UTF-8' or as xlsx."
         ) from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise PrepError(
+            f"{path} holds a zero byte (line {line}), so it is damaged or is not UTF-8 text. "
+            "Open it in Excel and save it as 'CSV UTF-8' or as xlsx."
+        )
     rows: list[list[str]] = []
     # Python's own csv.Sniffer gives up on a title above the header. One column has no delimiter.
     dialect = Sniffer().sniff("\n".join(text[:50_000].splitlines()[:200]), delimiters=list(",;\t|"))

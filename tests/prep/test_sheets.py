@@ -204,3 +204,8 @@ def test_a_small_workbook_that_would_fill_the_memory_is_refused(tmp_path):
     for path in (tmp_path / "far.xlsx", packed):
         with pytest.raises(PrepError, match="too large"):
             read_sheets(path)
+
+
+def test_text_with_zero_bytes_gets_a_message(sheet):
+    with pytest.raises(PrepError, match=r"zero byte \(line 1\).*CSV UTF-8"):
+        read_sheets(sheet("image,grade\na,0\n", "utf-16-le"))
