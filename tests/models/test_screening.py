@@ -17,7 +17,7 @@ from ocufed.inference.scoring import examine
 from ocufed.models.model_file import ModelInfo, save_model
 from ocufed.models.networks import build_network
 from ocufed.models.weights import starting_weights
-from ocufed.study.schema import ModelSettings
+from ocufed.recipe import ModelSettings
 from prep.drawings import fundus, save
 from prep.test_formats import write_dicom
 from site_data_prep.site import Preprocessing
