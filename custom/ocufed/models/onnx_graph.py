@@ -18,7 +18,7 @@ _STANDARD_DOMAINS = {"": "", "ai.onnx": "", "ai.onnx.ml": "ai.onnx.ml"}
 ROUNDING = 2e-3
 _LARGEST_FIXED_BATCH = 256
 _FREE_BATCH = "Export it with a batch of 1, or with a free batch."
-_INPUT_TYPES = {
+_INPUT_TYPES: dict[str, type[np.number]] = {
     "tensor(float)": np.float32,
     "tensor(float16)": np.float16,
     "tensor(double)": np.float64,
