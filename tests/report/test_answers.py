@@ -71,7 +71,7 @@ def test_few_patients_weaken_the_verdict(tmp_path):
     run, _ = run_with(tmp_path, {"local": 0.1, "fedavg": 3.0, "fedprox": 3.0}, 140)
     answer = answer_for(run, "north")
     assert answer.heading == "Joining helped, on weak evidence"
-    assert answer.warnings[0].startswith("Unreliable interval")
+    assert answer.warnings[0].startswith("The difference in AUC has an unreliable interval")
 
 
 def test_another_start_and_a_better_local_arm_are_told(tmp_path):
@@ -83,7 +83,9 @@ def test_another_start_and_a_better_local_arm_are_told(tmp_path):
     run, _ = run_with(tmp_path, {"small": 0.6, "vit": 3.0, "fedavg": 1.6}, arms=arms)
     answer = answer_for(run, "north")
     assert answer.sentences[-1].startswith("Trained alone in another way, “vit” reached")
-    assert answer.warnings == ["The two also differ in input size, so this is not federation alone."]
+    assert answer.warnings == [
+        "The two models also differ in input size, so the difference in AUC may not come from joining."
+    ]
     assert "did not all start alike: they differ in network and input size" in cautions(run)[0]
 
 

@@ -6,13 +6,12 @@ from math import floor, hypot
 from typing import Literal
 
 from ocufed.evaluation.comparisons import Comparison, is_federated
-from ocufed.evaluation.estimates import Estimate
+from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.models import Model
 from ocufed.methods.given import Source
 from ocufed.report.run import FinishedRun
 from ocufed.report.wording import (
     NOTES,
-    capital,
     counted,
     interval,
     listed,
@@ -43,21 +42,23 @@ _MOST_FALLS_TOLD = 3
 
 @dataclass(frozen=True)
 class Answer:
+    """The content of one site's card at the top of the report."""
+
     site: str
     external: bool
     verdict: Verdict
     heading: str
     sentences: list[str]
     model: Model | None
-    """The one that stands for the site wherever the report has room for only one."""
+    """The model on the card. It also stands for the site wherever the report shows only one."""
     figures: list[tuple[str, list[str]]]
-    """By title: the model's, and then that of training alone if there is a comparison."""
+    """The rows of the card's table: a title, the model's value, and that of training alone if compared."""
     comparison: Comparison | None = None
     warnings: list[str] = field(default_factory=list)
 
     @property
     def gain(self) -> tuple[str, str] | None:
-        """In large type, and the words after it."""
+        """The difference in AUC for the card's large type, and the words that follow it."""
         if not self.comparison or (difference := self.comparison.difference) is None:
             return None
         if not round(difference, 3):
@@ -66,21 +67,26 @@ class Answer:
 
     @property
     def span(self) -> tuple[float, float, float] | None:
-        """The gain between the ends of its corrected interval."""
+        """The low end of the corrected interval, the difference in AUC, and the high end."""
         if not (self.comparison and (test := self.comparison.test)):
             return None
         return test.corrected_interval[0], test.difference, test.corrected_interval[1]
 
     @property
     def certainty(self) -> str:
+        """The sentence that gives the interval and p of the difference, or "" without a test."""
         if not (self.comparison and (test := self.comparison.test)):
             return ""
-        corrected = f", both corrected for making {test.family} comparisons here" * (test.family > 1)
-        ends = interval(*test.corrected_interval, signed)
-        return f"95% interval {ends}, p {p_value(test.corrected_p, '= ')}{corrected}."
+        text = (
+            f"95% interval {interval(*test.corrected_interval, signed)}, p {p_value(test.corrected_p, '= ')}"
+        )
+        if test.family > 1:
+            text += f", both corrected for making {test.family} comparisons here"
+        return f"{text}."
 
 
 def about_auc(run: FinishedRun) -> str:
+    """Return the sentence that tells a reader what an AUC is."""
     chance = "the model scores a case higher than a photograph without the condition"
     if not run.classes.positive:
         chance = "a photograph of a class scores higher for it than one of another, averaged over the classes"
@@ -88,7 +94,7 @@ def about_auc(run: FinishedRun) -> str:
 
 
 def answer_for(run: FinishedRun, site: str) -> Answer:
-    """The site's main one: whether joining helped, or where nothing trained, whether the model works."""
+    """Return the site's main answer: whether joining helped, or else whether the given model works."""
     if run.study.trained_arms and run.study.primary_arm not in run.study.given_arms:
         return joining(run, site)
     return max(validations(run, site), key=lambda each: bool(each.model and _is_primary(run, each.model)))
@@ -99,7 +105,7 @@ def _is_primary(run: FinishedRun, model: Model) -> bool:
 
 
 def validations(run: FinishedRun, site: str) -> list[Answer]:
-    """For each given model: does it work here?"""
+    """Return an answer for each given model, on whether it works at this site."""
     answers = []
     if run.study.given_arms and site in run.record.missing:
         return [_without_comparison(run, site, {})]
@@ -107,16 +113,16 @@ def validations(run: FinishedRun, site: str) -> list[Answer]:
         source, metrics = run.study.arms[model.arm].source, run.tested_at(site)[model].pooled.metrics
         assert source
         verdict, heading = _does_it_work(source, metrics)
-        threshold = f", at its own threshold of {source.threshold:.3g}" * bool(run.classes.positive)
+        threshold = f", at its own threshold of {source.threshold:.3g}" if run.classes.positive else ""
         sentences = [f"The figures are those of {_quoted(model, site)}{threshold}, with 95% intervals."]
         if verdict in ("worse", "mixed") and source.target and not source.onnx:
             sentences.append("To set the threshold on this site's patients, run ocufed adapt.")
-        warnings = [f"AUC: {NOTES[note]}."] if (note := metrics["auc"].note) else []
+        warnings = [_about_note("The AUC", note)] if (note := metrics["auc"].note) else []
         if site in source.trained_at:
             verdict, heading = "unknown", "No independent test: this site trained the model"
             warnings.append("Its test patients may have been training patients, which flatters the figures.")
         elif source.trained_at:
-            sentences.append(f"By its file, it was trained elsewhere: at {listed(source.trained_at)}.")
+            sentences.append(f"Its file says that it was trained elsewhere: at {listed(source.trained_at)}.")
         else:
             sentences.append("Its file does not say where it was trained.")
         warnings += _left_out(run, site)
@@ -127,10 +133,11 @@ def validations(run: FinishedRun, site: str) -> list[Answer]:
 
 def _left_out(run: FinishedRun, site: str) -> list[str]:
     count, of = run.ungradable(site)
-    return [f"The figures leave out {count:,} of {of:,} photographs as ungradable."] * bool(count)
+    return [f"The figures leave out {count:,} of {of:,} photographs as ungradable."] if count else []
 
 
 def _does_it_work(source: Source, metrics: Mapping[str, Estimate]) -> tuple[Verdict, str]:
+    """Return the verdict and the heading for a given model, judged against its own target."""
     auc, rule, target = metrics["auc"], source.operating_point, source.target
     if auc.low is None:
         return "unknown", _HEADINGS["unknown"]
@@ -151,6 +158,7 @@ def _does_it_work(source: Source, metrics: Mapping[str, Estimate]) -> tuple[Verd
 
 
 def joining(run: FinishedRun, site: str) -> Answer:
+    """Return the site's answer on whether a federated model did better than training alone."""
     external = site in run.study.external
     aucs = {
         model: value
@@ -231,6 +239,7 @@ def _heading(run: FinishedRun, shown: Comparison, verdict: Verdict, costs: list[
 
 
 def _kept_back(run: FinishedRun) -> list[str]:
+    """Return the training sites whose local models were not released for others to test."""
     releasing = [
         site for site in run.record.remaining(run.study.sites) if run.record.sites[site].releases_models
     ]
@@ -257,14 +266,15 @@ def _figures(run: FinishedRun, site: str, models: list[Model]) -> list[tuple[str
 
 
 def _percent(share: float) -> str:
-    """Only all is 100%."""
+    """Return a share as a percentage, without rounding one below 1 up to 100%."""
     return f"{share:.0%}" if share < 0.995 or share == 1 else f"{floor(1000 * share) / 1000:.1%}"
 
 
 def _falls(run: FinishedRun, pair: Comparison) -> dict[str, tuple[str, str]]:
-    """The decisions' figures that are clearly lower than alone, by Newcombe's (1998) interval.
+    """Return each figure at the threshold that is clearly below the baseline's, as (baseline's, model's).
 
-    It takes the two for independent. Models that err on the same patients make it cautious.
+    Newcombe's (1998) interval decides. It takes the two for independent, so it is cautious where both models
+    err on the same patients.
     """
     tested, falls = run.tested_at(pair.site), {}
     for metric in _decisions(run):
@@ -277,7 +287,7 @@ def _falls(run: FinishedRun, pair: Comparison) -> dict[str, tuple[str, str]]:
 
 
 def _sign(comparison: Comparison) -> int:
-    """1 or -1 where the corrected interval leaves out 0."""
+    """Return 1 if the model is clearly better than the baseline, -1 if clearly worse, and otherwise 0."""
     low, high = comparison.test.corrected_interval if comparison.test else (0.0, 0.0)
     return int(low > 0) - int(high < 0)
 
@@ -286,10 +296,25 @@ def _quoted(model: Model, site: str) -> str:
     return quoted(title_at(model, site))
 
 
+def _about_note(subject: str, note: Note) -> str:
+    """Return a sentence that says why the subject, a figure, is empty or has a doubtful interval."""
+    text = NOTES[note]
+    if text.startswith("unreliable"):
+        return f"{subject} has an {text}."
+    if text.startswith("no interval"):
+        return f"{subject} has {text}."
+    return f"{subject} is {text}."
+
+
 def _warnings(run: FinishedRun, shown: Comparison) -> list[str]:
-    warnings = [capital(NOTES[shown.note]) + "."] if shown.note else []
+    warnings = []
+    if shown.note:
+        warnings.append(_about_note("The difference in AUC", shown.note))
     if differences := run.start_differences(shown.model.arm, shown.baseline.arm):
-        warnings.append(f"The two also differ in {listed(differences)}, so this is not federation alone.")
+        warnings.append(
+            f"The two models also differ in {listed(differences)}, so the difference in AUC may not come "
+            "from joining."
+        )
     if shown.site in run.study.external and (kept := _kept_back(run)):
         warnings.append(f"No model of {listed(kept, 'or')} was released, so none was compared.")
     stages = [run.record.stages[key] for key, arms in run.plan.arms.items() if shown.model.arm in arms]
@@ -299,6 +324,7 @@ def _warnings(run: FinishedRun, shown: Comparison) -> list[str]:
 
 
 def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -> Answer:
+    """Return the answer for a site where nothing can be compared, with the reason why."""
     study, tested = run.study, run.tested_at(site)
     federated = [model for model in aucs if is_federated(study, model)]
     primary = [model for model in aucs if _is_primary(run, model)]
@@ -309,7 +335,7 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
         sentences = ["No model was tested here: local models stayed at their own sites."]
     elif not aucs:
         note = tested[model].pooled.metrics["auc"].note
-        sentences = [f"The AUC is {NOTES[note]}." if note else "There is no AUC."]
+        sentences = [_about_note("The AUC", note) if note else "There is no AUC."]
     elif len(study.sites) == 1:
         sentences = ["The study has one training site, so nobody joined."]
     elif not any(is_federated(study, each) for each in run.models):
@@ -319,10 +345,12 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
     else:
         sentences = ["Local models stayed at their own sites, so none was tested here."]
     if model:
-        kind = "primary arm's " if primary else "federated " * bool(federated)
-        best = f", the {kind}model with the highest AUC" * (len(primary or federated or aucs) > 1)
-        sentences.append(
-            f"The figures are those of {_quoted(model, site)}{best}{', with 95% intervals' * bool(aucs)}."
-        )
+        sentence = f"The figures are those of {_quoted(model, site)}"
+        if len(primary or federated or aucs) > 1:
+            kind = "primary arm's model" if primary else "federated model" if federated else "model"
+            sentence += f", the {kind} with the highest AUC"
+        if aucs:
+            sentence += ", with 95% intervals"
+        sentences.append(f"{sentence}.")
     figures = _figures(run, site, [model]) if model else []
     return Answer(site, site in study.external, "unknown", _HEADINGS["unknown"], sentences, model, figures)

@@ -17,7 +17,7 @@ from ocufed.study.schema import Arm, Study
 
 Sentence = Callable[[Arm], str | None]
 SENTENCES: list[Sentence] = []
-# What became of these is in the run's record, from which the methods tell it.
+# The Methods section describes these three from the run's record, which says what really happened.
 COVERED = {"model.pretrained", "pretrain.keep", "train.keep"}
 
 _NETWORKS = {
@@ -33,6 +33,8 @@ _AUGMENT_SETTINGS = ("horizontal_flip", "vertical_flip", "rotation", "crop", "co
 
 
 def about(*settings: str) -> Callable[[Sentence], Sentence]:
+    """Return a decorator that registers a sentence as the description of these settings."""
+
     def register(sentence: Sentence) -> Sentence:
         SENTENCES.append(lambda arm: None if settings and why_idle(arm, settings[0]) else sentence(arm))
         COVERED.update(settings)
@@ -42,7 +44,7 @@ def about(*settings: str) -> Callable[[Sentence], Sentence]:
 
 
 def describe_arms(study: Study) -> Iterator[str]:
-    """First what holds for every arm, then what holds for some, gathered under their names."""
+    """Yield the sentences that hold for every arm, and then those for some arms, under their names."""
     said: dict[tuple[str, ...], list[str]] = {}
     for sentence in SENTENCES:
         arms = study.arms if sentence in (_strategy, _network, _ensemble) else study.trained_arms
@@ -153,8 +155,11 @@ def _loss(arm: Arm) -> str:
         "focal": f"the focal loss (gamma {train.focal_gamma:g})",
         "ordinal": "the absolute plus the squared error of the expected grade",
     }.get(train.loss, train.loss)
-    remedies = ["class weights"] * (train.balance == "class_weights" or train.loss == "focal")
-    remedies += ["oversampling of the rarer classes"] * (train.balance == "oversample")
+    remedies = []
+    if train.balance == "class_weights" or train.loss == "focal":
+        remedies.append("class weights")
+    if train.balance == "oversample":
+        remedies.append("oversampling of the rarer classes")
     if train.balance not in ("none", "class_weights", "oversample"):
         remedies.append(f"balancing by {train.balance}")
     return f"the loss was {loss}, with {listed(remedies) or 'no correction for class imbalance'}"
@@ -194,13 +199,16 @@ def _further_settings(arm: Arm) -> str | None:
 
 
 def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each setting of a nested block, with its dotted name."""
     for name, value in settings.items():
         yield from _leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def _length(fit: FitSettings) -> str:
-    stop = fit.patience and f", or until {counted(fit.patience, 'round')} brought no lower validation loss"
-    return f"{counted(fit.rounds, 'round')} of {counted(fit.local_epochs, 'epoch')}{stop or ''}"
+    length = f"{counted(fit.rounds, 'round')} of {counted(fit.local_epochs, 'epoch')}"
+    if fit.patience:
+        length += f", or until {counted(fit.patience, 'round')} brought no lower validation loss"
+    return length
 
 
 def _optimizer(fit: FitSettings) -> str:
@@ -213,8 +221,9 @@ def _optimizer(fit: FitSettings) -> str:
 
 def _schedule(fit: FitSettings) -> str:
     course = f"cosine decay to {fit.min_lr:g}" if fit.schedule == "cosine" else "a constant rate"
-    warmup = f" after a {fit.warmup_epochs:g}-epoch warm-up from {fit.warmup_start:g} of the rate"
-    return course + warmup * bool(fit.warmup_epochs)
+    if fit.warmup_epochs:
+        course += f" after a {fit.warmup_epochs:g}-epoch warm-up from {fit.warmup_start:g} of the rate"
+    return course
 
 
 def _augmented(augment: Augmentation) -> str:

@@ -14,6 +14,7 @@ _STAGES = {"public": "pretraining of ", "pretrain": "pretraining of ", "personal
 
 
 def cautions(run: FinishedRun) -> list[str]:
+    """Return every caution that applies to this run, each as a short paragraph."""
     finders = (
         _data,
         _starts,
@@ -34,12 +35,13 @@ def _data(run: FinishedRun) -> Iterator[str]:
             "is recorded there. If they mean something else, the classes' names and all figures mislead."
         )
     if sites := [site for site in run.study.all_sites if not run.record.sites[site].has_patient_ids]:
-        yield (
+        text = (
             f"There are no patient ids at {listed(sites)}, so each photograph counts as a patient there, "
             "and the intervals may be too narrow."
-        ) + " Two eyes of one person may lie in different splits, which flatters the figures." * any(
-            site in run.study.sites for site in sites
         )
+        if any(site in run.study.sites for site in sites):
+            text += " Two eyes of one person may lie in different splits, which flatters the figures."
+        yield text
     if run.record.left_out:
         yield (
             f"Left out: the pooled {named('arm', run.record.left_out)} of the study file. "
@@ -83,34 +85,37 @@ def _absences(run: FinishedRun) -> Iterator[str]:
                 "covers its patients, and it has no finished model of its own."
             )
         elif site not in run.record.traffic:
-            yield f"Site {site} sent its figures, and then no word that it had saved its models and its page."
+            yield f"Site {site} sent its figures, but never confirmed that it had saved its models and page."
     for site in run.study.sites:
         missed = []
         for stage, record in run.stages:
             if numbers := [each.number for each in record.rounds if site in each.absent]:
-                rounds = f"round{'s' * (len(numbers) > 1)} {listed(spans(numbers))}"
+                rounds = f"{'rounds' if len(numbers) > 1 else 'round'} {listed(spans(numbers))}"
                 missed.append(f"{rounds} of {listed(run.plan.arms[stage.key])} ({stage.title})")
         if missed:
             yield f"Site {site} was absent in {'; '.join(missed)}. The others went on without it."
 
 
 def _which(run: FinishedRun, found: Iterable[tuple[Stage, str]]) -> str:
-    """Names stages, each with the site that keeps its model, or `global`."""
-    names = dict.fromkeys(
-        _STAGES.get(stage.kind, "")
-        + "the final model of " * (stage.fold == FINAL)
-        + arm
-        + f" without {stage.without}" * bool(stage.without)
-        + f" at {keeper}" * (keeper != GLOBAL)
-        for stage, keeper in found
-        for arm in run.plan.arms[stage.key]
-    )
-    return _in_folds(run, names)
+    """Return the names of these stages in one phrase. Each comes with the site that keeps it, or `global`."""
+    names = (_stage_name(stage, arm, keeper) for stage, keeper in found for arm in run.plan.arms[stage.key])
+    return _in_folds(run, dict.fromkeys(names))
+
+
+def _stage_name(stage: Stage, arm: str, keeper: str) -> str:
+    name = f"the final model of {arm}" if stage.fold == FINAL else arm
+    if stage.without:
+        name += f" without {stage.without}"
+    if keeper != GLOBAL:
+        name += f" at {keeper}"
+    return _STAGES.get(stage.kind, "") + name
 
 
 def _in_folds(run: FinishedRun, names: Iterable[str]) -> str:
     text = "; ".join(names)
-    return text and text + " (in one fold or more)" * (run.study.evaluation.folds > 1)
+    if text and run.study.evaluation.folds > 1:
+        text += " (in one fold or more)"
+    return text
 
 
 def _no_validation(run: FinishedRun) -> Iterator[str]:
@@ -134,10 +139,14 @@ def _unconverged(run: FinishedRun) -> Iterator[str]:
 def _clipped(run: FinishedRun) -> Iterator[str]:
     if count := sum(record.clipped for _, record in run.stages):
         which = _which(run, ((stage, GLOBAL) for stage, record in run.stages if record.clipped))
-        yield f"Secure aggregation cut {count:,} values that were too large, so the means differ for {which}."
+        yield (
+            f"Secure aggregation cut {count:,} values that were too large for its range. The sites' updates "
+            f"were therefore not averaged exactly for {which}."
+        )
 
 
 def threshold_problems(run: FinishedRun) -> Iterator[str]:
+    """Yield a sentence for each reason why some model's threshold could not be chosen."""
     found: dict[str, dict[str, None]] = {}
     for model in run.models:
         for chooser, points in run.evaluation.operating_points.get(model.key, {}).items():
@@ -147,7 +156,9 @@ def threshold_problems(run: FinishedRun) -> Iterator[str]:
                     text = "The threshold of {} gives every image the same answer: no other met the target."
                 elif point.problem == "unreachable":
                     text = "No useful threshold met the study's rule for {}, so 0.5 stands in."
-                name = model_title(model) + f" at {chooser}" * (model.kind == "personalized")
+                name = model_title(model)
+                if model.kind == "personalized":
+                    name += f" at {chooser}"
                 found.setdefault(text, {})[name] = None
     return (text.format(_in_folds(run, names)) for text, names in found.items())
 
@@ -160,7 +171,10 @@ def _withheld(run: FinishedRun) -> Iterator[str]:
             "released no cohort, subgroups, ROC curves or tests between models."
         )
         if lacking := [site for site, each in run.record.sites.items() if not each.has_patient_ids]:
-            yield f"At {listed(lacking)}, that privacy covers single photographs, for want of patient ids."
+            yield (
+                f"At {listed(lacking)}, that privacy covers single photographs and not patients, because "
+                "there are no patient ids."
+            )
     elif sites and run.classes.positive and len(run.study.sites) > 1:
         outcome = "covers the other sites only" if run.has_overall else "cannot be given"
         yield f"Patients at {listed(sites)} were too few to summarise, so the AUC over all sites {outcome}."

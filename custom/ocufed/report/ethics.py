@@ -12,6 +12,7 @@ from ocufed.study.schema import Study
 
 
 def ethics_page(study: Study) -> str:
+    """Return the HTML of the page for an ethics board."""
     return render(
         "ethics.html",
         study=study,
@@ -25,7 +26,10 @@ def ethics_page(study: Study) -> str:
 
 
 def _leaving(study: Study) -> Iterator[tuple[str, str, str]]:
-    """Each kind of content: its name, what it is, and who sees it. No hospital can run a pooled arm."""
+    """Yield each kind of content that will leave a site: its name, what it is, and who sees it.
+
+    Pooled arms are not listed, because no hospital can run one.
+    """
     privacy, plan = study.privacy, plan_study(study)
     federated = [stage.method for stage in plan.stages.values() if stage.scope == "federated"]
     hidden = (
@@ -49,8 +53,12 @@ def _leaving(study: Study) -> Iterator[tuple[str, str, str]]:
             f"{text}, where the site allows it.",
             readers,
         )
-        yield from ((*KINDS[k], readers) for k in ["curves"] * bool(study.trained_arms) + ["description"])
-    kinds = ["key"] * privacy.secure_aggregation + ["task_id", "error", "gate_log"]
+        if study.trained_arms:
+            yield *KINDS["curves"], readers
+        yield *KINDS["description"], readers
+    kinds = ["task_id", "error", "gate_log"]
+    if privacy.secure_aggregation:
+        kinds.insert(0, "key")
     yield "Bookkeeping", " ".join(KINDS[kind][1] for kind in kinds), "The server; keys go on to other sites."
 
 
@@ -84,11 +92,14 @@ def _not_promised(study: Study) -> Iterator[str]:
     if study.trained_arms and not privacy.secure_aggregation:
         yield "The server reads each site's own updates: this study has no secure aggregation."
     elif study.trained_arms:
-        yield (
+        text = (
             "Only updates are summed: all else in the table is seen site by site. A server that sends "
             "crafted models can still learn about one site's update. "
-            + ("With two training sites, each can work out the other's update. " * (len(study.sites) == 2))
-            + "The sum hides nothing from a server that works together with all the other sites, and whoever "
+        )
+        if len(study.sites) == 2:
+            text += "With two training sites, each can work out the other's update. "
+        yield text + (
+            "The sum hides nothing from a server that works together with all the other sites, and whoever "
             "issues the sites' certificates must be trusted."
         )
     if unmasked_by_leaving_out(study):
@@ -110,6 +121,7 @@ def _not_promised(study: Study) -> Iterator[str]:
         if privacy.secure_aggregation and len(study.sites) > 2:
             yield (
                 "The training sites share the noise, so the guarantee weakens if two or more of them work "
-                "together with the server. A site whose policy has whole_noise does not depend on the others."
+                "together with the server. A site can avoid that by adding all the noise itself, with the "
+                "setting whole_noise in its policy."
             )
     yield "Nothing protects against someone who can log in at the site, or against faults in the software."

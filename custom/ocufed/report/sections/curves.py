@@ -19,6 +19,7 @@ _THRESHOLDS = np.linspace(0.01, 0.8, 80)
 
 
 def roc_section(run: FinishedRun) -> Section:
+    """Return the figure of each site's ROC curves."""
     legend = "Curves join exact points, one for each score bin. Markers are the operating points."
     strips = site_strips(run, "ROC curves", _draw_roc, "chance")
     return Section("roc", "ROC curves", [Figure("roc", "ROC curves", strips, legend + about_panels(run))])
@@ -35,6 +36,7 @@ def _draw_roc(curves: Sequence[Curve], axes: Axes) -> None:
 
 
 def calibration_section(run: FinishedRun) -> Section:
+    """Return the calibration plots and their table, and the decision curves."""
     legend = (
         "With 95% intervals. A lower Brier score is better. The ideal intercept is 0: above it, scores "
         "are too low. The ideal slope is 1: below it, scores are too extreme."

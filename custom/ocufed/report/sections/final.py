@@ -16,6 +16,7 @@ _PROBLEMS = {
 
 
 def final_section(run: FinishedRun) -> Section:
+    """Return the table of the final models, with each one's threshold and file."""
     columns = ["Training images", "Rounds", "Threshold", "File"]
     table = Table("final", "The final models", ("Arm", "Model"), columns, list(_rows(run)), prominence="open")
     text = (
@@ -27,15 +28,17 @@ def final_section(run: FinishedRun) -> Section:
 
 
 def final_methods(run: FinishedRun) -> Iterator[str]:
+    """Yield the Methods section's sentences on how the final models were trained."""
     stepped = [p for p, _ in run.stages if p.fold == FINAL and not p.method.reads_features]
     yield "After the folds, training was repeated on all patients, for final models that were not tested."
     if stepped:
-        arriving = any(getattr(stage.fit, "arriving", False) for stage in stepped)
-        yield (
+        text = (
             "Lacking validation data, each stage of a final network followed the same schedule, and stopped "
-            "at the median of the rounds kept in the "
-            f"folds{', unless its images arrived by round' * arriving}."
+            "at the median of the rounds kept in the folds"
         )
+        if any(getattr(stage.fit, "arriving", False) for stage in stepped):
+            text += ", unless its images arrived by round"
+        yield f"{text}."
     if run.classes.positive and run.study.evaluation.operating_point != "default":
         yield "Their thresholds followed the study's rule on the training sites' out-of-fold predictions."
 
@@ -60,4 +63,4 @@ def _rows(run: FinishedRun) -> Iterator[Row]:
                     "in the run" if shared else "in the site's results",
                 ),
             ]
-            yield Row(model.kind + f" at {site}" * (not shared), entries, model.arm)
+            yield Row(model.kind if shared else f"{model.kind} at {site}", entries, model.arm)

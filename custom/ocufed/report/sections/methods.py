@@ -16,6 +16,7 @@ from ocufed.stored.runs import StageRecord
 from ocufed.study.plan import FINAL, Stage, is_compressed
 from ocufed.study.records import GLOBAL, Machine
 from ocufed.study.schema import SplitColumn
+from site_data_prep.site import Preprocessing
 
 _CROPS = {
     "field_of_view": "cropped to the field of view",
@@ -30,28 +31,33 @@ _SOFTWARE |= {"python": "Python", "numpy": "NumPy"}
 
 
 def methods_section(run: FinishedRun) -> Section:
+    """Return the paragraphs on data, training, statistics and software, and the study file."""
     parts = {"Data.": _data, "Training.": _training, "Statistics.": _statistics, "Software.": _software}
     blocks: list[Block] = [Paragraph(" ".join(write(run)), lead) for lead, write in parts.items()]
     return Section("methods", "Methods", [*blocks, Listing("The study file", run.record.study_file)])
 
 
 def _by_site(texts: dict[str, str]) -> str:
-    """One text, or each with the sites at which it holds."""
+    """Return the one text that all sites share, or else each text with the sites at which it holds."""
     groups: dict[str, list[str]] = {}
     for site, text in texts.items():
         groups.setdefault(text, []).append(site)
-    return "; ".join(text + f" at {listed(sites)}" * (len(groups) > 1) for text, sites in groups.items())
+    if len(groups) == 1:
+        return next(iter(groups))
+    return "; ".join(f"{text} at {listed(sites)}" for text, sites in groups.items())
 
 
 def _data(run: FinishedRun) -> Iterator[str]:
     study, sites = run.study, run.record.sites
     yield f"The task was {run.task_title}."
-    external = f", and also tested at {listed(study.external)}, which took no part in this study's training"
     if study.trained_arms:
-        yield (
+        text = (
             f"Models were trained and tested at {counted(len(study.sites), 'site')} ({listed(study.sites)})"
-            f"{external * bool(study.external)}."
         )
+        if study.external:
+            text += f", and also tested at {listed(study.external)}"
+            text += ", which took no part in this study's training"
+        yield f"{text}."
     else:
         yield f"Testing took place at {listed(study.all_sites)}."
     if run.record.missing:
@@ -60,17 +66,15 @@ def _data(run: FinishedRun) -> Iterator[str]:
     stated["Reference standard"] = study.reference_standard
     for what, text in stated.items():
         if text := text.strip():
-            yield f"{what}, by the study file: {text}{'.' * (text[-1] not in '.!?')}"
+            full_stop = "" if text[-1] in ".!?" else "."
+            yield f"{what}, by the study file: {text}{full_stop}"
     unscaled = "no recorded scale" if run.ungraded else "the site's own calls of referable or not"
     scales = {
         name: _SCALES[site.grading_scale] if site.grading_scale else unscaled for name, site in sites.items()
     }
     if has_grades(study):
         yield f"Labels followed {_by_site(scales)}."
-    prepared = {
-        name: f"{_CROPS[way.method]}{', enhanced by CLAHE' * way.clahe} and stored at {way.size} pixels"
-        for name, way in ((name, site.preprocessing) for name, site in sites.items())
-    }
+    prepared = {name: _preparation(site.preprocessing) for name, site in sites.items()}
     yield f"Photographs were {_by_site(prepared)}."
     if study.sites:
         yield from _splits(run)
@@ -83,13 +87,18 @@ def _data(run: FinishedRun) -> Iterator[str]:
         yield f"{'Elsewhere, all' if lacking else 'All'} images of a patient stayed in one split."
 
 
+def _preparation(way: Preprocessing) -> str:
+    enhanced = ", enhanced by CLAHE" if way.clahe else ""
+    return f"{_CROPS[way.method]}{enhanced} and stored at {way.size} pixels"
+
+
 def _splits(run: FinishedRun) -> Iterator[str]:
     study, folds = run.study, run.study.evaluation.folds
     way = study.evaluation.split
-    how = "by a secret draw for each" if study.privacy.epsilon else "stratified by class"
+    how = "by a secret random draw" if study.privacy.epsilon else "stratified by class"
     drawn = way == "stable" or bool(study.privacy.epsilon)
     if way == "stable":
-        how = "by a draw that follows from the seed and each one's id alone"
+        how = "by a draw that follows from the seed and each patient's id alone"
     held_out = f"{folds} folds, and the same fold of every site was held out together"
     if isinstance(way, SplitColumn):
         yield (
@@ -100,10 +109,11 @@ def _splits(run: FinishedRun) -> Iterator[str]:
         yield (
             f"Each training site divided its patients, {how}, into "
             f"{held_out if folds > 1 else 'a test fifth and the rest'}; an eighth of the remaining patients "
-            f"served for validation{' (these shares hold on average)' * drawn}."
+            f"served for validation{' (these shares hold on average)' if drawn else ''}."
         )
     if tiny := [name for name in study.sites if not all(fold.validation for fold in run.splits(name))]:
-        yield f"That left no validation patient at {listed(tiny)}{' in one fold or more' * (folds > 1)}."
+        in_folds = " in one fold or more" if folds > 1 else ""
+        yield f"That left no validation patient at {listed(tiny)}{in_folds}."
     yield "All arms and stages shared the splits."
 
 
@@ -138,7 +148,7 @@ def _training(run: FinishedRun) -> Iterator[str]:
 
 
 def _compression(run: FinishedRun) -> str:
-    masked = " (16 bits for masked updates)" * run.study.privacy.secure_aggregation
+    masked = " (16 bits for masked updates)" if run.study.privacy.secure_aggregation else ""
     return (
         f"the weights' changes in federated rounds were rounded to 8 bits in both directions{masked}, and "
         "the rounding error was added to the next round's change"
@@ -146,12 +156,15 @@ def _compression(run: FinishedRun) -> str:
 
 
 def _for_arms(run: FinishedRun, texts: Iterable[tuple[Stage, str]]) -> Iterator[str]:
-    """Each text as a sentence, with the arms of its stages unless those are all."""
+    """Yield each text as a sentence, which names its stages' arms unless it holds for every arm."""
     arms: dict[str, dict[str, None]] = {}
     for stage, text in texts:
         arms.setdefault(text, {}).update(dict.fromkeys(run.plan.arms[stage.key]))
     for text, names in arms.items():
-        yield capital(f"in {named('arm', names)}, " * (len(names) < len(run.study.arms)) + f"{text}.")
+        if len(names) < len(run.study.arms):
+            yield f"In {named('arm', names)}, {text}."
+        else:
+            yield f"{capital(text)}."
 
 
 def _starts(run: FinishedRun) -> Iterator[str]:
@@ -212,7 +225,9 @@ def _operating_point(run: FinishedRun) -> Iterator[str]:
     elif run.evaluation.private:
         yield f"Thresholds aimed at {aim} on noised validation counts, which does not assure it."
     else:
-        own = ", and from a site's own data for its own models" * any(m.kind != "global" for m in run.models)
+        own = ""
+        if any(model.kind != "global" for model in run.models):
+            own = ", and from a site's own data for its own models"
         yield (
             f"{'Where possible, thresholds' if any(failed) else 'Thresholds'} were chosen for {aim} from the "
             f"training sites' validation summaries{own}, and applied unchanged to the test images."
@@ -255,10 +270,11 @@ def _statistics(run: FinishedRun) -> Iterator[str]:
             f"site within two families: {first} against training alone, and all other pairs."
         )
     if columns := dict.fromkeys(column for site in run.study.all_sites for column in run.compared_at(site)):
+        were = "was" if len(columns) == 1 else "were"
         yield (
-            f"The {named('column', map(quoted, columns))} of the sites' sheets met each model on the test "
-            "images with a value, by Cohen's kappa and by paired tests with patients as clusters, which were "
-            "a family of their own."
+            f"The {named('column', map(quoted, columns))} of the sites' sheets {were} compared with each "
+            "model on the test images with a value, by Cohen's kappa and by paired tests with patients as "
+            "clusters. Those tests were corrected as a family of their own."
         )
     if any(
         each.joining and each.difference is not None for found in run.comparisons.values() for each in found

@@ -39,6 +39,7 @@ _STAGES = {
 
 
 def rounds_section(run: FinishedRun) -> Section:
+    """Return a figure of losses and accuracy for each kind of stage, and a table of every round."""
     legend = "Means over the sites, weighted by their numbers of images."
     histories = [record.rounds for _, record in run.stages_of_folds]
     if any(
@@ -47,8 +48,8 @@ def rounds_section(run: FinishedRun) -> Section:
         for each in rounds
     ):
         legend += (
-            " So that every round covers the same sites, one that was absent or had stopped counts with its "
-            "last figure, or with its first if it had given none yet."
+            " A site that was absent or had stopped counts with its last figure, or with its first if it had "
+            "given none yet, so that every round covers the same sites."
         )
     if run.study.evaluation.folds > 1 or any(arm.model.ensemble > 1 for arm in run.study.arms.values()):
         legend += " Folds and members of an ensemble are averaged for as long as they trained."
@@ -58,18 +59,23 @@ def rounds_section(run: FinishedRun) -> Section:
     )
     if any(stage.method.reads_features for stage in run.plan.stages.values()):
         of_training += (
-            " Where a head is solved, a round is one trial, which may lie off the scale; "
-            "a local head is one point."
+            " For a head on frozen features, each round is one trial of the solver, and an early trial may "
+            "lie off the scale. A site solves its own head at once, which gives a single point."
         )
     blocks: list[Block] = [
-        Figure(name, title, list(_strips(run, kind, axis)), legend + of_training * (kind == "train"))
+        Figure(
+            name, title, list(_strips(run, kind, axis)), legend + of_training if kind == "train" else legend
+        )
         for kind, (name, title, axis) in _STAGES.items()
     ]
     return Section("rounds", "Curves by round", [*blocks, _table(run)])
 
 
 def mean_curve(histories: Sequence[Sequence[RoundRecord]], measure: Measure) -> dict[int, float]:
-    """By round: the mean over the histories that reached it, of the size-weighted mean over sites."""
+    """Return a measure's mean in each round, by the round's number.
+
+    Within a history, sites are weighted by their images. The histories that reached a round count equally.
+    """
     values: dict[int, list[float]] = {}
     for history in histories:
         sent = {each.number: {s: part for s, part in measure(each).items() if part[1]} for each in history}
@@ -151,6 +157,9 @@ def _rows(run: FinishedRun, key: str, stage: Stage) -> Iterator[Row]:
                 else None
             )
             kept = each.number == record.kept.get(site if stage.at_sites else GLOBAL)
+            remarks = ["absent"] if site in each.absent else []
+            if kept:
+                remarks.append("kept")
             entries = [
                 whole(each.number),
                 plain(training.loss if training else None),
@@ -162,7 +171,7 @@ def _rows(run: FinishedRun, key: str, stage: Stage) -> Iterator[Row]:
                     plain(each.settings[name]) if name in each.settings else Entry()
                     for name in ROUND_SETTINGS
                 ),
-                Entry(", ".join(["absent"] * (site in each.absent) + ["kept"] * kept)),
+                Entry(", ".join(remarks)),
             ]
             label = "all sites" if stage.scope == "pooled" else site
             yield Row(label, entries, f"{listed(run.plan.arms[key])}: {stage.title}")

@@ -21,6 +21,7 @@ _LEGEND = (
 
 
 def subgroups_section(run: FinishedRun) -> Section:
+    """Return the forest plot and the tables of each site's subgroups."""
     sites = run.study.all_sites
     titles = [metric.title for metric in metrics_for(run.classes).values() if metric.in_subgroups]
     columns, headings = ["Patients", "Images", *titles], ("Site and model", "Subgroup")

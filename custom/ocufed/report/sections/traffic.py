@@ -18,7 +18,7 @@ KINDS = {
     "noised_moments": ("Noised averages", "Sums of what the model measures in images, with random noise."),
     "noised_gradient": ("Noised changes", "How the model should change, summed over patients, with noise."),
     "histograms": ("Noised test results", "How many patients scored within fixed ranges, with random noise."),
-    "key": ("Keys", "The public half of a key, with which sites agree on masks."),
+    "key": ("Keys", "A public key, with which sites agree on random numbers that hide their updates."),
     "local_model": (
         "The site's own models",
         "Both the study and the site allowed them to leave. Other sites may receive them, to test them.",
@@ -49,6 +49,7 @@ _MIXED = "includes what the pooled arm sent, which this run's record does not te
 
 
 def traffic_section(run: FinishedRun) -> Section:
+    """Return the table of what left each site, with a plain account of each kind of content."""
     study = run.study
     told = [site for site in study.all_sites if site in run.record.traffic]
     sent = [run.record.traffic[site] for site in told]
@@ -66,7 +67,8 @@ def traffic_section(run: FinishedRun) -> Section:
     ]
     cells = [whole(run.record.sites[site].min_cell) for site in told]
     rows.append(Row("In all", totals, strong=True))
-    rows += [Row("Fewest patients in a reported group", cells)] * (not run.evaluation.private)
+    if not run.evaluation.private:
+        rows.append(Row("Fewest patients in a reported group", cells))
     legend = (
         "The size of the content, without the messages that open and keep the connection. Each site's last "
         "message, which carried these totals, is not in them."
@@ -89,22 +91,24 @@ def traffic_section(run: FinishedRun) -> Section:
                 f" The pooled {named('arm', map(quoted, pooled))} read every training site's photographs "
                 "directly, which real hospitals cannot do."
             )
-            text += " That training is not counted in the table." * (not mixed)
+            if not mixed:
+                text += " That training is not counted in the table."
         blocks.append(Paragraph(text))
     return Section("traffic", "What left each site", blocks)
 
 
 def protection(run: FinishedRun) -> Iterator[str]:
+    """Yield sentences on whether the run had secure aggregation and differential privacy."""
     privacy = run.study.privacy
     if privacy.secure_aggregation and any(stage.scope == "federated" for stage, _ in run.stages):
-        keys = ", with unsigned keys, since a simulation has no certificates" * run.record.simulated
+        keys = ", with unsigned keys, since a simulation has no certificates" if run.record.simulated else ""
         yield (
             f"The sites masked their updates, and the server read only their sum (secure aggregation{keys})."
         )
         if unmasked_by_leaving_out(run.study):
             yield UNMASKED
     elif run.study.trained_arms:
-        yield "This run did not hide one site's part among the others' (secure aggregation)."
+        yield "This run had no secure aggregation, which hides each site's own updates from the server."
     if privacy.epsilon:
         yield (
             f"Each site spent epsilon {privacy.epsilon:g} with delta {privacy.delta:g}, for each patient, "
@@ -119,6 +123,7 @@ def protection(run: FinishedRun) -> Iterator[str]:
 
 
 def size(count: int) -> str:
+    """Return a number of bytes as text, such as "1.2 MB"."""
     for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= factor:
             return f"{count / factor:,.1f} {unit}"

@@ -8,6 +8,7 @@ from ocufed.report.wording import listed, out_of_fold
 
 
 def unseen_section(run: FinishedRun) -> Section:
+    """Return the table of each model's figures at the site that it was trained without."""
     metrics = {"auc": "AUC"} | (
         {"sensitivity": "Sensitivity", "specificity": "Specificity"}
         if run.classes.positive
