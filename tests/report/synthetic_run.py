@@ -109,4 +109,4 @@ def as_first_release(run):
         for each in record["rounds"]:
             each["mu"] = each.pop("settings").get("mu", 0.0)
     del run["plan"], run["init_trained_at"], run["grades_unchecked"]
-    return run | {"format_version": 1, "stages": dict(zip(old_keys, records, strict=True))}
+    return run | {"format_version": 1, "phases": dict(zip(old_keys, records, strict=True))}
