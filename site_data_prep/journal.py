@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
-from site_data_prep.digests import exact_digest
+from site_data_prep.digests import digest, exact_digest
 from site_data_prep.errors import PrepError
 from site_data_prep.image_record import ImageRecord
 
@@ -105,12 +105,14 @@ class Journal:
 
         A photograph's earlier crops follow it if its id is corrected, but not if its file is replaced.
         """
-        known = {crop.name: crop for crop in self.crops()}
+        known, paths = {crop.name: crop for crop in self.crops()}, set(manifest["source"])
         with self._database:
             self._database.execute("BEGIN")
             for image, source, patient in manifest[["image", "source", "patient"]].to_numpy():
                 path, mark = site / image, records[source].mark if source in records else ""
-                photograph, whose = f"{exact_digest(source)} {mark}", exact_digest(patient)
+                photograph = f"{exact_digest(source)} {mark}"
+                # A patient without an id is named by a path, in which case matters.
+                whose = exact_digest(patient) if patient in paths else digest(patient)
                 earlier = known.get(path.name)
                 if earlier and (f"{earlier.source} {earlier.mark}", earlier.patient) == (photograph, whose):
                     continue

@@ -7,7 +7,7 @@ decide, since cameras reuse names. What is kept out is counted in the site's tab
 from dataclasses import replace
 from pathlib import Path
 
-from site_data_prep.digests import content_mark, digest, exact_digest
+from site_data_prep.digests import content_mark, exact_digest
 from site_data_prep.image_record import ImageRecord
 from site_data_prep.journal import Journal
 from site_data_prep.labels.entries import Labelling
@@ -24,11 +24,7 @@ def keep_out(labelling: Labelling, withdrawals: list[Withdrawal], images: Path) 
     everyone = Withdrawal().merged(*withdrawals)
     rows = {(each.source, each.patient_id) for each in labelling.entries}
     rows |= {(each.source, each.patient) for each in labelling.exclusions}
-    ids = {
-        patient
-        for _, patient in rows
-        if digest(patient) in everyone.patients and any(each.has_id(patient) for each in withdrawals)
-    }
+    ids = {patient for _, patient in rows if everyone.has_id(patient)}
     theirs, other_ids, undecided = set(), set(), []
     for source, patient in sorted(rows):
         mark = "" if patient in ids else content_mark(images / source)

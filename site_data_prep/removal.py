@@ -1,7 +1,7 @@
 """Finding all that a site folder holds of one patient, and taking it out."""
 
 import hashlib
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from site_data_prep.manifest import Tables, excluded_table
 from site_data_prep.review.corrections import remove_corrections
 from site_data_prep.review.page import rewrite_review
 from site_data_prep.selection import without_mention
-from site_data_prep.site import EXCLUDED_FILE, MANIFEST_FILE, REVIEW_FILE, read_site, write_info
+from site_data_prep.site import EXCLUDED_FILE, MANIFEST_FILE, OPTIONS_FILE, REVIEW_FILE, read_site, write_info
 from site_data_prep.spelling import as_typed, id_core
 from site_data_prep.tables import write_csv
 from site_data_prep.withdrawn import (
@@ -78,17 +78,23 @@ def plan_removal(site: Path, patient: str) -> Removal:
 def plan_removal_from_part(part: Path, gone: Withdrawal) -> Removal:
     """Return what would go from a partition of the site that lists the withdrawal `gone`."""
     rows = _rows(part)
-    return _plan(part, rows, rows[rows["image"].map(lambda image: Path(image).name in gone.crops)], gone, "")
+    images = {source: Path(image).name for source, image in rows[["source", "image"]].to_numpy() if image}
+    # A source without an image is one that an interrupted withdrawal has left.
+    theirs = [
+        images[each] in gone.crops if each in images else gone.has_path(each) for each in rows["source"]
+    ]
+    return _plan(part, rows, rows.loc[theirs], gone, "")
 
 
 def _rows(site: Path) -> pd.DataFrame:
-    """Return every row of the site's tables that names a photograph or a patient, with its table's name."""
+    """Return every row of the site's tables that names a photograph or a patient."""
     tables = Tables.read(site, read_site(site)[1])
     excluded = tables.excluded[tables.excluded["source"] != NAMELESS.source]
-    named = {"manifest": tables.manifest[["source", "patient", "image"]], "excluded": excluded}
-    rows = pd.concat([table.assign(table=name) for name, table in named.items()], ignore_index=True)
-    copies = tables.duplicates[["source", "patient", "given_patient"]].assign(table="duplicates")
-    return pd.concat([rows, copies], ignore_index=True).fillna("")
+    kept, copies = (
+        tables.manifest[["source", "patient", "image"]],
+        tables.duplicates[["source", "patient", "given_patient"]],
+    )
+    return pd.concat([kept, excluded, copies], ignore_index=True).fillna("")
 
 
 def _named(rows: pd.DataFrame, patient: str, loosely: bool) -> pd.DataFrame:
@@ -99,7 +105,7 @@ def _named(rows: pd.DataFrame, patient: str, loosely: bool) -> pd.DataFrame:
         for columns in (["patient", "given_patient"], ["source"]):
             fits = rows[columns].map(spelled) == spelled(patient)
             spellings = set(rows[columns].to_numpy()[fits.to_numpy()])
-            if len(spellings) > 1:
+            if len(spellings & set(rows["source"])) > 1:
                 raise PrepError(
                     f"'{patient}' could be {_quoted(sorted(spellings))}. Type one of them exactly. "
                     "Nothing was changed."
@@ -113,9 +119,12 @@ def _plan(site: Path, rows: pd.DataFrame, named: pd.DataFrame, known: Withdrawal
     """Widen the `named` rows, and what is `known` of the patient already, to all that is theirs."""
     everyone = (set(rows["patient"]) | set(rows["given_patient"])) - {""}
     ids = (set(named["patient"]) | set(filter(known.has_id, everyone))) - {""}
-    # An excluded row has the id that was given, and the manifest one id for all that copies have joined.
+    # An excluded row has its id as it was written, and the manifest one id for all that copies have joined.
     ids |= set(rows.loc[rows["given_patient"].isin(ids), "patient"])
     ids |= set(rows.loc[rows["patient"].isin(ids), "given_patient"]) - {""}
+    paths = set(rows["source"])
+    spellings = set(map(digest, ids - paths))
+    ids |= {each for each in everyone - paths if digest(each) in spellings}
     own = rows[rows["patient"].isin(ids) | rows.index.isin(named.index)]
     sources = set(own["source"])
     info, names, others = read_site(site)[0], set(map(bare_name, sources)), everyone - ids
@@ -139,12 +148,12 @@ def _plan(site: Path, rows: pd.DataFrame, named: pd.DataFrame, known: Withdrawal
     if (site / JOURNAL_FILE).is_file():
         with closing(Journal(site)) as journal:
             stored, records = journal.crops(), journal.records()
-            files += _add_photographs(found, site, sources, journal)
+            files += _add_photographs(found, site, own, journal)
         # The patient's photographs may all have left the site, and still be in its runs.
         whose = ids or ({typed} - others if named.empty and typed.strip() else set())
         replaced = _replaced_crops([crop for crop in stored if crop.name not in current], whose, found)
         # A name or a file that was once theirs may now be another patient's.
-        for source in set(rows["source"]) - sources:
+        for source in paths - sources:
             replaced.sources -= digests_of(source)
             replaced.contents -= {records[source].mark} if source in records else set()
         replaced.patients -= set(map(digest, ids - real_ids))
@@ -154,7 +163,6 @@ def _plan(site: Path, rows: pd.DataFrame, named: pd.DataFrame, known: Withdrawal
     same = (at for at, each in enumerate(earlier) if _is_same(each, found.merged(known), real_ids, known))
     at = next(same, len(earlier))
     gone = found.merged(known, *earlier[at : at + 1])
-    gone.spared |= {exact_digest(other) for other in others if digest(other) in gone.patients}
     cores = set(map(id_core, real_ids or [typed])) - {""}
     return Removal(
         site,
@@ -170,20 +178,27 @@ def _plan(site: Path, rows: pd.DataFrame, named: pd.DataFrame, known: Withdrawal
     )
 
 
-def _add_photographs(found: Withdrawal, site: Path, sources: set[str], journal: Journal) -> list[Path]:
+def _add_photographs(found: Withdrawal, site: Path, own: pd.DataFrame, journal: Journal) -> list[Path]:
     """Add what the originals are known by to `found`, and return their crops and previews."""
     records, origin, files = journal.records(), journal.origin(), []
-    for source in sources:
+    unusable = set(own.loc[own["category"].isin([Category.BLANK, Category.UNREADABLE]), "source"])
+    for source in set(own["source"]):
         record = records.get(source)
-        mark = (record and record.mark) or content_mark((origin or site) / source)
-        if mark:
-            is_unusable = record and record.category in (Category.BLANK, Category.UNREADABLE)
-            found.contents.add(mark_under_name(source, mark) if is_unusable else mark)
+        if mark := (record and record.mark) or _mark_when_prepared(site, (origin or site) / source):
+            found.contents.add(mark_under_name(source, mark) if source in unusable else mark)
         if record:
             files += [site / name for name in (record.image, record.preview) if name]
         if record and record.image:
             found.likenesses[exact_digest(source)] = likeness(journal.fingerprint(source))
     return files
+
+
+def _mark_when_prepared(site: Path, original: Path) -> str:
+    """Return the mark of a file that was never cropped, or "" if it has changed since the last `prepare`."""
+    with suppress(OSError):
+        if original.stat().st_mtime > (site / OPTIONS_FILE).stat().st_mtime:
+            return ""
+    return content_mark(original)
 
 
 def _replaced_crops(replaced: list[StoredCrop], ids: set[str], found: Withdrawal) -> Withdrawal:

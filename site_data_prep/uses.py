@@ -10,6 +10,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -58,18 +59,18 @@ class Use(BaseModel):
         """Return where the place is now, or None. `is_it` recognises it.
 
         It may have been moved or copied along with the site. With `search`, it or a folder near it may
-        also have been renamed, or put into a new folder. What the site's `original` used is never returned.
+        also have been renamed, or put into a new folder. A copy of a site has only what was copied with it.
         """
         recorded, is_copy = Path(self.place), self.original(site) is not None
         try:
             beside = (site.resolve() / os.path.relpath(self.place, self.site)).resolve()
         except ValueError:  # They were on different Windows drives.
             beside = recorded
-        places = [place for place in dict.fromkeys([beside, recorded]) if not (is_copy and place == recorded)]
-        if found := next(filter(is_it, places), None):
-            return found
+        if is_copy:
+            return beside if beside != recorded and is_it(beside) else None
+        places = list(dict.fromkeys([beside, recorded]))
         nearby = (other for place in places if search for other in _near(place, site.resolve()))
-        return next((other for other in nearby if other != recorded and is_it(other)), None)
+        return next(filter(is_it, chain(places, nearby)), None)
 
 
 def _near(place: Path, site: Path) -> Iterator[Path]:

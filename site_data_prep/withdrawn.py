@@ -25,8 +25,9 @@ _NAMESAKES = (
     Category.REPEATED_ROW,
     Category.CONFLICTING_ROWS,
 )
-# Of a likeness's 192 bits, this many differ where the correlation of detail is 0.9.
-_MOST_BITS_APART = 28
+# Of a likeness's 192 bits. Among 160 photographs of ODIR, a smaller and coarser copy differed from its
+# original in at most 32, and two photographs from each other in at least 42.
+_MOST_BITS_APART = 36
 
 
 class Withdrawal(BaseModel):
@@ -34,8 +35,6 @@ class Withdrawal(BaseModel):
 
     # Digests of the patient's ids, whatever their case and spacing.
     patients: set[str] = set()
-    # Exact digests of other patients' ids that differ from those only so.
-    spared: set[str] = set()
     # Digests of their photographs' paths, and of those files' bare names.
     sources: set[str] = set()
     names: set[str] = set()
@@ -48,13 +47,17 @@ class Withdrawal(BaseModel):
     crops: dict[str, str] = {}
     cut_from: dict[str, str] = {}
 
-    @field_serializer("patients", "spared", "sources", "names", "contents")
+    @field_serializer("patients", "sources", "names", "contents")
     def _in_order(self, digests: set[str]) -> list[str]:
         return sorted(digests)
 
+    @field_serializer("likenesses", "crops", "cut_from")
+    def _by_key(self, digests: dict[str, str]) -> dict[str, str]:
+        return dict(sorted(digests.items()))
+
     def has_id(self, patient: str) -> bool:
         """Whether this id is the withdrawn patient's."""
-        return bool(patient) and digest(patient) in self.patients and exact_digest(patient) not in self.spared
+        return bool(patient) and digest(patient) in self.patients
 
     def has_path(self, source: str) -> bool:
         """Whether one of their photographs had this path. Another patient's may have it now."""

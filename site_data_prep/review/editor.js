@@ -96,6 +96,7 @@ function openEditor(item, done) {
   form.elements.oval.checked = Boolean(place.oval);
   setPlace(place);
   byId("editor").showModal();
+  byId("editor").scrollTop = 0;
 }
 
 function pointAt(event) {

@@ -61,7 +61,8 @@ function notesOn(item) {
 
 function noteElement({ text, accepted }) {
   const element = document.createElement("li");
-  element.textContent = accepted ? `${text} (accepted)` : text;
+  element.textContent = text;
+  element.title = accepted ? "Accepted" : "";
   element.classList.toggle("accepted", Boolean(accepted));
   return element;
 }

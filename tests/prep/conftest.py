@@ -1,6 +1,8 @@
+import shutil
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +18,23 @@ def images(tmp_path):
     """A folder for a test's photographs. Its site is written beside it."""
     (tmp_path / "photographs").mkdir()
     return tmp_path / "photographs"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """The test fails if the page's script does, or if the page asks for anything but a file."""
+    with browser.new_context(viewport={"width": 1300, "height": 900}) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
+        page.on("dialog", lambda dialog: dialog.accept())
+        yield page
+    assert not faults

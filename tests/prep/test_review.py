@@ -1,14 +1,14 @@
 """review.html in Chromium, opened from disk, and the corrections that it saves."""
 
-import io
 import shutil
 
 import numpy as np
 import pytest
 from matplotlib import cbook
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from prep.browsing import card, drag, opened, painted, press, save_corrections, type_box
 from prep.commands import prepare
 from prep.drawings import difference, fundus, photographs, save
 from site_data_prep.image_record import ImageRecord
@@ -18,68 +18,6 @@ from site_data_prep.review.page import write_review
 from site_data_prep.site import read_site
 
 HEADER = "source,action,crop_x,crop_y,crop_w,crop_h,turn\n"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser):
-    """The test fails if the page's script does, or if the page asks for anything but a file."""
-    with browser.new_context(viewport={"width": 1300, "height": 900}) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
-        page.on("dialog", lambda dialog: dialog.accept())
-        yield page
-    assert not faults
-
-
-def card(page, source):
-    return page.locator("article", has=page.get_by_role("heading", name=source, exact=True))
-
-
-def press(page, source, button):
-    card(page, source).get_by_role("button", name=button).click()
-
-
-def opened(page, site):
-    page.goto((site.folder / "review.html").as_uri())
-    return page
-
-
-def drag(page, grip, dx, dy):
-    """By so many pixels of a photograph that is 320 wide."""
-    scale = page.locator("#canvas").bounding_box()["width"] / 320
-    handle = page.locator(f'[data-grip="{grip}"]').bounding_box()
-    x, y = handle["x"] + handle["width"] / 2, handle["y"] + handle["height"] / 2
-    page.mouse.move(x, y)
-    page.mouse.down()
-    page.mouse.move(x + dx * scale, y + dy * scale)
-    page.mouse.up()
-
-
-def type_box(page, source, box):
-    press(page, source, "Draw box")
-    for name, number in zip(("Left", "Top", "Width", "Height"), box, strict=True):
-        page.get_by_role("dialog").get_by_label(name, exact=True).fill(str(number))
-
-
-def painted(page):
-    """The editor's picture of the crop, at 64 px."""
-    return Image.open(io.BytesIO(page.locator("#result").screenshot())).convert("RGB").resize((64, 64))
-
-
-def save_corrections(page, path):
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Save corrections").click()
-    download.value.save_as(path)
-    return path
 
 
 @pytest.mark.browser

@@ -17,6 +17,7 @@ from ocufed.cli.main import main
 from ocufed.stored.runs import read_run
 from prep.commands import prepare, rows, run
 from prep.drawings import fundus, photographs, save
+from prep.stand_in_runs import contents
 from site_data_prep.site import read_site
 from small_sites import MARKER, make_site, marked_files, write_study
 
@@ -25,10 +26,6 @@ FROZEN = {
     "model": {"name": "tiny_cnn", "size": 32, "pretrained": False, "trainable": "head"},
     "train": {"optimizer": "lbfgs", "rounds": 5, "penalty": 30},
 }
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture

@@ -33,12 +33,15 @@ class Records:
 
     located: list[Located] = field(default_factory=list)
     unreadable: list[Path] = field(default_factory=list)
+    # The sites from which these were copied.
+    originals: set[Path] = field(default_factory=set)
 
     def add(self, removal: Removal) -> list[Located]:
         """Read and locate the records of one site folder, and return those that were added."""
         site, crops = removal.site, removal.withdrawal.crops.keys()
         uses, unreadable = read_uses(site, removal.known_crops)
         self.unreadable += unreadable
+        self.originals.update(filter(None, (use.original(site) for use in uses)))
         found = []
         for use in uses:
             had_patient = not crops.isdisjoint(use.images or ())

@@ -83,9 +83,7 @@ def make_plan(request: Request) -> Plan:
     ]
     own = {each.site.resolve() for each in (removal, *parts)}
     related = dict.fromkeys(sorted(traces.other_sites), "is another site of the same kit")
-    related |= {
-        each.original: "is the site of which this one is a copy" for each in records.located if each.original
-    }
+    related |= dict.fromkeys(sorted(records.originals), "is the site of which this one is a copy")
     related |= {
         each.place: "is the whole of this partition" for each in records.of_kind("whole") if each.place
     }

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from ocufed.withdrawal.plan import Plan
 from ocufed.withdrawal.runs import Run
+from site_data_prep.spelling import as_typed
 
 _UNCHANGED = (
     "These studies, their reports and their models are unchanged, here and wherever they were sent. What a "
@@ -24,7 +25,7 @@ def describe(plan: Plan) -> str:
     """Return whom the plan is about and what would go. It names the patient and their photographs."""
     removal = plan.removal
     lines = [f"Patient {', '.join(removal.ids)}" if removal.ids else "This patient is not in the manifest."]
-    if len(removal.ids) > 1:
+    if len(set(map(as_typed, removal.ids))) > 1:
         lines.append("Identical photographs made these ids one patient, so all of them go.")
     lines += [f"  {source}" for source in removal.sources]
     lines += [
