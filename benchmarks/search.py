@@ -31,7 +31,7 @@ from ocufed.site.memory import reusing_memory
 from ocufed.study.planner import plan_study
 from ocufed.study.policy import FEATURES
 from ocufed.training.device import choose_device
-from ocufed.training.features import FeatureCache
+from ocufed.training.features import FeatureCache, FeatureExtractor
 from ocufed.training.start import fresh_weights
 from tuning import fine_tuned
 
@@ -52,7 +52,8 @@ class Shifted(FeatureCache):
 
     def _read(self, path):
         seed = int.from_bytes(hashlib.sha256(Path(path).read_bytes()).digest()[:4])
-        random, colour, image = np.random.default_rng(seed), RandColour(0.25), super()._read(path)
+        random, colour = np.random.default_rng(seed), RandColour(0.25)
+        image = to_model_size(super()._read(path), self._model.size)
         image = colour.set_random_state(seed)(np.ascontiguousarray(image[:, ::-1]))
         small = cv2.resize(image, (int(random.integers(200, 337)),) * 2, interpolation=cv2.INTER_AREA)
         return cv2.GaussianBlur(cv2.resize(small, image.shape[:2]), (0, 0), random.uniform(0.1, 0.8))
@@ -71,15 +72,21 @@ class HalfReduced(ImageCache):
         return [to_model_size(to_model_size(*each), size) for each in zip(images, sides, strict=True)]
 
 
-class Stages(FeatureCache):
+class StageExtractor(FeatureExtractor):
     """The mean and maximum of a convolutional network's last three stages."""
 
     @torch.inference_mode()
-    def _compute(self, encoder, images):
+    def _compute(self, images):
+        (encoder,) = self._networks
         pixels = encoder.normalise(to_tensor(np.stack(images), self._device))
         maps = encoder.trunk.forward_intermediates(pixels, indices=3, intermediates_only=True)
         parts = [part for each in maps for part in (each.mean((2, 3)), each.amax((2, 3)))]
-        return torch.cat(parts, 1).cpu().numpy()
+        return torch.cat(parts, 1)[:, None].cpu().numpy()
+
+
+class Stages(FeatureCache):
+    def _extractor(self):
+        return StageExtractor([self._encoder], self._model.size)
 
 
 class Photographs:
@@ -122,7 +129,8 @@ class Photographs:
         for path in self.rows["path"]:
             file = self.folder / "tokens" / f"{hashlib.sha256(Path(path).read_bytes()).hexdigest()}.npy"
             if not file.exists():
-                pixels = encoder.normalise(to_tensor(self.cache()._read(path)[None], encoder.mean.device))
+                image = to_model_size(read_image(path), self.cache()._model.size)
+                pixels = encoder.normalise(to_tensor(image[None], encoder.mean.device))
                 file.parent.mkdir(exist_ok=True)
                 patches, first = encoder.trunk.forward_intermediates(
                     pixels, [10], return_prefix_tokens=True, output_fmt="NLC", intermediates_only=True

@@ -10,9 +10,9 @@ from ocufed.errors import OcufedError
 from ocufed.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from ocufed.actions.simulation import simulate
     from ocufed.inference.prediction import predict
     from ocufed.report.results import read_results
-    from ocufed.simulation import simulate
     from ocufed.study.loading import load_study
 
 __all__ = ["OcufedError", "load_study", "predict", "read_results", "simulate"]
@@ -20,7 +20,7 @@ __all__ = ["OcufedError", "load_study", "predict", "read_results", "simulate"]
 # Imported on first use, so that `ocufed --help` does not wait for torch.
 _HOMES = {
     "load_study": "study.loading",
-    "simulate": "simulation",
+    "simulate": "actions.simulation",
     "read_results": "report.results",
     "predict": "inference.prediction",
 }

@@ -12,7 +12,7 @@ from ocufed.updates.weighting import mean_loss
 _HEAD_ROUNDS_A_LINE = 10
 
 
-class Progress:
+class ProgressLines:
     """Turns each new state of a run's record into lines for what is new in it."""
 
     def __init__(self, earlier: RunRecord | None) -> None:
@@ -21,7 +21,8 @@ class Progress:
         self._told = {earlier.plan.stages[key]: len(each.rounds) for key, each in stages} if earlier else {}
         self._said: set[str] = set()
 
-    def lines(self, record: RunRecord) -> Iterator[str]:
+    def of(self, record: RunRecord) -> Iterator[str]:
+        """Yield a line for each round that is new in the record. A head gets one for every tenth round."""
         steps = record.plan.steps
         for key, stage in record.plan.stages.items():
             rounds = record.stages[key].rounds if key in record.stages else []

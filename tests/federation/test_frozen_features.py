@@ -18,7 +18,7 @@ from ocufed.recipe import ModelSettings
 from ocufed.study.loading import load_study
 from ocufed.study.planner import plan_study
 from ocufed.training.device import choose_device
-from ocufed.training.features import FeatureCache
+from ocufed.training.features import FeatureCache, FeatureExtractor
 from ocufed.training.start import fresh_weights
 from small_sites import make_site, write_study
 
@@ -103,9 +103,11 @@ def test_a_loss_that_is_not_smooth_is_refused(tmp_path):
 
 
 def test_each_image_is_computed_once_over_folds_arms_layers_and_studies(federation, tmp_path, monkeypatch):
-    computed, compute = [], FeatureCache._compute
+    computed, compute = [], FeatureExtractor._compute
     monkeypatch.setattr(
-        FeatureCache, "_compute", lambda *given: computed.append(given[-1][0].tobytes()) or compute(*given)
+        FeatureExtractor,
+        "_compute",
+        lambda *given: computed.append(given[-1][0].tobytes()) or compute(*given),
     )
     hospitals = federation()
     study = write_study(tmp_path, model=VIT, train=TRAIN, arms=ARMS, evaluation={"folds": 2})

@@ -4,9 +4,10 @@ import pytest
 
 import ocufed
 from ocufed.inference.cautions import FAR, NO_FACE, distances
-from ocufed.inference.scoring import as_inputs, examine
+from ocufed.inference.scoring import examine
 from ocufed.models.ensemble import load_ensemble
 from ocufed.models.model_file import FeatureSpread
+from ocufed.training.features import FeatureExtractor
 from site_data_prep.colours import NO_FUNDUS
 from site_data_prep.site import Preprocessing
 
@@ -71,7 +72,9 @@ def test_distance_is_the_root_mean_square_and_one_constant_feature_is_not_all():
 def test_features_far_from_the_training_data_get_a_caution(model_file, tmp_path):
     path = write(tmp_path / "a.png", RETINA)
     ensemble, info = load_ensemble(model_file())
-    own = ensemble.features(as_inputs([examine(path, FUNDUS)[0]], ensemble, info))[0, 0]
+    own = FeatureExtractor(ensemble.encoders, info.model.size).of([examine(path, FUNDUS)[0]], np.asarray)[
+        0, 0
+    ]
     for away, expected in [(2.2, ""), (2.4, FAR)]:
         training = FeatureSpread(mean=(own + away).tolist(), sd=[1] * len(own))
         assert ocufed.predict(model_file(training_features=training), path)["caution"].tolist() == [expected]

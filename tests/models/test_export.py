@@ -11,6 +11,7 @@ from ocufed.inference import export as exporting
 from ocufed.inference.export import model_card
 from ocufed.inference.prediction import predict
 from ocufed.models.model_file import ModelInfo, load_model
+from ocufed.stored.upgrades.models import upgrade_model
 from ocufed.study.records import FoldEstimate
 from site_data_prep.photograph import prepare_photograph
 from site_data_prep.site import Preprocessing
@@ -135,7 +136,7 @@ def test_the_card_and_predict_say_how_the_threshold_came_about(
 
 def test_a_released_models_threshold_of_a_half_is_not_called_chosen(model_file):
     path = model_file(operating_point="sensitivity")
-    released = ModelInfo(**load_model(path)[1].model_dump(exclude={"threshold_problem"}))
+    released = ModelInfo(**upgrade_model(load_model(path)[1].model_dump(exclude={"threshold_problem"})))
     card = model_card(path, released, 1, path, 0.0)
     assert "0.5 may stand in" in card and "was chosen" not in card
 

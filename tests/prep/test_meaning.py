@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from ocufed.data.checks import class_problems, label_problems, shared_photographs
+from ocufed.checks.data import class_problems, label_problems, shared_photographs
 from ocufed.data.compared import read_compared
 from ocufed.data.labels import find_labels
 from ocufed.data.site import SiteData

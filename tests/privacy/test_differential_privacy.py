@@ -276,7 +276,7 @@ def test_the_gate_lets_out_nothing_that_was_not_paid_for(federation, study, task
 def test_a_site_answers_alike_with_one_class_one_patient_or_a_strange_label(
     federation, two_sites, study, tmp_path
 ):
-    tiny = make_site(tmp_path / "tiny", [2])
+    tiny = make_site(tmp_path / "tiny", [2], grading_scale="icdr")
     odd = shutil.copytree(two_sites["south"], tmp_path / "odd")
     manifest = read_csv(odd / "manifest.csv")
     write_csv(odd / "manifest.csv", manifest.assign(label=["scar", *manifest["label"][1:]]))

@@ -3,9 +3,9 @@
 import pytest
 
 import ocufed
-from ocufed import estimate
-from ocufed.estimate import Timing
-from ocufed.progress import Progress
+from ocufed.actions import estimate
+from ocufed.actions.estimate import Timing
+from ocufed.progress import ProgressLines
 from small_sites import write_study
 
 
@@ -25,5 +25,5 @@ def test_the_time_left_follows_from_the_same_sums(federation, tmp_path):
     record.steps_done, stage.rounds = 0, stage.rounds[:1]
     # A round trains on 73 images and validates on 9, which count a third. At the end, 30 are scored.
     stage.rounds[0].seconds = 76 / 2
-    (line,) = Progress(None).lines(record)
+    (line,) = ProgressLines(None).of(record)
     assert line.endswith(f"about {(2 * 76 + 10) // 2} s left")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ocufed.data.checks import (
+from ocufed.checks.data import (
     class_problems,
     compared_problems,
     image_problems,

@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ocufed.checks.data import shared_photographs
 from ocufed.checks.site import site_problems
-from ocufed.data.checks import (
-    shared_photographs,
-)
 from ocufed.data.compared import read_compared
 from ocufed.data.images import read_image
 from ocufed.data.site import NO_CLASS, SiteData

@@ -1,9 +1,13 @@
 """`ocufed adapt`."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from ocufed.inference.adaptation import Gain
 
 _PATH = click.Path(path_type=Path)
 
@@ -17,12 +21,44 @@ _PATH = click.Path(path_type=Path)
 @click.option("--sensitivity", type=float, default=0.9, show_default=True, help="The threshold's target.")
 @click.option("--name", help="The site's name in the new model.  [default: its folder's]")
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
-def adapt(model: Path, site: Path, out: Path | None, **options: Any) -> None:
+def adapt(model: Path, site: Path, **given: Any) -> None:
     """Fit a model's head, calibration and threshold to one hospital.
 
     SITE is a folder from `ocufed prepare`. If it has no labels, the command says how far its photographs and
     scores lie from the training data's, and writes no model.
     """
+    from ocufed.cli.progress_bar import progress_bar
     from ocufed.inference import adaptation
+    from ocufed.study.problems import refuse
 
-    adaptation.adapt(model, site, out, say=click.echo, **options)
+    options = adaptation.AdaptOptions(**given)
+    with progress_bar() as progress:
+        result = adaptation.adapt(model, site, options, progress)
+    for problem in result.problems:
+        if problem.warning:
+            click.echo(f"Warning: {problem}")
+    for line in _about_gain(result.gain, options.sensitivity) if result.gain else result.shift:
+        click.echo(line)
+    refuse(result.problems)
+    if result.model:
+        click.echo(f"Adapted model: {result.model}")
+
+
+def _about_gain(gain: "Gain", sensitivity: float) -> Iterator[str]:
+    from ocufed.inference.adaptation import about_trust, figure_text
+    from ocufed.inference.refitting import FOLDS
+
+    yield (
+        f"{gain.images:,} labelled photographs of {gain.patients:,} patients. After is by {FOLDS}-fold "
+        "cross-validation over patients, of every step. Intervals are 95%."
+    )
+    yield f"  {'':14}{'Before':28}After"
+    for metric, (before, after) in gain.figures.items():
+        yield f"  {metric:14}{figure_text(before):28}{figure_text(after)}"
+    if gain.refitted:
+        yield "The head was refitted and recalibrated."
+    else:
+        yield "The old head was kept, and only recalibrated: a refitted one was no better."
+    if gain.threshold is not None:
+        yield f"The threshold for a sensitivity of {sensitivity:g} is {gain.threshold:.3g}."
+        yield about_trust(gain.diseased, sensitivity)

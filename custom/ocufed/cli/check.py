@@ -1,12 +1,8 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from ocufed.cli import options
-
-if TYPE_CHECKING:
-    from ocufed.study.schema import Study
 
 
 @click.command()
@@ -37,43 +33,30 @@ def check(
     from ocufed.study.loading import read_study_file
     from ocufed.study.problems import refuse
 
-    file = read_study_file(study, changes)
+    # A slip in the file's YAML is reported before the imports below, which take seconds.
+    document = read_study_file(study, changes).document
 
-    from ocufed.checks.study import simulation_problems, study_problems
-    from ocufed.models.given import with_given
+    from ocufed.actions.check import check_study
+    from ocufed.actions.options import SiteFolders, StudyOptions
 
-    file = with_given(file, given)
-    problems = (
-        study_problems(file, init) if ethics and not sites else simulation_problems(file, sites, public, init)
+    result = check_study(
+        StudyOptions(document, init=init, given=given),
+        SiteFolders(sites, public),
+        ethics_page=ethics,
+        estimate_cost=not no_estimate,
     )
-    for problem in problems:
+    for problem in result.problems:
         if problem.warning:
             click.echo(f"Warning: {problem}", err=True)
-    refuse(problems)
-    if ethics:
-        from ocufed.folders import require_new_file
-        from ocufed.report.ethics import ethics_page
-
-        require_new_file(ethics)
-        ethics.parent.mkdir(parents=True, exist_ok=True)
-        ethics.write_text(ethics_page(file.study), encoding="utf-8")
-        click.echo(f"For the ethics board: {ethics}")
-        if not sites:
-            return
-    click.echo(f"{file.study.name} is ready: arms {', '.join(file.study.arms)}; sites {', '.join(sites)}.")
-    _say_intervals(file.study, sites)
-    if not no_estimate and (trained := file.study.trained_arms):
-        from ocufed.estimate import estimate
-
-        click.echo(estimate(file.study.model_copy(update={"arms": trained}), sites, public))
-
-
-def _say_intervals(study: "Study", sites: dict[str, Path]) -> None:
-    from ocufed.checks.precision import expected_intervals
-    from ocufed.data.site import SiteData
-    from ocufed.study.policy import Policy
-
-    click.echo("The 95% intervals to expect, for a model this good and one photograph a patient:")
-    for site in study.all_sites:
-        data = SiteData(sites[site], study, site in study.external)
-        click.echo(f"  {site} {expected_intervals(data, Policy().min_cell)}")
+    refuse(result.problems)
+    if result.ethics_page:
+        click.echo(f"For the ethics board: {result.ethics_page}")
+    if result.study and result.intervals:
+        click.echo(
+            f"{result.study.name} is ready: arms {', '.join(result.study.arms)}; sites {', '.join(sites)}."
+        )
+        click.echo("The 95% intervals to expect, for a model this good and one photograph a patient:")
+        for site, sentence in result.intervals.items():
+            click.echo(f"  {site} {sentence}")
+    if result.cost:
+        click.echo(result.cost)

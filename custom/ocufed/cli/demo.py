@@ -22,5 +22,5 @@ def demo(task: str, out: Path | None) -> None:
     from ocufed.demo.run import free_folder, run_demo
     from ocufed.report.results import headline
 
-    page = run_demo(task, out or free_folder(), click.echo)
+    page = run_demo(task, out or free_folder(), lambda step: click.echo(step.doing))
     click.echo(f"\n{headline(page.parent)}\n\nReport: {page}")

@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import click
@@ -26,23 +25,19 @@ def job(
     resume: str | None,
 ) -> None:
     """Write a study as a folder for FLARE's submit_job. STUDY is a YAML file or a preset's name."""
-    from ocufed.federation.job import JOB_ID, write_job
-    from ocufed.folders import require_empty
-    from ocufed.study.loading import read_study_file, without_pooled_arms
-    from ocufed.study.problems import refuse
+    from ocufed.study.loading import read_study_file
 
-    if resume is not None and not re.fullmatch(JOB_ID, resume):
-        raise click.BadParameter("give the whole id that `list_jobs` shows.", param_hint="--resume")
-    require_empty(out)
-    file = read_study_file(study, changes)
+    # A slip in the file's YAML is reported before the imports below, which take seconds.
+    document = read_study_file(study, changes).document
 
-    from ocufed.checks.study import study_problems
-    from ocufed.models.given import with_given
+    from ocufed.actions.job import make_job
+    from ocufed.actions.options import StudyOptions
 
-    file = with_given(file, given)
-    refuse(study_problems(file, init))
-    file, pooled = without_pooled_arms(file)
-    write_job(file, out, init=init, resume=resume, left_out=pooled, with_code=with_code)
-    if pooled:
-        click.echo(f"Left out: {', '.join(pooled)}. A pooled arm needs all photographs in one place.")
-    click.echo(f"Wrote the job. In FLARE's admin console: submit_job {out.resolve()}")
+    result = make_job(StudyOptions(document, init=init, given=given), out, resume=resume, with_code=with_code)
+    for warning in result.problems:
+        click.echo(f"Warning: {warning}", err=True)
+    if result.left_out:
+        click.echo(
+            f"Left out: {', '.join(result.left_out)}. A pooled arm needs all photographs in one place."
+        )
+    click.echo(f"Wrote the job. In FLARE's admin console: submit_job {result.folder}")

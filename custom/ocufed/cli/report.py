@@ -12,9 +12,7 @@ def report(run: Path) -> None:
 
     RUN is the --out folder of `ocufed simulate`, or a folder from `download_job`.
     """
-    from ocufed.report.build import build_report
-    from ocufed.report.results import headline
+    from ocufed.actions.report import make_report
 
-    page = build_report(run)
-    click.echo(headline(run))
-    click.echo(f"Report: {page}")
+    result = make_report(run)
+    click.echo(f"{result.headline}\nReport: {result.page}")

@@ -1,9 +1,14 @@
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ocufed.cli import options
+from site_data_prep.progress import Progress
+
+if TYPE_CHECKING:
+    from ocufed.actions.simulation import Simulated
 
 
 @click.command()
@@ -22,17 +27,27 @@ from ocufed.cli import options
     metavar="DIR",
     help="Keep a frozen backbone's features here, for later runs.",
 )
-def simulate(study: str, sites: dict[str, Path], out: Path, **settings: Any) -> None:
+def simulate(
+    study: str,
+    sites: dict[str, Path],
+    public: dict[str, Path],
+    changes: tuple[str, ...],
+    init: Path | None,
+    given: dict[str, Path],
+    **run: Any,
+) -> None:
     """Run a study on this machine, in FLARE's simulator. STUDY is a YAML file or a preset's name."""
-    run_to_report(study, sites, out, **settings)
+    from ocufed.actions.options import SiteFolders, StudyOptions
+    from ocufed.actions.simulation import RunOptions, run_simulation
+
+    asked = StudyOptions(study, changes, init, given), SiteFolders(sites, public), RunOptions(**run)
+    show_run(lambda progress: run_simulation(*asked, progress))
 
 
-def run_to_report(study: str | dict[str, Any], sites: dict[str, Path], out: Path, **settings: Any) -> None:
-    from ocufed import simulation
-    from ocufed.report.results import headline
-
+def show_run(run: Callable[[Progress], "Simulated"]) -> None:
+    """Print a simulation's progress line by line, and then its results."""
     try:
-        page = simulation.simulate(study, sites, out, say=click.echo, **settings)
+        report = run(lambda step: click.echo(step.doing)).report
     except KeyboardInterrupt:
         raise click.ClickException("Interrupted. The same command with --resume continues.") from None
-    click.echo(f"\n{headline(out)}\n\nReport: {page}")
+    click.echo(f"\n{report.headline}\n\nReport: {report.page}")

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from ocufed.cli import options
-from ocufed.cli.simulate import run_to_report
+from ocufed.cli.simulate import show_run
 
 
 @click.command()
@@ -28,9 +28,8 @@ def validate(
     if not sites:
         raise click.UsageError("Name a site to test the model at: --site NAME=SITE.")
 
-    from ocufed.models.given import validation_study
+    from ocufed.actions.options import SiteFolders
+    from ocufed.actions.simulation import RunOptions, validate_model
 
-    study = validation_study(model, list(sites))
-    run_to_report(
-        study, sites, out, changes=changes, given={"given": model}, resume=resume, min_cell=min_cell
-    )
+    run = RunOptions(out, resume, min_cell)
+    show_run(lambda progress: validate_model(model, SiteFolders(sites), run, changes, progress))

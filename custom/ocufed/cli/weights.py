@@ -16,13 +16,13 @@ def weights(sources: tuple[str, ...], out: Path) -> None:
     Give study files, presets or backbones such as resnet18. Copy FOLDER to the machine that runs the
     simulation or the FLARE server, and set OCUFED_WEIGHTS to it there.
     """
+    from ocufed.actions.weights import fetch_weights
     from ocufed.models.hub import FOLDER_VARIABLE
-    from ocufed.models.weights import store_weights, weights_names
 
-    names = dict.fromkeys(name for source in sources for name in weights_names(source))
-    for name in names:
-        click.echo(f"{name}: {store_weights(name, out)}")
-    if names:
+    files = fetch_weights(sources, out)
+    for name, file in files.items():
+        click.echo(f"{name}: {file}")
+    if files:
         click.echo(f"Where these weights are needed, set {FOLDER_VARIABLE} to the folder: {out.absolute()}")
     else:
         click.echo("Nothing to fetch: every arm starts from random weights.")

@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from ocufed.folders import require_empty
 from ocufed.study.seeds import seed_for
 from site_data_prep.options import Options
 from site_data_prep.prepare import prepare_site
+from site_data_prep.progress import Progress, Step, ignore
 from site_data_prep.site import Preprocessing
 from site_data_prep.tables import write_csv
 
@@ -31,14 +31,16 @@ def free_folder() -> Path:
     return next(Path(name) for name in names if not Path(name).exists())
 
 
-def run_demo(task: str, out: Path, say: Callable[[str], object]) -> Path:
+def run_demo(task: str, out: Path, progress: Progress = ignore) -> Path:
     """Draw and prepare the synthetic hospitals, simulate a study on them, and return the report's path."""
     require_empty(out)
     if task == "ted":
-        say("Face detection is skipped: it needs real faces, and these drawings show the eye region alone.")
+        progress(
+            Step("Face detection is skipped: it needs real faces, and these drawings show only the eyes.")
+        )
     sites = {}
     for name, hospital in HOSPITALS.items():
-        say(f"Drawing and preparing the synthetic hospital {name} ({hospital.patients} patients)")
+        progress(Step(f"Drawing and preparing the synthetic hospital {name} ({hospital.patients} patients)"))
         photographs, sites[name] = out / "photographs" / name, out / "prepared" / name
         write_hospital(task, hospital, photographs, seed_for(task, name))
         crop = _TASKS[task][2]
@@ -46,9 +48,9 @@ def run_demo(task: str, out: Path, say: Callable[[str], object]) -> Path:
         prepare_site(crop.images, photographs, sites[name], options)
     study = shutil.copyfile(Path(__file__).with_name(f"{task}.yaml"), out / "study.yaml")
 
-    from ocufed.simulation import simulate
+    from ocufed.actions.simulation import simulate
 
-    return simulate(study, sites, out / "run", say=say)
+    return simulate(study, sites, out / "run", say=lambda line: progress(Step(line)))
 
 
 def write_hospital(task: str, hospital: Hospital, folder: Path, seed: int) -> None:

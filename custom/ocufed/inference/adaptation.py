@@ -1,6 +1,7 @@
 """Adapting a finished model to one site, on its frozen features. The site records the new model's file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
@@ -8,9 +9,8 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.special import logsumexp
-from tqdm import tqdm
 
-from ocufed.data.checks import image_problems, label_problems, preparation_problems
+from ocufed.checks.data import image_problems, label_problems, preparation_problems
 from ocufed.data.images import read_image
 from ocufed.data.site import NO_CLASS, SiteData
 from ocufed.data.usage import record_adaptation
@@ -18,10 +18,9 @@ from ocufed.errors import OcufedError
 from ocufed.evaluation.estimates import Estimate, Floats, Note, count_patients, on_own_scale, proportion
 from ocufed.folders import require_new_file
 from ocufed.inference.cautions import FARTHEST, distances
-from ocufed.inference.decision import scores, threshold_of
+from ocufed.inference.decision import threshold_of
 from ocufed.inference.refitting import (
     FEWEST_PATIENTS,
-    FOLDS,
     HALF_WIDTH,
     Labels,
     Refitter,
@@ -29,104 +28,137 @@ from ocufed.inference.refitting import (
     patients_needed,
     probabilities_of,
 )
-from ocufed.inference.scoring import as_inputs, batch_size
+from ocufed.methods.head import BIAS, WEIGHT
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.model_file import FeatureSpread, ModelInfo, save_model
-from ocufed.study.classes import classes_of
-from ocufed.study.problems import refuse
+from ocufed.study.classes import classes_of, disease_score
+from ocufed.study.problems import Problem, refuse
 from ocufed.study.schema import Arm, PreprocessingSettings, Scheme, Study, Task
+from ocufed.training.features import FeatureExtractor
+from site_data_prep.progress import Progress, Step, ignore
 from site_data_prep.site import read_site
 
+_NEEDS_LABELS = (
+    "No model was written: without labels, no correction of the threshold has proved reliable. "
+    "Label about 100 consecutive patients, and prepare the site with --labels."
+)
 
-def adapt(
-    model: Path,
-    site: Path,
-    out: Path | None,
-    *,
-    sensitivity: float = 0.9,
-    name: str | None = None,
-    device: str = "auto",
-    say: Callable[[str], None] = print,
-) -> None:
-    """Say what adapting gains, and write the adapted model to `out`. `name` is the site's, in its record."""
+
+@dataclass(frozen=True)
+class AdaptOptions:
+    out: Path | None = None
+    """The new model's file. Without it, the gain is only measured."""
+    sensitivity: float = 0.9
+    """The target of the new threshold."""
+    name: str | None = None
+    """The site's name in the new model. None is its folder's."""
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class Gain:
+    """What adapting does at a site that has labels."""
+
+    images: int
+    patients: int
+    figures: dict[str, tuple[Estimate | None, Estimate]]
+    """Each figure before and after, by its name. After is by cross-validation over patients."""
+    refitted: bool
+    """False if the old head was kept, and only recalibrated."""
+    threshold: float | None
+    """None for a model that has no score of disease."""
+    diseased: int
+    """The patients that the threshold rests on."""
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    problems: list[Problem]
+    gain: Gain | None = None
+    """None if the site has no labels."""
+    shift: list[str] = field(default_factory=list)
+    """Without labels: sentences on how far the site's photographs and scores lie from the training data's."""
+    model: Path | None = None
+    """The file that was written."""
+
+
+def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = ignore) -> Adaptation:
+    """Measure what adapting a model to a site gains, and write the adapted model if `options` name a file."""
+    out, sensitivity = options.out, options.sensitivity
     if not 0 < sensitivity < 1:
         raise OcufedError(f"--sensitivity is a share between 0 and 1, such as 0.9, and {sensitivity} is not.")
     if out:
         require_new_file(out)
-    ensemble, info = load_ensemble(model, device)
-    name = name or site.resolve().name
-    data = _read(site, info, say)
+    ensemble, info = load_ensemble(model, options.device)
+    name, (data, problems) = options.name or site.resolve().name, _read(site, info)
     rows = data.rows[data.rows["target"] != NO_CLASS]
     if rows.empty:
-        say(f"{site} has no labels for this model, in the column '{info.label_column}'.")
-        for line in _shift(_heads(ensemble), _features(ensemble, info, data.rows), info):
-            say(line)
-        if out:
-            raise OcufedError(
-                "No model was written: without labels, no correction of the threshold has proved reliable. "
-                "Label about 100 consecutive patients, and prepare the site with --labels."
-            )
-        return
+        shift = [f"{site} has no labels for this model, in the column '{info.label_column}'."]
+        shift += _shift(_heads(ensemble), _features(ensemble, info, data.rows, progress), info)
+        return Adaptation([*problems, Problem("--out", _NEEDS_LABELS)] if out else problems, shift=shift)
 
     labels = Labels(rows["target"].to_numpy(), pd.factorize(rows["patient"], sort=True)[0], info.positive)
     if not labels.suffice():
-        found = rows.groupby("target")["patient"].nunique()
-        counts = ", ".join(f"{found.get(i, 0)} {each}" for i, each in enumerate(info.classes))
-        raise OcufedError(
-            f"{site} has too few labelled patients ({counts}). Adapting needs at least {FEWEST_PATIENTS} "
-            f"{'with the disease and as many without' if info.positive else 'in each of two classes'}. "
-            "Label more."
-        )
+        raise OcufedError(_too_few(site, rows, info))
     if name in info.trained_at:
-        say(f"Warning: a site named {name} trained this model. If it is this one, the figures flatter it.")
-    features = _features(ensemble, info, rows)
+        text = f"a site named {name} trained this model. If it is this one, the figures flatter it."
+        problems.append(Problem(str(site), text, warning=True))
+    features = _features(ensemble, info, rows, progress)
     refitter = Refitter(_heads(ensemble), features, labels, sensitivity)
     adapted = refitter.adapt()
-    record: dict[str, str | int | float] = {
-        "site": name,
-        "patients": count_patients(labels.patient),
-        "images": len(rows),
-        "head": "refitted" if adapted.refitted else "kept",
-        "target": sensitivity,
-    }
-    say(
-        f"{len(rows):,} labelled photographs of {record['patients']:,} patients. After is by {FOLDS}-fold "
-        "cross-validation over patients, of every step. Intervals are 95%."
+    gain = Gain(
+        images=len(rows),
+        patients=count_patients(labels.patient),
+        figures=_figures(refitter, labels, threshold_of(info)),
+        refitted=adapted.refitted,
+        threshold=adapted.threshold if info.positive else None,
+        diseased=count_patients(labels.patient[labels.truth]),
     )
-    figures = _figures(refitter, labels, threshold_of(info))
-    for row in (("", "Before", "After"), *((metric, *pair) for metric, pair in figures.items())):
-        say("  {:14}{:28}{}".format(*row))
-    record |= {metric: after for metric, (_, after) in figures.items()}
-    say(
-        "The head was refitted and recalibrated."
-        if adapted.refitted
-        else "The old head was kept, and only recalibrated: a refitted one was no better."
-    )
-    if info.positive:
-        say(f"The threshold for a sensitivity of {sensitivity:g} is {adapted.threshold:.3g}.")
-        say(_trust(count_patients(labels.patient[labels.truth]), sensitivity))
     if out:
-        changes = {
-            "adapted": record,
-            "threshold": adapted.threshold if info.positive else None,
-            "operating_point": "sensitivity" if info.positive else "default",
-            "threshold_problem": None,
-            "trained_at": tuple(dict.fromkeys((*info.trained_at, name))),
-            "training_features": info.training_features and _widened(info.training_features, features[0]),
-            "estimates": (),
-        }
         states = [
-            member.state_dict() | {"head.weight": head[:, :-1], "head.bias": head[:, -1]}
+            member.state_dict() | {WEIGHT: head[:, :-1], BIAS: head[:, -1]}
             for member, head in zip(ensemble.members, torch.tensor(adapted.heads).float(), strict=True)
         ]
-        save_model(out, states, info.model_copy(update=changes))
-        say(f"Adapted model: {out}")
+        on_cpu = [{key: tensor.cpu() for key, tensor in state.items()} for state in states]
+        save_model(out, on_cpu, _adapted_info(info, name, sensitivity, gain, features[0]))
         if warning := record_adaptation(out, data):
-            say(f"Warning: {warning}")
+            problems.append(Problem(str(site), warning, warning=True))
+    return Adaptation(problems, gain, model=out)
 
 
-def _read(site: Path, info: ModelInfo, say: Callable[[str], None]) -> SiteData:
-    """The site as the model's study would have seen it, and refused where that study would refuse it."""
+def _too_few(site: Path, rows: pd.DataFrame, info: ModelInfo) -> str:
+    found = rows.groupby("target")["patient"].nunique()
+    counts = ", ".join(f"{found.get(i, 0)} {each}" for i, each in enumerate(info.classes))
+    return (
+        f"{site} has too few labelled patients ({counts}). Adapting needs at least {FEWEST_PATIENTS} "
+        f"{'with the disease and as many without' if info.positive else 'in each of two classes'}. "
+        "Label more."
+    )
+
+
+def _adapted_info(info: ModelInfo, site: str, sensitivity: float, gain: Gain, features: Floats) -> ModelInfo:
+    """Return the adapted model's record."""
+    record: dict[str, str | int | float] = {
+        "site": site,
+        "patients": gain.patients,
+        "images": gain.images,
+        "head": "refitted" if gain.refitted else "kept",
+        "target": sensitivity,
+    }
+    changes = {
+        "adapted": record | {metric: figure_text(after) for metric, (_, after) in gain.figures.items()},
+        "threshold": gain.threshold,
+        "operating_point": "sensitivity" if info.positive else "default",
+        "threshold_problem": None,
+        "trained_at": tuple(dict.fromkeys((*info.trained_at, site))),
+        "training_features": info.training_features and _widened(info.training_features, features),
+        "estimates": (),
+    }
+    return info.model_copy(update=changes)
+
+
+def _read(site: Path, info: ModelInfo) -> tuple[SiteData, list[Problem]]:
+    """Return the site as the model's study would see it, and its warnings. Raise if it does not fit."""
     prepared, (site_info, _) = info.preprocessing, read_site(site)
     study = Study(
         name="adapt",
@@ -146,13 +178,11 @@ def _read(site: Path, info: ModelInfo, say: Callable[[str], None]) -> SiteData:
             f"The site does not fit the study that made this model, whose classes are "
             f"{', '.join(info.classes)}.\n{error}"
         ) from None
-    for warning in problems:
-        say(f"Warning: {warning}")
-    return data
+    return data, problems
 
 
 def _task(info: ModelInfo, scale: str | None) -> Task:
-    """The scheme of grades that gives the model's classes, if possible on `scale`. Or else those words."""
+    """Return the task whose classes are the model's: a scheme of grades, on `scale` if it can, or a list."""
     listed = Task(images=info.preprocessing.images, labels=info.classes, column=info.label_column)
     schemes = (
         listed.model_copy(update={"labels": scheme, "scale": each})
@@ -167,37 +197,44 @@ def _heads(ensemble: Ensemble) -> Floats:
     return torch.stack(heads).double().cpu().numpy()
 
 
-def _features(ensemble: Ensemble, info: ModelInfo, rows: pd.DataFrame) -> Floats:
-    paths, size, found = list(rows["path"]), batch_size(info), []
-    for start in tqdm(range(0, len(paths), size), unit="batch", disable=None, leave=False):
-        images = [read_image(path) for path in paths[start : start + size]]
-        found.append(ensemble.features(as_inputs(images, ensemble, info)).cpu().numpy())
-    return np.concatenate(found, axis=1)
+def _features(ensemble: Ensemble, info: ModelInfo, rows: pd.DataFrame, progress: Progress) -> Floats:
+    extractor, paths = FeatureExtractor(ensemble.encoders, info.model.size), list(rows["path"])
+    return extractor.of(
+        paths, read_image, lambda done: progress(Step("Computing features", done, len(paths)))
+    )
 
 
-def _figures(refitter: Refitter, labels: Labels, threshold: float) -> dict[str, tuple[str, str]]:
-    """Before and after, by the figure's name."""
+def _figures(
+    refitter: Refitter, labels: Labels, threshold: float
+) -> dict[str, tuple[Estimate | None, Estimate]]:
+    """Return each figure before and after adapting, by its name."""
     before, (after, called) = probabilities_of(refitter.given), refitter.cross_validate()
     old, new = labels.area(before), labels.area(after)
-    figures = {"AUC": (_figure(old.estimate()), _figure(new.estimate()))}
     variance = float(np.square(new.influence - old.influence).sum())
-    figures["Gain in AUC"] = "", _figure(on_own_scale(new.value - old.value, variance))
+    figures: dict[str, tuple[Estimate | None, Estimate]] = {
+        "AUC": (old.estimate(), new.estimate()),
+        "Gain in AUC": (None, on_own_scale(new.value - old.value, variance)),
+    }
     if labels.positive:
         for metric, side in (("Sensitivity", labels.truth), ("Specificity", ~labels.truth)):
             first, second = (
-                _figure(proportion((answers == labels.truth)[side], labels.patient[side], Note.MISSING_CLASS))
+                proportion((answers == labels.truth)[side], labels.patient[side], Note.MISSING_CLASS)
                 for answers in (labels.score(before) >= threshold, called)
             )
             figures[metric] = first, second
     return figures
 
 
-def _figure(estimate: Estimate) -> str:
+def figure_text(estimate: Estimate | None) -> str:
+    """Return a figure with its interval, such as "0.912 (0.870 to 0.941)"."""
+    if estimate is None:
+        return ""
     ends = "" if estimate.low is None else f" ({estimate.low:.3f} to {estimate.high:.3f})"
     return f"{estimate.value:.3f}{ends}"
 
 
-def _trust(diseased: int, sensitivity: float) -> str:
+def about_trust(diseased: int, sensitivity: float) -> str:
+    """Return a sentence on whether a threshold rests on enough diseased patients."""
     needed = patients_needed(sensitivity)
     rests = f"It rests on {diseased:,} diseased patients"
     aim = f"a trustworthy threshold, whose sensitivity is known to within {HALF_WIDTH:g}"
@@ -207,21 +244,21 @@ def _trust(diseased: int, sensitivity: float) -> str:
 
 
 def _widened(training: FeatureSpread, features: Floats) -> FeatureSpread:
-    """Of an equal mixture, so that `predict` does not call the site's own photographs far."""
+    """Return the spread of an equal mixture of both, so that `predict` does not call the site's own far."""
     mean, sd, here = np.array(training.mean), np.array(training.sd), features.astype(float)
     square = (mean**2 + sd**2 + np.square(here).mean(axis=0)) / 2
     return FeatureSpread.of_moments({"mean": (mean + here.mean(axis=0)) / 2, "square": square})
 
 
 def mean_log_odds(heads: Floats, features: Floats, positive: tuple[int, ...]) -> float:
-    """Of the score, at the mean of `features`. With two classes that is the mean of the images' log odds."""
+    """Return the score's log odds at the mean of `features`. With two classes, that is the images' mean."""
     logits = logits_of(heads, features.mean(axis=1, keepdims=True))[0, 0]
     counted = np.isin(np.arange(len(logits)), positive)
     return float(logsumexp(logits[counted]) - logsumexp(logits[~counted]))
 
 
 def _shift(heads: Floats, features: Floats, info: ModelInfo) -> Iterator[str]:
-    """How far the site's photographs and scores lie from the training data's."""
+    """Yield sentences on how far the site's photographs and scores lie from the training data's."""
     training = info.training_features
     if training:
         far = distances(features[0], training)
@@ -233,7 +270,8 @@ def _shift(heads: Floats, features: Floats, info: ModelInfo) -> Iterator[str]:
     else:
         yield "This model does not record its training data's features, so no distance from them is known."
     if info.positive:
-        score, threshold = scores(probabilities_of(logits_of(heads, features)), info), threshold_of(info)
+        score = disease_score(probabilities_of(logits_of(heads, features)), info.positive)
+        threshold = threshold_of(info)
         yield (
             f"Scores: the median is {np.median(score):.3f}, and {np.mean(score >= threshold):.0%} reach the "
             f"threshold of {threshold:.3g}."

@@ -1,9 +1,10 @@
-"""From a model's probabilities, (N, classes), to its score and its answer."""
+"""From a model's probabilities, (N, classes), to its answer, and what is known of its threshold."""
 
 import numpy as np
 
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.models.model_file import ModelInfo
+from ocufed.study.classes import disease_score
 
 
 def threshold_of(info: ModelInfo) -> float:
@@ -14,8 +15,7 @@ def has_chosen_threshold(info: ModelInfo) -> bool:
     """Return whether the threshold was chosen on data, so that a patient may be cleared under it."""
     if info.threshold is None or info.threshold in (0, 1) or info.threshold_problem:
         return False
-    # The first release's files do not say whether the default stood in.
-    may_be_default = info.operating_point == "default" or "threshold_problem" not in info.model_fields_set
+    may_be_default = info.operating_point == "default" or info.threshold_unexplained
     return bool(info.adapted) or not (may_be_default and info.threshold == DEFAULT_THRESHOLD)
 
 
@@ -36,18 +36,10 @@ def about_threshold(info: ModelInfo) -> str:
         return f"The threshold of {threshold:g} gives every image the same answer: no other met the target."
     if rule == "default":
         return f"The threshold of {threshold:g} was fixed beforehand, and not chosen on data."
-    # The first release's files do not say whether the default stood in.
-    if threshold == DEFAULT_THRESHOLD and "threshold_problem" not in info.model_fields_set:
+    if threshold == DEFAULT_THRESHOLD and info.threshold_unexplained:
         return "The threshold of 0.5 may stand in for one that could not be chosen: see the run's report."
     data = "the folds' out-of-fold predictions" if info.fold is None else "validation data"
     return f"The threshold of {threshold:.3g} was chosen on {data}, {aim}."
-
-
-def scores(probabilities: np.ndarray, info: ModelInfo) -> np.ndarray:
-    """Return the summed probability of the positive classes, (N,). NaN where no class is positive."""
-    if not info.positive:
-        return np.full(len(probabilities), np.nan)
-    return probabilities[:, list(info.positive)].astype(float).sum(axis=1)
 
 
 def predicted_classes(probabilities: np.ndarray, info: ModelInfo) -> np.ndarray:
@@ -55,5 +47,5 @@ def predicted_classes(probabilities: np.ndarray, info: ModelInfo) -> np.ndarray:
     if not info.positive:
         return probabilities.argmax(axis=1)
     is_positive = np.isin(np.arange(len(info.classes)), info.positive)
-    reaches = scores(probabilities, info) >= threshold_of(info)
+    reaches = disease_score(probabilities, info.positive) >= threshold_of(info)
     return np.where(is_positive == reaches[:, None], probabilities, -1).argmax(axis=1)

@@ -9,25 +9,29 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, logsumexp, softmax, stdtrit
+from torch.nn.functional import cross_entropy
 
 from ocufed.evaluation.delong import Area, area, mean_area
 from ocufed.evaluation.estimates import Bools, Floats, Ints, Z, count_patients
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.methods.head import BIAS, WEIGHT, blank_head, solve_head
+from ocufed.study.classes import disease_score
+from ocufed.training.head import head_gradient, head_logits
 from ocufed.updates.weighting import Arrays
 
 FOLDS = 5
 # Cross-validation within cross-validation must leave one patient of each side to fit on.
 FEWEST_PATIENTS = 3
-# Of the sensitivity's 95% interval, for a threshold to be called trustworthy.
+# Half the width of the sensitivity's 95% interval, for a threshold to be called trustworthy.
 HALF_WIDTH = 0.05
 # The pull for each feature, so that it holds a narrow head as firmly as a wide one.
 _PULL = 1 / 7
 # Keeps a bias finite, also that of a class which the site lacks.
 _BIAS_PULL = 0.1
-# On the logarithm of the calibration's slope, which a few well-separated patients would drive to infinity.
+# The pull on the logarithm of the calibration's slope, which well-separated patients would drive up.
 _SLOPE_PULL = 4.0
 _ROUNDS = 200
 
@@ -46,10 +50,10 @@ class Labels:
         return np.isin(self.target, self.positive)
 
     def score(self, probabilities: Floats) -> Floats:
-        return probabilities[:, list(self.positive)].sum(axis=1)
+        return disease_score(probabilities, self.positive)
 
     def area(self, probabilities: Floats) -> Area:
-        """Of the score or, where there is none, the mean over the classes that occur."""
+        """Return the AUC of the score or, where there is none, the mean AUC of the classes that occur."""
         if self.positive:
             found = area(self.truth, self.score(probabilities), self.patient)
         else:
@@ -59,7 +63,7 @@ class Labels:
         return found
 
     def folds(self) -> Iterator[Bools]:
-        """Each fold's images. Patients are lined up by side and class, and dealt out in turn."""
+        """Yield each fold's images. Patients are lined up by side and class, and dealt out in turn."""
         _, of_image, images = np.unique(self.patient, return_inverse=True, return_counts=True)
         means = [np.bincount(of_image, key) / images for key in (self.target, self._side)]
         line = np.lexsort((np.random.default_rng(0).random(len(images)), *means))
@@ -72,7 +76,7 @@ class Labels:
 
     @property
     def _side(self) -> Bools:
-        """Diseased or not. Without a score, the commonest class or another."""
+        """Whether each image is diseased or, where there is no score, of another class than the commonest."""
         return self.truth if self.positive else self.target != np.bincount(self.target, minlength=1).argmax()
 
 
@@ -85,7 +89,15 @@ class Adapted:
 
 
 def logits_of(heads: Floats, features: Floats) -> Floats:
-    return features @ heads[..., :-1].swapaxes(1, 2) + heads[:, None, :, -1]
+    """Return each member's logits, from its head and its features."""
+    return np.stack(
+        [
+            head_logits(
+                {WEIGHT: head[:, :-1], BIAS: head[:, -1]}, torch.tensor(own, dtype=torch.float64)
+            ).numpy()
+            for head, own in zip(heads, features, strict=True)
+        ]
+    )
 
 
 def probabilities_of(logits: Floats) -> Floats:
@@ -111,14 +123,14 @@ class Refitter:
         self._shape = (*heads.shape[:2], self._points.shape[2] + 1)
 
     def adapt(self) -> Adapted:
-        """From all the images."""
+        """Return the heads and the threshold that all the images give."""
         slope, change, refitted, threshold = self._adapt(np.ones(len(self._labels.target), bool))
         weight = change[..., :-1] @ self._axes.swapaxes(1, 2) / self._scale[:, None]
         bias = change[..., -1:] - weight @ self._mean[..., None]
         return Adapted(slope * self._heads + np.concatenate([weight, bias], axis=2), refitted, threshold)
 
     def cross_validate(self) -> tuple[Floats, Bools]:
-        """Each image's probabilities and answer, where every step of adapting is done without its patient."""
+        """Return each image's probabilities and answer, from an adaptation made without its patient."""
         probabilities, called = np.empty(self.given.shape[1:]), np.empty(self.given.shape[1], bool)
         for held in self._labels.folds():
             slope, change, _, threshold = self._adapt(~held)
@@ -127,7 +139,7 @@ class Refitter:
         return probabilities, called
 
     def _adapt(self, rows: Bools) -> tuple[float, Floats, bool, float]:
-        """The factor on the given heads, the change added to them, whether it is a refit, the threshold."""
+        """Return the given heads' factor, the change to add, whether that is a refit, and the threshold."""
         labels, given = self._labels[rows], self.given[:, rows]
         unseen = np.empty_like(given)
         for fold in labels.folds():
@@ -154,27 +166,33 @@ class Refitter:
         moments, changes = {"mean": np.zeros(width), "square": np.ones(width)}, []
         for given, points in zip(self.given[:, rows], self._points[:, rows], strict=True):
             loss = _mean_loss(slope * given, points, self._labels.target[rows])
-            found = solve_head(loss, blank_head(classes, width), moments, self._penalty, images, _ROUNDS)[0]
+            found = solve_head(
+                loss, blank_head(classes, width), moments, self._penalty, images, _ROUNDS
+            ).weights
             changes.append(np.column_stack([found[WEIGHT], found[BIAS]]))
         return slope, np.array(changes, float)
 
 
 def _mean_loss(given: Floats, points: Floats, target: Ints) -> Callable[[Arrays], tuple[float, Arrays]]:
-    """The cross-entropy of the given logits plus those of a change, and its gradient."""
-    images, wanted = len(target), np.eye(given.shape[1])[target]
+    """Return the function from a change of the head to its mean cross-entropy and the gradient."""
+    offset, features, classes = (
+        torch.tensor(given),
+        torch.tensor(points),
+        torch.tensor(target, dtype=torch.long),
+    )
 
     def loss(change: Arrays) -> tuple[float, Arrays]:
-        bias = change[BIAS].astype(float)
-        logarithms = log_softmax(given + points @ change[WEIGHT].T + bias, axis=1)
-        error = np.exp(logarithms) - wanted
-        gradient = {WEIGHT: error.T @ points / images, BIAS: (error.sum(axis=0) + _BIAS_PULL * bias) / images}
-        return (_BIAS_PULL / 2 * bias @ bias - (logarithms * wanted).sum()) / images, gradient
+        value, gradient = head_gradient(
+            change, features, lambda logits: cross_entropy(offset + logits, classes)
+        )
+        bias, pull = change[BIAS].astype(float), _BIAS_PULL / len(target)
+        return value + pull / 2 * bias @ bias, gradient | {BIAS: gradient[BIAS] + pull * bias}
 
     return loss
 
 
 def calibrate(logits: Floats, target: Ints) -> tuple[float, Floats]:
-    """One positive slope for the logits and an offset for each class: with two classes, Platt's scaling."""
+    """Return a positive slope for the logits and each class's offset. For two classes: Platt scaling."""
 
     def loss(point: Floats) -> float:
         slope, offsets = point[0], point[1:]
@@ -187,7 +205,7 @@ def calibrate(logits: Floats, target: Ints) -> tuple[float, Floats]:
 
 
 def threshold_for(diseased: Floats, sensitivity: float) -> float:
-    """The score that a new diseased image reaches with this probability, from the scores of `diseased` ones.
+    """Return the score that a new diseased image reaches with this probability, given `diseased` scores.
 
     It falls below the k-th lowest of n with probability k / (n + 1). Where even the lowest is too high, the
     log odds are taken to be normal.
@@ -204,6 +222,9 @@ def threshold_for(diseased: Floats, sensitivity: float) -> float:
 
 
 def patients_needed(sensitivity: float) -> int:
-    """Diseased ones: for an interval of `HALF_WIDTH`, and to be 95% sure that the lowest meets the target."""
+    """Return how many diseased patients a trustworthy threshold needs.
+
+    They give an interval of `HALF_WIDTH`, and make it 95% sure that the lowest score meets the target.
+    """
     for_interval = Z**2 * sensitivity * (1 - sensitivity) / HALF_WIDTH**2
     return math.ceil(max(for_interval, math.log(0.05) / math.log(sensitivity)))

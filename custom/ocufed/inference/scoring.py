@@ -13,9 +13,11 @@ from PIL import Image
 from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.inference.attention import attention_maps, map_beside_photograph
 from ocufed.inference.cautions import FAR, FARTHEST, distances, picture_cautions
-from ocufed.inference.decision import predicted_classes, scores, threshold_of
+from ocufed.inference.decision import predicted_classes, threshold_of
 from ocufed.models.ensemble import Ensemble
 from ocufed.models.model_file import ModelInfo
+from ocufed.study.classes import disease_score
+from ocufed.training.features import FeatureExtractor
 from site_data_prep.duplicates import fingerprint
 from site_data_prep.exclusions import Category, UnusablePhotograph
 from site_data_prep.formats.recognition import is_photograph
@@ -24,9 +26,8 @@ from site_data_prep.photograph import crop_photograph, read_photograph
 from site_data_prep.site import Preprocessing
 
 OK = "ok"
-# Eight images at 224 px. Larger batches take more memory, and no less time on a CPU.
-BATCH_PIXELS = 8 * 224 * 224
-LARGEST_BATCH = 16
+# Photographs are prepared, and then scored, this many at a time.
+_BATCH = 32
 # `prepare` advises a box in its review page, which `predict` does not write.
 _ADVICE = {
     Category.NO_FACE: "No face was found. Take the photograph again with the whole face in it, upright.",
@@ -57,7 +58,7 @@ def score_files(
     statuses, reasons = [OK] * len(names), [""] * len(names)
     probabilities = np.full((len(names), len(info.classes)), np.nan)
     batch: dict[int, np.ndarray] = {}
-    fingerprints = {}
+    fingerprints, extractor = {}, FeatureExtractor(ensemble.encoders, info.model.size)
     for row, name in enumerate(names):
         try:
             batch[row], found = examine(root / name, info.preprocessing)
@@ -67,10 +68,11 @@ def score_files(
         except UnusablePhotograph as error:
             statuses[row], reasons[row] = error.category.value, _ADVICE.get(error.category, error.reason)
             cautions[row] = f"No score: {statuses[row]}"
-        if batch and (len(batch) == batch_size(info) or row == len(names) - 1):
+        if batch and (len(batch) == _BATCH or row == len(names) - 1):
             # The suffix is added, not replaced: a.jpg and a.tif may lie side by side.
             maps = [attention / f"{names[i]}.png" for i in batch] if attention else []
-            probabilities[list(batch)], far[list(batch)] = _score(ensemble, info, list(batch.values()), maps)
+            scored = _score(ensemble, extractor, info, list(batch.values()), maps)
+            probabilities[list(batch)], far[list(batch)] = scored
             batch.clear()
         on_file(row + 1)
 
@@ -90,30 +92,24 @@ def examine(path: Path, preprocessing: Preprocessing) -> tuple[np.ndarray, list[
     return pixels, picture_cautions(photograph, prepared.crop, preprocessing)
 
 
-def batch_size(info: ModelInfo) -> int:
-    return min(max(BATCH_PIXELS // info.model.size**2, 1), LARGEST_BATCH)
-
-
-def as_inputs(prepared: list[np.ndarray], ensemble: Ensemble, info: ModelInfo) -> torch.Tensor:
-    device = next(ensemble.parameters()).device
-    return to_tensor(np.stack([to_model_size(image, info.model.size) for image in prepared]), device)
-
-
 def _score(
-    ensemble: Ensemble, info: ModelInfo, prepared: list[np.ndarray], maps: list[Path]
+    ensemble: Ensemble,
+    extractor: FeatureExtractor,
+    info: ModelInfo,
+    prepared: list[np.ndarray],
+    maps: list[Path],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a batch's probabilities, and which images lie far from the training data. Draws the `maps`."""
-    inputs = as_inputs(prepared, ensemble, info)
-    features = ensemble.features(inputs)
-    probabilities: np.ndarray = ensemble.probabilities(features).cpu().numpy()
+    device, features = next(ensemble.parameters()).device, extractor.of(prepared, lambda image: image)
+    probabilities: np.ndarray = ensemble.probabilities(torch.as_tensor(features, device=device)).cpu().numpy()
     far = np.zeros(len(prepared), bool)
     if info.training_features:
-        far = distances(features[0].cpu().numpy(), info.training_features) > FARTHEST
-    if maps:
-        classes = torch.as_tensor(predicted_classes(probabilities, info), device=inputs.device)
-        for path, image, heat in zip(maps, prepared, attention_maps(ensemble, inputs, classes), strict=True):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(map_beside_photograph(image, heat)).save(path, compress_level=1)
+        far = distances(features[0], info.training_features) > FARTHEST
+    for path, image, answer in zip(maps, prepared, predicted_classes(probabilities, info), strict=False):
+        inputs = to_tensor(to_model_size(image, info.model.size)[None], device)
+        (heat,) = attention_maps(ensemble, inputs, torch.tensor([answer], device=device))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(map_beside_photograph(image, heat)).save(path, compress_level=1)
     return probabilities, far
 
 
@@ -122,7 +118,7 @@ def _table(
 ) -> pd.DataFrame:
     # Where the study's threshold could not be chosen, 0.5 may call every diseased eye healthy.
     answered = (np.array(statuses) == OK) & (not info.threshold_problem)
-    score = scores(probabilities, info)
+    score = disease_score(probabilities, info.positive)
     answers = pd.Series(np.array(info.classes)[predicted_classes(probabilities, info)]).where(answered)
     table = pd.DataFrame({"image": names, "status": statuses, "prediction": answers, "score": score})
     table[[f"p_{name}" for name in info.classes]] = probabilities

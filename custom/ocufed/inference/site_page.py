@@ -18,18 +18,20 @@ from torch import nn
 from ocufed.data.images import read_image
 from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.inference.attention import attention_maps, map_beside_photograph, map_description
-from ocufed.inference.decision import about_threshold, predicted_classes, scores, threshold_of
+from ocufed.inference.decision import about_threshold, predicted_classes, threshold_of
 from ocufed.models.encoder import Tokens
 from ocufed.models.ensemble import build_ensemble
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.model_file import ModelInfo
+from ocufed.stored.scores import probability_columns
+from ocufed.study.classes import disease_score
 from ocufed.updates.weighting import Arrays
 from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
 
 ERRORS_A_MODEL = 4
 _TokensOf = dict[tuple[str, str], dict[int, Tokens]]
-"""By backbone and image. Arms often err on the same photographs."""
+"""Tokens by backbone and image. They are kept, since arms often err on the same photographs."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,14 @@ class _Section:
     info: ModelInfo
     images: int
     errors: pd.DataFrame
-    """The surest first, in the columns of `errors.csv`."""
+    """The most confident errors first, in the columns of `errors.csv`."""
     maps: str
     pictures: list[str]
-    """Of the first errors."""
+    """The pictures of the first errors, as `data:` addresses."""
 
 
 def write_site_page(out: Path, entries: Sequence[Entry], reconstructions: Sequence[Path], site: str) -> None:
-    """A self-contained page, and all its models' errors as CSV. Both name patients, so they stay here."""
+    """Write a self-contained page, and its models' errors as CSV. Both name patients, so they stay here."""
     tokens: _TokensOf = defaultdict(dict)
     sections, listing = [_section(entry, tokens) for entry in entries], out.with_suffix(".csv")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -74,7 +76,7 @@ def write_site_page(out: Path, entries: Sequence[Entry], reconstructions: Sequen
 
 @torch.no_grad()
 def draw_reconstructions(network: nn.Module, images: np.ndarray, mask_ratio: float, out: Path) -> None:
-    """A PNG with a column for each of `images`, uint8 (N, size, size, 3): whole, masked and rebuilt."""
+    """Write a PNG with a column for each of `images`, uint8 (N, size, size, 3): whole, masked and rebuilt."""
     assert isinstance(network, MaskedAutoencoder)
     inputs = to_tensor(images, network.encoder.mean.device)
     # The same masks for every model, and no effect on the training's random numbers.
@@ -92,13 +94,13 @@ def draw_reconstructions(network: nn.Module, images: np.ndarray, mask_ratio: flo
 
 def _section(entry: Entry, tokens: _TokensOf) -> _Section:
     ensemble, info = build_ensemble(entry.members(), entry.info), entry.info
-    probabilities = entry.table[[f"p_{i}" for i in range(len(info.classes))]].to_numpy(float)
+    probabilities = entry.table[probability_columns(len(info.classes))].to_numpy(float)
     targets = entry.table["target"].to_numpy(int)
     table = entry.table.assign(
         target=targets,
         answer=predicted_classes(probabilities, info),
         probability=probabilities[np.arange(len(targets)), targets],
-        score=scores(probabilities, info),
+        score=disease_score(probabilities, info.positive),
     )
     wrong = table[table["answer"] != targets].sort_values("probability", kind="stable")
     # The classes take turns, so that a site's many false alarms do not crowd out its few missed cases.

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ocufed.errors import OcufedError
 from ocufed.models.classifier import Classifier
+from ocufed.models.encoder import Encoder
 from ocufed.models.model_file import ModelInfo, load_model
 from ocufed.models.unset import UnsetWeights
 
@@ -24,13 +25,14 @@ class Ensemble(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """(N, 3, size, size) in [0, 1] -> the mean of the members' probabilities, (N, classes)."""
-        return self.probabilities(self.features(images))
+        return self.probabilities(torch.stack([encoder(images) for encoder in self.encoders]))
 
-    def features(self, images: Tensor) -> Tensor:
-        """Return what each member's head reads: (members, N, width)."""
-        return torch.stack([member.encoder(images) for member in self.members])
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [member.encoder for member in self.members]
 
     def probabilities(self, features: Tensor) -> Tensor:
+        """Return the mean of the members' probabilities, given what their heads read: (members, N, width)."""
         logits = [member.head(features[i]) for i, member in enumerate(self.members)]
         return torch.stack(logits).softmax(dim=2).mean(dim=0)
 

@@ -17,6 +17,7 @@ from ocufed.errors import OcufedError
 from ocufed.models.file_kinds import FileKind, kind_of, why_not_a_model
 from ocufed.recipe import ModelSettings
 from ocufed.stored.tensor_file import bytes_of, write_tensors
+from ocufed.stored.upgrades.models import MODEL_FORMAT, is_from_a_later_release, upgrade_model
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import FINAL, FittedModel
 from ocufed.study.records import FoldEstimate, Provenance
@@ -25,7 +26,6 @@ from ocufed.updates.weighting import Arrays
 from ocufed.version import __version__
 from site_data_prep.site import Preprocessing
 
-FORMAT_VERSION = 1
 # One key for the whole record: safetensors writes several in an order that changes from run to run.
 RECORD_KEY = "ocufed"
 _FEATURES = "training_features"
@@ -50,7 +50,7 @@ class ModelInfo(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = MODEL_FORMAT
     study: str
     arm: str
     kind: Literal["global", "personalized", "local"]
@@ -71,6 +71,8 @@ class ModelInfo(BaseModel):
     """The sensitivity or specificity at which that rule aimed."""
     threshold_problem: str | None = None
     """Why the default stands in for the study's rule: `OperatingPoint.problem`."""
+    threshold_unexplained: bool = Field(default=False, exclude=True)
+    """Whether the file leaves open if the default stood in. It is set as the file is read, and not stored."""
     trained_at: tuple[str, ...] = ()
     """The sites whose images trained it."""
     label_column: str = "label"
@@ -165,7 +167,7 @@ def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
     stored = [key for key in tensors if key.startswith(f"{_FEATURES}.")]
     record[_FEATURES] = {key.partition(".")[2]: tensors.pop(key).tolist() for key in stored} or None
     try:
-        info = ModelInfo.model_validate(record)
+        info = ModelInfo.model_validate(upgrade_model(record))
     except ValidationError:
         # The checksum holds, so this is what was written.
         raise OcufedError(
@@ -201,13 +203,13 @@ def _record(path: Path, metadata: Mapping[str, str] | None) -> dict[str, Any]:
         )
     try:
         record: dict[str, Any] = json.loads(metadata[RECORD_KEY])
-        newer = record["format_version"] > FORMAT_VERSION
+        newer = is_from_a_later_release(record)
     except (ValueError, KeyError, TypeError):
         raise _damaged(path) from None
     if newer:
         raise OcufedError(
             f"The model {path} has format {record['format_version']}, and this version of Ocufed reads "
-            f"format {FORMAT_VERSION}. Install a newer Ocufed."
+            f"format {MODEL_FORMAT}. Install a newer Ocufed."
         )
     return record
 

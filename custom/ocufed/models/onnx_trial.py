@@ -14,7 +14,7 @@ from scipy.stats import fisher_exact, mannwhitneyu
 from ocufed.methods.given import Source
 from ocufed.models.onnx_graph import SCALING_REMEDY, Graph, UnusableGraph
 from ocufed.models.onnx_probes import WrongDescription, check_description, probe_outputs
-from ocufed.study.classes import Classes
+from ocufed.study.classes import Classes, disease_score
 
 # Around a score of 0.5, this range of log-odds is a range of 0.0125.
 LEAST_LOG_ODDS_RANGE = 0.05
@@ -107,7 +107,7 @@ def _check_wants_bytes(graph: Graph, classes: Classes, rows: pd.DataFrame, load:
 
 def _ranking(probabilities: np.ndarray, classes: Classes, diseased: np.ndarray) -> tuple[float, float]:
     """Return the AUC of these (photographs, classes) probabilities, and the p-value of its being over 0.5."""
-    score = probabilities[:, classes.positive].sum(axis=1)
+    score = disease_score(probabilities, classes.positive)
     test = mannwhitneyu(score[diseased], score[~diseased], alternative="greater")
     return float(test.statistic / (diseased.sum() * (~diseased).sum())), float(test.pvalue)
 
@@ -132,7 +132,7 @@ def _why_no_figures(
     graph: Graph, probabilities: np.ndarray, threshold: float, classes: Classes, targets: np.ndarray
 ) -> str | None:
     """Say what is wrong with flat or saturated probabilities, or return None if a sound model gives them."""
-    referred = probabilities[:, classes.positive].sum(axis=1) >= threshold
+    referred = disease_score(probabilities, classes.positive) >= threshold
     if (sure := _sure_class(probabilities)) is not None:
         # It may be right, at a site of that one class; and a very low threshold may still divide them.
         if set(targets) == {sure} or 0 < referred.sum() < len(referred):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ocufed.data.checks import label_problems, preparation_problems
+from ocufed.checks.data import label_problems, preparation_problems
 from ocufed.data.site import NO_CLASS, SiteData
 from ocufed.evaluation.models import model_key
 from ocufed.evaluation.private import histogram, private_evaluation, private_operating_point

@@ -1,6 +1,6 @@
 """What a check finds. Checks collect their problems, so that the user sees all of them at once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ocufed.errors import OcufedError
@@ -19,10 +19,22 @@ class Problem:
         return f"{self.where}: {self.text}"
 
 
+class Refused(OcufedError):
+    """Checks have found problems that stop a task. Its text lists them all."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        lines = list(dict.fromkeys(map(str, problems)))
+        super().__init__(
+            lines[0] if len(lines) == 1 else "\n- ".join([f"{len(lines)} problems to mend first:", *lines])
+        )
+        self.problems = list(problems)
+
+    def __reduce__(self) -> tuple[type["Refused"], tuple[list[Problem]]]:
+        """Let the error cross between processes, as in a pool of workers."""
+        return Refused, (self.problems,)
+
+
 def refuse(problems: Iterable[Problem]) -> None:
-    """Raise one error that lists every problem that is more than a warning."""
-    lines = list(dict.fromkeys(str(problem) for problem in problems if not problem.warning))
-    if len(lines) == 1:
-        raise OcufedError(lines[0])
-    if lines:
-        raise OcufedError("\n- ".join([f"{len(lines)} problems to mend first:", *lines]))
+    """Raise one error for all the problems that are more than a warning, if there are any."""
+    if stopping := [problem for problem in problems if not problem.warning]:
+        raise Refused(stopping)

@@ -1,12 +1,13 @@
-"""A frozen encoder's features of a site's images. Each is computed once, and they never leave the site."""
+"""The features of photographs, for studies, `predict` and `adapt` alike, and a site's cache of them."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,10 +28,83 @@ from ocufed.updates.weighting import Arrays
 ENCODER = "encoder."
 _IMAGES_AT_ONCE_ON_A_GPU = 32
 
+Item = TypeVar("Item")
+
+
+class FeatureExtractor:
+    """Runs frozen encoders on prepared images. On a CPU, the bits depend on no batch and no core count."""
+
+    def __init__(
+        self, encoders: Sequence[Encoder], size: int, bfloat16: bool = False, every_block: bool = False
+    ) -> None:
+        """`encoders` are an ensemble's, on one device. They are switched to its fastest kernels.
+
+        With `every_block`, an image's features are (blocks, width), whichever blocks the head reads.
+        """
+        self._size, self._bfloat16, self._device = size, bfloat16, encoders[0].mean.device
+        self._networks = [encoder.summaries if every_block else encoder for encoder in encoders]
+        for encoder in encoders:
+            use_fast_kernels(encoder, self._device, bfloat16)
+
+    def of(
+        self,
+        items: Sequence[Item],
+        read: Callable[[Item], np.ndarray],
+        on_image: Callable[[int], object] | None = None,
+    ) -> np.ndarray:
+        """Return (encoders, images, width). `on_image` is told how many images are done."""
+        found: list[np.ndarray] = []
+
+        def keep(item: Item, features: np.ndarray) -> None:
+            found.append(features)
+            if on_image:
+                on_image(len(found))
+
+        self.extract(items, read, keep)
+        return np.stack(found, axis=1)
+
+    def extract(
+        self,
+        items: Sequence[Item],
+        read: Callable[[Item], np.ndarray],
+        keep: Callable[[Item, np.ndarray], None],
+    ) -> None:
+        """Call `keep` with each item and its features, (encoders, width), in order and in this thread.
+
+        `read` gives an item's prepared image at any size, and is called in other threads.
+        """
+
+        def at_size(item: Item) -> np.ndarray:
+            return to_model_size(read(item), self._size)
+
+        cores, step = torch.get_num_threads(), _IMAGES_AT_ONCE_ON_A_GPU
+        pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
+        batches: Iterator[np.ndarray]
+        try:
+            if self._device.type == "cuda":
+                starts = range(0, len(items), step)
+                batches = (self._compute(list(pool.map(at_size, items[at : at + step]))) for at in starts)
+            else:
+                # A core for each image, since one image is too little work to share.
+                batches = pool.map(lambda item: self._compute([at_size(item)]), items)
+            for item, features in zip(items, chain.from_iterable(batches), strict=True):
+                keep(item, features)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)
+
+    @torch.inference_mode()
+    def _compute(self, images: list[np.ndarray]) -> np.ndarray:
+        """Return (images, encoders, width)."""
+        inputs = to_tensor(np.stack(images), self._device)
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
+            return torch.stack([network(inputs).float() for network in self._networks], dim=1).cpu().numpy()
+
 
 class FeatureCache:
-    """Files are named after the encoder, device and precision and the image's content, so none is ever stale.
+    """Computes each image's features once, and keeps them in a file at its site. They never leave it.
 
+    Files are named after the encoder, device and precision and the image's content, so none is ever stale.
     With `model.layers` a file holds every block, so that another choice of layers computes nothing anew.
     """
 
@@ -54,12 +128,16 @@ class FeatureCache:
         digest = hashlib.sha256(repr((model.name, model.size, bool(model.layers))).encode())
         for name in sorted(self._weights):
             digest.update(bytes_of(self._weights[name]))
-        key = digest.hexdigest()[:16] + "-cuda" * (self._device.type == "cuda") + "-bfloat16" * self._bfloat16
-        self._folders = {site: folder / key for site, folder in folders.items()}
+        parts = [digest.hexdigest()[:16]]
+        if self._device.type == "cuda":
+            parts.append("cuda")
+        if self._bfloat16:
+            parts.append("bfloat16")
+        self._folders = {site: folder / "-".join(parts) for site, folder in folders.items()}
         self._known: dict[str, np.ndarray] = {}
 
     def of(self, rows: pd.DataFrame) -> np.ndarray:
-        """(images, width), for rows with `site` and `path`."""
+        """Return the features, (images, width), of rows with `site` and `path`."""
         missing: dict[Path, list[str]] = {}
         for site, path in zip(rows["site"], rows["path"], strict=True):
             if path not in self._known:
@@ -86,43 +164,25 @@ class FeatureCache:
         self._known[path] = found[layers].reshape(-1) if layers else found
 
     def _compute_all(self, missing: Mapping[Path, list[str]]) -> None:
-        files, paths = list(missing), [each[0] for each in missing.values()]
-        cores, encoder = torch.get_num_threads(), self._encoder
-        pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
-        try:
-            if self._device.type == "cuda":
-                step = _IMAGES_AT_ONCE_ON_A_GPU
-                batches = (
-                    list(pool.map(self._read, paths[i : i + step])) for i in range(0, len(paths), step)
-                )
-                results = chain.from_iterable(self._compute(encoder, batch) for batch in batches)
-            else:
-                # A core for each image, since one is too little work to share. Its bits depend on no batch.
-                results = chain.from_iterable(
-                    pool.map(lambda p: self._compute(encoder, [self._read(p)]), paths)
-                )
-            for file, found in zip(files, results, strict=True):
-                write_arrays(file, {"features": {"all": found}})
-                for path in missing[file]:
-                    self._keep(path, found)
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(cores)
+        """`missing` has the paths of the images, all of one content, that each file is for."""
+
+        def keep(file: Path, found: np.ndarray) -> None:
+            write_arrays(file, {"features": {"all": found[0]}})
+            for path in missing[file]:
+                self._keep(path, found[0])
+
+        self._extractor().extract(list(missing), lambda file: self._read(missing[file][0]), keep)
 
     def _read(self, path: str) -> np.ndarray:
         self._check_abort()
-        return to_model_size(read_image(path), self._model.size)
+        return read_image(path)
 
-    @torch.inference_mode()
-    def _compute(self, encoder: Encoder, images: list[np.ndarray]) -> np.ndarray:
-        network = encoder.summaries if self._model.layers else encoder
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
-            return network(to_tensor(np.stack(images), self._device)).float().cpu().numpy()
+    def _extractor(self) -> FeatureExtractor:
+        return FeatureExtractor([self._encoder], self._model.size, self._bfloat16, bool(self._model.layers))
 
     @cached_property
     def _encoder(self) -> Encoder:
         with UnsetWeights():
             encoder = Encoder(self._model)
         encoder.load_state_dict(to_tensors(self._weights))
-        use_fast_kernels(encoder, self._device, self._bfloat16)
         return encoder.eval().to(self._device)

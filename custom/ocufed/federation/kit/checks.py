@@ -13,10 +13,10 @@ from pathlib import Path
 import torch
 from packaging.requirements import Requirement
 
+from ocufed.checks.data import unreadable_images
 from ocufed.checks.precision import expected_intervals
 from ocufed.checks.site import site_problems
 from ocufed.checks.study import machine_problems, weights_problems
-from ocufed.data.checks import unreadable_images
 from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
 from ocufed.federation.kit.folder import Kit, path_problems

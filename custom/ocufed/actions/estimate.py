@@ -44,7 +44,7 @@ class Timing(Pace):
 
 
 def measure_pace(study: Study, stage: Stage, rows: pd.DataFrame) -> Timing:
-    """Timed on two images, and again on a whole batch if that is quick."""
+    """Return the stage's pace, timed on two images, and again on a whole batch if that is quick."""
     if study.compute.threads:
         torch.set_num_threads(study.compute.threads)
     whole = images_at_once(study, stage)
@@ -57,7 +57,7 @@ def measure_pace(study: Study, stage: Stage, rows: pd.DataFrame) -> Timing:
 
 
 def _timed(study: Study, stage: Stage, rows: pd.DataFrame, batch: int) -> Timing:
-    """With random weights, which are as fast as any, and at a rate at which they cannot diverge."""
+    """Time a batch with random weights, which are as fast as any, at a rate at which they cannot diverge."""
     brief = {"rounds": 1, "local_epochs": 1, "arriving": False, "lr": 1e-9, "min_lr": 0, "batch_size": batch}
     alone = choose_method("local", stage.fit.optimizer)
     stage = replace(stage, method=alone, fit=stage.fit.model_copy(update=brief))
@@ -68,7 +68,7 @@ def _timed(study: Study, stage: Stage, rows: pd.DataFrame, batch: int) -> Timing
     saved: list[dict[int, int]] = [{}]
 
     def count(tensor: torch.Tensor) -> torch.Tensor:
-        """What the backward pass holds on to."""
+        """Note the size of a tensor that the backward pass holds on to."""
         if tensor.data_ptr() not in parameters:
             saved[-1][tensor.data_ptr()] = tensor.nbytes
         return tensor.detach()
@@ -91,7 +91,7 @@ class _Enough(Exception):
 
 
 def _step_seconds(work: Callable[[Callable[[], None]], object]) -> float:
-    """The median step. The first, which allocates, counts only if it is too slow to wait for another."""
+    """Return the median step's time. The first, which allocates, counts only if there is no other."""
     ticks: list[float] = []
 
     def tick() -> None:
@@ -122,6 +122,7 @@ class Estimate:
 
 
 def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Path]) -> Estimate:
+    """Return the time, memory and traffic of the study's simulation on this machine."""
     data = {site: SiteData(folders[site], study, site in study.external) for site in study.all_sites}
     sizes = {site: each.sizes() for site, each in data.items()}
     public_sizes = {name: len(SiteData(folder, study).rows) for name, folder in public.items()}
@@ -133,19 +134,21 @@ def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Pat
     for position, step in enumerate(plan.steps):
         stage = plan.stage_at(position)
         model, head, size = stage.model, stage.method.reads_features, _message_bytes(study, stage)
-        if (
-            key := (model.name, model.size, model.trainable, stage.objective, stage.fit.batch_size, head)
-        ) not in paces:
+        key = model.name, model.size, stage.trainable, stage.objective, stage.fit.batch_size, head
+        if key not in paces:
             with reusing_memory():
                 paces[key] = measure_pace(study, stage, next(iter(data.values())).rows.query("target >= 0"))
         seconds += work.seconds(step, paces[key])
         if head:
             encoders[stage.frozen_key, model.size] = sum(images) * paces[key].scoring
         if isinstance(step, FittedModel):
-            sent += len(work.releasing) * len(step.members) * size * (step.kind != "global")
+            if step.kind != "global":
+                sent += len(work.releasing) * len(step.members) * size
             continue
         rounds = (1 if stage.at_sites else _HEAD_ROUNDS) if head else stage.fit.rounds
-        tasks, size = rounds * len(trainers(study, stage)), size * len(stage.method.sends.get("train", [0]))
+        tasks = rounds * len(trainers(study, stage))
+        # SCAFFOLD sends its variates beside the weights, and they are as large.
+        size *= len(stage.method.sends.get("train", ["weights"]))
         seconds += tasks * (_TASK_SECONDS + size / _BYTES_A_SECOND)
         sent += 0 if stage.at_sites else tasks * size
 

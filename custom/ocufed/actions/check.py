@@ -1,0 +1,68 @@
+"""The task `check`: every problem of a study and its sites, and what to expect of it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ocufed.actions.estimate import Estimate, estimate
+from ocufed.actions.options import SiteFolders, StudyOptions
+from ocufed.checks.precision import expected_intervals
+from ocufed.checks.study import simulation_problems, study_problems
+from ocufed.data.site import SiteData
+from ocufed.folders import require_new_file
+from ocufed.study.policy import Policy
+from ocufed.study.problems import Problem
+from ocufed.study.schema import Study
+from site_data_prep.progress import Progress, Step, ignore
+
+
+@dataclass(frozen=True)
+class StudyCheck:
+    problems: list[Problem]
+    study: Study | None = None
+    """None if any problem is more than a warning. Nothing else was done then."""
+    ethics_page: Path | None = None
+    intervals: dict[str, str] = field(default_factory=dict)
+    """For each site, a sentence on the confidence intervals to expect."""
+    cost: Estimate | None = None
+
+
+def check_study(
+    options: StudyOptions,
+    folders: SiteFolders,
+    *,
+    ethics_page: Path | None = None,
+    estimate_cost: bool = True,
+    progress: Progress = ignore,
+) -> StudyCheck:
+    """Check a study, and write its page for an ethics board if asked. That page needs no folders."""
+    file, sites = options.read(), folders.sites
+    progress(Step("Checking the study"))
+    if ethics_page and not sites:
+        problems = study_problems(file, options.init)
+    else:
+        problems = simulation_problems(file, sites, folders.public, options.init)
+    if not all(problem.warning for problem in problems):
+        return StudyCheck(problems)
+
+    study = file.study
+    if ethics_page:
+        _write_ethics_page(study, ethics_page)
+    if not sites:
+        return StudyCheck(problems, study, ethics_page)
+    intervals = {
+        site: expected_intervals(SiteData(sites[site], study, site in study.external), Policy().min_cell)
+        for site in study.all_sites
+    }
+    cost = None
+    if estimate_cost and study.trained_arms:
+        progress(Step("Timing a few steps"))
+        cost = estimate(study.model_copy(update={"arms": study.trained_arms}), sites, folders.public)
+    return StudyCheck(problems, study, ethics_page, intervals, cost)
+
+
+def _write_ethics_page(study: Study, path: Path) -> None:
+    from ocufed.report.ethics import ethics_page  # Matplotlib comes with it, and few checks need that.
+
+    require_new_file(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(ethics_page(study), encoding="utf-8")

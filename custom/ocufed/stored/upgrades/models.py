@@ -1,0 +1,15 @@
+"""Upgrades of the record in a model file's header."""
+
+from typing import Any
+
+MODEL_FORMAT = 1
+
+
+def is_from_a_later_release(record: dict[str, Any]) -> bool:
+    return bool(record["format_version"] > MODEL_FORMAT)
+
+
+def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
+    """Return the record in today's form."""
+    # Release 0.1.0 did not say when the default stood in for a threshold that could not be chosen.
+    return record | {"threshold_unexplained": "threshold_problem" not in record}
