@@ -15,7 +15,7 @@ _RAND_AUGMENT = vision.RandAugment(interpolation=vision.InterpolationMode.BILINE
 
 
 def augmentation(settings: Augmentation) -> Compose:
-    """Maps an image to one of the same shape. `set_random_state` decides all of its randomness."""
+    """Return a random map from an image to one of the same shape, seeded by `set_random_state`."""
     transforms: list[RandomizableTransform] = [RandGeometry(settings)]
     if settings.colour_jitter:
         transforms.append(RandColour(settings.colour_jitter))

@@ -10,12 +10,12 @@ from ocufed.data.augmentation import RandColour, RandGeometry
 
 
 def works_on_batches(augmentation: Compose) -> bool:
-    """RandAugment's operations are Pillow's, and stay on the CPU."""
+    """Return whether it can run on a GPU. RandAugment's operations are Pillow's, and stay on the CPU."""
     return all(isinstance(each, RandGeometry | RandColour) for each in augmentation.transforms)
 
 
 def augment_batch(augmentation: Compose, images: Tensor) -> Tensor:
-    """(N, 3, H, W) in [0, 1]. It differs from one image at a time only in that it never rounds to bytes."""
+    """Return augmented images, (N, 3, H, W) in [0, 1], as one at a time would be but for rounding."""
     for transform in augmentation.transforms:
         if isinstance(transform, RandGeometry):
             images = _warp(transform, images)

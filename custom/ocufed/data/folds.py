@@ -17,18 +17,18 @@ SPLIT_WORDS = {name: name for name in SPLITS} | {
 
 
 def key_of(seed: int) -> bytes:
-    """For `stable_split`. It holds no name, so that a renamed site or study keeps its test set."""
+    """Return the key for `stable_split`. It holds no name, so a renamed site or study keeps its test set."""
     return f"split {seed}".encode()
 
 
 def stable_split(patient: str, key: bytes, folds: int = 1, fold: int = 0) -> str:
-    """From the patient's id alone, so that nobody else's coming or going changes it. It is not stratified."""
+    """Return a patient's split from their id alone, unstratified, so that no other patient changes it."""
     rest, part = divmod(_draw(patient, key), folds if folds > 1 else HELD_OUT_PARTS)
     return "test" if part == fold else "train" if (rest + fold) % VALIDATION_PARTS else "validation"
 
 
 def named_splits(words: Mapping[str, set[str]], key: bytes) -> dict[str, str]:
-    """Each patient's split, from the words of a column. Where it names none for validation, some are drawn.
+    """Return each patient's split from a column's words. If it names none for validation, some are drawn.
 
     A patient without a word trains, and one with several is unused. The checks let neither have a label.
     """
@@ -47,7 +47,7 @@ def _draw(patient: str, key: bytes) -> int:
 
 
 def split_patients(classes: Mapping[str, frozenset[int]], folds: int, fold: int, seed: int) -> dict[str, str]:
-    """Each patient's split (`train`, `validation` or `test`), from the classes of each one's images.
+    """Return each patient's split (`train`, `validation` or `test`), given the classes of their images.
 
     Patients are lined up by their classes, at random within each, and dealt out in turn. That stratifies
     every split, and keeps the folds within one patient of each other in size.

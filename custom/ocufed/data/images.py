@@ -14,7 +14,7 @@ class UnreadableImage(Exception):
 
 
 def read_image(path: str) -> np.ndarray:
-    """(height, width, 3) uint8 RGB."""
+    """Return a prepared image as uint8 RGB, (height, width, 3)."""
     try:
         image = cv2.imdecode(np.frombuffer(Path(path).read_bytes(), np.uint8), cv2.IMREAD_COLOR_RGB)
     except (OSError, cv2.error) as error:

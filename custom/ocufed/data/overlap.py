@@ -18,7 +18,7 @@ _SIDE = 64
 
 
 def count_shared(folders: Mapping[str, Path], fundus: bool) -> Counter[tuple[str, str]]:
-    """By (site, other), how many of the site's photographs the other has too, under any name and size."""
+    """Count, by (site, other), the site's photographs that the other has too, under any name and size."""
     sites = {name: read_site(folder) for name, folder in folders.items()}
     stored = {name: stored_fingerprints(folders[name]) for name in sites}
     if all(stored[name].keys() >= set(manifest["source"]) for name, (_, manifest) in sites.items()):

@@ -54,7 +54,7 @@ class SiteData:
         return {patient: frozenset(found - {NO_CLASS}) for patient, found in targets.items()}
 
     def split(self, fold: int, name: str, *, unlabelled: bool = False) -> pd.DataFrame:
-        """The rows of one split. Images without a class follow their patient, and come only if asked for."""
+        """Return a split's rows. Images without a class follow their patient, and come only if asked."""
         rows = self.rows[self.split_of_row(fold) == name]
         return rows if unlabelled else rows[rows["target"] != NO_CLASS]
 
@@ -88,7 +88,7 @@ class SiteData:
         return split_patients(patients, folds, fold, self.study.seed)
 
     def sizes(self) -> list[SplitSizes]:
-        """By fold."""
+        """Return the number of images in each split, by fold."""
         return [
             SplitSizes(
                 **{name: len(self.split(fold, name)) for name in ("train", "validation", "test")},

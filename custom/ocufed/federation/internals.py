@@ -36,13 +36,13 @@ SIMULATOR = "nvflare.private.fed.app.simulator.simulator_runner"
 
 
 def end_abandoned_jobs(fl_ctx: FLContext) -> None:
-    """Those that were running when the server stopped."""
+    """End the jobs that were running when the server stopped."""
     if runner := fl_ctx.get_engine().job_runner:
         runner.update_unfinished_jobs(fl_ctx)
 
 
 def report_restarted_sites(fl_ctx: FLContext) -> None:
-    """A site that was restarted has a new token, and no part in the jobs that began before."""
+    """Tell each job of its sites that were restarted. They have a new token, and no part in it any more."""
     engine = fl_ctx.get_engine()
     for job, process in list(engine.run_processes.items()):
         for token, site in process[RunProcessKey.PARTICIPANTS].items():
@@ -53,7 +53,7 @@ def report_restarted_sites(fl_ctx: FLContext) -> None:
 
 
 def screen_messages(allows: Callable[[str, str], bool], refusal: str, error: str) -> None:
-    """Cells started from now on take a request only if `allows(channel, topic)`. Any error reads `error`."""
+    """Have new cells take a request only if `allows(channel, topic)`, and word every error as `error`."""
     start = CoreCell.start
 
     def intercept(request: Message, cell: CoreCell) -> Message | None:
@@ -89,7 +89,7 @@ def screen_messages(allows: Callable[[str, str], bool], refusal: str, error: str
 def screen_admin_requests(
     refusal_of: Callable[[AdminMessage], str | None], reword: Callable[[str], str]
 ) -> None:
-    """Before FLARE's own checks, which run only when the request's headers ask for them."""
+    """Screen admin requests before FLARE's own checks, which run only if a request's headers ask for them."""
     dispatch = FedAdminAgent._dispatch_request
 
     def dispatch_screened(agent: FedAdminAgent, request: Message) -> Message:
@@ -106,7 +106,7 @@ def screen_admin_requests(
 
 
 def restrict_payloads(types: Collection[str]) -> None:
-    """This process decodes only objects of these types, and stores no file that a message carries."""
+    """Have this process decode only objects of these types, and store no file that a message carries."""
     unpack = Packer.unpack
 
     def unpack_listed(packer: Packer, item: dict[Any, Any]) -> Any:
@@ -121,7 +121,7 @@ def restrict_payloads(types: Collection[str]) -> None:
 
 
 def survive_broken_uploads() -> None:
-    """FLARE ends the server's job when an upload breaks off, unless it takes the process for another."""
+    """Keep the server's job alive when an upload breaks off, by hiding from FLARE that this is a job."""
     cell._is_server_job_cell = lambda _: False
 
 
@@ -154,7 +154,7 @@ def set_variate(workflow: Any, variate: object) -> None:
 
 
 def hold_task_requests(fl_ctx: FLContext, wait: Callable[[str], object]) -> None:
-    """Sites ask for a task without a pause, and each request goes on only when `wait(site)` returns."""
+    """Have sites ask for a task without a pause, and hold each request until `wait(site)` returns."""
     runner = fl_ctx.get_prop(FLContextKey.RUNNER)
     process, runner.config.task_request_interval = runner.process_task_request, _SHORTEST_PAUSE
 
@@ -166,18 +166,18 @@ def hold_task_requests(fl_ctx: FLContext, wait: Callable[[str], object]) -> None
 
 
 def poll_as_told() -> None:
-    """A simulated site sleeps half a second between its tries. With one try it waits as a real site does."""
+    """Have a simulated site wait as a real one does, and not sleep half a second between further tries."""
     if hasattr(worker := sys.modules["__main__"], "FETCH_TASK_RUN_RETRY"):
         vars(worker)["FETCH_TASK_RUN_RETRY"] = 1
 
 
 def renumber_streams() -> None:
-    """After a fork. FLARE draws a process's first stream id as it is imported, and no two may share one."""
+    """Give a forked process stream ids of its own. FLARE draws the first at import, and none may repeat."""
     stream_utils.sid_base += os.getpid() << 32
 
 
 def simulate(job: str, workspace: str, sites: Collection[str], start_site: Callable[..., Any]) -> None:
-    """`start_site` stands in for `Popen`."""
+    """Run the job in FLARE's simulator, which starts each site with `start_site` in place of `Popen`."""
     simulator: Any = import_module(SIMULATOR)
     simulator.subprocess = SimpleNamespace(Popen=start_site, TimeoutExpired=subprocess.TimeoutExpired)
     # With fewer threads than sites, FLARE would start a new process for every task.

@@ -9,7 +9,7 @@ import psutil
 
 
 def note_site(folder: Path, site: str, pid: int | None) -> None:
-    """A fork has its parent's command line, so nothing else tells which site it is."""
+    """Record which site a process is. A fork has its parent's command line, so nothing else tells."""
     (folder / f"{site}.{pid}.pid").touch()
 
 

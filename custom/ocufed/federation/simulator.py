@@ -46,7 +46,7 @@ def run_simulator(
     features: Path | None,
     on_progress: Callable[[RunRecord], None],
 ) -> None:
-    """Returns when the run has finished, and raises with the cause when it has not."""
+    """Run the study to its end, or raise with the cause. `on_progress` gets each new state of the record."""
     study = file.study
     # FLARE splits its workspace's path at spaces, so the workspace cannot lie under the run.
     prefix = f"ocufed-{hashlib.sha256(bytes(run.resolve())).hexdigest()[:12]}-"
@@ -99,7 +99,10 @@ def run_simulator(
 
 
 def _start_method() -> str:
-    """Forks save a small study 24% of its time and 37% of its memory. CUDA and macOS do not survive them."""
+    """Return `fork` if it is safe, which saves a small study 24% of its time and 37% of its memory.
+
+    CUDA and macOS do not survive a fork.
+    """
     return "fork" if psutil.LINUX and not torch.cuda.is_available() else "spawn"
 
 
@@ -141,7 +144,7 @@ class _Watch:
         return None
 
     def _lost_process(self) -> str | None:
-        """FLARE's simulator would wait for a dead site until the task's timeout."""
+        """Return a message if a process has died. FLARE would wait for a dead site until the timeout."""
         if self._process.poll() is not None:
             return "FLARE's simulator ended before the study did."
         for site, pid in noted_sites(self._temporary).items():

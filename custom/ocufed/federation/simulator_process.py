@@ -80,7 +80,7 @@ def fork_sites(count: int, study: Study) -> Callable[..., _Fork]:
 
 
 def _end_with_parent(workspace: str) -> None:
-    """Standard input closes when `ocufed simulate` ends, even by SIGKILL."""
+    """End all processes when standard input closes, as it does when `ocufed simulate` ends or is killed."""
     while os.read(0, 1):
         pass
     kill_all(psutil.Process().children())

@@ -51,7 +51,7 @@ def _method(ensemble: Ensemble) -> Callable[[Any, Any, Tensor], Tensor]:
 
 
 def _last_attention(classifier: Classifier) -> Any:
-    """The last block's attention, where one sequence of tokens runs through the network. Else None."""
+    """Return the last block's attention, or None unless one sequence of tokens runs through the network."""
     trunk = classifier.encoder.trunk
     if not hasattr(trunk, "num_prefix_tokens") or not hasattr(trunk, "blocks"):
         return None
@@ -60,7 +60,7 @@ def _last_attention(classifier: Classifier) -> Any:
 
 
 def map_beside_photograph(photograph: np.ndarray, attention: np.ndarray) -> np.ndarray:
-    """An RGB picture: the photograph, and to its right the map in colour on a grey copy."""
+    """Return an RGB picture: the photograph, and to its right the map in colour on a grey copy."""
     size = (PICTURE_SIDE, PICTURE_SIDE)
     shrinking = len(photograph) > PICTURE_SIDE
     photograph = cv2.resize(photograph, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
@@ -72,7 +72,7 @@ def map_beside_photograph(photograph: np.ndarray, attention: np.ndarray) -> np.n
 
 
 def _grad_cam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
-    """Selvaraju et al. 2017, on the last feature maps, for the log odds of each image's class."""
+    """Return Grad-CAM (Selvaraju et al. 2017) on the last feature maps, for each image's class."""
     trunk = classifier.encoder.trunk
     with torch.no_grad():
         features = trunk.forward_features(classifier.encoder.normalise(images))
@@ -84,7 +84,7 @@ def _grad_cam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor
 
 
 def _evidence(classifier: Classifier, tokens: Tokens, classes: Tensor) -> Tensor:
-    """For a head on `model.layers`: what each patch adds to the log odds, over the image's mean patch.
+    """Return what each patch adds to the log odds of a head on `model.layers`, over the mean patch.
 
     The frozen backbone's attention is the same whatever the head has learnt, so it would explain nothing.
     """
@@ -102,7 +102,7 @@ def _evidence(classifier: Classifier, tokens: Tokens, classes: Tensor) -> Tensor
 
 
 def _capped(maps: Tensor) -> Tensor:
-    """DINOv2 keeps facts about the whole image in a blank patch or two, which would outshine all others."""
+    """Cap the highest hundredth. DINOv2 keeps facts of the whole image in a few outshining patches."""
     values = maps.flatten(1)
     cap = values.topk(values.shape[1] // 100 + 1).values[:, -1, None, None]
     return torch.where(cap > 0, maps.minimum(cap), maps)
@@ -115,7 +115,7 @@ def _log_odds(logits: Tensor, classes: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _attend(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
-    """The attention that the tokens which the head reads pay to each patch, averaged over the heads."""
+    """Return the attention that each patch gets from the tokens that the head reads, over all heads."""
     trunk, attention = classifier.encoder.trunk, _last_attention(classifier)
     seen: list[Tensor] = []
     # The fused kernel never forms the matrix.

@@ -61,7 +61,7 @@ def export(model: str | Path, out: str | Path) -> Path:
 
 
 def _test_images(count: int, size: int) -> torch.Tensor:
-    """Smooth colours with some noise: plain noise drives a network's probabilities to exactly 0 and 1."""
+    """Return smooth colours with some noise. Plain noise drives probabilities to exactly 0 and 1."""
     generator = torch.Generator().manual_seed(count)
     smooth = torch.nn.functional.interpolate(
         torch.rand(count, 3, 4, 4, generator=generator), size, mode="bilinear"
@@ -109,7 +109,7 @@ def _largest_difference(ensemble: Ensemble, info: ModelInfo, path: Path) -> floa
 
 
 def model_card(model: Path, info: ModelInfo, members: int, onnx: Path, difference: float) -> str:
-    """`difference` is the largest between the probabilities of the ONNX file and of PyTorch."""
+    """Return the card. `difference` is the largest between the ONNX file's and PyTorch's probabilities."""
     with onnx.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
     environment = jinja2.Environment(
@@ -130,12 +130,12 @@ def model_card(model: Path, info: ModelInfo, members: int, onnx: Path, differenc
 
 
 def _as_text(value: object) -> str:
-    """A user's words, so that no Markdown or HTML in them takes effect. `_` inside a word has none."""
+    """Escape a user's words, so that no Markdown or HTML takes effect. `_` inside a word has none."""
     return re.sub(r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(value).split()))
 
 
 def _estimates(info: ModelInfo) -> list[list[str]]:
-    """A row for each site, from the record of a model that was not tested itself."""
+    """Return a row for each site, from the record of a model that was not tested itself."""
     if record := info.adapted:
         return [[str(record.get(key, "")) for key in ("site", "images", *METRICS.values())]]
     rows = []
@@ -144,15 +144,15 @@ def _estimates(info: ModelInfo) -> list[list[str]]:
         cells = {}
         for each in found:
             value, low, high = ("" if x is None else str(x) for x in (each.value, each.low, each.high))
-            cells[each.metric] = _figure(value, low, high, "unreliable" * (each.note in _UNRELIABLE))
+            cells[each.metric] = _figure(value, low, high, "unreliable" if each.note in _UNRELIABLE else "")
         images = max(each.images or 0 for each in found) or ""
-        name = site + " (external)" * found[0].external
+        name = f"{site} (external)" if found[0].external else site
         rows.append([name, str(images), *(cells.get(metric, "") for metric in METRICS)])
     return rows
 
 
 def _results(model: Path, info: ModelInfo) -> list[list[str]]:
-    """A row for each test site, from the run that the model file still lies in."""
+    """Return a row for each test site, from the run that the model file still lies in."""
     runs = [folder.parent for folder in model.parents if folder.name in ("models", "sites")]
     path = next((run / "metrics.csv" for run in runs if (run / "metrics.csv").is_file()), None)
     if path is None:
@@ -182,4 +182,6 @@ def _figure(value: str, low: str, high: str, note: str) -> str:
     if not value:
         return note.partition(":")[0]
     ends = f"{float(low):.3f} to {float(high):.3f}" if low and high else "no interval"
-    return f"{float(value):.3f} ({ends}{', unreliable' * note.startswith('unreliable')})"
+    if note.startswith("unreliable"):
+        ends += ", unreliable"
+    return f"{float(value):.3f} ({ends})"

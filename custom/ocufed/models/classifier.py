@@ -22,7 +22,7 @@ class Classifier(nn.Module):
         self.train()
 
     def frozen_names(self) -> set[str]:
-        """The entries of the state dict that training never changes, where a part of the model is frozen."""
+        """Return the entries of the state dict that training never changes, if a part is frozen."""
         frozen = {self.encoder, *self._frozen} if self._frozen else set()
         owners = {name for name, module in self.named_modules() if module in frozen}
         return {name for name in self.state_dict() if name.rpartition(".")[0] in owners}

@@ -47,7 +47,7 @@ class Encoder(nn.Module):
         return self.trunk(self.normalise(images))
 
     def summaries(self, images: Tensor) -> Tensor:
-        """(N, blocks, 3 x tokens' width)."""
+        """Return the summary of every block, (N, blocks, 3 x tokens' width)."""
         return summarise(self.tokens(images))
 
     def tokens(self, images: Tensor) -> Tokens:
@@ -62,7 +62,7 @@ class Encoder(nn.Module):
 
 
 def summarise(tokens: Tokens) -> Tensor:
-    """Each block's class token, and its patches' mean and maximum.
+    """Return each block's class token, and its patches' mean and maximum.
 
     The maximum keeps a lesion of one patch, which the mean would drown.
     """

@@ -13,12 +13,12 @@ from ocufed.models.simclr import SimClr
 from ocufed.recipe import ModelSettings, ObjectiveName
 
 
-def build_network(model: ModelSettings, method: ObjectiveName, classes: int) -> nn.Module:
-    """A randomly initialised network for images (N, 3, size, size) in [0, 1].
+def build_network(model: ModelSettings, objective: ObjectiveName, classes: int) -> nn.Module:
+    """Return a randomly initialised network for images (N, 3, size, size) in [0, 1].
 
     All three keep the same `encoder.*` tensors, beside `head.*`, `decoder.*` or `projector.*`.
     """
-    match method:
+    match objective:
         case "classify":
             return Classifier(model, classes)
         case "mae":
@@ -27,8 +27,8 @@ def build_network(model: ModelSettings, method: ObjectiveName, classes: int) -> 
             return SimClr(model)
 
 
-def model_problems(model: ModelSettings, method: ObjectiveName) -> list[str]:
-    """All that is wrong with these settings, each with its remedy. Downloads nothing."""
+def model_problems(model: ModelSettings, objective: ObjectiveName) -> list[str]:
+    """Return all that is wrong with these settings, each with its remedy. Nothing is downloaded."""
     try:
         find_backbone(model)
     except OcufedError as error:
@@ -36,7 +36,7 @@ def model_problems(model: ModelSettings, method: ObjectiveName) -> list[str]:
     problems = []
     for check in (
         lambda: weights_name(model),
-        lambda: _check_network(model, method),
+        lambda: _check_network(model, objective),
         lambda: _check_size(model),
     ):
         try:
@@ -52,9 +52,9 @@ def _trial_device(model: ModelSettings) -> torch.device:
     return torch.device("meta" if model.name in BACKBONES else "cpu")
 
 
-def _check_network(model: ModelSettings, method: ObjectiveName) -> None:
+def _check_network(model: ModelSettings, objective: ObjectiveName) -> None:
     try:
-        build_network(model, method, classes=2)
+        build_network(model, objective, classes=2)
     except (AssertionError, RuntimeError, ValueError):
         return  # `_check_size` meets the same fault, and reports it.
 

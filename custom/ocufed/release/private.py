@@ -175,7 +175,7 @@ class PrivateRelease(Release):
         )
 
     def _sites_sharing_noise(self, site: SiteRun) -> int:
-        """Under masks only the sum is seen, and its noise must be enough without any one other site's."""
+        """Return how many sites' shares make up the noise. It must be enough without one other site's."""
         shared = self.study.privacy.secure_aggregation and not site.settings.policy.whole_noise
         return max(len(self.study.sites) - 1, 1) if shared else 1
 

@@ -103,7 +103,7 @@ class FinishedRun:
         return f"{aim} in {task.images} photographs{column}"
 
     def without(self, model: Model) -> str:
-        """Names the training sites that are lacking from a model's AUC over all sites, if any."""
+        """Return words that name the sites that a model's AUC over all sites lacks, or "" if none."""
         overall = self.evaluation.overall.get(model.key)
         if not overall or overall.auc.value is None:
             return ""
@@ -123,7 +123,7 @@ class FinishedRun:
         return list(dict.fromkeys(filter(None, map(self.without, self.models))))
 
     def has(self, metric: str) -> bool:
-        """Whether any site gives this figure for any model."""
+        """Return whether any site gives this figure for any model."""
         tested = (found for site in self.evaluation.sites.values() for found in site.models.values())
         return any(each.pooled.metrics.get(metric, Estimate()).value is not None for each in tested)
 
@@ -154,7 +154,7 @@ class FinishedRun:
         return self.record.sites[site].folds[: self.study.evaluation.folds]
 
     def validated(self, stage: Stage, keeper: str) -> bool:
-        """Whether `keeper`, a site or `global`, had a validation loss by which to choose a round."""
+        """Return whether `keeper`, a site or `global`, had a validation loss by which to choose a round."""
         if keeper == GLOBAL or stage.fold is None:
             return any(each.validation for each in self.record.stages[stage.key].rounds)
         # A site chooses by its own loss, also where its patients are too few for that loss to leave.
@@ -181,7 +181,7 @@ class FinishedRun:
         return [(title_at(model, site), model, found) for model, found in self.tested_at(site).items()]
 
     def rows_by_site(self, entries: Callable[[ModelFigures], list[Entry]]) -> list[Row]:
-        """A row for each model, in a group for each site."""
+        """Return a row for each model, in a group for each site."""
         return [
             Row(title, entries(found), site_title(self.study, site))
             for site in self.study.all_sites

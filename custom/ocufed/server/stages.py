@@ -120,7 +120,7 @@ class _HeadSearch:
         return loss, run.checkpoints.load_round(key, number)[kind]
 
     def _ask(self, task: str, config: TaskConfig, tensors: Tensors) -> UpdateInquiry:
-        """Every site must answer: without one, the rounds would minimise another loss."""
+        """Ask every site, and return the answers. Without one, the rounds would minimise another loss."""
         inquiry = UpdateInquiry(self._run, self._stage, task, config, tensors)
         self._exchange.transport.gather(inquiry)
         return inquiry

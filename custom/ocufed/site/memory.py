@@ -18,7 +18,7 @@ _WATCH_SECONDS = 1.0
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Within a task, freed blocks are reused without new page faults. After it, they go back.
+    """Reuse freed memory without new page faults during a task, and give it back to the system after.
 
     That saves 18% of training's time where the heap is not on huge pages, as at a hospital.
     """
@@ -37,8 +37,9 @@ def reusing_memory() -> Iterator[None]:
 
 
 def _trim_as_the_heap_grows(libc: ctypes.CDLL, ended: threading.Event) -> None:
-    """glibc cannot reuse a freed tensor's place for one of equal size once a small block lies beside it.
+    """Give the heap's holes back to the system whenever the heap has grown, until the task ends.
 
+    glibc cannot reuse a freed tensor's place for one of equal size once a small block lies beside it.
     So each batch can leave a hole as large as its largest activation, which a trim gives back.
     That halves the peak memory of a study that scores many images.
     """

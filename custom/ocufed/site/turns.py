@@ -9,7 +9,7 @@ from ocufed.training.device import Device
 
 @contextmanager
 def taking_turns(simulation: Simulation | None, device: Device, shared: bool = False) -> Iterator[None]:
-    """One site at a time with all the cores, or the one card, is faster than sites that fight for them."""
+    """Wait for this site's turn. Sites that take turns with the cores or the card finish sooner."""
     if not simulation:
         yield
         return

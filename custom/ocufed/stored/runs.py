@@ -57,7 +57,7 @@ class StageRecord(Record):
     """What the stage took from the model of `--init`: all of it, only its encoder, or it was not recorded."""
 
     def step_back(self) -> None:
-        """After a damaged checkpoint: forget the last round, or all of them if that was tried before."""
+        """Forget the last round after a damaged checkpoint, or all rounds if that was tried before."""
         cut = 0 if self.stepped_back else len(self.rounds) - 1
         again = {site for each in self.rounds[cut:] for site in each.training}
         self.kept = {site: number for site, number in self.kept.items() if site not in again}

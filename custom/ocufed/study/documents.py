@@ -68,7 +68,7 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
 
 
 def _written_out(value: Any, allowance: Iterator[int]) -> Any:
-    """A copy without YAML's aliases, so that a change in one place changes no other."""
+    """Return a copy without YAML's aliases, so that a change in one place changes no other."""
     if next(allowance, None) is None:
         raise OverflowError
     if isinstance(value, dict):
@@ -88,7 +88,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 
 def explain(error: ValidationError, schema: type[BaseModel], document: Any) -> dict[Location, Problem]:
-    """One problem for each setting that `schema` refused."""
+    """Return one problem for each setting that `schema` refused, by its place in the document."""
     found: dict[Location, list[Any]] = {}
     for entry in error.errors():
         found.setdefault(_location(entry, document), []).append(entry)
@@ -98,7 +98,7 @@ def explain(error: ValidationError, schema: type[BaseModel], document: Any) -> d
 
 
 def _location(entry: Any, document: Any) -> Location:
-    """The error's place in the document, without the names that pydantic gives to a union's branches."""
+    """Return the error's place in the document, without pydantic's names for a union's branches."""
     location = []
     for part in entry["loc"]:
         if (isinstance(document, dict) and part in document) or (

@@ -43,7 +43,7 @@ def effect_problems(study: Study) -> Iterator[Problem]:
 
 
 def why_idle(arm: Arm, key: str) -> str | None:
-    """Why a setting such as `train.lr` has no effect in this arm. None if it has one."""
+    """Return why a setting such as `train.lr` has no effect in this arm, or None if it has one."""
     reasons = dict(_idle_in_arm(arm))
     return reasons.get(key) or reasons.get(key.rpartition(".")[0])
 

@@ -45,7 +45,7 @@ def preset_files() -> dict[str, Path]:
 
 
 def load_study(source: str | Path, changes: Sequence[str] = ()) -> Study:
-    """The study in a YAML file, or the preset of that name. `changes` are `KEY=VALUE`, as for `--set`."""
+    """Return the study in a YAML file, or the preset of that name. `changes` are as for `--set`."""
     return read_study_file(source, changes).study
 
 
@@ -87,7 +87,7 @@ def interpret(document: dict[str, Any]) -> StudyFile:
 
 
 def _at_origin(problem: Problem, location: Location, faults: dict[Location, Problem]) -> Problem:
-    """A fault that an arm inherited is the study's, and is told once."""
+    """Return the problem, moved to the study's own block if the arm only inherited it from there."""
     inherited = location[:1] == ("arms",) and location[2:] in faults and location[2] in SHARED_SECTIONS
     return replace(problem, where=".".join(location[2:])) if inherited else problem
 
@@ -100,7 +100,7 @@ def _remove(document: Any, location: Location) -> None:
 
 
 def without_pooled_arms(file: StudyFile) -> tuple[StudyFile, list[str]]:
-    """The study as real hospitals can run it, and the names of the arms that it lost."""
+    """Return the study as real hospitals can run it, and the names of the arms that it lost."""
     pooled = [name for name, arm in file.study.arms.items() if arm.scope == "pooled"]
     arms = {name: arm for name, arm in file.document["arms"].items() if name not in pooled}
     if not arms:
@@ -113,7 +113,7 @@ def without_pooled_arms(file: StudyFile) -> tuple[StudyFile, list[str]]:
 
 
 def differences(old: Any, new: Any, prefix: str = "") -> list[str]:
-    """What changed between two dumps of a study, a line a setting."""
+    """Return a line for each setting that differs between two dumps of a study."""
     if isinstance(old, dict) and isinstance(new, dict):
         return [
             line for key in old | new for line in differences(old.get(key), new.get(key), f"{prefix}.{key}")

@@ -44,7 +44,7 @@ class Policy(Settings):
         return column.casefold() in map(str.casefold, self.label_columns)
 
     def problems(self, study: Study, site: str) -> list[Problem]:
-        """What the study asks of this site beyond what the policy allows."""
+        """Return all that the study asks of this site beyond what the policy allows."""
         problems = []
         if self.studies != "any" and study.name not in self.studies:
             problems.append(Problem("studies", f"'{study.name}' is not listed. Add it to take part."))
@@ -115,12 +115,12 @@ class Simulation(Settings):
 
 
 def settings_name(site: str) -> str:
-    """The name of the settings file in the `local` folder of the site's kit."""
+    """Return the name of the settings file in the `local` folder of the site's kit."""
     return f"ocufed-{site}.yaml"
 
 
 def read_site_settings(path: Path) -> SiteSettings:
-    """Relative paths start at the file's folder."""
+    """Return the settings in a file, with relative paths resolved from the file's folder."""
     document = read_mapping(path) if path.exists() else {}
     if document.get("folder") is None:
         raise OcufedError(f"{path} names no site folder. Run `ocufed site setup KIT SITE`.")

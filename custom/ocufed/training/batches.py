@@ -16,12 +16,12 @@ from ocufed.recipe import Augmentation
 
 
 def cut_into_batches(order: np.ndarray, batch_size: int) -> list[np.ndarray]:
-    """A last batch of one joins the one before it, since BatchNorm cannot train on a single image."""
+    """Return the batches. A last one of a single image joins the one before, since BatchNorm needs two."""
     return np.split(order, range(batch_size, len(order) - 1, batch_size)) if len(order) else []
 
 
 def epoch_order(targets: np.ndarray, oversample: bool, seed: int) -> np.ndarray:
-    """Positions in `targets`. Oversampling draws as many, with the same chance for each class."""
+    """Return an epoch's positions in `targets`. Oversampling draws as many, with equal chances by class."""
     rng = np.random.default_rng(seed)
     if not oversample:
         return rng.permutation(len(targets))
@@ -30,7 +30,7 @@ def epoch_order(targets: np.ndarray, oversample: bool, seed: int) -> np.ndarray:
 
 
 def arrival(rows: pd.DataFrame, subsets: int, index: int, seed: int) -> pd.DataFrame:
-    """The images that arrive for one round. The subsets are disjoint, and equal in size and label mix."""
+    """Return the images that arrive for one round. The subsets are disjoint, and alike in size and labels."""
     shuffled = rows.iloc[np.random.default_rng(seed).permutation(len(rows))]
     return shuffled.sort_values("target", kind="stable").iloc[index::subsets]
 
@@ -56,7 +56,7 @@ class Batches:
         self._augment.set_random_state(seed=seed)
 
     def of(self, parts: Iterable[pd.DataFrame], views: int) -> Iterator[Batch]:
-        """A batch for each part, with so many augmented copies of each image. 0 gives the image as it is."""
+        """Yield a batch for each part, with `views` augmented copies of each image. 0 is the image."""
         if self._device.type == "cpu":
             # Training has all the cores, so nothing is gained by working ahead.
             yield from (self._on_device(*self._load(rows, views), views) for rows in parts)

@@ -29,7 +29,7 @@ class Device:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
 
     def make_repeatable(self, attention: bool) -> None:
-        """On a GPU, attention's gradients add up in any order unless PyTorch is told to insist.
+        """Have a GPU repeat its bits. Attention's gradients add up in any order unless PyTorch insists.
 
         It then refuses the few layers that it cannot repeat, so other networks get its warning instead.
         """
@@ -59,7 +59,7 @@ def versions() -> dict[str, str]:
 
 
 def choose_device(compute: Compute, place: int = 0) -> Device:
-    """Sites that share a machine give their `place` among each other, and are spread over its GPUs."""
+    """Return the device. Sites that share a machine give their `place`, and are spread over its GPUs."""
     cuda = compute.device != "cpu" and torch.cuda.is_available()
     if compute.device == "cuda" and not cuda:
         raise NoDevice("this machine has no usable CUDA device. Set it to auto.")

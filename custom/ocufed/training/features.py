@@ -164,7 +164,7 @@ class FeatureCache:
         self._known[path] = found[layers].reshape(-1) if layers else found
 
     def _compute_all(self, missing: Mapping[Path, list[str]]) -> None:
-        """`missing` has the paths of the images, all of one content, that each file is for."""
+        """Compute and store each missing file. `missing` has the paths of the images that it is for."""
 
         def keep(file: Path, found: np.ndarray) -> None:
             write_arrays(file, {"features": {"all": found[0]}})

@@ -24,7 +24,7 @@ def use_fast_kernels(network: nn.Module, device: torch.device, bfloat16: bool) -
 
 
 def _onednn_beats_mkl() -> bool:
-    """These are nearly all AMD's, since Zen 4. On a Zen 5, MKL reaches half of oneDNN's rate."""
+    """Return whether oneDNN multiplies faster here, as on AMD's since Zen 4 (twice on a Zen 5)."""
     return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
 
 

@@ -20,12 +20,12 @@ class Step:
     images: int
     rate: float
     share: float = 1.0
-    """Of its batch, where a batch is computed in parts."""
+    """Its share of the batch, where a batch is computed in parts."""
     ends_batch: bool = True
 
 
 def optimize(steps: Iterable[Step], optimizer: optim.Optimizer, correction: Correction) -> float:
-    """Returns the mean loss of an image."""
+    """Take the steps, and return the mean loss of an image."""
     total, images = 0.0, 0
     for step in steps:
         for group in optimizer.param_groups:

@@ -15,7 +15,7 @@ def _cross_entropy(logits: Tensor, targets: Tensor, train: TrainSettings) -> Ten
 
 
 def _focal(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:
-    """-(1 - p)^gamma log p (Lin et al. 2017). Its alpha is the class weight."""
+    """Return -(1 - p)^gamma log p (Lin et al. 2017). The class weight is its alpha."""
     nll = _cross_entropy(logits, targets, train)
     # At p = 1, a gamma below 1 has an infinite gradient.
     one_minus_p = (-torch.expm1(-nll)).clamp_min(1e-12)
@@ -23,7 +23,7 @@ def _focal(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:
 
 
 def _ordinal(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:
-    """The absolute plus the squared error of the softmax's expected grade."""
+    """Return the absolute plus the squared error of the softmax's expected grade."""
     grades = torch.arange(logits.shape[1], device=logits.device)
     error = (logits.softmax(dim=1) * grades).sum(dim=1) - targets
     return error.abs() + error.square()
@@ -34,7 +34,7 @@ LOSSES = {"cross_entropy": _cross_entropy, "focal": _focal, "ordinal": _ordinal}
 
 
 def class_weights(class_counts: Sequence[int]) -> Tensor:
-    """1 - n_class / n_total, scaled to sum to 1."""
+    """Return each class's weight: 1 - n_class / n_total, scaled to sum to 1."""
     counts = torch.tensor(list(class_counts), dtype=torch.float32)
     weights = 1 - counts / counts.sum().clamp_min(1)
     return weights / weights.sum()
@@ -43,7 +43,7 @@ def class_weights(class_counts: Sequence[int]) -> Tensor:
 def classification_loss(
     train: TrainSettings, class_counts: Sequence[int]
 ) -> Callable[[Tensor, Tensor], Tensor]:
-    """A function from logits (N, classes) and targets (N,) to the batch's mean loss."""
+    """Return a function from logits (N, classes) and targets (N,) to the batch's mean loss."""
     weighted = train.balance == "class_weights" or train.loss == "focal"
     weights = class_weights(class_counts) if weighted else None
 
@@ -55,7 +55,7 @@ def classification_loss(
 
 
 def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:
-    """SimCLR's loss (Chen et al. 2020). `first` and `second`, both (N, D), are two views of N images."""
+    """Return SimCLR's loss (Chen et al. 2020). `first` and `second`, (N, D), are two views of N images."""
     # Similarities lie close together, and bfloat16 would round their differences away.
     with torch.autocast(first.device.type, enabled=False):
         views = functional.normalize(torch.cat([first, second]).float(), dim=1)

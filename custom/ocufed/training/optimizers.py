@@ -21,7 +21,7 @@ def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def build_optimizer(network: nn.Module, fit: FitSettings, state: Mapping[str, Tensor]) -> optim.Optimizer:
-    """An optimizer that goes on from a copy of `state`. The loop sets its rate at each step."""
+    """Return an optimizer that goes on from a copy of `state`. The loop sets its rate at each step."""
     parameters = list(trainable(network).values())
     optimizer = _OPTIMIZERS[fit.optimizer](parameters, fit)
     saved = optimizer.state_dict()
@@ -41,7 +41,7 @@ def optimizer_state(optimizer: optim.Optimizer) -> dict[str, Tensor]:
 
 
 def learning_rate(fit: FitSettings, epoch: float) -> float:
-    """The rate after `epoch` epochs. Counting epochs, not steps, keeps sites of unequal size in step."""
+    """Return the rate after `epoch` epochs. Counting epochs, not steps, keeps unequal sites in step."""
     if epoch < fit.warmup_epochs:
         return fit.lr * (fit.warmup_start + (1 - fit.warmup_start) * epoch / fit.warmup_epochs)
     if fit.schedule == "constant":

@@ -7,7 +7,7 @@ from ocufed.updates.weighting import Losses, loss_change
 
 
 def _best_round(losses: Sequence[Losses]) -> int:
-    """Each round meets the best before it, and wins a tie, or where the two share no site."""
+    """Return the best round. A later one wins a tie with the best so far, also if they share no site."""
     best = 0
     for position, each in enumerate(losses):
         if not losses[best] or (each and (loss_change(losses[best], each) or 0) <= 0):
@@ -16,7 +16,7 @@ def _best_round(losses: Sequence[Losses]) -> int:
 
 
 def kept_round(fit: FitSettings, losses: Sequence[Losses]) -> int:
-    """From 1. Without validation data, it is the last."""
+    """Return the round whose model is kept, counted from 1. Without validation data, it is the last."""
     return _best_round(losses) if fit.keep == "best" else len(losses)
 
 

@@ -108,7 +108,7 @@ class _WinogradConv2d(nn.Conv2d):
 
 
 def use_winograd(network: nn.Module) -> None:
-    """For a network that trains in float32 on a CPU. Its tensors and their names stay as they are."""
+    """Switch a network that trains in float32 on a CPU to this convolution. Its tensors do not change."""
     for layer in network.modules():
         if (
             type(layer) is nn.Conv2d
