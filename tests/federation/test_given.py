@@ -240,3 +240,9 @@ def test_the_answer_follows_the_intervals(auc, sensitivity, specificity, heading
     metrics = {name: Estimate(low=float(low), high=float(high)) for name, (low, high) in ends.items()}
     source = Source(sha256="0" * 64, threshold=0.5, operating_point="sensitivity", target=0.9)
     assert heading in _does_it_work(source, metrics)[1]
+
+
+def test_a_model_that_ranks_backwards_is_called_worse_than_guessing():
+    metrics = {"auc": Estimate(value=0.147, low=0.088, high=0.235)}
+    verdict, heading = _does_it_work(Source(sha256="0" * 64, threshold=0.5), metrics)
+    assert verdict == "worse" and "order of its classes" in heading

@@ -74,6 +74,13 @@ def test_few_patients_weaken_the_verdict(tmp_path):
     assert answer.warnings[0].startswith("The difference in AUC has an unreliable interval")
 
 
+def test_a_gain_over_an_arm_with_another_method_is_not_credited_to_joining(tmp_path):
+    arms = {"local": {"strategy": "local"}, "probe": {"strategy": "linear_probe"}}
+    run, _ = run_with(tmp_path, {"local": 0.6, "probe": 1.6}, arms=arms)
+    (warning,) = answer_for(run, "north").warnings
+    assert "differ in method (one is an exact head" in warning and "may not come from joining" in warning
+
+
 def test_another_start_and_a_better_local_arm_are_told(tmp_path):
     arms = {
         "small": {"strategy": "local", "model": {"size": 64}},

@@ -141,6 +141,8 @@ def _does_it_work(source: Source, metrics: Mapping[str, Estimate]) -> tuple[Verd
     auc, rule, target = metrics["auc"], source.operating_point, source.target
     if auc.low is None:
         return "unknown", _HEADINGS["unknown"]
+    if auc.high is not None and auc.high < 0.5:
+        return "worse", "Worse than guessing: check the order of its classes"
     if auc.low <= 0.5:
         return "unsettled", "Not shown to be better than guessing"
     aimed = metrics.get(rule, Estimate())
@@ -310,7 +312,11 @@ def _warnings(run: FinishedRun, shown: Comparison) -> list[str]:
     warnings = []
     if shown.note:
         warnings.append(_about_note("The difference in AUC", shown.note))
-    if differences := run.start_differences(shown.model.arm, shown.baseline.arm):
+    differences = run.start_differences(shown.model.arm, shown.baseline.arm)
+    joint, alone = (run.study.arms[model.arm].method for model in (shown.model, shown.baseline))
+    if joint.reads_features != alone.reads_features:
+        differences.append("method (one is an exact head, and the other was trained in steps)")
+    if differences:
         warnings.append(
             f"The two models also differ in {listed(differences)}, so the difference in AUC may not come "
             "from joining."
