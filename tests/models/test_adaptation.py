@@ -121,9 +121,11 @@ def test_adapting_changes_the_head_alone_and_predict_meets_the_target(
     changes, all_sites, model_file, tmp_path, invoke
 ):
     site, path, out = all_sites["south"], model_file(**MODEL | changes), tmp_path / "new/ours.safetensors"
-    files = sorted(site.rglob("*"))
+    files = set(site.rglob("*"))
     result = invoke("adapt", path, site, "--out", out, "--sensitivity", 0.8, "--name", "east")
-    assert result.exit_code == 0 and sorted(site.rglob("*")) == files
+    # The site records the new model, and nothing else in it changes.
+    (added,) = set(site.rglob("*")) ^ files
+    assert result.exit_code == 0 and added.match("uses/model-*.json")
     assert "48 labelled photographs of 24 patients" in result.output
     assert "rests on 12 diseased patients. 234 more" in result.output
     (before, _), (after, info) = load_model(path), load_model(out)
@@ -199,7 +201,8 @@ for module in "fcntl resource pwd grp termios tty pty syslog crypt nvflare".spli
 from ocufed.cli.main import main
 model, site, photographs = sys.argv[1:]
 main(["adapt", model, site, "--out", "new"], standalone_mode=False)
-main(["predict", "new", photographs, "--out", "a.csv", "--patients", "b.csv"], standalone_mode=False)
+screening = ["--patients", "b.csv", "--name-pattern", "*-file-{patient}-*"]
+main(["predict", "new", photographs, "--out", "a.csv", *screening], standalone_mode=False)
 """
 
 

@@ -128,9 +128,7 @@ def test_the_public_names_exist_and_are_in_the_manual():
 
 @pytest.mark.parametrize("command", ["check", "simulate"])
 def test_without_unix_a_command_that_needs_it_says_so(two_sites, tmp_path, monkeypatch, command):
-    for name in ("estimate", "simulation"):
-        monkeypatch.delitem(sys.modules, f"ocufed.{name}", raising=False)
-        monkeypatch.delattr(ocufed, name, raising=False)
+    monkeypatch.delitem(sys.modules, "ocufed.actions.simulation", raising=False)
     for name in ("fcntl", "resource"):
         monkeypatch.setitem(sys.modules, name, None)
     out = ["--out", tmp_path / "run"] * (command == "simulate")

@@ -1,6 +1,5 @@
 """What a simulation will cost on this machine, from a few timed steps."""
 
-import resource
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -123,6 +122,8 @@ class Estimate:
 
 def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Path]) -> Estimate:
     """Return the time, memory and traffic of the study's simulation on this machine."""
+    import resource  # Only Unix has it, and the other checks do without.
+
     data = {site: SiteData(folders[site], study, site in study.external) for site in study.all_sites}
     sizes = {site: each.sizes() for site, each in data.items()}
     public_sizes = {name: len(SiteData(folder, study).rows) for name, folder in public.items()}
