@@ -31,9 +31,13 @@ def is_photograph(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix in PHOTOGRAPH_SUFFIXES:
         return True
-    if path.name.upper() == "DICOMDIR" or _CAMERA_RAW.fullmatch(suffix) or not path.is_file():
+    if path.name.upper() == "DICOMDIR" or is_camera_raw(path) or not path.is_file():
         return False
     return dicom_start(path) is not None or has_picture_header(path)
+
+
+def is_camera_raw(path: Path) -> bool:
+    return bool(_CAMERA_RAW.fullmatch(path.suffix.lower()))
 
 
 def names_no_photograph(path: Path) -> bool:

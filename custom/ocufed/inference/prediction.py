@@ -21,6 +21,7 @@ from ocufed.models.model_file import ModelInfo
 from site_data_prep.duplicates import copy_sets
 from site_data_prep.errors import PrepError
 from site_data_prep.exclusions import Category
+from site_data_prep.formats.recognition import is_camera_raw
 from site_data_prep.listing import FolderContents, sort_files
 from site_data_prep.progress import Progress, Step, ignore
 from site_data_prep.tables import write_csv
@@ -161,8 +162,10 @@ def _files(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str]
     contents = FolderContents([images]) if images.is_file() else sort_files(images)
     if not contents.photographs:
         raise OcufedError(f"There is no photograph in {images} or its subfolders.")
-    notes = []
+    notes, stems = [], {path.with_suffix("") for path in contents.photographs}
+    raw = [path for path in contents.unrecognised if is_camera_raw(path) and path.with_suffix("") in stems]
     passed_over = {
+        "a camera's raw files beside their photographs": raw,
         "sheets, documents or system files": contents.no_photographs,
         "hidden files": contents.hidden,
     }
@@ -170,7 +173,7 @@ def _files(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str]
         if others := [path for path in paths if not (sheet and path.resolve() == sheet.resolve())]:
             examples = ", ".join(path.relative_to(root).as_posix() for path in others[:3])
             notes.append(f"Passed over as {kind}: {len(others):,}, such as {examples}.")
-    paths = [*contents.photographs, *contents.unrecognised]
+    paths = [*contents.photographs, *sorted(set(contents.unrecognised) - set(raw))]
     return root, [path.relative_to(root).as_posix() for path in paths], notes
 
 
