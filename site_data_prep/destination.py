@@ -114,7 +114,7 @@ def check_destination(
 
 
 def check_origin(out: Path, images: Path, journal: Journal) -> None:
-    """Cameras reuse names, so a site follows its photographs to another folder only if a file is the same."""
+    """Note the folder of photographs. Refuse a new one unless one of its files is the same."""
     earlier = journal.origin()
     if earlier and earlier != images.resolve():
         sizes = {images / s: each.file_size for s, each in journal.records().items() if each.file_size}

@@ -30,7 +30,7 @@ _MISSED_FIELD = "The drawn box holds none of the field of view that was found"
 
 @dataclass(frozen=True, slots=True)
 class ImageRecord:
-    """`image` and `preview` are relative to the site. A failure has a category, a reason and no image."""
+    """How one photograph fared. Paths are relative to the site. A failure has a reason and no image."""
 
     image: str = ""
     preview: str = ""

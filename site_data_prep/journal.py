@@ -47,7 +47,7 @@ class StoredCrop(NamedTuple):
 
 
 class Journal:
-    """A record and a fingerprint for each source, under a key that holds all that they depend on."""
+    """Stores each source's record and fingerprint, under a key made of its file's stamp and the settings."""
 
     def __init__(self, site: Path) -> None:
         path = site / JOURNAL_FILE

@@ -64,7 +64,11 @@ def keep_out(labelling: Labelling, withdrawals: list[Withdrawal], images: Path) 
 
 
 def keep_out_saved_again(
-    labelling: Labelling, withdrawals: list[Withdrawal], records: dict[str, ImageRecord], journal: Journal
+    labelling: Labelling,
+    withdrawals: list[Withdrawal],
+    records: dict[str, ImageRecord],
+    journal: Journal,
+    kind: str,
 ) -> None:
     """Take out of `labelling` and `records` each withdrawn photograph that was saved again under its name."""
     known = [pair for each in withdrawals for pair in each.likenesses.items()]
@@ -74,7 +78,7 @@ def keep_out_saved_again(
     again = {
         sources[path]
         for path, earlier in known
-        if path in sources and are_alike(earlier, likeness(journal.fingerprint(sources[path])))
+        if path in sources and are_alike(earlier, likeness(journal.fingerprint(sources[path])), kind)
     }
     for source in again:
         del records[source]

@@ -47,7 +47,7 @@ def list_photographs(folder: Path) -> list[Path]:
 
 
 def prepare_photograph(path: Path, preprocessing: Preprocessing) -> np.ndarray:
-    """Exactly the pixels that a site would hold for this file: size x size x 3, RGB, uint8.
+    """Return exactly the pixels that a site would hold for this file: size x size x 3, RGB, uint8.
 
     Raises PrepError, with the reason, where the file cannot be read or cropped.
     """
@@ -99,6 +99,7 @@ def _is_dark_outside(pixels: np.ndarray, aperture: Box | None) -> bool:
 
 
 def _checked(drawn: Crop, photograph: Decoded) -> Crop:
+    """Return the drawn crop, if at least half of it lies on the photograph along each axis."""
     x, y, w, h = drawn.bounds()
     left, top, wide, high = Box(x, y, w, h).within(photograph.width, photograph.height)
     if wide < w / 2 or high < h / 2 or left > x + w or top > y + h:
@@ -111,7 +112,7 @@ def _checked(drawn: Crop, photograph: Decoded) -> Crop:
 
 
 def encode_jpeg(pixels: np.ndarray, preview: bool = False) -> bytes:
-    """A JPEG of the RGB pixels and nothing else. A crop's colour keeps its resolution: lesions are small."""
+    """Return a JPEG without metadata. A crop's colour is not subsampled, since lesions are small."""
     colour = cv2.IMWRITE_JPEG_SAMPLING_FACTOR_420 if preview else cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444
     options = [cv2.IMWRITE_JPEG_QUALITY, 75 if preview else 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, colour]
     return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1].tobytes()

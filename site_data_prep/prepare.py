@@ -165,7 +165,7 @@ class _Run:
         stored = gathered.corrections
         wanted = crops_wanted(labelling.entries, gathered.decisions)
         records = prepare_changed(out, self.images, wanted, self.preprocessing, journal, self.progress)
-        keep_out_saved_again(labelling, self.withdrawals, records, journal)
+        keep_out_saved_again(labelling, self.withdrawals, records, journal, self.preprocessing.images)
         gathered = others_corrections(gathered, self.withdrawals, labelling)
         journal.keep_only(set(records))
 

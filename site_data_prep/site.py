@@ -63,7 +63,7 @@ class SiteInfo(BaseModel):
     name_pattern: str | None = None
     has_patient_ids: bool
     kept: int = 0
-    # Counts by a fixed phrase for each kind of reason.
+    # How many files and rows were left out, by `Category`.
     excluded: dict[str, int] = {}
     patients: int = 0
     unlabelled: int = 0
@@ -73,7 +73,7 @@ class SiteInfo(BaseModel):
 
 
 def read_site(folder: Path) -> tuple[SiteInfo, pd.DataFrame]:
-    """A finished site's record and manifest. Every cell is text; an empty `label` means unlabelled."""
+    """Return a finished site's record and manifest. Every cell is text; an empty `label` means unlabelled."""
     if not folder.exists():
         raise PrepError(f"The site folder {folder} does not exist. Make it with `ocufed prepare`.")
     if (folder / UNFINISHED_FILE).exists():

@@ -19,7 +19,7 @@ def _escape(cell: object) -> object:
 
 
 def unescape(cell: str) -> str:
-    """The text that `write_csv` was given for this cell."""
+    """Return the text that `write_csv` was given for this cell."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 

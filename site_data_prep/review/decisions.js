@@ -98,7 +98,7 @@ function outcomeOf(item) {
   const isNewBox = !isPrepared && Boolean(decision?.box);
   const doubts = [...crop.doubts.filter((doubt) => !(isNewBox && doubt.ofCrop)), ...item.doubts].map((doubt) => ({
     ...doubt,
-    accepted: decision?.action === "accept" && Boolean(decision.doubts?.includes(doubt.key)),
+    accepted: decision?.action === "accept" && (decision.doubts?.includes(doubt.key) ?? true),
   }));
   const isPoor = data.excludesPoorQuality && doubts.some((doubt) => doubt.ofQuality && !doubt.accepted);
   const reason = isNewBox ? "" : crop.reason || (isPoor ? "It is left out for its quality, unless you accept it." : "");

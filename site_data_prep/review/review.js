@@ -12,7 +12,7 @@ function isDoubtful(item) {
 const isLeftToCheck = (item) => decisionOn(item)?.action !== "exclude" && isDoubtful(item);
 
 const FILTERS = {
-  "Everything, doubtful first": () => true,
+  "Everything": () => true,
   "Left to check": isLeftToCheck,
   "Doubtful": (item) => item.crop?.reason || item.crop?.doubts.length || item.doubts?.length,
   "Kept": (item) => item.image,
@@ -132,7 +132,7 @@ function plain(text) {
 function applyFilter() {
   const wanted = plain(byId("search").value);
   const words = (item) => [item.source, item.patient ?? "", ...notesOn(item).map((note) => note.text)];
-  const mentions = (item) => words(item).some((text) => plain(text).includes(wanted));
+  const mentions = (item) => (item.searched ??= plain(words(item).join(" | "))).includes(wanted);
   const endsPath = (item) => wanted.endsWith("/" + plain(item.source));
   shown = data.items.filter(wanted ? mentions : FILTERS[byId("filter").value]);
   if (wanted && !shown.length) shown = data.items.filter(endsPath);

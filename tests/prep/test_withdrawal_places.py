@@ -197,13 +197,14 @@ def test_a_run_that_the_site_has_not_recorded_is_named_once(home):
     assert scored(folder) == ALL[2:]
 
 
-def test_a_run_is_cleared_though_the_journal_was_lost_and_the_crops_replaced(home, tmp_path):
+def test_a_run_and_a_partition_are_cleared_though_the_journal_was_lost_and_the_crops_replaced(home, tmp_path):
     folder = run_on(home / "site", home / "run")
+    run("partition", home / "site", "--sites", 2, "--out", home / "parts")
     prepare(tmp_path / "photographs", "--size", 48, out=home / "site")
     (home / "site/journal.sqlite").unlink()
     prepare(tmp_path / "photographs", out=home / "site")
-    withdraw(home / "site")
-    assert scored(folder) == ALL[1:]
+    assert withdraw(home / "site").count("The partition") == 1
+    assert scored(folder) == ALL[1:] and len(list(home.glob("parts/*/images/*"))) == 3
 
 
 def test_a_pooled_arms_pictures_go_from_the_site_that_drew_them(home):

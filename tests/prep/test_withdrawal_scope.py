@@ -287,5 +287,7 @@ def test_the_tasks_print_nothing_and_report_progress(images, tmp_path, capfd):
 
 def test_a_stored_likeness_still_knows_its_picture():
     stored = "068a4e52b26f394524835f55ad7167b72c7ba33f30afb354"
-    found = [are_alike(stored, likeness(fingerprint(fundus(seed)[10:230, 60:280]))) for seed in range(40)]
+    found = [
+        are_alike(stored, likeness(fingerprint(fundus(seed)[10:230, 60:280])), "fundus") for seed in range(40)
+    ]
     assert np.flatnonzero(found).tolist() == [0]

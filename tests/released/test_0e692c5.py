@@ -1,6 +1,7 @@
 """What release 0e692c5 wrote, and 4ffec62 did not, opens whole. The archive never changes."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -95,6 +96,16 @@ def test_a_withdrawn_patient_stays_out_and_corrections_stay_in():
     columns = ["image", "source", "patient", "label", "crop_x", "crop_y", "crop_w", "crop_h", "crop_angle"]
     assert after[columns].equals(before[columns])
     assert pixels == {image: (site / image).read_bytes() for image in pixels}
+
+
+def test_an_old_acceptance_holds_and_an_old_withdrawal_spares_a_new_patient_under_its_file_name():
+    shutil.copy("photographs/coast/p10a.jpg", "photographs/clinic/p03a.jpg")
+    sheet = Path("photographs/clinic.csv")
+    sheet.write_text(sheet.read_text().replace("p03a.jpg,p3,", "p03a.jpg,new,"))
+    command(["prepare", "fundus", "photographs/clinic", f"--labels={sheet}", "--out=sites/clinic"])
+    after = read_site(Path("sites/clinic"))[1].set_index("source")
+    assert after.loc["p03a.jpg", "patient"] == "new" and "p03b.jpg" not in after.index
+    assert after.loc["p02a.jpg", "review"] == ""
 
 
 def test_a_second_withdrawal_follows_the_first_and_reaches_an_old_run():

@@ -46,7 +46,7 @@ class Records:
         for use in uses:
             had_patient = not crops.isdisjoint(use.images or ())
             # If the journal was lost, the site can no longer tell whose an old image was.
-            is_untraced = use.kind == "run" and not removal.known_crops.issuperset(use.images or ())
+            is_untraced = use.kind in ("run", "part") and not removal.known_crops.issuperset(use.images or ())
             if had_patient or is_untraced or use.images is None:
                 place = None if use.deleted else _locate(site, use)
                 found.append(Located(site, use, place, had_patient, None if place else use.original(site)))

@@ -11,6 +11,7 @@ from ocufed.withdrawal.traces import Traces, find_traces
 from site_data_prep.errors import PrepError
 from site_data_prep.removal import Removal, plan_removal, plan_removal_from_part
 from site_data_prep.site import INFO_FILE
+from site_data_prep.withdrawn import read_withdrawals
 
 _NAMES = {"run": "run", "folder": "folder of results or features", "part": "partition"}
 
@@ -108,6 +109,9 @@ def _partitions(whole: Removal, records: Records, named: tuple[Path, ...]) -> tu
             part = plan_removal_from_part(place, whole.withdrawal)
         except (PrepError, OSError) as error:
             problems.append(f"The partition {place} had the patient, and cannot be read: {error}")
+            continue
+        was_begun = part.number <= len(read_withdrawals(place))
+        if not (each.had_patient or part.sources or was_begun):
             continue
         further, more_problems = _partitions(part, records, named)
         parts += [part, *further]
