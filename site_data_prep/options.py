@@ -23,6 +23,7 @@ class Options(BaseModel):
     label_column: str | None = None
     patient_column: str | None = None
     visit_column: str | None = None
+    eye_column: str | None = None
     worksheet: str | None = None
     folders: Folders | None = None
     grading_scale: str | None = None

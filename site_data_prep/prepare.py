@@ -81,6 +81,7 @@ def prepare_site(
         options.patient_column,
         options.worksheet,
         options.visit_column,
+        options.eye_column,
     )
     labelling = read_inputs(images, out, options.labels, columns, options.folders, options.name_pattern)
     sources = {each.source for each in labelling.entries} | {each.source for each in labelling.exclusions}

@@ -16,6 +16,7 @@ _NO_PHOTOGRAPH = re.compile(
     | .*\.(txt|md|rtf|pdf|docx?|odt|pptx?|html?|eml|msg)                # documents
     | .*\.(xml|xmp|aae|json|ya?ml|log|md5|sha256)                       # records beside photographs
     | .*\.(ini|inf|cfg|db|lnk|url|ico|exe|dll|bat|sh|py|r|css|js)       # system files and programs
+    | .*\.(dat|idx|lock|sqlite3?|mdb|accdb)                             # a camera's databases
     | .*\.(safetensors|onnx) | .*:Zone\.Identifier | DICOMDIR | README | LICEN[CS]E | Icon\r
     """,
     re.IGNORECASE | re.VERBOSE,

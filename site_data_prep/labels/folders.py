@@ -8,7 +8,7 @@ from site_data_prep.labels.entries import Labelling
 from site_data_prep.labels.visits import is_only_a_visit
 from site_data_prep.sheets.eyes import as_eye
 
-Folders = Literal["labels", "patients", "ignore"]
+Folders = Literal["labels", "patients", "outer-patients", "inner-patients", "ignore"]
 _SPLIT_FOLDER = re.compile(
     r"([a-z]\. )?(train|test|val|valid|validation)(ing)?([ _](set|images))?", re.IGNORECASE
 )
@@ -25,17 +25,33 @@ def _folder_names(sources: list[str], asked: bool) -> list[str]:
     return next((level for level in levels if len(set(level)) > 1), last)
 
 
-def patient_folders(sources: list[str]) -> dict[str, str]:
-    """Return each source's patient. Folders that name a day, a visit or an eye are passed over."""
-    levels = {depth for source in sources for depth in range(source.count("/"))}
+def patient_folders(sources: list[str], folders: str | None) -> dict[str, str]:
+    """Return each source's patient, if the option `folders` says that the folders are patients.
+
+    Levels that name a day, a visit or an eye are passed over.
+    """
+    if not (folders and folders.endswith("patients")):
+        return {}
     paths = [source.split("/")[:-1] for source in sources]
+    levels = range(max(map(len, paths), default=0))
     passed = {
         depth
         for depth in levels
         if all(_names_no_patient(path[depth], len(levels) > 1) for path in paths if depth < len(path))
     }
-    rest = ["/".join([*(p for depth, p in enumerate(path) if depth not in passed), ""]) for path in paths]
-    return dict(zip(sources, _folder_names(rest, asked=True), strict=True))
+    paths = [[part.strip() for depth, part in enumerate(path) if depth not in passed] for path in paths]
+    inner = [
+        next((part for part in reversed(path) if not _names_no_patient(part, True)), "") for path in paths
+    ]
+    outer = _folder_names(["/".join([*path, ""]) for path in paths], asked=True)
+    for source, one, other in zip(sources, outer, inner, strict=True):
+        # A word above a number is rather a session, a room or a class than a patient.
+        if folders == "patients" and other != one and not re.search(r"\d", one) and re.search(r"\d", other):
+            raise PrepError(
+                f"The patient of {source} may be '{one}' or '{other}'. For the first, give "
+                "--folders outer-patients, and for the second --folders inner-patients."
+            )
+    return dict(zip(sources, inner if folders == "inner-patients" else outer, strict=True))
 
 
 def _names_no_patient(folder: str, among_levels: bool) -> bool:

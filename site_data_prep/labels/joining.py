@@ -63,8 +63,8 @@ def join_rows(
             )
     if ungraded:
         result.notes.append(
-            f"{len(ungraded):,} photographs, such as {min(ungraded)}, are of a visit that the sheet has no "
-            "row for. They were kept without a label."
+            f"Photographs of a visit that the sheet has no row for: {len(ungraded):,}, such as "
+            f"{min(ungraded)}. They were kept without a label."
         )
     result.notes += unusable_ids(no_ids)
     for source in names.sources:

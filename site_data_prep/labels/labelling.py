@@ -14,6 +14,7 @@ from site_data_prep.labels.patient_ids import doubtful_ids
 from site_data_prep.labels.photograph_visits import PhotographVisits
 from site_data_prep.labels.unfolding import stated_eye
 from site_data_prep.sheets.columns import Columns, Layout, find_layout
+from site_data_prep.sheets.eyes import eye_of_group
 from site_data_prep.sheets.file_names import FileNames
 from site_data_prep.sheets.header import by_eye, listed
 from site_data_prep.sheets.reading import read_sheets
@@ -36,7 +37,7 @@ def label_photographs(
         by_patient = any(each.patient for each in any_known.values())
         layouts = read_layouts(sheets, names, columns, by_patient)
         join_rows(layouts, names, any_known, visits or PhotographVisits(Path(root)), result)
-        result.label_headings = [each.label.heading for each in layouts if each.label]
+        result.label_headings = [each.label_heading for each in layouts if each.label]
         result.other_headings = [column.heading for each in layouts for column in each.others]
         result.notes += dict.fromkeys(note for each in layouts for note in _assumed(each))
         if all(messidor.has_its_columns(layout.table.headings) for layout in layouts):
@@ -50,13 +51,17 @@ def label_photographs(
     if not result.label_headings and folders in (None, "labels"):
         label_by_folders(result, asked=bool(folders))
 
+    counts_files = False
     # The usual names are a guess, so they give ids only where nothing else gives any.
     if by_name and not any(entry.patient_id for entry in result.entries):
         known |= by_name
+        # In IMG_001_L and IMG_002_R, the number may count the photographs.
+        counts_files = len({each.patient for each in by_name.values()}) == len(by_name)
         source, (patient, _) = next(iter(by_name.items()))
         result.notes.append(f"Patients were read from the file names: {source} is patient {patient}.")
     for entry in result.entries:
         patient, eye = known.get(entry.source, Identity())
+        entry.stand_in |= counts_files and not entry.patient and entry.source in by_name
         entry.patient, entry.eye = entry.patient or patient, entry.eye or eye
     for exclusion in result.exclusions:
         exclusion.patient = exclusion.patient or known.get(exclusion.source, Identity()).patient
@@ -108,7 +113,10 @@ def _assumed(layout: Layout) -> list[str]:
             "read them as one label, leave out --label-column, and add --forget-options."
         )
     if not layout.eye and (eye := stated_eye(layout, [])):
-        notes.append(f"By its name, {name} was taken to be about {'left' if eye == 'L' else 'right'} eyes.")
+        tab = f"worksheet {layout.table.tab} of " if eye_of_group(layout.table.tab) else ""
+        notes.append(
+            f"By its name, {tab}{name} was taken to be about {'left' if eye == 'L' else 'right'} eyes."
+        )
     if layout.identifying:
         notes.append(
             f"These columns of {name} could identify a person, and were not copied into the site: "

@@ -69,5 +69,9 @@ def _readings(pattern: str) -> list[re.Pattern[str]]:
     for eye, patient in product([EYE_WORDS, ".+?"], [f"[^/{separators}]+?", ".+?"]):
         parts = {"{patient}": f"(?P<patient>{patient})", "{eye}": f"(?P<eye>{eye})", "*": ".*?"}
         parts["{visit}"] = "(?P<visit>.+?)"
+        if eye == EYE_WORDS and len(pieces) > 4 and pieces[-4] == "{eye}" and pieces[-2:] == ["*", ""]:
+            # `{patient}_{eye}_*` also fits a name that ends with the eye.
+            short = "".join(parts.get(p) or re.escape(p) for p in pieces[:-3])
+            readings.append(re.compile(short, re.IGNORECASE))
         readings.append(re.compile("".join(parts.get(p) or re.escape(p) for p in pieces), re.IGNORECASE))
     return readings

@@ -40,7 +40,7 @@ def identify(
 ) -> dict[str, Identity]:
     """Return what is known without the sheet: from the file's name, else its folder, else its DICOM tags."""
     named = names_that_fit(sources, pattern, notes) if pattern else {}
-    in_folder = patient_folders(sources) if folders == "patients" else {}
+    in_folder = patient_folders(sources, folders)
     tagged = identities_in_tags(
         {source: found for source in sources if (found := patient_tags(images / source))}
     )

@@ -1,8 +1,11 @@
 """Keeping each row that names a patient, and no file, to the photographs of its own visit."""
 
 from collections import defaultdict
+from itertools import combinations
+from pathlib import Path
 
 from site_data_prep.errors import PrepError
+from site_data_prep.labels.name_pattern import file_stem
 from site_data_prep.labels.photograph_visits import PhotographVisits
 from site_data_prep.labels.unfolding import Row
 from site_data_prep.labels.visits import Visit, two_visits
@@ -55,6 +58,14 @@ def _refuse_mixed_visits(claims: dict[str, list[Row]], taken: dict[str, Visit]) 
                 f"The visits cannot be told apart: {place} fits both {first}, of {pair[0]}, and {second}, of "
                 f"{pair[1]}. {_REMEDY} {_IGNORE}"
             )
+    for (place, _), sources in of_row_and_eye.items():
+        for one, other in combinations(sources, 2):
+            name, found_as = file_stem(one), claims[one][0].found_as
+            if name == file_stem(other) and found_as in name and Path(one).parent != Path(other).parent:
+                raise PrepError(
+                    f"The visits cannot be told apart: {place} fits both {one} and {other}, which may "
+                    f"also be two people. {_REMEDY} {_IGNORE}"
+                )
     for source in sorted(claims):
         first_row, *others = claims[source]
         for row in others:

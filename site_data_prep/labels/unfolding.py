@@ -1,7 +1,7 @@
 """Any sheet as one row for each photograph, whether its own rows stand for photographs, eyes or patients."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from site_data_prep.errors import PrepError
 from site_data_prep.labels.entries import Entry, Identity
 from site_data_prep.labels.meaning import says_nothing, spelling, whole
 from site_data_prep.labels.patient_ids import id_key
-from site_data_prep.labels.visits import Visit, read_visit
+from site_data_prep.labels.visits import Visit, day_comes_first, read_visit
 from site_data_prep.sheets.columns import Layout
 from site_data_prep.sheets.eyes import as_eye, eye_in
 from site_data_prep.sheets.file_names import FileNames, Found, stem
@@ -50,7 +50,7 @@ def unfold(layout: Layout, names: FileNames, identities: Mapping[str, Identity])
     for source, identity in identities.items() if not layout.images else ():
         of_patient[id_key(identity.patient)].append(source)
     of_patient.pop("", None)
-    index = PatientIndex(of_patient)
+    index, visit_in = PatientIndex(of_patient), visit_reader(layout)
     by_eye = bool(layout.label and layout.label.paired)
     in_name = _eyes_in_names(names, identities) if by_eye or not layout.images else {}
 
@@ -67,10 +67,12 @@ def unfold(layout: Layout, names: FileNames, identities: Mapping[str, Identity])
                 patient, stand_in = patient or photographs[0][0], not patient
         else:
             sources = of_patient.get(index.key_of(patient), [])
+            if sources and stated not in ("", "L", "R"):
+                raise PrepError(f"The eye in {place} is '{stated}'. Write L or R there, or left or right.")
             if stated and not all(source in in_name for source in sources):
                 raise _which_eye(place, next(source for source in sources if source not in in_name))
             photographs = [(s, in_name.get(s, "")) for s in sources if stated in ("", in_name.get(s))]
-            visit = None if layout.visit is None else stated_visit(layout, cells)
+            visit = None if layout.visit is None else visit_in(cells)
         for typed, eye in photographs or [("", stated)]:
             found = names.find(typed)
             if by_eye and eye not in ("L", "R") and found.sources:
@@ -84,12 +86,16 @@ def unfold(layout: Layout, names: FileNames, identities: Mapping[str, Identity])
 def stated_eye(layout: Layout, cells: list[str]) -> str:
     """Return the eye in a row's column for it, or else the one that the whole sheet is about."""
     if layout.eye:
-        return as_eye(layout.eye.cell(cells))
+        cell = layout.eye.cell(cells)
+        return "" if says_nothing(cell) else as_eye(cell)
     return "" if layout.images or (layout.label and layout.label.paired) else layout.table.eye
 
 
-def stated_visit(layout: Layout, cells: list[str]) -> Visit:
-    return reduce(or_, (read_visit(column.cell(cells)) for column in layout.visit or ()), Visit())
+def visit_reader(layout: Layout) -> Callable[[list[str]], Visit]:
+    """Return a function that gives a row's visit. One date such as 25/01/2020 settles its column's order."""
+    rows = [row for _, row in layout.table.rows]
+    orders = {column: day_comes_first(column.cell(row) for row in rows) for column in layout.visit or ()}
+    return lambda row: reduce(or_, (read_visit(c.cell(row), order) for c, order in orders.items()), Visit())
 
 
 def named_in(layout: Layout, cells: list[str], stated: str) -> list[tuple[str, str]]:

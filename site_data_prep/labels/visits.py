@@ -31,7 +31,8 @@ _YEAR_ALONE = re.compile(
 )
 _VISIT_NAME = re.compile(
     r"(?<![a-z])(?:(?:visit|vis|v|timepoint|tp|session)[_ -]?(?P<number>\d{1,2})"
-    r"|baseline|follow[_ -]?up(?:[_ -]?\d{1,2})?|(?:week|month|year)[_ -]?\d{1,2})(?![a-z\d])",
+    r"|baseline|(?:pre|post)(?:[_ -]?op)?"
+    r"|follow[_ -]?up(?:[_ -]?\d{1,2})?|(?:week|month|year)[_ -]?\d{1,2})(?![a-z\d])",
     re.IGNORECASE,
 )
 _REDCAP_ARM = re.compile(r"_arm_\d+$")
@@ -66,6 +67,14 @@ class Visit:
             return any(a[: len(b)] == b[: len(a)] for a in self.days for b in other.days)
         return self.name == other.name if self.name and other.name else None
 
+    def is_before(self, other: "Visit") -> bool:
+        """Return whether this visit is the earlier one, however the two dates are read."""
+        return (
+            self.is_same(other) is False
+            and bool(self.days and other.days)
+            and max(self.days) < min(other.days)
+        )
+
 
 def two_visits(visits: Iterable[Visit]) -> tuple[Visit, Visit] | None:
     """Return two of these that are known to differ, or None. A visit with a name may span several days."""
@@ -75,17 +84,24 @@ def two_visits(visits: Iterable[Visit]) -> tuple[Visit, Visit] | None:
     return None
 
 
-def days_in(text: str) -> frozenset[Day]:
+def days_in(text: str, day_first: bool | None = None) -> frozenset[Day]:
     """Return every reading of the first whole date in a text."""
     found = set()
     if match := _YEAR_FIRST.search(text):
         with suppress(ValueError):
             found.add(datetime.date(int(match[1]), int(match[3] or match[5]), int(match[4] or match[6])))
     if not found and (match := _YEAR_LAST.search(text)):
-        for day_first in (True, False):
+        for order in (True, False) if day_first is None else (day_first,):
             with suppress(ValueError):
-                found.add(parser.parse(match[0].replace("_", "-"), dayfirst=day_first).date())
+                found.add(parser.parse(match[0].replace("_", "-"), dayfirst=order).date())
     return frozenset((day.year, day.month, day.day) for day in found)
+
+
+def day_comes_first(cells: Iterable[str]) -> bool | None:
+    """Return whether a column's dates begin with the day, or None if they do not show it."""
+    dates = (re.match(r"(\d\d?)[-./](\d\d?)[-./]", cell) for cell in cells)
+    orders = {int(date[1]) > 12 for date in dates if date and max(int(date[1]), int(date[2])) > 12}
+    return orders.pop() if len(orders) == 1 else None
 
 
 def year_in(text: str) -> frozenset[Day]:
@@ -99,13 +115,13 @@ def name_in(text: str) -> str:
     return spelling(match["number"]) if match["number"] else re.sub(r"[_ -]", "", match[0].casefold())
 
 
-def read_visit(cell: str) -> Visit:
+def read_visit(cell: str, day_first: bool | None = None) -> Visit:
     """Return the visit in a text that is known to hold one, such as a cell of a visit column."""
     if says_nothing(cell):
         return Visit()
     if _EXCEL_DAY.fullmatch(cell):
         cell = (_EXCEL_DAY_ZERO + datetime.timedelta(int(float(cell)))).isoformat()
-    if days := days_in(cell) or year_in(cell):
+    if days := days_in(cell, day_first) or year_in(cell):
         return Visit(days)
     return Visit(name=name_in(cell) or spelling(_REDCAP_ARM.sub("", cell)))
 

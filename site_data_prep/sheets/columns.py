@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from site_data_prep.errors import PrepError
-from site_data_prep.sheets.eyes import eye_in, without_eye
+from site_data_prep.sheets.eyes import as_eye, eye_in, names_an_eye, without_eye
 from site_data_prep.sheets.file_names import FileNames
 from site_data_prep.sheets.header import Table, find_table, listed, widest_row
 from site_data_prep.sheets.reading import Sheet
@@ -18,7 +19,7 @@ _USUAL = {
     ),
     "patient": re.compile(
         r"(id)?(patient(en)?|pa[cz]iente|subject|participant|person|pat|pt|u?subj)"
-        r"(id|identifier|no|nr|num|number|nummer|code|ref)?|pid|mrn|uhid|(hospital|medicalrecord|chart)(no|number)"
+        r"(id|identifier|no|nr|num|number|nummer|code|ref)?|pid|mrn|uhid|(hosp(ital)?|medicalrecord|chart)(no|number)"
     ),
     # These number the patients in some sheets, and the rows or visits in others.
     "record": re.compile(r"(record|study|case|trial)(id|no|nr|number|code)|id"),
@@ -32,6 +33,14 @@ _USUAL = {
     ),
     "eye": re.compile(r"eye|(eye)?side|(image|eye)?laterality|lr|rl|odos|leftright"),
 }
+# Dates and sides that are not those of the photograph.
+_ANOTHER_DATE = re.compile(
+    r"birth|dob|d\.o\.b|born|geb|naci|naiss|grad|diagnos|onset|since|creat|updat|modif|export|report|review|next"
+    r"|last|previous|due|consent|enrol|regist|surg|laser|inject|treat|refer|death",
+    re.IGNORECASE,
+)
+_ANOTHER_SIDE = re.compile(r"hand|domin|only|single|remaining|fellow|other|wors|better|best", re.IGNORECASE)
+_IS_DATE = re.compile(r"\d{1,4}[-./ ](\d\d?|[^\W\d_]{3,9})[-./ ]\d{2,4}([T ][\d:.+Z]+)?")
 _BINARY = {"0": 0, "0.0": 0, "false": 0, "": 0, "1": 1, "1.0": 1, "true": 1, "x": 1}
 _IDENTIFYING = re.compile(
     r"(patients?|pt)?((first|last|full|given|family|middle|sur|fore)?names?|initials|dob|dateofbirth"
@@ -49,6 +58,7 @@ class Columns:
     patient: str | None = None
     worksheet: str | None = None
     visit: str | None = None
+    eye: str | None = None
 
     @property
     def images(self) -> tuple[str, ...]:
@@ -104,6 +114,14 @@ class Layout:
     # The one-hot columns that the label is, or is one of.
     one_hot: OneHot | None
 
+    @property
+    def label_heading(self) -> str:
+        """The heading as the sheet has it. Columns headed `OS` and `OD` do not say what they grade."""
+        if self.label is None:
+            return ""
+        left, right = (self.table.headings[at] for at in (self.label.left, self.label.right))
+        return f"{left} / {right}" if self.label.paired and not without_eye(left) else self.label.heading
+
 
 def plain(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.casefold())
@@ -138,7 +156,7 @@ def find_layout(sheets: list[Sheet], names: FileNames, named: Columns, by_patien
     labels = [column for column in search.headed("label", named.label) if column not in found]
     # Beside a column for each eye may stand one for the patient.
     labels = [column for column in labels if column.paired == row_is_patient] or labels
-    eye = next(iter(search.headed("eye", None)), None)
+    eye = search.eye_column(named.eye, taken=[*found, *labels, patient])
     rest = [column for column in columns if column.heading and column not in (*found, patient, eye)]
     if not table.has_header and named.label is None and len(rest) == 1:
         labels = rest
@@ -226,9 +244,39 @@ class _Search:
     def visit_columns(self, named: str | None) -> list[Column] | None:
         """Return the columns of a visit's date and name. None if the user said that there are none."""
         if named is None:
-            return [*self.headed("date", None)[:1], *self.headed("visit", None)[:1]]
+            dates = self.headed("date", None) or [
+                column
+                for column in self.columns
+                if not _ANOTHER_DATE.search(column.heading)
+                and self._holds(column, lambda cell: bool(_IS_DATE.fullmatch(cell)))
+            ]
+            return [*dates[:1], *self.headed("visit", None)[:1]]
         column = self.only("visit", self.headed("visit", named), named)
         return [column] if column else None
+
+    def eye_column(self, named: str | None, taken: list[Column | None]) -> Column | None:
+        """Return the column with a usual heading for the eye, or else the one that holds only eyes."""
+        if named is not None or self.headed("eye", None):
+            return self.only("eye", self.headed("eye", named)[:1], named)
+        candidates = [
+            column
+            for column in self.columns
+            if column not in taken
+            and not _ANOTHER_SIDE.search(column.heading)
+            and self._holds(column, lambda cell: as_eye(cell) in ("L", "R", ""))
+            and (names_an_eye(column.heading) or {"L", "R"} <= set(map(as_eye, self._cells(column))))
+        ]
+        return self.only("eye", candidates)
+
+    def _cells(self, column: Column) -> list[str]:
+        return (
+            [] if column.paired else [cell for _, row in self.table.rows[:500] if (cell := row[column.left])]
+        )
+
+    def _holds(self, column: Column, fits: Callable[[str], bool]) -> bool:
+        """Return whether nine in ten of the column's filled cells are of one kind."""
+        cells = self._cells(column)
+        return bool(cells) and sum(map(fits, cells)) >= 0.9 * len(cells)
 
     def record_of_patients(self, images: list[Column], dated: bool) -> Column | None:
         """Return a column such as `record_id`, if it numbers patients and not just rows or visits."""
@@ -238,7 +286,11 @@ class _Search:
             return next(iter(records), None)
         row_is_patient = len(images) > 1 or images[0].paired
         for column in records:
-            ids = [row[column.left] for _, row in self.table.rows if row[column.left]]
+            # A row that was pasted twice repeats its file too.
+            rows = {
+                (row[column.left], row[images[0].left], row[images[0].right]) for _, row in self.table.rows
+            }
+            ids = [id_ for id_, *_ in rows if id_]
             # A study or trial may also have one number for all of its rows.
             if 1 < len(set(ids)) < len(ids) or (row_is_patient and not dated and len(set(ids)) == len(ids)):
                 return column
@@ -289,7 +341,8 @@ def _no_images(path: object, headings: list[str], named: Columns) -> PrepError:
     return PrepError(
         f"No column of {path} {wanted}. Its columns seem to be: {listed(headings)}. "
         "Check the folder, or name the column of file names with --image-column. If the rows name patients, "
-        "say whose each photograph is with --name-pattern or --folders patients."
+        "head their column 'patient' or name it with --patient-column, and say whose each photograph is with "
+        "--name-pattern or --folders patients."
     )
 
 

@@ -2,16 +2,17 @@
 
 import re
 
-# English, Latin, French, Spanish, Portuguese and German.
+# English, Latin, French, Spanish, Portuguese, German, Italian, Chinese and Japanese.
 _WORDS = {
-    "L": "left l le lt os og oi oe li gauche izquierdo esquerdo links linkes",
-    "R": "right r re rt od droit derecho direito rechts rechtes",
+    "L": "left l le lt os og oi oe li gauche izquierdo esquerdo links linkes sinistro 左 左眼",
+    "R": "right r re rt od droit derecho direito rechts rechtes destro 右 右眼",
 }
 _EYE_OF = {word: eye for eye, words in _WORDS.items() for word in words.split()}
 EYE_WORDS = "|".join(sorted([*_EYE_OF, r"o\.d\.?", r"o\.s\.?"], key=len, reverse=True))
 # A word ends at anything but a letter, or where the case changes: Left_DR, LeftDR, ODGrade, 12L.
 _EDGE = r"(?:(?<![^\W\d_])|(?![^\W\d_])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]))"
 _SIDE = re.compile(rf"{_EDGE}(?i:{EYE_WORDS}){_EDGE}|^(?i:left|right)|(?i:left|right)$")
+_BOTH = re.compile(r"o\.?u\.?|b|both( eyes)?|bilateral", re.IGNORECASE)
 _THE_WORD_EYE = re.compile(rf"{_EDGE}(?i:eye|oeil|œil|ojo|olho|auge){_EDGE}")
 
 
@@ -26,8 +27,14 @@ def without_eye(heading: str) -> str:
 
 
 def as_eye(cell: str) -> str:
-    """L or R for a cell that says no more than that. Any other stays as it is."""
+    """Return L or R for a cell that says no more than that, "" for both eyes, and any other cell as it is."""
+    if _BOTH.fullmatch(cell):
+        return ""
     return (not without_eye(cell) and eye_in(cell)) or cell
+
+
+def names_an_eye(heading: str) -> bool:
+    return bool(_THE_WORD_EYE.search(heading))
 
 
 def eye_in_title(title: str) -> str:

@@ -20,6 +20,7 @@ from ocufed.models.weights import starting_weights
 from ocufed.recipe import ModelSettings
 from prep.drawings import fundus, save
 from prep.test_formats import write_dicom
+from prep.test_sheets import workbook
 from site_data_prep.site import Preprocessing
 
 CLEARED = "no referral"
@@ -180,6 +181,12 @@ def test_a_patients_decision_and_its_reason(clinic, files, decision, reason):
             "retake",
             "no photograph (2026-01-05",
         ),
+        (
+            "P1/L_20260105.jpg:dark P1/R_20260105.jpg P1/L_20260106.jpg P1/R_20260106.jpg",
+            CLEARED,
+            "Both eyes",
+        ),
+        ("P1/L_20260105.jpg P1/R_20260105.jpg P1/L_20260106.jpg", "retake", "no photograph (2026-01-06)"),
         ("P1/5/L.jpg P1/5/R.jpg P1/6/L.jpg", "retake", "Right eye: no photograph (in P1/6)"),
     ],
 )
@@ -267,6 +274,68 @@ def test_a_slip_in_the_id_does_not_clear_the_owner(clinic, slip, sheet):
     clinic.add(f"101_left.jpg 101_right.jpg {slip}:ill 555_left.jpg 555_right.jpg")
     decisions = clinic.screen(*(clinic.sheet(sheet) if sheet else []))
     assert (decisions["101"], decisions["555"]) == ("retake", CLEARED) and slip in clinic.reasons["101"]
+
+
+@pytest.mark.parametrize("slip", ["101_2_left.jpg", "Smith_101_left.jpg", "P101_left.jpg"])
+def test_an_id_with_something_added_does_not_clear_the_owner(clinic, slip):
+    decisions = clinic.add(f"101_left.jpg 101_right.jpg {slip}:ill 555_left.jpg 555_right.jpg").screen()
+    assert (decisions["101"], decisions["555"]) == ("retake", CLEARED)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "101/left.jpg|101/right.jpg|101 (2)/left.jpg:ill|101 (2)/right.jpg",
+        "101/left.jpg 101/right.jpg 2/101_left.jpg:ill",
+        "101/101_left.jpg 101/2_right.jpg",
+        "101/report.pdf:empty",
+    ],
+)
+def test_a_folder_does_not_outweigh_what_speaks_against_it(clinic, files):
+    clinic.add("2/2_left.jpg 2/2_right.jpg 555/555_left.jpg 555/555_right.jpg").add(files)
+    decisions = clinic.screen("--folders", "patients")
+    assert (decisions["101"], decisions["555"]) == ("retake", CLEARED)
+
+
+def test_a_tag_of_another_patient_clears_nobody(clinic):
+    for name, patient, eye in [("1/a", "A", "L"), ("1/b", "B", "R"), ("2/a", "C", "L"), ("2/b", "C", "R")]:
+        clinic.add(f"{name}.dcm", PatientID=patient, ImageLaterality=eye)
+    assert clinic.screen("--folders", "patients") == {"1": "retake", "2": CLEARED}
+
+
+def test_a_room_is_not_taken_for_a_patient(clinic):
+    clinic.add("roomA/101/a.jpg roomA/102/b.jpg roomB/103/a.jpg roomB/103/b.jpg")
+    clinic.screen("--folders", "patients", exit_code=1)
+    assert "may be 'roomA' or '101'" in clinic.output
+    assert clinic.screen("--folders", "inner-patients") == {"101": "retake", "102": "retake", "103": CLEARED}
+
+
+@pytest.mark.parametrize(
+    ("text", "decision"),
+    [
+        ("patient,Eye~(L/R),file 1,R,a 1,L,b 2,R,c 2,R,d", "retake"),
+        ("patient,Auge,file 1,R,a 1,L,b 2,R,c 2,R,d", "retake"),
+        ("patient,name,file 1,Ann,a 1,Ann,b 2,Bob,c 2,Cy,d", "retake"),
+        ("clinic,patient,file A,1,a A,1,b A,2,c B,2,d", "retake"),
+        ("patient,Right~image,Left~image,Extra~image 1,a,b, 2,c,d,e.jpg", "retake"),
+        ("patient,Dominant~hand,file 1,R,a 1,R,b 2,L,c 2,L,d", CLEARED),
+    ],
+)
+def test_the_sheets_other_columns_are_heeded(clinic, text, decision):
+    assert clinic.add("a.jpg b.jpg c.jpg d.jpg").screen(*clinic.sheet(text)) == {"1": CLEARED, "2": decision}
+
+
+def test_every_worksheet_and_document_that_names_a_patient_counts(clinic):
+    clinic.add("1_left.jpg 1_right.jpg 1_left.dat:empty 5_left.pdf:empty")
+    workbook(clinic.folder / "day.xlsx", Morning=[["patient"], [1], [3]], Afternoon=[["patient"], [4]])
+    flags = ["--labels", clinic.folder / "day.xlsx", "--worksheet", "Morning", "--worksheet", "Afternoon"]
+    assert clinic.screen(*flags) == {"1": CLEARED, "3": "retake", "4": "retake", "5": "retake"}
+
+
+def test_a_pattern_fits_names_with_and_without_an_ending(clinic):
+    clinic.add("1_left.jpg:dark 1_left_retake.jpg 1_right.jpg 2_OD_2019.jpg 2_OS_2020.jpg")
+    decisions = clinic.screen("--name-pattern", "{patient}_{eye}_*", "--visit-column", "")
+    assert decisions == {"1": CLEARED, "2": CLEARED}
 
 
 def test_one_picture_under_two_ids_clears_neither(clinic):

@@ -177,3 +177,37 @@ def test_folders_of_days_and_eyes_are_no_patients(images, path):
     photographs(images, [path.format(day=d, patient=p, eye=e) for p, d in days.items() for e in ("OD", "OS")])
     result = read_inputs(images, images.with_name("site"), None, Columns(), "patients")
     assert sorted(entry.patient for entry in result.entries) == ["P1", "P1", "P2", "P2"]
+
+
+@pytest.mark.parametrize("heading", ["Eye (R/L)", "Study eye", "Seite"])
+def test_a_column_of_eyes_is_known_by_its_cells(images, heading):
+    sources = touch(images, "{patient}1_{visit}.jpg", ("left", "right"))
+    result = read(images, f"patient,{heading},grade\nA1,R,0\nB1,L,3\nC1,both,2\n")
+    expected = {sources[1]: "0", sources[2]: "3", sources[4]: "2", sources[5]: "2"}
+    assert {entry.source: entry.label for entry in result.entries} == expected
+
+
+def test_a_column_of_dates_is_known_by_its_cells_and_one_date_settles_its_order(images):
+    sources = touch(images, "{patient}_R_{visit}.jpg", ("20200105", "20200501"))
+    text = "patient,Born,Screened on,grade\nA,01/05/1950,05/01/2020,0\nB,02/02/1960,25/01/2020,3\n"
+    assert labels_of(read(images, text, "{patient}_{eye}_*"), sources[:4]) == ["0", "", "", ""]
+
+
+def test_one_row_does_not_label_the_same_name_in_two_folders(images):
+    touch(images, "{visit}/{patient}1_left.jpg", ("clinicA", "clinicB"))
+    with pytest.raises(PrepError, match="may also be two people"):
+        read(images, "patient,grade\nA1,0\nB1,3\n")
+
+
+def test_numbers_that_count_files_or_rows_are_no_ids(images):
+    photographs(images, ["IMG_001_L.jpg", "IMG_002_R.jpg", "IMG_003_L.jpg"])
+    text = "image,grade,id\nIMG_001_L,0,1\nIMG_002_R,2,2\nIMG_002_R,2,2\nIMG_003_L,0,3\n"
+    assert not mostly_identified(read(images, text).entries)
+
+
+def test_columns_headed_with_the_eyes_alone_say_nothing_of_grades(images):
+    photographs(images, ["1_left.jpg", "1_right.jpg", "2_left.jpg", "2_right.jpg"])
+    (sheet := images.with_name("sheet.csv")).write_text("patient,OD,OS\n1,0,2\n2,1,3\n")
+    site = prepare(images, "--labels", sheet, "--size", 32)
+    assert list(site.column("label").values()) == ["2", "0", "3", "1"]
+    assert read_info(site.folder).grading_scale is None and "'OS / OD'" in site.output

@@ -14,6 +14,14 @@ if TYPE_CHECKING:
 _PATH = click.Path(path_type=Path)
 
 
+def _one_sheet(ctx: click.Context, option: click.Parameter, sheets: tuple[Path, ...]) -> Path | None:
+    if len(sheets) > 1:
+        raise click.BadParameter(
+            "give one sheet. Put all the rows in it, or name its worksheets with --worksheet."
+        )
+    return next(iter(sheets), None)
+
+
 def _single_eyes(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     eyes: dict[str, str] = {}
     for pair in pairs:
@@ -32,7 +40,12 @@ def _single_eyes(ctx: click.Context, option: click.Parameter, pairs: tuple[str, 
 @click.option("--threshold", type=float, metavar="T", help="In place of the model's own, from 0 to 1.")
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
 @click.option(
-    "--labels", type=_PATH, metavar="SHEET", help="A sheet of the patients, or of their photographs."
+    "--labels",
+    type=_PATH,
+    multiple=True,
+    callback=_one_sheet,
+    metavar="SHEET",
+    help="A sheet of the patients, or of their photographs.",
 )
 @click.option(
     "--image-column", type=unquoted, multiple=True, metavar="HEADING", help="Its column of file names."
@@ -44,15 +57,14 @@ def _single_eyes(ctx: click.Context, option: click.Parameter, pairs: tuple[str, 
     metavar="HEADING",
     help="Its column of dates or visits; '' to ignore visits.",
 )
-@click.option(
-    "--worksheet", type=unquoted, metavar="NAME", help="The worksheet to read, where several would do."
-)
+@click.option("--eye-column", type=unquoted, metavar="HEADING", help="Its column of eyes; '' for none.")
+@click.option("--worksheet", type=unquoted, multiple=True, metavar="NAME", help="A worksheet to read.")
 @click.option(
     "--name-pattern", type=unquoted, metavar="PATTERN", help='Ids in the file names: "{patient}_{eye}_*".'
 )
 @click.option(
     "--folders",
-    type=click.Choice(["patients", "separate", "ignore"]),
+    type=click.Choice(["patients", "outer-patients", "inner-patients", "separate", "ignore"]),
     help="Subfolders are patients, or each numbers its own patients, or they mean nothing.",
 )
 @click.option(

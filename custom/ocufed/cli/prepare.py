@@ -49,6 +49,7 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 )
 @click.option("--label-column", type=unquoted, metavar="HEADING", help="The column of labels; '' for none.")
 @click.option("--patient-column", type=unquoted, metavar="HEADING", help="The column of ids; '' for none.")
+@click.option("--eye-column", type=unquoted, metavar="HEADING", help="The column of eyes; '' for none.")
 @click.option(
     "--visit-column",
     type=unquoted,
@@ -60,7 +61,7 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 )
 @click.option(
     "--folders",
-    type=click.Choice(["labels", "patients", "ignore"]),
+    type=click.Choice(["labels", "patients", "outer-patients", "inner-patients", "ignore"]),
     help="What the names of the subfolders mean.  [default: labels, unless a sheet gives them]",
 )
 @click.option(

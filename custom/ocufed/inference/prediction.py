@@ -93,9 +93,9 @@ def run_prediction(
     """Score the photographs, write what `options` names, and return it all."""
     _check(options, images)
     try:
-        root, names, notes = _files(images, options.finding_patients.labels)
+        root, names, documents, notes = _files(images, options.finding_patients.labels)
         # Before the long work, which a mistake in a sheet or a pattern would waste.
-        roster = read_roster(root, names, options.finding_patients) if options.patients else None
+        roster = read_roster(root, names, options.finding_patients, documents) if options.patients else None
     except PrepError as error:
         raise OcufedError(str(error)) from None
     ensemble, info = load_ensemble(model, options.device)
@@ -156,8 +156,8 @@ def _check(options: PredictOptions, images: Path) -> None:
             )
 
 
-def _files(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str]]:
-    """Return the folder, the names of the files in it that may be photographs, and notes on the others."""
+def _files(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str], list[str]]:
+    """Return the folder, its files that may be photographs, its documents, and notes on the rest."""
     root = images.parent if images.is_file() else images
     contents = FolderContents([images]) if images.is_file() else sort_files(images)
     if not contents.photographs:
@@ -174,7 +174,10 @@ def _files(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str]
             examples = ", ".join(path.relative_to(root).as_posix() for path in others[:3])
             notes.append(f"Passed over as {kind}: {len(others):,}, such as {examples}.")
     paths = [*contents.photographs, *sorted(set(contents.unrecognised) - set(raw))]
-    return root, [path.relative_to(root).as_posix() for path in paths], notes
+    names, documents = (
+        [p.relative_to(root).as_posix() for p in each] for each in (paths, contents.no_photographs)
+    )
+    return root, names, documents, notes
 
 
 def _decisions(roster: Roster, scored: Scored, info: ModelInfo, threshold_is_chosen: bool) -> pd.DataFrame:

@@ -13,13 +13,13 @@ from site_data_prep.labels.meaning import says_nothing
 from site_data_prep.labels.name_pattern import NamePattern, original_stem
 from site_data_prep.labels.patient_ids import identities_in_tags, names_that_fit, usable_id
 from site_data_prep.labels.photograph_visits import without_id
+from site_data_prep.listing import is_hidden
 from site_data_prep.sheets.eyes import as_eye, eye_in, eye_of_group
 
 # What Windows, macOS and browsers add to the name of a second file.
 _COPY_MARK = re.compile(
     r"^copy (\(\d+\) )?of |( ?\(\d+\)|( - |[ _])(cop(y|ie|ia)|kopie)( \d+)?)+$", re.IGNORECASE
 )
-_NO_SINGLE_EYE = re.compile(r"ou|b|u|both|bilateral", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class Clues:
         return self.by_pattern or self.by_folder or self.by_tag or self.by_usual_name
 
     @property
+    def in_name(self) -> str:
+        return self.by_pattern or self.by_usual_name
+
+    @property
     def from_name(self) -> bool:
         return bool(self.by_pattern or (self.by_usual_name and not (self.by_folder or self.by_tag)))
 
@@ -51,7 +55,7 @@ def read_clues(root: Path, sources: list[str], options: PatientOptions, notes: l
     """Return the clues of each file under `root`."""
     if options.name_pattern:
         names_that_fit(sources, options.name_pattern, notes)
-    in_folder = patient_folders(sources) if options.folders == "patients" else {}
+    in_folder = patient_folders(sources, options.folders)
     tags = {source: found for source in sources if (found := patient_tags(root / source))}
     tagged, shared = identities_in_tags(tags), _ids_of_several_people(tags)
     notes += [
@@ -70,6 +74,20 @@ def read_clues(root: Path, sources: list[str], options: PatientOptions, notes: l
             is_photograph=source not in tags or tags[source].is_photograph,
         )
     return clues
+
+
+def folders_without_files(root: Path, clues: dict[str, Clues]) -> list[str]:
+    """Return the names of the folders that stand beside patients' folders, and hold no photograph."""
+    parents: set[Path] = set()
+    used: set[Path] = set()
+    for source, found in clues.items():
+        if found.by_folder:
+            parts = [part.strip() for part in source.split("/")[:-1]]
+            depth = next((at for at, part in enumerate(parts) if usable_id(part) == found.by_folder), 0)
+            parents.add(root.joinpath(*source.split("/")[:depth]))
+        used.update((root / source).parents)
+    beside = (path for parent in sorted(parents) for path in sorted(parent.iterdir()) if path.is_dir())
+    return [usable_id(path.name) for path in beside if path not in used and not is_hidden(path, root)]
 
 
 def _ids_of_several_people(tags: dict[str, PatientTags]) -> list[str]:
@@ -127,7 +145,7 @@ def _nearest_eye_word(word: re.Match[str]) -> str:
 
 def stated_eyes(cell: str) -> frozenset[str]:
     """Return the eye that a cell or a field states, as a set that is empty if it states none."""
-    if says_nothing(cell) or _NO_SINGLE_EYE.fullmatch(cell):
+    if says_nothing(cell) or not as_eye(cell):
         return frozenset()
     return frozenset({eye_in(cell) or cell.casefold()})
 

@@ -1,15 +1,14 @@
 """What each patient has earned. Whatever is missing, doubtful or unsettled gives a retake."""
 
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
 
+from ocufed.inference.screening.like_ids import possible_slips
 from ocufed.inference.screening.records import EYE_NAMES, Patient, Photograph, Roster
-from site_data_prep.labels.patient_ids import id_key
 from site_data_prep.labels.visits import Visit, two_visits
 
 REFER, NO_REFERRAL, RETAKE = "refer", "no referral", "retake"
@@ -78,7 +77,7 @@ class _Judge:
             if source in by_source
         }
         self.alarming_strays = [each for each in roster.strays if self._may_show_disease(each)]
-        self.mistyped = self._mistyped_ids()
+        self.mistyped = possible_slips(list(roster.patients.values()), self._may_show_disease)
 
     def decision(self, patient: Patient) -> Decision:
         score = _highest(patient, self.outcomes)
@@ -88,7 +87,7 @@ class _Judge:
                 patient.id, REFER, score, _sentences([self._why_referred(each) for each in positive])
             )
         problems = list(dict.fromkeys([*self._missing(patient), *self._open_questions(patient)]))
-        if problems:
+        if problems := problems or list(self._slips(patient)):
             return Decision(patient.id, RETAKE, score, _sentences(problems))
         return Decision(patient.id, NO_REFERRAL, score, self._why_cleared(patient))
 
@@ -138,7 +137,7 @@ class _Judge:
     # One patient.
 
     def _missing(self, patient: Patient) -> Iterator[str]:
-        """Yield what the patient lacks. Each visit, and each folder that is kept apart, must be complete."""
+        """Yield what the patient lacks at the latest visit, or in any folder that is kept apart."""
         if not patient.photographs:
             where = f", though {next(iter(patient.rows))} names the patient" if patient.rows else ""
             yield f"{'Neither eye has a' if self.both_eyes else 'There is no'} photograph{where}"
@@ -146,10 +145,10 @@ class _Judge:
         for place, visit in patient.rows.items():
             if all(visit.is_same(each.visit) is False for each in patient.photographs):
                 yield f"No photograph is of {visit}, the visit in {place}"
-        sessions = _sessions(patient.photographs)
-        for name, photographs in sessions.items():
+        for name, photographs in _sessions(patient.photographs).items():
             lacking = self._lacking(photographs, patient.only_eye)
-            yield from (f"{text} ({name})" if len(sessions) > 1 else text for text in lacking)
+            whole = len(photographs) == len(patient.photographs)
+            yield from (text if whole else f"{text} ({name})" for text in lacking)
 
     def _lacking(self, photographs: list[Photograph], only_eye: str) -> Iterator[str]:
         sound = [each for each in photographs if not self._flaw(each)]
@@ -182,15 +181,15 @@ class _Judge:
 
     def _open_questions(self, patient: Patient) -> Iterator[str]:
         """Yield the files that may show this patient's disease, however sound their other photographs are."""
+        yield from patient.doubts
         for photograph in filter(self._may_show_disease, patient.photographs):
             yield self._about(photograph, self._flaw(photograph))
-        for photograph in self.mistyped.get(patient, []):
-            yield (
-                f"{photograph.source} {self._alarm(photograph)}, and its id {photograph.owners[0]} may be a "
-                "slip for this one"
-            )
         for stray in self.alarming_strays[:_MOST_NAMED]:
-            yield f"{stray.source} {self._alarm(stray)}, has no patient id, and may be this patient's"
+            yield f"{stray.source} {self._alarm(stray)}, and may be anybody's. Give it an id, or move it out"
+
+    def _slips(self, patient: Patient) -> Iterator[str]:
+        for each in self.mistyped.get(patient, [])[:_MOST_NAMED]:
+            yield f"{each.source} {self._alarm(each)}, and its id {each.owners[0]} may be a slip for this one"
 
     def _alarm(self, photograph: Photograph) -> str:
         if not photograph.present:
@@ -208,55 +207,20 @@ class _Judge:
             return "Both eyes are below the threshold."
         return "The photographs are below the threshold. They name no eyes, and were assumed to show both."
 
-    # Slips in ids.
-
-    def _mistyped_ids(self) -> dict[Patient, list[Photograph]]:
-        """Return, by patient, the alarming photographs that a slip in the id may have taken from them."""
-        patients, found = list(self.roster.patients.values()), defaultdict(list)
-        counts = Counter(len(each.photographs) for each in patients)
-        usual = max(counts, key=lambda count: (counts[count], count))
-        has_sheet = any(each.rows for each in patients)
-        for orphan in patients:
-            alarming = [each for each in orphan.photographs if self._may_show_disease(each) and each.present]
-            unexpected = has_sheet and not orphan.rows
-            lone = len(orphan.photographs) == 1
-            if not alarming or not (lone or unexpected):
-                continue
-            for patient in (each for each in patients if each is not orphan):
-                alike = _as_it_looks(patient.id) == _as_it_looks(orphan.id)
-                near = lone and bool(_within_one_slip(patient.id) & _within_one_slip(orphan.id))
-                for photograph in alarming:
-                    if alike or (near and (unexpected or _is_short(patient, photograph.eye, usual))):
-                        found[patient].append(photograph)
-        return found
-
-
-def _is_short(patient: Patient, eye: str, usual: int) -> bool:
-    """Return whether the patient has fewer photographs than most, or fewer of this eye than the other."""
-    eyes = Counter(each.eye for each in patient.photographs)
-    return len(patient.photographs) < usual or (eye in EYE_NAMES and eyes[eye] < max(eyes["L"], eyes["R"]))
-
-
-def _within_one_slip(id_: str) -> set[str]:
-    """Return the id whole and without each character. Ids that one typing error parts share one of these."""
-    key = id_key(id_)
-    return {key[:at] + key[at + 1 :] for at in range(len(key) + 1)}
-
-
-def _as_it_looks(id_: str) -> str:
-    """Return one text for ids that differ in punctuation, leading zeros, or O and l in place of 0 and 1."""
-    text = id_key(id_).translate(str.maketrans("oli", "011"))
-    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\W_]", "", text))
-
 
 def _sessions(photographs: list[Photograph]) -> dict[str, list[Photograph]]:
-    """Return the photographs by visit and folder, each group under its name."""
+    """Return the groups of photographs that must each be complete, by the name of their visit and folder.
+
+    A visit that is known to be earlier than another is left out: a retake replaces it.
+    """
     several = two_visits(each.visit for each in photographs)
     sessions = defaultdict(list)
     for each in photographs:
         visit = (Visit(name=each.visit.name) if each.visit.name else each.visit) if several else Visit()
-        folder = f"in {each.place}" if each.place else ""
-        sessions[", ".join(filter(None, (str(visit), folder))) or "visit unknown"].append(each)
+        later = (other for other in photographs if other.place == each.place and not other.visit.name)
+        if not any(visit.is_before(other.visit) for other in later):
+            folder = f"in {each.place}" if each.place else ""
+            sessions[", ".join(filter(None, (str(visit), folder))) or "visit unknown"].append(each)
     return sessions
 
 

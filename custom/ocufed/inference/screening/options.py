@@ -9,7 +9,7 @@ from ocufed.errors import OcufedError
 from site_data_prep.sheets.columns import Columns
 from site_data_prep.sheets.eyes import as_eye
 
-Subfolders = Literal["patients", "separate", "ignore"]
+Subfolders = Literal["patients", "outer-patients", "inner-patients", "separate", "ignore"]
 # Two fields of each eye, and a second try for each eye.
 MOST_PHOTOGRAPHS = 6
 
@@ -22,7 +22,8 @@ class PatientOptions:
     image_column: tuple[str, ...] = ()
     patient_column: str | None = None
     visit_column: str | None = None
-    worksheet: str | None = None
+    eye_column: str | None = None
+    worksheet: tuple[str, ...] = ()
     name_pattern: str | None = None
     folders: Subfolders | None = None
     # By patient, the one eye that they have.
@@ -32,13 +33,15 @@ class PatientOptions:
 
     def __post_init__(self) -> None:
         if self.folders not in (None, *get_args(Subfolders)):
-            raise OcufedError(f"--folders is patients, separate or ignore, not {self.folders}.")
-        if not self.labels and self.columns != Columns(label=""):
+            raise OcufedError(f"--folders is one of {', '.join(get_args(Subfolders))}, not {self.folders}.")
+        named = (self.image_column, self.patient_column, self.visit_column, self.eye_column, self.worksheet)
+        if not self.labels and any(named):
             raise OcufedError("A column or a worksheet was named, but no sheet. Give it with --labels.")
         for patient, eye in self.only_eye.items():
             if as_eye(eye) not in ("L", "R"):
                 raise OcufedError(f"--only-eye needs the eye that the patient has, as in {patient}=left.")
 
-    @property
-    def columns(self) -> Columns:
-        return Columns(self.image_column or None, "", self.patient_column, self.worksheet, self.visit_column)
+    def columns(self, worksheet: str | None) -> Columns:
+        """Return where to read in one worksheet. Screening reads no labels."""
+        image = self.image_column or None
+        return Columns(image, "", self.patient_column, worksheet, self.visit_column, self.eye_column)

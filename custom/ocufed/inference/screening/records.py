@@ -32,6 +32,8 @@ class Patient:
     only_eye: str = ""
     # The visits of the sheet's rows for this patient, by where each stands.
     rows: dict[str, Visit] = field(default_factory=dict)
+    # Why the id may stand for several people.
+    doubts: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -1,11 +1,18 @@
 """Who is owed a decision: everyone whom the sheet, a file's name, a folder or a tag names."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
 from ocufed.errors import OcufedError
-from ocufed.inference.screening.clues import Clues, NameReader, eyes_in_path, read_clues
+from ocufed.inference.screening.clues import (
+    Clues,
+    NameReader,
+    eyes_in_path,
+    folders_without_files,
+    read_clues,
+)
+from ocufed.inference.screening.cross_check import cross_check
 from ocufed.inference.screening.options import PatientOptions
 from ocufed.inference.screening.plausibility import check_counts, find_places
 from ocufed.inference.screening.records import EYE_NAMES, Patient, Photograph, Roster
@@ -20,18 +27,31 @@ from site_data_prep.sheets.file_names import FileNames
 Claim = tuple[ListedRow, ListedFile]
 
 
-def read_roster(root: Path, sources: list[str], options: PatientOptions) -> Roster:
-    """Return the patients and their photographs, from the files `sources` under `root`. No pixel is read."""
-    return _RosterReader(root, sources, options).read()
+def read_roster(
+    root: Path, sources: list[str], options: PatientOptions, documents: Sequence[str] = ()
+) -> Roster:
+    """Return the patients and their photographs, from the files `sources` under `root`. No pixel is read.
+
+    `documents` are the files that are no photographs. Their names may name patients too.
+    """
+    return _RosterReader(root, sources, options, documents).read()
 
 
 class _RosterReader:
-    def __init__(self, root: Path, sources: list[str], options: PatientOptions) -> None:
+    def __init__(
+        self, root: Path, sources: list[str], options: PatientOptions, documents: Sequence[str]
+    ) -> None:
         self.options, self.roster = options, Roster()
         self.clues = read_clues(root, sources, options, self.roster.notes)
         self.rows = read_worklist(FileNames(sources, root.resolve().name), options, self.roster.notes)
         self.visits = PhotographVisits(root, options.name_pattern)
         self.names = NameReader(options.name_pattern)
+        # Those who are named by a scan, a document or an empty folder are owed a decision too.
+        self.also_named = [
+            *(clues.patient for clues in self.clues.values() if not clues.is_photograph),
+            *(clues.patient for clues in map(self.names.read, documents) if clues.eyes & EYE_NAMES.keys()),
+            *folders_without_files(root, self.clues),
+        ]
         self.sheet_names_files = any(row.files for row in self.rows)
         # Where the sheet names files, its ids need not be those of the files' names.
         own_ids = () if self.sheet_names_files else (clues.patient for clues in self.clues.values())
@@ -44,7 +64,14 @@ class _RosterReader:
         claims, absent = self._claims()
         found = [self._photograph(source, clues, claims[source]) for source, clues in self.clues.items()]
         found += [self._absent(row, file) for row, file in absent]
-        self._compare_sources(found, claims)
+        in_sheet = {self._id(row.patient, from_sheet=True) for row in self.rows} - {""}
+        listed = {
+            source for source, each in claims.items() if any(self._owner_by_row(row) for row, _ in each)
+        }
+        unlisted = {
+            each for each in found if self.sheet_names_files and each.present and each.source not in listed
+        }
+        cross_check({each: self._clues_of(each) for each in found}, self.spellings, in_sheet, unlisted)
         self.roster.photographs = [each for each in found if self._clues_of(each).is_photograph]
         if not any(each.owners and each.present for each in found):
             raise OcufedError(
@@ -57,6 +84,7 @@ class _RosterReader:
         renamed = find_places(self.roster.photographs, by_name, self.clues, self.options.folders)
         self._enrol(renamed)
         check_counts(self.roster, self.options, by_name)
+        self._doubt_shared_ids()
         self._record_single_eyes(renamed)
         return self.roster
 
@@ -122,53 +150,6 @@ class _RosterReader:
             unsettled=f"stands in {row.place}, and is not in the folder",
         )
 
-    def _compare_sources(self, photographs: list[Photograph], claims: dict[str, list[Claim]]) -> None:
-        """Settle the files whose own id is not the one that counts, by those that share that id."""
-        with_id: dict[tuple[str, str], list[Photograph]] = defaultdict(list)
-        for photograph in photographs:
-            for key in self._own_ids(photograph):
-                with_id[key].append(photograph)
-        in_sheet = {self._id(row.patient, from_sheet=True) for row in self.rows}
-        for photograph in (each for each in photographs if each.present):
-            unlisted = self.sheet_names_files and not any(
-                self._owner_by_row(r) for r, _ in claims[photograph.source]
-            )
-            if photograph.owners and not (unlisted and in_sheet - {""}):
-                continue
-            kin = [
-                other
-                for key in self._own_ids(photograph)
-                for other in with_id[key]
-                if other is not photograph and (not photograph.owners or in_sheet.intersection(other.owners))
-            ]
-            owners = list(dict.fromkeys(owner for other in kin for owner in other.owners))
-            if not photograph.owners and not owners:
-                guess = id_key(self.clues[photograph.source].by_guess)
-                owners = [self.spellings[guess]] if guess in self.spellings else []
-            if not photograph.owners and owners:
-                photograph.unsettled = "has a name or tags that do not plainly say whose it is"
-            elif owners or in_sheet.intersection(photograph.owners):
-                photograph.unsettled = "has no row with a patient in the sheet"
-            photograph.owners = owners or photograph.owners
-
-        for group in with_id.values():
-            owners = list(dict.fromkeys(owner for each in group for owner in each.owners))
-            eyes = [each.eye for each in group if each.eye in EYE_NAMES]
-            # A left and a right eye under one id are one person's. More may share a dummy id.
-            if len(owners) > 1 and len(group) == len(set(eyes)) == 2:
-                for each in group:
-                    each.owners = owners
-                    each.unsettled = f"may be of patient {' or '.join(owners)}: the ids disagree"
-
-    def _own_ids(self, photograph: Photograph) -> Iterator[tuple[str, str]]:
-        """Yield each id that the file itself has, with where that id is unique."""
-        clues = self._clues_of(photograph)
-        if in_name := clues.by_pattern or clues.by_usual_name or clues.by_guess:
-            yield f"names in {photograph.source.rpartition('/')[0]}", id_key(in_name)
-        for kind, written in (("folders", clues.by_folder), ("tags", clues.by_tag)):
-            if written:
-                yield kind, id_key(written)
-
     def _enrol(self, renamed: dict[str, list[str]]) -> None:
         """List the sheet's patients in its order, then the others. `renamed` has ids that folders split."""
         patients = self.roster.patients
@@ -180,13 +161,24 @@ class _RosterReader:
         for photograph in self.roster.photographs:
             for id_ in photograph.owners:
                 patients.setdefault(id_, Patient(id_)).photographs.append(photograph)
-        for clues in self.clues.values():
-            # Somebody with scans and no photograph is owed a decision too.
-            if not clues.is_photograph and not self.sheet_names_files and (id_ := self._id(clues.patient)):
-                for each in renamed.get(id_, [id_]):
-                    patients.setdefault(each, Patient(each))
+        for id_ in filter(None, map(self._id, () if self.sheet_names_files else self.also_named)):
+            for each in renamed.get(id_, [id_]):
+                patients.setdefault(each, Patient(each))
         if empty := [row.place for row in self.rows if not (row.patient or row.files)]:
-            self.roster.notes.append(f"{len(empty):,} rows, such as {empty[0]}, name no patient and no file.")
+            self.roster.notes.append(
+                f"Rows that name no patient and no file: {len(empty):,}, such as {empty[0]}."
+            )
+
+    def _doubt_shared_ids(self) -> None:
+        """Note the ids whose rows differ in a name, a date of birth or a clinic."""
+        cells = defaultdict(set)
+        for row in self.rows:
+            for heading, cell in row.person.items():
+                cells[self._id(row.patient, from_sheet=True), heading].add(id_key(cell))
+        for (id_, heading), found in cells.items():
+            if len(found) > 1 and id_ in self.roster.patients:
+                doubt = f"The id's rows differ under '{heading}', so it may stand for two people"
+                self.roster.patients[id_].doubts.append(doubt)
 
     def _record_single_eyes(self, renamed: dict[str, list[str]]) -> None:
         by_key = {id_key(id_): patient for id_, patient in self.roster.patients.items()}
