@@ -118,3 +118,13 @@ def duplicates_table(patients: Patients) -> pd.DataFrame:
         for entry in copies
     ]
     return pd.DataFrame(rows, columns=_DUPLICATES_COLUMNS)
+
+
+def own_doubts(record: ImageRecord) -> list[str]:
+    """Return the doubts that the picture raises by itself."""
+    return [as_listed(doubt) for doubt in (*record.doubts, *record.faults)]
+
+
+def as_listed(doubt: str) -> str:
+    """Return the doubt without the separator of the manifest's list, which a file's name may hold."""
+    return doubt.replace("; ", ", ")

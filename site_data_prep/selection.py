@@ -6,7 +6,7 @@ from site_data_prep.crops.crop import Crop
 from site_data_prep.exclusions import Category, Exclusion
 from site_data_prep.image_record import ImageRecord
 from site_data_prep.labels.entries import Entry, mostly_identified
-from site_data_prep.manifest import Kept
+from site_data_prep.manifest import Kept, as_listed, own_doubts
 from site_data_prep.patients import Patients
 from site_data_prep.review.corrections import Correction, Decisions, doubt_key
 
@@ -39,17 +39,12 @@ def sift(
     return kept, dropped
 
 
-def own_doubts(record: ImageRecord) -> list[str]:
-    """Return the doubts that the picture raises by itself."""
-    return [_as_listed(doubt) for doubt in (*record.doubts, *record.faults)]
-
-
 def doubts_in_site(entries: list[Entry], patients: Patients) -> dict[str, list[str]]:
     """Return, by source, the doubts that come from its row of the sheet and from the other photographs."""
     has_labels, has_ids = any(entry.label for entry in entries), mostly_identified(entries)
     doubts = {}
     for entry in entries:
-        found = doubts[entry.source] = [_as_listed(doubt) for doubt in patients.doubts.get(entry.source, [])]
+        found = doubts[entry.source] = [as_listed(doubt) for doubt in patients.doubts.get(entry.source, [])]
         if has_labels and not entry.label:
             found.append("It has no label")
         if has_ids and not entry.patient_id:
@@ -75,13 +70,8 @@ def without_mention(review: str, sources: list[str]) -> str:
     return "; ".join(doubt for doubt in review.split("; ") if not _mentions(doubt, sources))
 
 
-def _as_listed(doubt: str) -> str:
-    """Return the doubt without the separator of the manifest's list, which a file's name may hold."""
-    return doubt.replace("; ", ", ")
-
-
 def _mentions(doubt: str, sources: list[str]) -> bool:
-    return any(f" {_as_listed(source)}{end}" in doubt for source in sources for end in ":,")
+    return any(f" {as_listed(source)}{end}" in doubt for source in sources for end in ":,")
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,9 @@ from site_data_prep.digests import digest
 from site_data_prep.exclusions import Category
 from site_data_prep.files import write_atomically
 from site_data_prep.image_record import ImageRecord
-from site_data_prep.manifest import Tables
+from site_data_prep.manifest import Tables, own_doubts
 from site_data_prep.options import remembered
 from site_data_prep.review.corrections import CORRECTIONS_FILE, Decisions, applied_corrections, doubt_key
-from site_data_prep.selection import own_doubts
 from site_data_prep.site import REVIEW_FILE, SiteInfo
 
 # A sheet for a whole archive, beside a folder of a few photographs, would otherwise swamp the page.
