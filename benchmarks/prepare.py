@@ -2,7 +2,8 @@
 
     python benchmarks/prepare.py [--full-size FOLDER] [--count N]
 
-Exits with 1 if a target is missed. Run it on a machine that is otherwise idle.
+Exits with 1 if a ratio is outside the limits that this script sets, or a planted copy is not found.
+Run it on a machine that is otherwise idle.
 """
 
 import argparse
@@ -58,7 +59,7 @@ def compare_with_plain_script(images: Path) -> bool:
         wall, cpu = map(statistics.median, zip(*times, strict=True))
         rates.append(count / wall)
         print(f"{name:15} {count / wall:6.1f} images/s  {1000 * cpu / count:6.1f} ms of CPU an image")
-    print(f"speed-up {rates[1] / rates[0]:.2f} (target: at least {LEAST_SPEED_UP})")
+    print(f"speed-up {rates[1] / rates[0]:.2f}")
     return rates[1] / rates[0] >= LEAST_SPEED_UP
 
 
@@ -105,8 +106,8 @@ def compare_sizes(count: int) -> bool:
             results.append(np.array([wall, cpu, peak]))
             all_found &= groups == images // 50
     time_ratio, cpu_ratio, memory_ratio = results[1] / ((results[0] + results[2]) / 2)
-    print(f"time x {time_ratio:.2f} (target: at most {MOST_TIME_RATIO}), CPU time x {cpu_ratio:.2f}")
-    print(f"memory x {memory_ratio:.2f} (target: at most {MOST_MEMORY_RATIO})")
+    print(f"time x {time_ratio:.2f}, CPU time x {cpu_ratio:.2f}")
+    print(f"memory x {memory_ratio:.2f}")
     return time_ratio <= MOST_TIME_RATIO and memory_ratio <= MOST_MEMORY_RATIO and all_found
 
 
@@ -124,7 +125,14 @@ def main() -> int:
         compare_with_plain_script(arguments.full_size),
         not arguments.count or compare_sizes(arguments.count),
     ]
-    return 0 if all(met) else 1
+    if all(met):
+        return 0
+    print(
+        f"Failed. A pass needs a speed-up of {LEAST_SPEED_UP:g} or more, time x {MOST_TIME_RATIO:g} or less, "
+        f"memory x {MOST_MEMORY_RATIO:g} or less, and every copy found.",
+        file=sys.stderr,
+    )
+    return 1
 
 
 if __name__ == "__main__":
