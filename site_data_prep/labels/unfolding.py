@@ -1,5 +1,6 @@
 """Any sheet as one row for each photograph, whether its own rows stand for photographs, eyes or patients."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
@@ -14,6 +15,9 @@ from site_data_prep.labels.visits import Visit, day_comes_first, read_visit
 from site_data_prep.sheets.columns import Layout
 from site_data_prep.sheets.eyes import as_eye, eye_in
 from site_data_prep.sheets.file_names import FileNames, Found, stem
+
+# Excel writes a number into a CSV file as it shows it: 1,007 or 1.007 or 1 007.
+_IN_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.' \N{RIGHT SINGLE QUOTATION MARK}]\d{3})+")
 
 
 class Row(NamedTuple):
@@ -41,7 +45,8 @@ class PatientIndex:
     def key_of(self, cell: str) -> str:
         """Return the `id_key` of the patient that a cell means, who may have no photograph."""
         key = id_key(cell)
-        spellings = self._padded.get(spelling(key), [])
+        in_thousands = key not in self._keys and _IN_THOUSANDS.fullmatch(key)
+        spellings = self._padded.get(spelling(re.sub(r"\D", "", key) if in_thousands else key), [])
         return spellings[0] if len(spellings) == 1 else key
 
 

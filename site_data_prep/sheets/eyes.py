@@ -1,6 +1,7 @@
 """Which eye a cell, a heading or a file name speaks of: L, R, or "" for neither."""
 
 import re
+import unicodedata
 
 # English, Latin, French, Spanish, Portuguese, German, Italian, Chinese and Japanese.
 _WORDS = {
@@ -28,9 +29,11 @@ def without_eye(heading: str) -> str:
 
 def as_eye(cell: str) -> str:
     """Return L or R for a cell that says no more than that, "" for both eyes, and any other cell as it is."""
-    if _BOTH.fullmatch(cell):
+    # Keyboards for Chinese and Japanese type Latin letters in full width.
+    text = unicodedata.normalize("NFKC", cell)
+    if _BOTH.fullmatch(text):
         return ""
-    return (not without_eye(cell) and eye_in(cell)) or cell
+    return (not without_eye(text) and eye_in(text)) or cell
 
 
 def names_an_eye(heading: str) -> bool:

@@ -210,6 +210,31 @@ def test_a_person_can_record_that_a_patient_has_one_eye(clinic):
     }
     clinic.screen("--only-eye", "4=left", exit_code=1)
     assert "'4' is said to have one eye, and is no patient here" in clinic.output
+    clinic.screen(*clinic.sheet("patient,only~eye 1, 1.2E+11,L"), exit_code=1)
+    assert "row 3 of sheet.csv has one eye, and no patient id" in clinic.output
+
+
+@pytest.mark.parametrize("mark", [",", ".", "'", "\N{NO-BREAK SPACE}"])
+def test_an_id_that_excel_wrote_with_a_thousands_separator_keeps_its_row(clinic, mark):
+    clinic.add("1317_left_20250110.jpg 1317_right_20250110.jpg 2000_left.jpg 2000_right.jpg")
+    flags = clinic.sheet(f"patient;date 1{mark}317;2026-03-17 2{mark}000;")
+    decisions = clinic.screen(*flags, "--name-pattern", "{patient}_{eye}*")
+    assert decisions == {f"1{mark}317": "retake", f"2{mark}000": CLEARED}
+    assert "No photograph is of" in clinic.reasons[f"1{mark}317"]
+
+
+def test_an_id_with_a_point_stays_apart_where_a_file_has_it_so(clinic):
+    clinic.add("1.007_left.jpg:ill 1.007_right.jpg 1007_left.jpg")
+    decisions = clinic.screen(*clinic.sheet("patient 1.007 1007"), "--name-pattern", "{patient}_{eye}")
+    assert decisions == {"1.007": "refer", "1007": "retake"}
+
+
+def test_full_width_letters_and_digits_clear_nobody_wrongly(clinic):
+    wide = str.maketrans({code: code + 0xFEE0 for code in range(ord("0"), ord("z"))})
+    clinic.add("a.jpg b.jpg c.jpg:ill d.jpg e.jpg")
+    rows = f"a,17,L b,17,R c,{'17'.translate(wide)},R d,52,{'left'.translate(wide)} e,52,R"
+    decisions = clinic.screen(*clinic.sheet(f"image,patient,eye {rows}"))
+    assert decisions == {"17": "retake", "17".translate(wide): "refer", "52": CLEARED}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Ids that may be a slip for another patient's."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
@@ -62,6 +63,7 @@ def _parts(id_: str) -> set[str]:
 
 
 def _as_it_looks(id_: str) -> str:
-    """Return one text for ids that differ in punctuation, leading zeros, or O and l in place of 0 and 1."""
-    text = re.sub(r"(?<=\d)[oli]|[oli](?=\d)", lambda letter: "0" if letter[0] == "o" else "1", id_key(id_))
+    """Return one text for ids that differ in punctuation, width, leading zeros, or O and l for 0 and 1."""
+    key = id_key(unicodedata.normalize("NFKC", id_))
+    text = re.sub(r"(?<=\d)[oli]|[oli](?=\d)", lambda letter: "0" if letter[0] == "o" else "1", key)
     return re.sub(r"[\W_]", "", re.sub(r"(?<!\d)0+(?=\d)", "", text))

@@ -182,7 +182,14 @@ class _RosterReader:
 
     def _record_single_eyes(self, renamed: dict[str, list[str]]) -> None:
         by_key = {id_key(id_): patient for id_, patient in self.roster.patients.items()}
-        stated = [(self._owner_by_row(row), row.only_eye) for row in self.rows if row.only_eye]
+        stated = []
+        for row in (row for row in self.rows if row.only_eye):
+            if not (owner := self._owner_by_row(row)):
+                raise OcufedError(
+                    f"The patient in {row.place} has one eye, and no patient id that can be read. "
+                    "Write the id in full, as text."
+                )
+            stated.append((owner, row.only_eye))
         for written, eye in [*stated, *self.options.only_eye.items()]:
             ids = renamed.get(written, [written])
             if len(ids) != 1 or (patient := by_key.get(id_key(ids[0]))) is None:
