@@ -150,6 +150,7 @@ def test_set_wins_over_an_arms_own_value_and_adds_no_stage(tmp_path):
         ("train.local_epochs=1000000000", "train.local_epochs: 1000000000 is not allowed"),
         ("compute.threads=100000", "at most 1,024"),
         ("train.lr=1e30", "at most 100"),
+        ("arms.fedprox.mu=1e30", "at most 10,000"),
         ("arms.fedavg.personalize.lr=1e30", "arms.fedavg.personalize.lr"),
         ("task.images=face", "List the labels"),
     ],

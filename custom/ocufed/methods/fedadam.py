@@ -12,6 +12,7 @@ from ocufed.updates.weighting import Arrays, Tensors
 
 class FedAdam(LocalSteps):
     name = "fedadam"
+    largest = {"server_lr": 100, "tau": 100}
 
     server_lr: Positive = 0.01
     beta1: BelowOne = 0.9

@@ -15,6 +15,7 @@ _FALLS_BEFORE_EASING = 5
 
 class FedProx(LocalSteps):
     name = "fedprox"
+    largest = {"mu": 10_000}
 
     mu: NotNegative | Literal["adaptive"] = 0.01
 

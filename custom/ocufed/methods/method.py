@@ -38,6 +38,8 @@ class Method(Settings):
     """For each of its tasks, the kinds of tensor that a site answers with. The gate lets out no others."""
     ignores: ClassVar[tuple[str, ...]] = ("train.penalty", "personalize.penalty")
     """The settings of an arm that have no effect under this method."""
+    largest: ClassVar[Mapping[str, int]] = {}
+    """By the name of one of its settings, the value above which a study's number can only be a slip."""
 
     def sentence(self, arm: Recipe) -> str:
         """Return what the report says of how the arm trained, without a capital or a full stop."""

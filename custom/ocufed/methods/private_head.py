@@ -34,6 +34,7 @@ _USUAL_SIGNAL = 650
 
 class PrivateHead(HeadMethod):
     name = "private_head"
+    largest = {"clip": 100, "step_size": 10_000}
 
     steps: Annotated[Count, Field(le=1000)] = 60
     clip: Annotated[Number, Field(ge=0.001)] = 0.1

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ocufed.methods import METHODS
 from ocufed.recipe import FitSettings
 from ocufed.study.classes import classes_of
 from ocufed.study.overrides import SHARED_SECTIONS
@@ -12,10 +13,9 @@ from ocufed.study.schema import Arm, Study
 
 # By a setting's last name. They are not in the schema, which also reads the studies of stored runs.
 LARGEST = {
-    **dict.fromkeys(
-        ("lr", "min_lr", "server_lr", "tau", "clip", "weight_decay", "focal_gamma", "temperature"), 100
-    ),
-    **dict.fromkeys(("local_epochs", "epochs", "warmup_epochs", "patience", "mu", "step_size"), 10_000),
+    **{name: most for method in METHODS.values() for name, most in method.largest.items()},
+    **dict.fromkeys(("lr", "min_lr", "weight_decay", "focal_gamma", "temperature"), 100),
+    **dict.fromkeys(("local_epochs", "epochs", "warmup_epochs", "patience"), 10_000),
     **dict.fromkeys(("batch_size", "micro_batch", "cache_mb"), 10**7),
     **{"threads": 1024, "timeout": 10**8, "penalty": 10**12},
 }
