@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from site_data_prep.exclusions import Category
+from ocufed.stored.upgrades.sites import upgrade_scale
 from site_data_prep.labels import messidor
 from site_data_prep.labels.meaning import (
     is_ungradable,
     is_usual_heading,
-    only_0_and_1,
     says_nothing,
     spelling,
     whole,
@@ -49,7 +48,7 @@ def find_labels(info: SiteInfo, manifest: pd.DataFrame, wanted: str) -> LabelCol
     others, name = sheet_columns(manifest), find_column(manifest, wanted)
     heading = info.label_column or ""
     if plain(wanted) == "label" or (wanted not in others and "" != plain(heading) == plain(wanted)):
-        return LabelColumn("label", heading, manifest["label"], _recorded_scale(info, set(manifest["label"])))
+        return LabelColumn("label", heading, manifest["label"], upgrade_scale(info, set(manifest["label"])))
     if name is None:
         return None
     cells = manifest[name].str.strip().map(whole)
@@ -61,11 +60,3 @@ def find_labels(info: SiteInfo, manifest: pd.DataFrame, wanted: str) -> LabelCol
 def count_labels(cells: pd.Series) -> Counter[str]:
     """Return how often each label stands in the cells that hold one."""
     return Counter(spelling(cell) for cell in cells if not (says_nothing(cell) or is_ungradable(cell)))
-
-
-def _recorded_scale(info: SiteInfo, labels: set[str]) -> str | None:
-    """Before sites recorded their column, `icdr` was also given to no and yes, and to grades from 1 to 5."""
-    if info.label_column is None and info.grading_scale == "icdr":
-        from_1 = "0" not in labels and Category.INVALID_GRADE in info.excluded
-        return None if from_1 or only_0_and_1(labels) else "icdr"
-    return info.grading_scale

@@ -1,5 +1,5 @@
 """What Ocufed keeps on disk: runs, their plans, checkpoints and scores.
 
-Whatever an earlier release wrote is upgraded here as it is read, in `upgrades`. No other package knows that
-there were earlier formats.
+Whatever an earlier release wrote is upgraded here as it is read, in `upgrades`. Only `withdrawal`, which
+edits old runs where they lie, also knows that there were earlier formats.
 """
