@@ -232,7 +232,7 @@ class _Search:
     columns: list[Column]
 
     def headed(self, role: str, named: str | None) -> list[Column]:
-        """To name one eye's column is to name the pair."""
+        """Return the columns headed `named`, or else as is usual for `role`. One eye's names the pair."""
         if named is None:
             return [column for column in self.columns if _fits(column.heading, role, None)]
         spellings = {
@@ -297,7 +297,7 @@ class _Search:
         return None
 
     def naming_photographs(self, names: FileNames, named: Columns) -> list[Column]:
-        """Of the columns with a usual heading, or else of all, those that name the most photographs."""
+        """Return the columns that name the most photographs. Those with a usual heading are preferred."""
         candidates = self.headed("image", None)
         if len(candidates) == 1:
             return candidates
@@ -315,7 +315,9 @@ class _Search:
 
     def only(self, role: str, candidates: list[Column], named: str | None = None) -> Column | None:
         if len(candidates) > 1:
-            each = " If a row has several photographs, give --image-column for each." * (role == "image")
+            each = (
+                " If a row has several photographs, give --image-column for each." if role == "image" else ""
+            )
             raise PrepError(
                 f"Several columns of {self.table.path} could be the {role}: {self._listed(candidates)}. "
                 f"Name one with --{role}-column, or rename the others.{each}"

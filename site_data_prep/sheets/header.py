@@ -103,7 +103,7 @@ def _table(sheet: Sheet, header: int) -> Table:
     width = max(len(headings), *(len(row) for _, row in body))
     rows = [(number, row if len(row) == width else row + [""] * (width - len(row))) for number, row in body]
     if not has_header:
-        headings = [f"column {at + 1}" * any(row[at] for _, row in rows) for at in range(width)]
+        headings = [f"column {at + 1}" if any(row[at] for _, row in rows) else "" for at in range(width)]
     return Table(sheet.path, headings + [""] * (width - len(headings)), rows, has_header, sheet.tab)
 
 

@@ -252,7 +252,7 @@ def _split_problems(site: str, data: SiteData, patients: dict[str, int]) -> Iter
             yield Problem(site, text, warning=True)
     if (way := data.study.evaluation.split) != "stratified":
         tested = [data.split(fold, "test")["target"].nunique() for fold in range(folds)]
-        where = " in some fold" * (folds > 1)
+        where = " in some fold" if folds > 1 else ""
         remedy = "Add patients, or remove evaluation.split." if way == "stable" else "Name some in the sheet."
         if not all(tested):
             yield Problem(site, f"has no test patient{where}. {remedy}")

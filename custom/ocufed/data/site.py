@@ -65,7 +65,7 @@ class SiteData:
 
     @cached_property
     def split_words(self) -> dict[str, set[str]] | None:
-        """By patient, what the study's column of splits says. None where the site has or needs none."""
+        """Each patient's words in the study's column of splits, or None if the site has or needs none."""
         way = self.study.evaluation.split
         if not isinstance(way, SplitColumn) or not (name := find_column(self.manifest, way.column)):
             return None

@@ -127,7 +127,10 @@ def survive_broken_uploads() -> None:
 
 @cache
 def resend_stalled_uploads(seconds: float) -> None:
-    """At a site. FLARE has one limit for an answer, be it slow or lost. This adds one for standing still."""
+    """Make a site send an answer again when its upload has stood still for `seconds`.
+
+    FLARE has only one time limit for an answer, and cannot tell a slow upload from a lost one.
+    """
     send_chunk, send_request, moved = TxTask.send_pending_buffer, Cell._send_request, 0.0
 
     def note_chunk(stream: TxTask, final: bool = False) -> Any:

@@ -48,7 +48,10 @@ def sha256_of(path: Path) -> str:
 
 
 def describe_weights(name: str, path: Path) -> str:
-    """For a run's record and a model's card. A pin's licence is told only of the very file that it names."""
+    """Return the weights' origin, checksum and licence, for a run's record and a model's card.
+
+    The licence is known only if the file is the very one that is pinned.
+    """
     digest, pin = sha256_of(path), PINS.get(name)
     if pin and pin.sha256 == digest:
         return f"{name} at revision {pin.revision[:12]}, SHA-256 {digest}, licence {pin.licence}"

@@ -58,12 +58,12 @@ class Rounds:
 
     @property
     def broadcast(self) -> Tensors:
-        """Those tensors, from the method's state."""
+        """The tensors that go to the sites with the model, from the method's state."""
         return {kind: self._method_state[kind] for kind in self.broadcasts}
 
     @property
     def validation_losses(self) -> list[Losses]:
-        """By round. They come with the next round's updates, so the newest round has none yet."""
+        """Each round's validation losses. They come with the next round's updates, so the newest has none."""
         return [each.validation for each in self._history.rounds]
 
     @property
