@@ -82,7 +82,10 @@ def read_workbook(path: Path) -> list[Sheet]:
         # Given a file and not a name, calamine goes by the contents: an xlsx named .xls is read too.
         with path.open("rb") as file:
             workbook = CalamineWorkbook.from_filelike(file)
-        return [Sheet(path, name, _cells(workbook.get_sheet_by_name(name))) for name in workbook.sheet_names]
+        return [
+            Sheet(path, name, _cells(workbook.get_sheet_by_name(name, load_merged_cells=True)))
+            for name in workbook.sheet_names
+        ]
     except PasswordError:
         raise PrepError(f"The workbook {path} has a password. Save a copy without one.") from None
     except (CalamineError, zipfile.BadZipFile, zlib.error):
