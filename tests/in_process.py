@@ -22,9 +22,10 @@ from safetensors.numpy import load_file
 from ocufed.federation.job import write_job
 from ocufed.federation.shareables import read_config
 from ocufed.models.given import with_given
+from ocufed.release.ledger_setup import set_up_ledger
 from ocufed.stored.runs import read_run
 from ocufed.study.loading import load_study, read_study_file
-from ocufed.study.policy import Policy, Simulation, SiteSettings, settings_name
+from ocufed.study.policy import Policy, Simulation, SiteSettings, read_site_settings, settings_name
 
 
 class PowerCut(BaseException):
@@ -83,6 +84,8 @@ class Federation:
         self.before = self.inside = self.outside = lambda site, task, config, shareable: None
         self.answers, self.lost = [], set()
         self.simulated = True
+        self.set_up = set()
+        """The sites whose ledger has been made. Each is made once, as `ocufed site setup` would."""
         for name in ("server", *sites):
             for part in ("startup", "local"):
                 (folder / name / part).mkdir(parents=True, exist_ok=True)
@@ -126,6 +129,9 @@ class Federation:
     def output(self, site):
         return self.folder / site / "results" / ("" if self._pooled else self.run_id)
 
+    def settings(self, site):
+        return read_site_settings(self.folder / site / "local" / settings_name(site))
+
     def _start_site(self, name, study, job):
         kit = self.folder / name
         self._pooled = self.simulated and any(arm.scope == "pooled" for arm in study.arms.values())
@@ -136,11 +142,15 @@ class Federation:
         )
         settings = SiteSettings(
             folder=self.sites[name],
+            ledger=self.folder / "ledgers" / name,
             public=self.public,
             policy=Policy(**self.policy),
             simulation=simulation if self._pooled else None,
         )
         (kit / "local" / settings_name(name)).write_text(settings.model_dump_json())
+        if study.privacy.epsilon and name not in self.set_up:
+            set_up_ledger(self.settings(name))
+            self.set_up.add(name)
         if study.privacy.secure_aggregation:
             write_credentials(kit / "startup", name)
         engine = Engine(kit, name, job, self.job_id)

@@ -95,7 +95,12 @@ CAUSES = {
     "guard": "its kit lacks the guard, so it runs no study. The site should run `ocufed site check`",
     "policy": "its policy does not accept this study, or one of the study's tasks",
     "budget": "its privacy budget does not cover this study, or this task",
-    "ledger": "its privacy ledger cannot be read or written",
+    "ledger": "its privacy ledger is missing, damaged or out of date. The site should run "
+    "`ocufed site check`",
+    "repeated": "it was asked a private task again about another model, which it has not paid for",
+    "peers": "it has shared this round's noise with sites whose keys it has not approved. The site should "
+    "list them under policy.peers; or start afresh",
+    "patient_ids": "some of its photographs have no patient id, so the noise would not cover those patients",
     "keys": "it does not trust the keys or the task that it was given for secure aggregation",
     "folder": "its site folder is missing or damaged",
     "preparation": "its images were not prepared as the study requires",

@@ -1,5 +1,6 @@
 """What provisioning writes, and a site's set-up, without starting anything."""
 
+import hashlib
 import json
 import shutil
 import sys
@@ -9,6 +10,7 @@ import pytest
 import torch
 import yaml
 from click.testing import CliRunner
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_private_key
 
 from hospitals import PROJECT_FILE, SERVER, run
 from in_process import Federation
@@ -17,6 +19,7 @@ from ocufed.cli.main import main
 from ocufed.federation.kit import checks
 from ocufed.federation.kit.checks import Finding, check_kit
 from ocufed.federation.kit.folder import GUARD, RESOURCES, Kit
+from ocufed.federation.kit.peers import peer_line
 from ocufed.federation.kit.poc import run_poc
 from ocufed.federation.kit.setup import set_up_kit
 from ocufed.release.ledger import Ledger
@@ -234,3 +237,25 @@ def test_site_check_shows_the_privacy_spent_and_refuses_to_overspend(kit, two_si
     set_up(kit, two_sites["south"])
     assert Finding("privacy", "epsilon 3 spent of 5, with delta 1e-06") in check_kit(kit.folder).findings
     assert "3 of policy.total_epsilon 5 is spent" in problems(kit, study)
+
+
+def test_the_ledger_lies_outside_the_kit_and_setup_does_not_replace_a_lost_one(kit, two_sites, tmp_path):
+    ledger = Ledger(read_site_settings(set_up(kit, two_sites["north"])))
+    assert ledger.path == tmp_path / "ocufed-north-ledger/privacy-ledger.sqlite"
+    study = load_study("dr-private")
+    ledger.open_run(study, "first")
+    ledger.release(study, "first", "a question", lambda: [0.5])
+    ledger.path.unlink()
+    assert "is missing" in problems(kit)
+    assert "--rebuild-ledger" in set_up_kit(kit.folder, two_sites["north"]).problems[0].text
+    assert set_up_kit(kit.folder, two_sites["north"], rebuild_ledger=True).ledger == ledger.path
+    assert [charge.epsilon for charge in ledger.charges()] == [3]
+
+    kit.settings_file.write_text(kit.settings_file.read_text() + "ledger: ../results\n")
+    assert "inside the kit" in set_up_kit(kit.folder, two_sites["north"]).problems[0].text
+
+
+def test_a_sites_key_is_approved_by_the_line_that_it_prints(kit):
+    key = load_pem_private_key(kit.startup("client.key").read_bytes(), None).public_key()
+    digest = hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).hexdigest()
+    assert Policy(peers=yaml.safe_load(peer_line(kit.folder))).peers == {"north": f"SHA256:{digest}"}

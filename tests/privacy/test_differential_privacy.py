@@ -10,7 +10,7 @@ import pytest
 from scipy.optimize import brentq, minimize_scalar
 from scipy.stats import kstest, norm
 
-from in_process import PowerCut
+from in_process import PowerCut, identity
 from ocufed import OcufedError, load_study, read_results
 from ocufed.federation.shareables import pack_answer, pack_task, read_answer, read_tensors
 from ocufed.inference.export import model_card
@@ -21,9 +21,9 @@ from ocufed.recipe import TrainSettings
 from ocufed.release import ledger, private
 from ocufed.release.ledger import Ledger
 from ocufed.report.build import build_report
-from ocufed.study.policy import Policy, SiteSettings
 from ocufed.study.records import Training
 from ocufed.training.head import HeadFitter
+from ocufed.updates.keys import fingerprint_of
 from ocufed.updates.noise import add_noise, sigma_for
 from site_data_prep.tables import read_csv, write_csv
 from small_sites import make_site, write_study
@@ -57,8 +57,7 @@ def releases(hospitals, site):
 
 
 def spent(hospitals, site="north"):
-    settings = SiteSettings(folder=".", output=hospitals.folder / site / "results", policy=Policy())
-    return [charge.epsilon for charge in Ledger(settings).charges()]
+    return [charge.epsilon for charge in Ledger(hospitals.settings(site)).charges()]
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(1, 1e-6), (3, 1e-6), (8, 1e-5)])
@@ -148,17 +147,52 @@ def test_a_replay_on_a_neighbouring_site_stays_within_epsilon(
     assert documents(first) == documents(second)
 
 
-@pytest.mark.parametrize(("policy", "factor"), [({}, 2), ({"whole_noise": True}, 1)])
-def test_arms_share_epsilon_and_masked_sites_share_the_noise(
-    federation, all_sites, study, monkeypatch, policy, factor
+def peers(**owners):
+    """`policy.peers`, with under each name the key of its owner."""
+    return {name: fingerprint_of(identity(owner)[1]) for name, owner in owners.items()}
+
+
+@pytest.mark.parametrize(
+    ("approved", "whole_noise", "factors"),
+    [
+        ({}, False, (1, 1, 1)),
+        ({"north": "north", "south": "south", "coast": "coast"}, False, (2, 2, 2)),
+        ({"north": "north", "south": "south", "coast": "coast"}, True, (1, 1, 1)),
+        # Only coast has approved both of its peers, or their true keys.
+        ({"north": "north", "south": "south"}, False, (1, 1, 2)),
+        ({"north": "north", "south": "south", "coast": "north"}, False, (1, 1, 2)),
+    ],
+)
+def test_arms_share_epsilon_and_only_approved_peers_share_the_noise(
+    federation, all_sites, study, monkeypatch, approved, whole_noise, factors
 ):
-    sigmas = []
+    sigmas, policy = [], {"peers": peers(**approved), "whole_noise": whole_noise}
     monkeypatch.setattr(private, "add_noise", lambda values, sigma: sigmas.append(sigma) or values)
     changes = [ON, "sites=[north, south, coast]", "arms.b={strategy: linear_probe, steps: 2}"]
     assert federation(all_sites, policy=policy).run(study, *changes).finished
     costs, whole = np.array(sigmas) ** -2.0, sigma_for(3, 1e-6) ** -2
-    assert costs[: 3 * (7 + 6)].sum() / 3 == pytest.approx(factor * whole)
+    # The sites answer in the order south, north, coast.
+    assert costs[: 3 * (7 + 6)].reshape(-1, 3).sum(axis=0) == pytest.approx(np.multiply(factors, whole))
     assert costs[3 * (7 + 6) :].sum() / 3 == pytest.approx(2 * whole)
+
+
+def test_an_answer_with_a_share_of_the_noise_is_repeated_only_among_approved_peers(
+    federation, all_sites, study
+):
+    approved = {"peers": peers(north="north", south="south", coast="coast")}
+    hospitals, changes = federation(all_sites, policy=approved), [ON, "sites=[north, south, coast]"]
+
+    def lose_the_answer(site, task, config, answer):
+        if config.round == 2:
+            raise PowerCut
+
+    hospitals.outside = lose_the_answer
+    with pytest.raises(PowerCut):
+        hospitals.run(study, *changes)
+    hospitals.outside, hospitals.policy = hospitals.inside, {}
+    assert "whose keys it has not approved" in hospitals.run(study, *changes, resume=True).failure
+    hospitals.policy = approved
+    assert hospitals.run(study, *changes, resume=True).finished
 
 
 def test_a_private_study_learns_and_reports(federation, tmp_path):

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from ocufed.federation.kit.folder import Kit
 from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.models.model_file import load_model
 from ocufed.release.ledger import Ledger
+from ocufed.release.ledger_setup import set_up_ledger
 from ocufed.stored.runs import read_run
 from ocufed.study.policy import Policy, SiteSettings, read_site_settings
 from released.test_4ffec62 import check_flags, command, figures
@@ -47,7 +50,10 @@ def first_round(federation):
 
 
 def epsilon_spent(kits):
-    settings = SiteSettings(folder=Path("sites/north"), output=Path(kits, "north/results"))
+    """After the takeover that `ocufed site setup` makes."""
+    output, ledger = Path(kits, "north/results"), Path(kits, "ledgers/north")
+    settings = SiteSettings(folder=Path("sites/north"), output=output, ledger=ledger)
+    set_up_ledger(settings)
     return [charge.epsilon for charge in Ledger(settings).charges()]
 
 
@@ -124,6 +130,25 @@ def test_a_ledger_keeps_what_was_spent(sites):
     record = stored_kits("private-kits", sites, total_epsilon=5).run("studies/private.yaml")
     assert not record.finished and "budget" in record.failure
     assert epsilon_spent("private-kits") == [3]
+
+
+def test_a_ledger_is_taken_over_whole():
+    def tables(path):
+        with closing(sqlite3.connect(path)) as ledger:
+            queries = "SELECT * FROM runs", "SELECT run, question, answer FROM answers"
+            return [sorted(ledger.execute(query)) for query in queries]
+
+    earlier = Path("private-kits/north/results/privacy-ledger.sqlite")
+    before = tables(earlier)
+    assert all(before) and epsilon_spent("private-kits") == [3]
+    assert tables("private-kits/ledgers/north/privacy-ledger.sqlite") == before and not earlier.exists()
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_ledger_that_was_lost_before_the_upgrade_is_not_made_anew(lose):
+    lose(Path("private-kits/north/results/privacy-ledger.sqlite"))
+    with pytest.raises(ocufed.OcufedError, match="Restore it"):
+        epsilon_spent("private-kits")
 
 
 def test_an_unfinished_private_run_resumes_and_pays_once(sites):

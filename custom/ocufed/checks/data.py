@@ -110,6 +110,24 @@ def label_problems(site: str, data: SiteData) -> Iterator[Problem]:
         yield Problem(site, text, warning=True)
 
 
+def patient_id_problems(site: str, data: SiteData) -> Iterator[Problem]:
+    """Refuse a private study at a site that has patient ids, but not for every labelled photograph.
+
+    Two photographs of one person would then count as two patients, with twice the epsilon.
+    """
+    if not (data.study.privacy.epsilon and data.info.has_patient_ids):
+        return
+    # Where no id was read, the name of a photograph stands in for it.
+    unknown = data.manifest["patient"].isin(data.manifest["source"]) & (data.rows["target"] != NO_CLASS)
+    if sources := list(data.manifest["source"][unknown]):
+        yield Problem(
+            site,
+            f"has no patient id for {len(sources):,} of its labelled photographs ({_some(sources)}), so "
+            "differential privacy would not cover those patients. Give each an id or empty its label, and "
+            "prepare the site again.",
+        )
+
+
 def _unclear_meaning(data: SiteData) -> str | None:
     """Return why the study cannot take these labels for what it is about, and the remedy."""
     task, column = data.study.task, data.column

@@ -8,6 +8,7 @@ from ocufed.checks.data import (
     compared_problems,
     image_problems,
     label_problems,
+    patient_id_problems,
     preparation_problems,
     split_column_problems,
 )
@@ -19,6 +20,7 @@ from site_data_prep.errors import PrepError
 _CHECKS = {
     "preparation": preparation_problems,
     "labels": label_problems,
+    "patient_ids": patient_id_problems,
     "split": split_column_problems,
     "classes": class_problems,
     "image": image_problems,

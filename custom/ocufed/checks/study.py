@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ocufed.checks.data import shared_photographs
+from ocufed.checks.privacy import size_problems
 from ocufed.checks.site import site_problems
 from ocufed.data.compared import read_compared
 from ocufed.data.images import read_image
@@ -59,6 +60,7 @@ def simulation_problems(
     problems += [*shared_photographs(folders, study), *_compared_nowhere(study, folders)]
     if all(problem.warning for problem in problems):
         problems += _trial_problems(study, file.given, folders)
+        problems += size_problems(study, (SiteData(folders[site], study) for site in study.sites))
     return problems + machine_problems(study) + ([] if init else weights_problems(study))
 
 

@@ -16,14 +16,28 @@ def site() -> None:
 @site.command()
 @_KIT
 @click.argument("folder", metavar="SITE", type=click.Path(path_type=Path))
-def setup(kit: Path, folder: Path) -> None:
-    """Point KIT at SITE, the folder from `ocufed prepare`."""
+@click.option(
+    "--rebuild-ledger", is_flag=True, help="Replace a lost privacy ledger. What was spent stays spent."
+)
+def setup(kit: Path, folder: Path, rebuild_ledger: bool) -> None:
+    """Point KIT at SITE, the folder from `ocufed prepare`, and make the site's privacy ledger."""
     from ocufed.federation.kit.setup import set_up_kit
 
-    result = set_up_kit(kit, folder)
+    result = set_up_kit(kit, folder, rebuild_ledger)
     _report(result.problems)
     click.echo(f"The kit now uses {folder}. This site's policy is in {result.settings_file}")
+    if result.ledger:
+        click.echo(f"Its privacy ledger is {result.ledger}. Keep it when you replace the kit.")
     click.echo("If the site is running, restart it.")
+
+
+@site.command()
+@_KIT
+def key(kit: Path) -> None:
+    """Print the line that other sites add under policy.peers, to share a private study's noise with KIT."""
+    from ocufed.federation.kit.peers import peer_line
+
+    click.echo(peer_line(kit))
 
 
 @site.command()

@@ -19,6 +19,7 @@ from ocufed.errors import OcufedError
 from ocufed.federation.job import SERVER_CLASSES, SIMULATION_FILE, SITE_CLASSES, write_job
 from ocufed.federation.kit.folder import path_problems
 from ocufed.federation.processes import is_alive, kill_all, noted_sites
+from ocufed.release.ledger_setup import set_up_ledger
 from ocufed.site.memory import ALLOCATOR
 from ocufed.stored.runs import ABORTED, RUN_FILE, RunRecord, read_run
 from ocufed.study.loading import StudyFile
@@ -74,10 +75,13 @@ def run_simulator(
             settings = SiteSettings(
                 folder=folders[site].resolve(),
                 output=run.resolve() / "sites" / site,
+                ledger=run.resolve() / "sites" / site / "ledger",
                 public={name: folder.resolve() for name, folder in public.items()},
                 policy=policy,
                 simulation=simulation,
             )
+            if study.privacy.epsilon:
+                set_up_ledger(settings)
             (local / settings_name(site)).write_text(settings.model_dump_json(), encoding="utf-8")
 
         command = [sys.executable, "-P", "-m", _PROCESS, _start_method(), str(job), str(workspace)]

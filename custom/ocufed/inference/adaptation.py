@@ -32,6 +32,7 @@ from ocufed.methods.head import BIAS, WEIGHT
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.model_file import FeatureSpread, ModelInfo, save_model
 from ocufed.study.classes import classes_of, disease_score
+from ocufed.study.privacy import guarantee_after_adapting
 from ocufed.study.problems import Problem, refuse
 from ocufed.study.schema import Arm, PreprocessingSettings, Scheme, Study, Task
 from ocufed.training.features import FeatureExtractor
@@ -121,6 +122,8 @@ def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = i
         ]
         on_cpu = [{key: tensor.cpu() for key, tensor in state.items()} for state in states]
         save_model(out, on_cpu, _adapted_info(info, name, sensitivity, gain, features[0]))
+        if lost := _lost_guarantee(info):
+            problems.append(Problem(str(out), lost, warning=True))
         if warning := record_adaptation(out, data):
             problems.append(Problem(str(site), warning, warning=True))
     return Adaptation(problems, gain, model=out)
@@ -145,7 +148,10 @@ def _adapted_info(info: ModelInfo, site: str, sensitivity: float, gain: Gain, fe
         "head": "refitted" if gain.refitted else "kept",
         "target": sensitivity,
     }
+    if lost := _lost_guarantee(info):
+        record["privacy"] = lost
     changes = {
+        "privacy": info.privacy.model_copy(update={"epsilon": None}),
         "adapted": record | {metric: figure_text(after) for metric, (_, after) in gain.figures.items()},
         "threshold": gain.threshold,
         "operating_point": "sensitivity" if info.positive else "default",
@@ -155,6 +161,13 @@ def _adapted_info(info: ModelInfo, site: str, sensitivity: float, gain: Gain, fe
         "estimates": (),
     }
     return info.model_copy(update=changes)
+
+
+def _lost_guarantee(info: ModelInfo) -> str:
+    """Return what adapting does to the model's differential privacy, or '' if it never had any."""
+    if info.privacy.epsilon:
+        return guarantee_after_adapting(info.privacy.epsilon, info.privacy.delta)
+    return str((info.adapted or {}).get("privacy", ""))
 
 
 def _read(site: Path, info: ModelInfo) -> tuple[SiteData, list[Problem]]:

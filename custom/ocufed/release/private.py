@@ -10,21 +10,25 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy.special import logit
 
-from ocufed.checks.data import label_problems, preparation_problems
+from ocufed.checks.data import label_problems, patient_id_problems, preparation_problems
 from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.usage import USAGE_FILE
 from ocufed.evaluation.models import model_key
 from ocufed.evaluation.private import histogram, private_evaluation, private_operating_point
 from ocufed.evaluation.record import Evaluation
+from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.messages import Curves, Histograms, Message, Refusal, TaskConfig
 from ocufed.methods.private_head import PrivateHead
-from ocufed.release.ledger import Ledger, question_of_round
+from ocufed.release.ledger import Ledger, question_of_round, sketch_of
+from ocufed.release.ledger_setup import PRIVATE_RUN
 from ocufed.release.release import AskForSummaries, Release, SiteRun, layout_in
 from ocufed.stored.scores import ScoreFiles, probability_columns
 from ocufed.study.classes import disease_score
 from ocufed.study.plan import Plan, Stage
 from ocufed.study.policy import SiteSettings
-from ocufed.study.privacy import sigma_of
+from ocufed.study.privacy import peers_sharing_noise, sigma_of
 from ocufed.study.records import GLOBAL, SiteDescription
 from ocufed.training.shapes import layout_of, shapes_of
 from ocufed.updates.codec import Layout
@@ -41,6 +45,7 @@ _SAME_FOR_ANY_PATIENTS = {
     "releases_models",
     "machine",
 }
+_CHECKS = {"preparation": preparation_problems, "labels": label_problems, "patient_ids": patient_id_problems}
 
 
 class PrivateRelease(Release):
@@ -94,14 +99,14 @@ class PrivateRelease(Release):
     def run_folder(self, site: SiteRun) -> Path:
         # The server names the run, and must not find a plain run's scores here, nor a plain run these.
         output = site.settings.output
-        return output if site.settings.simulation else output / f"private-{site.run}"
+        return output if site.settings.simulation else output / f"{PRIVATE_RUN}{site.run}"
 
     def check_site(self, site: SiteRun) -> None:
-        """Make only the checks whose outcome does not hang on one patient."""
+        """Make only the checks of how the site was prepared, and none of what its patients have."""
         data = self.open_data(site)
         # So a label that the study does not know counts as no label.
         data.labels = data.labels.where(data.rows["target"] != NO_CLASS, "")
-        for cause, check in (("preparation", preparation_problems), ("labels", label_problems)):
+        for cause, check in _CHECKS.items():
             if problems := [str(problem) for problem in check(site.name, data) if not problem.warning]:
                 raise Refusal(cause, "\n".join(problems))
 
@@ -120,8 +125,25 @@ class PrivateRelease(Release):
         if {kind: layout_in(arrays) for kind, arrays in tensors.items()} != expected:
             raise Refusal("policy", f"The task '{task}' came with other tensors than the study's.")
 
+    def note_task(self, site: SiteRun, plan: Plan, task: str, config: TaskConfig, tensors: Tensors) -> None:
+        """Refuse a task that was asked before about other weights or thresholds."""
+        about = [tensors[kind][name] for kind in sorted(tensors) for name in sorted(tensors[kind])]
+        if task in ("moments", "gradient"):
+            question = f"{task} of {question_of_round(config)}"
+        elif task in ("receive", "score"):
+            stage = plan.stage_at(config.step)
+            question = f"{task} {stage.frozen_key if task == 'receive' else stage.key}"
+        elif task == "summarise" and config.thresholds:
+            # Log odds, since the thresholds of a sure head differ only in their last digits.
+            thresholds = logit([config.thresholds.get(arm, DEFAULT_THRESHOLD) for arm in self.study.arms])
+            question, about = task, list(thresholds)
+        else:
+            return
+        Ledger(site.settings).require_same(site.run, question, sketch_of(about))
+
     def open_data(self, site: SiteRun) -> SiteData:
-        data, secret = super().open_data(site), Ledger(site.settings).open_run(self.study, site.run)
+        begun = (self.run_folder(site) / USAGE_FILE).exists()
+        data, secret = super().open_data(site), Ledger(site.settings).open_run(self.study, site.run, begun)
         if self.study.evaluation.split != "stable":
             data.split_key = secret
         return data
@@ -135,12 +157,15 @@ class PrivateRelease(Release):
         method = _method(stage)
         if method.task_of(config.round) != task:
             raise Refusal("budget", f"The study has not paid for '{task}' in round {config.round}.")
-        sigma = self.sigma / math.sqrt(method.share(task) * self._sites_sharing_noise(site))
+        ledger, question = Ledger(site.settings), question_of_round(config)
+        shares = self._shares_of_noise(site, config, ledger.has_shared_noise(site.run, question))
+        sigma = self.sigma / math.sqrt(method.share(task) * shares)
         (kind,) = method.sends[task]
         ((name, (shape, _)),) = layout_of(self.study, stage, kind).items()
-        return {
-            name: self._noised(site, question_of_round(config), lambda: exact()[name], sigma).reshape(shape)
-        }
+        noised = ledger.release(
+            self.study, site.run, question, lambda: add_noise(exact()[name], sigma), shared_noise=shares > 1
+        )
+        return {name: noised.reshape(shape)}
 
     def curves(self, exact: Callable[[], Curves]) -> Curves:
         return Curves()
@@ -174,10 +199,22 @@ class PrivateRelease(Release):
             self.study, site.run, question, lambda: add_noise(exact(), sigma)
         )
 
-    def _sites_sharing_noise(self, site: SiteRun) -> int:
-        """Return how many sites' shares make up the noise. It must be enough without one other site's."""
-        shared = self.study.privacy.secure_aggregation and not site.settings.policy.whole_noise
-        return max(len(self.study.sites) - 1, 1) if shared else 1
+    def _shares_of_noise(self, site: SiteRun, config: TaskConfig, shared_before: bool) -> int:
+        """Return the number by which the site divides the variance of a round's noise.
+
+        Under masks only the sum is seen, and its noise must be enough without any one other site's. So each
+        of K sites adds 1/(K-1) of it, if it has approved the keys of all the others. Approving some is not
+        enough, since those may add as little as 1/(K-1) themselves. The keys' signatures are checked when
+        the masks are made, before any answer.
+        """
+        peers, policy = peers_sharing_noise(self.study, site.name), site.settings.policy
+        if not peers:
+            return 1
+        signers = {name: key.signer for name, key in config.keys.items()}
+        approved = all(peer in policy.peers and policy.peers[peer] == signers.get(peer) for peer in peers)
+        if shared_before and not approved:
+            raise Refusal("peers")
+        return len(peers) if approved and not policy.whole_noise else 1
 
     def _is_booked(self, ledger: Ledger, message: Message) -> bool:
         """Return whether the message's tensors and histograms are the answers that the ledger holds."""

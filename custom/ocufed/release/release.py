@@ -121,6 +121,11 @@ class Release(ABC):
     def check_task(self, plan: Plan, task: str, config: TaskConfig, tensors: Tensors) -> None:
         """Raise `Refusal` if the site must not work on this task. It is called before any data are read."""
 
+    def note_task(  # noqa: B027 (most releases keep no note)
+        self, site: SiteRun, plan: Plan, task: str, config: TaskConfig, tensors: Tensors
+    ) -> None:
+        """Record what a task is about, and raise `Refusal` if that is at odds with an earlier task."""
+
     def open_data(self, site: SiteRun) -> SiteData:
         """Return the site's data, split for this run."""
         return SiteData(site.settings.folder, self.study, external=site.name not in self.study.sites)

@@ -88,6 +88,7 @@ def answer(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Messa
     if not known or (task in _UPDATES and not _sends(site, task, config)):
         raise Refusal("policy", f"The study has no task '{task}' at step {config.step}.")
     site.release.check_task(site.plan, task, config, tensors)
+    site.release.note_task(site.in_run, site.plan, task, config, tensors)
 
     # Made before the work, so that keys that cannot be trusted cost no round.
     codec = _codec(site, config) if task in _UPDATES else None

@@ -12,6 +12,7 @@ from ocufed.study.documents import explain, read_mapping
 from ocufed.study.privacy import unmasked_by_leaving_out
 from ocufed.study.problems import Problem, refuse
 from ocufed.study.schema import Study
+from ocufed.updates.keys import Fingerprint
 
 FEATURES = "features"
 
@@ -37,8 +38,10 @@ class Policy(Settings):
     total_epsilon: Positive | None = None
     delta: Fraction = 1e-5
     """The most for one study."""
+    peers: dict[Name, Fingerprint] = {}
+    """The approved keys of other sites. The site shares a study's noise only if all its sites are here."""
     whole_noise: bool = False
-    """Whether the site adds all the noise that its patients need, and counts on no other site's."""
+    """Whether the site adds all the noise that its patients need, even among approved peers."""
 
     def allows_labels(self, column: str) -> bool:
         return column.casefold() in map(str.casefold, self.label_columns)
@@ -94,6 +97,8 @@ class SiteSettings(Settings):
     """Other site folders, by the name of the study that uses each."""
     output: Path = Path("../results")
     """Where the site keeps what stays with it, in a folder for each run."""
+    ledger: Path | None = None
+    """The folder of the privacy ledger. If a kit's settings name none, it lies beside the kit."""
     public: dict[Name, Path] = {}
     """Public pretraining sets, by the name that studies use."""
     policy: Policy = Policy()
@@ -135,6 +140,7 @@ def read_site_settings(path: Path) -> SiteSettings:
         return (path.parent / folder.expanduser()).resolve()
 
     places: dict[str, object] = {"folder": placed(settings.folder), "output": placed(settings.output)}
+    places["ledger"] = placed(settings.ledger or Path("../..", f"{path.stem}-ledger"))
     for field, folders in (("public", settings.public), ("folders", settings.folders)):
         places[field] = {name: placed(folder) for name, folder in folders.items()}
     return settings.model_copy(update=places)

@@ -10,6 +10,24 @@ def sigma_of(study: Study) -> float:
     return sigma_for(study.privacy.epsilon, study.privacy.delta) * len(study.arms) ** 0.5
 
 
+def peers_sharing_noise(study: Study, site: str) -> list[str]:
+    """Return the sites with which `site` could share the noise of training, if it approved their keys.
+
+    Only masked sums can share noise, and it must be enough without any one other site's. So two sites cannot.
+    """
+    peers = [peer for peer in study.sites if peer != site]
+    return peers if study.privacy.secure_aggregation and site in study.sites and len(peers) > 1 else []
+
+
+def guarantee_after_adapting(epsilon: float, delta: float) -> str:
+    """Return what the record of an adapted model says in place of its study's epsilon."""
+    return (
+        "Differential privacy does not cover the patients that the model was adapted to: its head, threshold "
+        f"and figures were fitted to them without noise. Epsilon {epsilon:g} and delta {delta:g} still hold "
+        "for the other patients of the study that trained it."
+    )
+
+
 def unmasked_by_leaving_out(study: Study) -> bool:
     """Return whether two masked sums, from the same starting weights, would differ by one site."""
     federated = any(arm.scope == "federated" for arm in study.arms.values())

@@ -1,5 +1,6 @@
 """The secrets that sites share in pairs, from keys that the server passes on and cannot replace."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,6 +19,15 @@ _PREFIX = b"\xffOcufed mask key\0"
 _SIGNING = padding.PSS(padding.MGF1(hashes.SHA256()), padding.PSS.DIGEST_LENGTH), hashes.SHA256()
 
 Hex = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{2})*$", max_length=8192)]
+Fingerprint = Annotated[str, StringConstraints(pattern=r"^SHA256:[0-9a-f]{64}$")]
+
+
+def fingerprint_of(certificate: x509.Certificate) -> str:
+    """Return the SHA-256 of the certificate's public key. A renewal that keeps the key keeps it too."""
+    key = certificate.public_key().public_bytes(
+        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+    return f"SHA256:{hashlib.sha256(key).hexdigest()}"
 
 
 class UntrustedKey(Exception):
@@ -30,6 +40,14 @@ class PublicKey(Settings):
     key: Annotated[Hex, Field(min_length=64, max_length=64)]
     signature: Hex = ""
     certificate: Hex = ""
+
+    @property
+    def signer(self) -> str | None:
+        """The fingerprint of the kit's key in `certificate`, if any. `KeyRing` checks the signature."""
+        try:
+            return fingerprint_of(x509.load_der_x509_certificate(bytes.fromhex(self.certificate)))
+        except ValueError:
+            return None
 
 
 @dataclass(frozen=True)

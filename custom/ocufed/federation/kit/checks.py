@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 
 from ocufed.checks.data import unreadable_images
 from ocufed.checks.precision import expected_intervals
+from ocufed.checks.privacy import size_problems
 from ocufed.checks.site import site_problems
 from ocufed.checks.study import machine_problems, weights_problems
 from ocufed.data.site import SiteData
@@ -24,6 +25,7 @@ from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.messages import Refusal
 from ocufed.release.ledger import Ledger
 from ocufed.study.policy import read_site_settings
+from ocufed.study.privacy import peers_sharing_noise
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Compute, Study
 from ocufed.training.device import choose_device, versions
@@ -114,6 +116,7 @@ def _data(kit: Kit, study: Study | None) -> Findings:
             problem for _, problem in site_problems(study, kit.name, settings.folder, settings.public)
         )
         data = SiteData(settings.folder, study, kit.name in study.external)
+        yield from size_problems(study, [] if data.external else [data])
         manifest, policy = data.manifest, settings.policy
         for column in (each.column for each in study.evaluation.compared):
             if not policy.allows_labels(column):
@@ -202,20 +205,28 @@ def _safeguards(kit: Kit, study: Study | None) -> Findings:
 
 def _privacy(kit: Kit, study: Study | None) -> Findings:
     settings = read_site_settings(kit.settings_file)
-    ledger, total = Ledger(settings), settings.policy.total_epsilon
+    ledger, policy = Ledger(settings), settings.policy
     try:
         charges = ledger.charges()
     except Refusal as error:
-        raise OcufedError(str(error)) from None
+        # A study without differential privacy needs no ledger.
+        yield Problem("privacy", str(error), warning=bool(study and not study.privacy.epsilon))
+        return
     spent = f"epsilon {sum(each.epsilon for each in charges):g} spent"
-    if total:
-        spent += f" of {total:g}"
+    if policy.total_epsilon:
+        spent += f" of {policy.total_epsilon:g}"
     if charges:
         spent += f", with delta {sum(each.delta for each in charges):g}"
     yield spent
     yield from (f"  {each.date}: {each.study}, epsilon {each.epsilon:g} (run {each.run})" for each in charges)
+    yield f"the ledger is {ledger.path}"
     if study and (reason := ledger.overspending(study)):
         yield Problem("privacy", reason)
+    if study and study.privacy.epsilon and (peers := peers_sharing_noise(study, kit.name)):
+        if unapproved := [peer for peer in peers if peer not in policy.peers]:
+            yield f"this site adds all the noise, since policy.peers lacks {', '.join(unapproved)}"
+        elif not policy.whole_noise:
+            yield f"this site shares the noise with {', '.join(peers)}, if they sign with the approved keys"
 
 
 def _certificates(kit: Kit, study: Study | None) -> Findings:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ocufed.study.privacy import guarantee_after_adapting
+
 MODEL_FORMAT = 1
 
 
@@ -11,5 +13,10 @@ def is_from_a_later_release(record: dict[str, Any]) -> bool:
 
 def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
     """Return the record in today's form."""
+    privacy, adapted = record.get("privacy", {}), record.get("adapted")
+    if adapted and privacy.get("epsilon"):
+        # Release 0.2.0 left an adapted model its study's epsilon.
+        lost = guarantee_after_adapting(privacy["epsilon"], privacy["delta"])
+        record = record | {"privacy": privacy | {"epsilon": None}, "adapted": adapted | {"privacy": lost}}
     # Release 0.1.0 did not say when the default stood in for a threshold that could not be chosen.
     return record | {"threshold_unexplained": "threshold_problem" not in record}
