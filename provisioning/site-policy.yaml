@@ -2,7 +2,7 @@
 folder: /srv/ocufed/site
 output: /srv/ocufed/results    # what stays here: models, scores, the gate's log
 policy:
-  studies: [dr-private]
+  studies: approved
   tasks: [train, personalize, evaluate]
   min_cell: 10
   share_local_models: false

@@ -21,7 +21,7 @@ PATIENCE = 3600
 
 def submit(hospitals, study, changes, job, *flags):
     run("ocufed", "job", study, "--out", job, *(f"--set={change}" for change in changes), *flags)
-    print(f"Submitted {(job_id := hospitals.console.submit(job))}")
+    print(f"Submitted {(job_id := hospitals.submit(job))}")
     return job_id
 
 

@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 import yaml
 
+from ocufed.actions.approval import approve_study, read_proposal
+from ocufed.actions.options import StudyOptions
 from ocufed.federation.processes import kill_all
 
 PROJECT_FILE = Path(__file__).parents[1] / "provisioning" / "project.yml"
@@ -162,6 +164,13 @@ class Hospitals:
         if process.poll() is None:
             kill_all([psutil.Process(process.pid)])
         process.wait()
+
+    def submit(self, job):
+        """Have the job's sites approve it, submit it, and return its id."""
+        proposal = read_proposal(StudyOptions(job))
+        for name in proposal.study.all_sites:
+            approve_study(self.kits / name, proposal)
+        return self.console.submit(job)
 
     def set_link(self, name, state):
         run("ip", "link", "set", f"cable{self._hosts[name].pid}", state)

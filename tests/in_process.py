@@ -144,7 +144,7 @@ class Federation:
             folder=self.sites[name],
             ledger=self.folder / "ledgers" / name,
             public=self.public,
-            policy=Policy(**self.policy),
+            policy=Policy(**{"studies": "any"} | self.policy),
             simulation=simulation if self._pooled else None,
         )
         (kit / "local" / settings_name(name)).write_text(settings.model_dump_json())

@@ -93,6 +93,7 @@ class GateLog(Record):
 CAUSES = {
     "settings": "its kit has no usable Ocufed settings. The site should run `ocufed site setup`",
     "guard": "its kit lacks the guard, so it runs no study. The site should run `ocufed site check`",
+    "approval": "it has yet to approve this study, or has revoked its approval. See `ocufed site approve`",
     "policy": "its policy does not accept this study, or one of the study's tasks",
     "budget": "its privacy budget does not cover this study, or this task",
     "ledger": "its privacy ledger is missing, damaged or out of date. The site should run "

@@ -45,7 +45,7 @@ class Project:
 
         for name, site in sites.items():
             kit = Kit.at(self.kits / name)
-            (kit.local / f"ocufed-{name}.yaml").write_text(f"folder: {site}")
+            (kit.local / f"ocufed-{name}.yaml").write_text(f"folder: {site}\npolicy: {{studies: any}}")
             (kit.folder / "results").mkdir()
             (kit.folder / "results/planted.txt").write_text(f"{MARKER} of {name}")
         assert not set_up_kit(self.kits / "south", sites["south"]).problems

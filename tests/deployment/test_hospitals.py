@@ -83,7 +83,7 @@ def test_the_gate_holds_undeclared_a_dropped_link_rejoins_and_abort_ends_the_job
     job = job_for(tmp_path, "north")
     config = job / "app_site/config/config_fed_client.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"task_result_filters": []}))
-    job_id = hospitals.console.submit(job)
+    job_id = hospitals.submit(job)
     wait_for(lambda: hospitals.rounds_done(job_id) >= 2, "two rounds", 240)
 
     hospitals.set_link("north", "down")
@@ -110,7 +110,7 @@ def test_the_console_shows_who_is_awaited_and_a_site_that_dies_in_an_upload_is_l
     tc = [*hospitals.on("south"), "tc", "-s", "-j", "qdisc"]
     run(*tc, "add", "dev", "eth0", "root", "tbf", "rate", "20mbit", "burst", "32kb", "latency", "200ms")
     try:
-        job_id = hospitals.console.submit(tmp_path / "job")
+        job_id = hospitals.submit(tmp_path / "job")
         wait_for(
             lambda: json.loads(run(*tc, "show", "dev", "eth0"))[0]["bytes"] > 4e6, "the upload", 240, 0.2
         )
@@ -139,7 +139,7 @@ def test_a_site_that_fails_on_a_marked_file_keeps_the_name(hospitals, tmp_path):
     whole = image.read_bytes()
     image.write_bytes(b"")
     try:
-        job_id = hospitals.console.submit(job_for(tmp_path, "south"))
+        job_id = hospitals.submit(job_for(tmp_path, "south"))
         assert hospitals.console.wait_for_end(job_id, 240) == "FINISHED:EXECUTION_EXCEPTION"
     finally:
         image.write_bytes(whole)
@@ -153,13 +153,14 @@ def test_a_site_that_fails_on_a_marked_file_keeps_the_name(hospitals, tmp_path):
 
 def test_the_console_reads_no_file_at_a_site_and_carried_code_is_refused(hospitals, tmp_path):
     assert "not authorized" in hospitals.console.type("cat north log.txt").lower()
-    job_id = hospitals.console.submit(job_for(tmp_path, "north", with_code=True))
+    job_id = hospitals.submit(job_for(tmp_path, "north", with_code=True))
     assert hospitals.console.wait_for_end(job_id, 60) == "FINISHED:FAILED_TO_RUN"
     assert "BYOC not permitted" in (hospitals.kits / SERVER / "console.log").read_text()
 
 
 def test_a_kit_of_this_project_is_ready_and_one_of_another_is_refused(hospitals, tmp_path):
     check = [*hospitals.on("north"), "ocufed", "site", "check"]
+    run("ocufed", "site", "approve", hospitals.kits / "north", write_study(tmp_path), "--yes")
     assert "north is ready" in run(*check, hospitals.kits / "north", write_study(tmp_path))
 
     stranger = provision(tmp_path / "other", ["south"]) / "south"

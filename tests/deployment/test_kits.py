@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat,
 from hospitals import PROJECT_FILE, SERVER, run
 from in_process import Federation
 from ocufed import OcufedError, load_study
+from ocufed.actions.approval import approve_study
 from ocufed.cli.main import main
 from ocufed.federation.kit import checks
 from ocufed.federation.kit.checks import Finding, check_kit
@@ -24,6 +25,7 @@ from ocufed.federation.kit.poc import run_poc
 from ocufed.federation.kit.setup import set_up_kit
 from ocufed.release.ledger import Ledger
 from ocufed.study.policy import Policy, read_site_settings
+from ocufed.study.proposal import Proposal
 from small_sites import write_study
 
 
@@ -96,7 +98,7 @@ def test_set_up_changes_the_folder_and_keeps_the_policy(kit, two_sites):
 def test_check_lists_policy_safeguards_and_connection_at_once(kit, two_sites, tmp_path):
     path = set_up(kit, two_sites["north"])
     assert problems(kit).startswith("connection: localhost:8002 cannot be reached")
-    path.write_text(path.read_text().replace("studies: any", "studies: [another]"))
+    path.write_text(path.read_text().replace("studies: approved", "studies: [another]"))
     (kit.local / "privacy.json").write_text('{"scopes": [{"name": "open"}], "default_scope": "open"}')
     found = problems(kit, load_study(write_study(tmp_path)))
     assert (
@@ -259,3 +261,13 @@ def test_a_sites_key_is_approved_by_the_line_that_it_prints(kit):
     key = load_pem_private_key(kit.startup("client.key").read_bytes(), None).public_key()
     digest = hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).hexdigest()
     assert Policy(peers=yaml.safe_load(peer_line(kit.folder))).peers == {"north": f"SHA256:{digest}"}
+
+
+def test_a_new_kit_waits_for_an_approval_and_check_says_so(kit, provisioned, two_sites, tmp_path):
+    path, study = set_up(kit, two_sites["north"]), load_study(write_study(tmp_path))
+    for text in (path.read_text(), f"folder: {two_sites['north']}"):
+        path.write_text(text)
+        assert "has not been approved here. Run `ocufed site approve" in problems(kit, study)
+    approve_study(kit.folder, Proposal.of(study))
+    assert "approve" not in problems(kit, study)
+    assert "studies: any" in (provisioned / "open/local/ocufed-open.yaml").read_text()

@@ -1,5 +1,6 @@
 """A finished model, Ocufed's own or an ONNX graph, tested as it is."""
 
+import hashlib
 import re
 
 import numpy as np
@@ -29,6 +30,7 @@ from ocufed.models.model_file import load_model, save_model
 from ocufed.report.answers import _does_it_work
 from ocufed.report.build import build_report
 from ocufed.report.results import headline, read_results
+from ocufed.study.proposal import sha256_of
 from small_sites import marked_files, site_flags, write_study
 
 DESCRIPTION = """
@@ -122,14 +124,24 @@ def test_an_onnx_graph_runs_only_where_the_policy_allows_it(federation, all_site
     assert found["brier"] == pytest.approx(((score - rows["target"]) ** 2).mean(), abs=1e-6)
     assert found["sensitivity"] == (score[rows["target"] == 1] >= 0.7).mean()
 
+    other = brightest("score = vendor.Run (image)").SerializeToString()
+
     def swap(site, task, config, shareable):
         for kind in read_tensors(shareable):
-            other = brightest("score = vendor.Run (image)").SerializeToString()
             shareable["DXO"]["data"][kind].data = {"graph": np.frombuffer(other, np.uint8)}
 
     hospitals.before = swap
     assert "ONNX model was refused there" in hospitals.run(study, given={"given": path}).failure
-    assert "custom operator" in (tmp_path / "kits-1/coast/results/errors.log").read_text()
+    log = tmp_path / "kits-1/coast/results/errors.log"
+    assert "another ONNX graph than the one that the study names" in log.read_text()
+
+    # A job that was edited to name the other graph gets past that check, and the site still refuses it.
+    job = next(hospitals.folder.glob("jobs/*"))
+    (job / "app_server/config/given-given.model").write_bytes(other)
+    for copy in job.glob("*/config/study.yaml"):
+        copy.write_text(copy.read_text().replace(sha256_of(path), hashlib.sha256(other).hexdigest()))
+    assert "ONNX model was refused there" in hospitals.submit(job).failure
+    assert "custom operator" in log.read_text()
 
 
 def test_a_graph_with_the_default_scaling_gets_its_report(federation, all_sites, tmp_path):

@@ -177,7 +177,7 @@ def test_a_kit_needs_no_change():
 
 def test_a_sites_settings_open():
     settings = read_site_settings(Path("kit/north/local/ocufed-north.yaml"))
-    assert settings.folder.name == "north" and settings.policy == Policy()
+    assert settings.folder.name == "north" and settings.policy == Policy(studies="any")
 
 
 def test_every_command_keeps_its_flags_and_their_choices():

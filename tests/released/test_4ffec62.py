@@ -125,7 +125,7 @@ def test_an_unfinished_run_resumes(sites, tmp_path):
 def test_a_sites_settings_open():
     settings = read_site_settings(Path("kit/north/local/ocufed-north.yaml"))
     assert settings.folder.name == "north"
-    assert settings.policy == Policy()
+    assert settings.policy == Policy(studies="any")
 
 
 def class_paths(value):

@@ -11,6 +11,7 @@ from ocufed.data.site import SiteData
 from ocufed.folders import require_new_file
 from ocufed.study.policy import Policy
 from ocufed.study.problems import Problem
+from ocufed.study.proposal import Proposal, sha256_of
 from ocufed.study.schema import Study
 from site_data_prep.progress import Progress, Step, ignore
 
@@ -46,7 +47,7 @@ def check_study(
 
     study = file.study
     if ethics_page:
-        _write_ethics_page(study, ethics_page)
+        _write_ethics_page(Proposal.of(study, sha256_of(options.init)), ethics_page)
     if not sites:
         return StudyCheck(problems, study, ethics_page)
     intervals = {
@@ -60,9 +61,11 @@ def check_study(
     return StudyCheck(problems, study, ethics_page, intervals, cost)
 
 
-def _write_ethics_page(study: Study, path: Path) -> None:
-    from ocufed.report.ethics import ethics_page  # Matplotlib comes with it, and few checks need that.
+def _write_ethics_page(proposal: Proposal, path: Path) -> None:
+    # Matplotlib comes with these, and few checks need that.
+    from ocufed.report.ethics.facts import facts_of
+    from ocufed.report.ethics.pages import as_html
 
     require_new_file(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(ethics_page(study), encoding="utf-8")
+    path.write_text(as_html(facts_of(proposal)), encoding="utf-8")

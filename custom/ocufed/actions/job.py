@@ -11,6 +11,7 @@ from ocufed.federation.job import JOB_ID, write_job
 from ocufed.folders import require_empty
 from ocufed.study.loading import without_pooled_arms
 from ocufed.study.problems import Problem, refuse
+from ocufed.study.proposal import Proposal, sha256_of, shortened
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Job:
     folder: Path
     left_out: list[str]
     """The study's pooled arms, which need all photographs in one place."""
+    digest: str
+    """The start of the digest that each hospital sees when it approves the study."""
     problems: list[Problem]
     """Warnings. Any other problem is raised, and no job is written."""
 
@@ -31,4 +34,5 @@ def make_job(options: StudyOptions, out: Path, *, resume: str | None = None, wit
     refuse(problems := study_problems(file, options.init))
     file, pooled = without_pooled_arms(file)
     write_job(file, out, init=options.init, resume=resume, left_out=pooled, with_code=with_code)
-    return Job(out.resolve(), pooled, problems)
+    digest = Proposal(file.study, sha256_of(options.init)).digest
+    return Job(out.resolve(), pooled, shortened(digest), problems)

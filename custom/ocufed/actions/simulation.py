@@ -144,6 +144,7 @@ def _policy_for(study: Study, min_cell: int | None) -> Policy:
     return Policy(
         min_cell=min_cell or Policy().min_cell,
         share_local_models=True,
+        studies="any",
         onnx_models=True,
         columns=(*Policy().columns, *study.evaluation.subgroups),
         label_columns=(study.task.column, *(each.column for each in study.evaluation.compared)),

@@ -40,4 +40,5 @@ def job(
         click.echo(
             f"Left out: {', '.join(result.left_out)}. A pooled arm needs all photographs in one place."
         )
+    click.echo(f"Each hospital must approve the digest {result.digest}: `ocufed site approve KIT JOB`.")
     click.echo(f"Wrote the job. In FLARE's admin console: submit_job {result.folder}")

@@ -1,16 +1,22 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from ocufed.cli import options
+from ocufed.cli.confirmation import confirm
 from ocufed.study.problems import Problem, refuse
 
+if TYPE_CHECKING:
+    from ocufed.study.proposal import Proposal
+
 _KIT = click.argument("kit", type=click.Path(path_type=Path))
+_BY = click.option("--by", metavar="NAME", help="Who decides, for the record. The default is the login.")
 
 
 @click.group()
 def site() -> None:
-    """Set up and check a hospital's FLARE kit."""
+    """Set up and check a hospital's FLARE kit, and approve its studies."""
 
 
 @site.command()
@@ -44,18 +50,92 @@ def key(kit: Path) -> None:
 @_KIT
 @click.argument("study", required=False)
 @options.changes
-def check(kit: Path, study: str | None, changes: tuple[str, ...]) -> None:
-    """Check data, weights, versions, device and connection. KIT is a site's or the server's."""
-    from ocufed.study.loading import load_study
-
-    # A slip in the study file is reported before the check's imports, which take seconds.
-    loaded = load_study(study, changes) if study else None
+@options.init
+@options.given
+def check(
+    kit: Path, study: str | None, changes: tuple[str, ...], init: Path | None, given: dict[str, Path]
+) -> None:
+    """Check data, approval, weights, versions, device and connection. KIT is a site's or the server's."""
+    proposal = _proposal(study, changes, init, given) if study else None
 
     from ocufed.federation.kit.checks import check_kit
 
-    result = check_kit(kit, loaded, lambda finding: click.echo(f"{finding.topic:14}{finding.text}"))
+    result = check_kit(
+        kit,
+        proposal.study if proposal else None,
+        lambda finding: click.echo(f"{finding.topic:14}{finding.text}"),
+        proposal.init if proposal else None,
+    )
     _report(result.problems)
     click.echo(f"{result.name} is ready.")
+
+
+@site.command()
+@_KIT
+@click.argument("study")
+@options.changes
+@options.init
+@options.given
+@_BY
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+def approve(
+    kit: Path,
+    study: str,
+    changes: tuple[str, ...],
+    init: Path | None,
+    given: dict[str, Path],
+    by: str | None,
+    yes: bool,
+) -> None:
+    """Show what STUDY will read and what will leave, and let this site run it.
+
+    STUDY is the job's folder from the study lead. It can also be the study file or a preset's name, with
+    the lead's --set, --init and --given.
+    """
+    from ocufed.actions.approval import approve_study, review_study
+    from ocufed.report.ethics.pages import as_text
+
+    proposal = _proposal(study, changes, init, given)
+    review = review_study(kit, proposal)
+    click.echo(as_text(review.facts, review.status))
+    _report(review.problems)
+    if not review.approval:
+        if not yes:
+            confirm("Approve this study?")
+        click.echo(approve_study(kit, proposal, by))
+
+
+@site.command()
+@_KIT
+@click.argument("study")
+@_BY
+def revoke(kit: Path, study: str, by: str | None) -> None:
+    """Take back the approval of STUDY, which is its name or digest. A running job of it ends."""
+    from ocufed.actions.approval import revoke_approval
+
+    result = revoke_approval(kit, study, by)
+    for approval in result.approvals:
+        click.echo(approval)
+    _report(result.problems)
+
+
+@site.command()
+@_KIT
+def approvals(kit: Path) -> None:
+    """List the studies that this site has approved or revoked, with who did it and when."""
+    from ocufed.actions.approval import list_approvals
+
+    result = list_approvals(kit)
+    for line in result.approvals or ["No study has been approved here."]:
+        click.echo(line)
+    _report(result.problems)
+
+
+def _proposal(study: str, changes: tuple[str, ...], init: Path | None, given: dict[str, Path]) -> "Proposal":
+    from ocufed.actions.approval import read_proposal
+    from ocufed.actions.options import StudyOptions
+
+    return read_proposal(StudyOptions(study, changes, init, given))
 
 
 def _report(problems: list[Problem]) -> None:

@@ -1,9 +1,10 @@
 """`ocufed withdraw`."""
 
-import sys
 from pathlib import Path
 
 import click
+
+from ocufed.cli.confirmation import confirm
 
 _PATH = click.Path(path_type=Path)
 
@@ -61,7 +62,7 @@ def withdraw(
         if dry_run:
             return
         if not yes:
-            _ask()
+            confirm("Remove all this? It cannot be undone.")
         receipt = task.withdraw(request, plan, progress)
     click.echo(f"\n{receipt.text}")
     click.echo(f"This receipt is in {receipt.path}. Note its number beside the patient's request.")
@@ -69,13 +70,3 @@ def withdraw(
         raise click.ClickException(
             "The patient is out of the site, but may remain in what is NOT DONE above."
         )
-
-
-def _ask() -> None:
-    """Raise unless the answer is yes."""
-    click.echo("Remove all this? It cannot be undone. [y/N] ", nl=False)
-    answer = sys.stdin.readline()
-    if not answer:
-        raise click.ClickException("There was no answer, so nothing was changed. A script must pass --yes.")
-    if answer.strip().casefold() not in ("y", "yes"):
-        raise click.ClickException("Nothing was changed.")

@@ -1,19 +1,23 @@
 """A study as a FLARE job folder. The job holds no path and no patient data."""
 
 import json
+import re
 import shutil
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from ocufed.errors import OcufedError
 from ocufed.messages import TASKS
 from ocufed.methods.local_steps import LocalSteps
-from ocufed.study.loading import StudyFile
+from ocufed.study.loading import StudyFile, load_study
+from ocufed.study.proposal import Proposal, sha256_of
 from ocufed.study.schema import Arm, Study
 
 STUDY_FILE = "study.yaml"
 INIT_FILE = "init.safetensors"
+INIT_DIGEST_FILE = "init.sha256"
 GIVEN_FILE = "given-{}.model"
 SIMULATION_FILE = "ocufed-simulation.txt"
 JOB_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -66,6 +70,25 @@ def write_job(
         shutil.copyfile(path, out / "app_server" / "config" / GIVEN_FILE.format(arm))
     if init:
         shutil.copyfile(init, out / "app_server" / "config" / INIT_FILE)
+        (out / "app_site" / "config" / INIT_DIGEST_FILE).write_text(f"{sha256_of(init)}\n", encoding="ascii")
+
+
+def site_config_of(job: Path) -> Path | None:
+    """Return the folder with the sites' copy of the study, or None if the path is no job.
+
+    A job's folder, the sites' part of it and the study file in that part all count as the job.
+    """
+    folders = (job / "app_site" / "config", job / "config", job.parent if job.name == STUDY_FILE else job)
+    return next((each for each in folders if (each / "config_fed_client.json").is_file()), None)
+
+
+def proposal_in(config: Path) -> Proposal:
+    """Return what a job asks of a site. `config` is the folder with the sites' copy of the study."""
+    path = config / INIT_DIGEST_FILE
+    init = path.read_text(encoding="ascii", errors="replace").strip() if path.exists() else None
+    if init is not None and not re.fullmatch("[0-9a-f]{64}", init):
+        raise OcufedError(f"{path} holds no SHA-256. Ask the study lead for the job again.")
+    return Proposal.of(load_study(config / STUDY_FILE), init)
 
 
 def _meta(study: Study) -> dict[str, Any]:

@@ -5,11 +5,13 @@ from pathlib import Path
 from nvflare.apis.fl_context import FLContext
 
 from ocufed.errors import OcufedError
-from ocufed.federation.job import STUDY_FILE
+from ocufed.federation.job import STUDY_FILE, proposal_in
+from ocufed.federation.kit.approvals import read_approvals, why_unapproved
 from ocufed.federation.kit.folder import Kit
 from ocufed.messages import Refusal
 from ocufed.study.loading import StudyFile, read_study_file
-from ocufed.study.policy import SiteSettings, read_site_settings, settings_name
+from ocufed.study.policy import Policy, SiteSettings, read_site_settings, settings_name
+from ocufed.study.proposal import Proposal
 
 
 def job_config(fl_ctx: FLContext) -> Path:
@@ -22,6 +24,24 @@ def kit_config(fl_ctx: FLContext) -> Path:
 
 def study_of_job(fl_ctx: FLContext) -> StudyFile:
     return read_study_file(job_config(fl_ctx) / STUDY_FILE)
+
+
+def proposal_of_job(fl_ctx: FLContext) -> Proposal:
+    return proposal_in(job_config(fl_ctx))
+
+
+def require_approval(proposal: Proposal, policy: Policy, fl_ctx: FLContext) -> None:
+    """Raise `Refusal` if the policy asks for an approval, and the study has none at this moment."""
+    kit = Kit(kit_config(fl_ctx).parent, "client")
+    # FLARE's stock kit runs any code that a job carries, and may have no Ocufed with which to approve.
+    if policy.studies != "approved" or (kit.is_stock and "studies" not in policy.model_fields_set):
+        return
+    try:
+        reason = why_unapproved(read_approvals(kit), proposal)
+    except (OcufedError, OSError) as error:
+        reason = str(error)
+    if reason:
+        raise Refusal("approval", reason)
 
 
 def settings_of_site(fl_ctx: FLContext) -> SiteSettings:

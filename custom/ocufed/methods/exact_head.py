@@ -73,6 +73,9 @@ class ExactHead(HeadMethod):
             "classes": ((classes,), "float64"),
         }
 
+    def most_answers(self, task: str, fit: FitSettings) -> int:
+        return 1 if task == MOMENTS else fit.rounds
+
     def personalization(self, fit: FitSettings, settings: Personalize) -> dict[str, object]:
         return {"penalty": settings.penalty}
 

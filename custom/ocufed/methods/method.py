@@ -49,6 +49,10 @@ class Method(Settings):
         """Yield each thing that it cannot do for this arm, with the remedy, and whether that only warns."""
         yield from ()
 
+    def most_answers(self, task: str, fit: FitSettings) -> int:
+        """Return how often, at most, a site answers one of the tasks in `sends` in a stage."""
+        return fit.rounds
+
     def personalization(self, fit: FitSettings, settings: Personalize) -> dict[str, object]:
         """Return the changes to `fit` with which a site tunes the finished model on its own images."""
         return {}

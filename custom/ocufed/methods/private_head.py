@@ -15,7 +15,7 @@ from ocufed.methods.exact_head import ExactHead
 from ocufed.methods.head import BIAS, WEIGHT
 from ocufed.methods.head_method import GRADIENT, MOMENTS, Answer, HeadMethod, Sites, TrainingImages
 from ocufed.methods.method import Solution
-from ocufed.recipe import Recipe, TrainSettings
+from ocufed.recipe import FitSettings, Recipe, TrainSettings
 from ocufed.settings import Count, Number, Positive
 from ocufed.updates.codec import Layout
 from ocufed.updates.noise import clipped_sum
@@ -64,6 +64,9 @@ class PrivateHead(HeadMethod):
         ):
             if wrong:
                 yield f"differential privacy {remedy}", False
+
+    def most_answers(self, task: str, fit: FitSettings) -> int:
+        return CENTRING_ROUNDS if task == MOMENTS else self.steps
 
     def layout(self, kind: str, parameters: Layout) -> Layout:
         classes, width = parameters[WEIGHT][0]

@@ -22,6 +22,7 @@ from ocufed.updates.weighting import Arrays, Tensors
 class PlainRelease(Release):
     tasks = tuple(TASKS)
     summary = "statistics"
+    most_summaries = 3
     tells_failures = True
 
     def weight(self, curves: Curves) -> int:

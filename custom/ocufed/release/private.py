@@ -51,6 +51,7 @@ _CHECKS = {"preparation": preparation_problems, "labels": label_problems, "patie
 class PrivateRelease(Release):
     tasks = ("describe", "receive", "moments", "gradient", "score", "summarise", "finish")
     summary = "histograms"
+    most_summaries = 2
     tells_failures = False
 
     def weight(self, curves: Curves) -> int:

@@ -40,6 +40,8 @@ class Release(ABC):
     """The tasks that a site answers. It refuses any other."""
     summary: ClassVar[str]
     """The document in which a site summarises its scores."""
+    most_summaries: ClassVar[int]
+    """How often, at most, `evaluate` asks a site for that document."""
     tells_failures: ClassVar[bool]
     """Whether a site may report a failure that one patient's image could have caused."""
 

@@ -1,6 +1,5 @@
 """The server's memory of a run. It is on disk after every round, so that a resume finds it there."""
 
-import hashlib
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -18,12 +17,10 @@ from ocufed.stored.runs import RUN_FILE, STATE_FOLDER, RunRecord, StageRecord, r
 from ocufed.study.loading import StudyFile, differences
 from ocufed.study.plan import Stage
 from ocufed.study.planner import plan_study
+from ocufed.study.proposal import MAY_CHANGE, sha256_of
 from ocufed.study.schema import Study
 from ocufed.training.device import versions
 from ocufed.updates.keys import PublicKey
-
-# How long to wait, and for whom, changes no weight that was already computed.
-_MAY_CHANGE = {"federation": {"timeout", "min_sites"}, "compute": {"cache_mb"}}
 
 
 @dataclass(frozen=True)
@@ -133,7 +130,7 @@ class Run:
 
 def refuse_if_changed(earlier: RunRecord, study: Study, init: Path | None) -> None:
     """Raise unless the study and the starting weights are those that the run began with."""
-    old, new = (each.model_dump(mode="json", exclude=_MAY_CHANGE) for each in (earlier.study, study))
+    old, new = (each.model_dump(mode="json", exclude=MAY_CHANGE) for each in (earlier.study, study))
     changes = differences(old, new)
     # A change to a shared section shows in every arm too.
     changes = [
@@ -151,10 +148,7 @@ def refuse_if_changed(earlier: RunRecord, study: Study, init: Path | None) -> No
 
 
 def _describe(init: Path | None) -> str | None:
-    if init is None:
-        return None
-    with init.open("rb") as file:
-        return f"a model file with SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
+    return f"a model file with SHA-256 {sha256_of(init)}" if init else None
 
 
 def _now() -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from ocufed.errors import OcufedError
+from ocufed.server.enrolment import EnrolmentInquiry
 from ocufed.server.exchange import Exchange
 from ocufed.server.stages import run_stage
 from ocufed.study.plan import FINAL, FittedModel
@@ -14,7 +15,8 @@ def enrol(exchange: Exchange, connected: Collection[str]) -> None:
     run, sites = exchange.run, exchange.run.study.all_sites
     if missing := [site for site in sites if site not in connected]:
         raise OcufedError(f"Site {', '.join(missing)} is not connected. Every site must be, at the start.")
-    answers = exchange.ask("describe", run.config(), sites)
+    exchange.transport.gather(inquiry := EnrolmentInquiry(run))
+    answers = inquiry.answers
     described = {site: answers[site].documents["description"] for site in sites}
     for site, description in described.items():
         if (theirs := description.machine.versions.get("ocufed")) != __version__:

@@ -1,5 +1,7 @@
 """Scoring a site's images with a given model: an Ocufed model's weights, or someone else's ONNX graph."""
 
+import hashlib
+
 import numpy as np
 import pandas as pd
 import torch
@@ -29,6 +31,9 @@ def _run_graph(site: Site, source: Source, content: bytes, rows: pd.DataFrame) -
     # Few studies need ONNX Runtime.
     from ocufed.models.onnx_graph import UnusableGraph
     from ocufed.models.onnx_trial import score_photographs
+
+    if hashlib.sha256(content).hexdigest() != source.sha256:
+        raise Refusal("graph", "The server sent another ONNX graph than the one that the study names.")
 
     def load(path: str) -> np.ndarray:
         assert source.onnx

@@ -20,7 +20,8 @@ Duty = Literal["pretrain", "train", "personalize", "evaluate"]
 
 
 class Policy(Settings):
-    studies: Literal["any"] | tuple[Name, ...] = "any"
+    studies: Literal["approved", "any"] | tuple[Name, ...] = "approved"
+    """`approved` admits only the studies of `ocufed site approve`. Names admit any study that has one."""
     tasks: tuple[Duty, ...] = ("pretrain", "train", "personalize", "evaluate")
     min_cell: Count = 5
     """The fewest patients in any group that is described or scored."""
@@ -49,7 +50,7 @@ class Policy(Settings):
     def problems(self, study: Study, site: str) -> list[Problem]:
         """Return all that the study asks of this site beyond what the policy allows."""
         problems = []
-        if self.studies != "any" and study.name not in self.studies:
+        if isinstance(self.studies, tuple) and study.name not in self.studies:
             problems.append(Problem("studies", f"'{study.name}' is not listed. Add it to take part."))
         if not self.allows_labels(study.task.column):
             text = f"the study learns the column '{study.task.column}'. Add it to take part."

@@ -150,6 +150,9 @@ class Study(Settings):
     """Shown at the top of the report, for example to say that the data are synthetic."""
     primary_arm: Name | None = None
     """Named before the run, so that the report need not choose an arm by its test results."""
+    # Left out of dumps when empty, since the ledgers of earlier runs hold a digest of the dump.
+    disease: Note = Field(default="", exclude_if=lambda text: not text)
+    """What the labels are about, for an ethics board. Retinopathy grades need none."""
     ethics_approval: Note = ""
     dates: Note = ""
     """When the photographs were taken."""

@@ -51,7 +51,9 @@ def _build_site(kit: Kit, site: Participant) -> None:
 
     scope = {"name": "ocufed", "task_result_filters": [{"path": GATE}]}
     kit.write(PRIVACY, {"scopes": [scope], "default_scope": scope["name"]})
-    (kit.local / settings_name(site.name)).write_text(default_text(), encoding="utf-8")
+    # No approval can bind a job's own code, and such a site may lack Ocufed's commands.
+    text = default_text(approval=_code_right(site) == "none")
+    (kit.local / settings_name(site.name)).write_text(text, encoding="utf-8")
 
 
 def _build_server(kit: Kit, server: Participant) -> None:

@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from ocufed.checks.site import site_problems
 from ocufed.checks.study import machine_problems, weights_problems
 from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
+from ocufed.federation.kit.approvals import read_approvals, standing_approval, why_unapproved
 from ocufed.federation.kit.folder import Kit, path_problems
 from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.messages import Refusal
@@ -27,6 +29,7 @@ from ocufed.release.ledger import Ledger
 from ocufed.study.policy import read_site_settings
 from ocufed.study.privacy import peers_sharing_noise
 from ocufed.study.problems import Problem
+from ocufed.study.proposal import Proposal
 from ocufed.study.schema import Compute, Study
 from ocufed.training.device import choose_device, versions
 from site_data_prep.errors import PrepError
@@ -64,11 +67,15 @@ class KitCheck:
 
 
 def check_kit(
-    kit_folder: Path, study: Study | None = None, progress: Callable[[Finding], object] | None = None
+    kit_folder: Path,
+    study: Study | None = None,
+    progress: Callable[[Finding], object] | None = None,
+    init: str | None = None,
 ) -> KitCheck:
     """Check a site's or the server's kit, and return all that is in order and every problem.
 
     Without a study, only what holds for any study is checked. `progress` gets each finding as it is made.
+    `init` is the SHA-256 of the model that the study starts from.
     """
     try:
         kit = Kit.at(kit_folder)
@@ -77,6 +84,7 @@ def check_kit(
         return KitCheck(problems=[Problem("kit", str(error))])
     checks: dict[str, Callable[[Kit, Study | None], Findings]] = {
         "data": _data,
+        "approval": partial(_approval, init=init),
         "weights": _weights,
         "versions": _versions,
         "paths": _paths,
@@ -123,6 +131,21 @@ def _data(kit: Kit, study: Study | None) -> Findings:
                 yield Problem("policy.label_columns", f"lacks '{column}', which will not be compared.", True)
         yield f"expect these 95% intervals: this site {expected_intervals(data, policy.min_cell)}"
     yield f"{len(manifest):,} images of {manifest['patient'].nunique():,} patients in {settings.folder}"
+
+
+def _approval(kit: Kit, study: Study | None, init: str | None) -> Findings:
+    studies = read_site_settings(kit.settings_file).policy.studies
+    if studies != "approved":
+        names = "any study" if studies == "any" else f"any study that is named {' or '.join(studies)}"
+        yield f"none is needed: this site runs {names} (policy.studies)"
+        return
+    approvals = read_approvals(kit)
+    if study is None:
+        yield from [str(each) for each in approvals if not each.revoked] or ["no study is approved yet"]
+    elif reason := why_unapproved(approvals, proposal := Proposal.of(study, init)):
+        yield Problem("approval", f"{reason} Run `ocufed site approve KIT STUDY`.")
+    else:
+        yield str(standing_approval(approvals, proposal))
 
 
 def _weights(kit: Kit, study: Study | None) -> Findings:

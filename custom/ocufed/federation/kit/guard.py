@@ -14,7 +14,7 @@ from nvflare.apis.fl_context import FLContext
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
 from ocufed.federation import internals
-from ocufed.federation.job import JOB_ID, SITE_CLASSES, STUDY_FILE
+from ocufed.federation.job import INIT_DIGEST_FILE, JOB_ID, SITE_CLASSES, STUDY_FILE
 from ocufed.federation.kit.folder import Kit, set_environment
 
 TOPICS = {
@@ -55,7 +55,7 @@ PAYLOAD_TYPES = {
 _JOB_META = ("name", "job_clients", "submitter_name", "submitter_org", "submitter_role")
 _CONFIG = "config/config_fed_client.json"
 _SIGNATURES = [f"{at}.__nvfl_{name}" for at in ("", "config/") for name in ("sig.json", "submitter.crt")]
-_JOB_FILES = {"config/", _CONFIG, f"config/{STUDY_FILE}", *_SIGNATURES}
+_JOB_FILES = {"config/", _CONFIG, f"config/{STUDY_FILE}", f"config/{INIT_DIGEST_FILE}", *_SIGNATURES}
 _JOB_BYTES = 4 * 2**20
 
 REFUSED = "Not authorized: this site answers only the requests that a study needs."

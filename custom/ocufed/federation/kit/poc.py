@@ -17,7 +17,8 @@ from nvflare.lighter.provisioner import Provisioner
 
 from ocufed.errors import OcufedError
 from ocufed.federation.job import PACKAGE
-from ocufed.federation.kit.folder import path_problems
+from ocufed.federation.kit.folder import Kit, path_problems
+from ocufed.federation.kit.settings_file import default_text
 from ocufed.federation.kit.setup import set_up_kit
 from ocufed.federation.processes import kill_all
 from ocufed.folders import require_empty
@@ -47,6 +48,9 @@ def run_poc(sites: Mapping[str, Path], out: Path, port: int, say: Callable[[str]
     if not all((kits / name).is_dir() for name in (_SERVER, *sites)):
         require_empty(out)
         _provision(list(sites), out.resolve(), port)
+        for name in sites:
+            # Whoever runs the command owns every site, so no study waits for an approval.
+            Kit.at(kits / name).settings_file.write_text(default_text(approval=False), encoding="utf-8")
     for name, folder in sites.items():
         refuse(set_up_kit(kits / name, folder).problems)
 

@@ -11,14 +11,17 @@ from ocufed.study.policy import Policy
 from site_data_prep.files import write_atomically
 
 
-def default_text() -> str:
-    """Return the settings file of a new kit: the default policy, and no site folder yet."""
-    policy = Policy()
+def default_text(approval: bool = True) -> str:
+    """Return the settings file of a new kit: the default policy, and no site folder yet.
+
+    Without `approval`, the kit runs any study.
+    """
+    policy = Policy() if approval else Policy(studies="any")
     return f"""\
 # This site's settings. They stay here, and no job can change them.
 folder:    # the folder from `ocufed prepare`; `ocufed site setup` fills it in
 policy:
-  studies: {policy.studies}    # or the names of the studies to accept: [three-hospitals]
+  studies: {policy.studies}    # approved: only those of `ocufed site approve`. Or any, or a list of names
   tasks: [{", ".join(policy.tasks)}]
   min_cell: {policy.min_cell}    # the fewest patients in any group that is described or scored
   share_local_models: {json.dumps(policy.share_local_models)}    # may local and personalized models leave?

@@ -9,10 +9,11 @@ from nvflare.app_common.abstract.learner_spec import Learner
 
 from ocufed.federation import internals
 from ocufed.federation.shareables import pack_answer, read_config, read_tensors
-from ocufed.federation.workspace import settings_of_site, study_of_job
+from ocufed.federation.workspace import proposal_of_job, require_approval, settings_of_site, study_of_job
 from ocufed.site.context import Site
 from ocufed.site.memory import reusing_memory
 from ocufed.site.tasks import answer, open_site
+from ocufed.study.proposal import Proposal
 
 # Longer than the server takes to ask again for a lost part, which spares sending the whole.
 _STALLED_SECONDS = 720
@@ -22,6 +23,7 @@ class SiteLearner(Learner):
     def __init__(self) -> None:
         super().__init__()
         self.site: Site | None = None
+        self._proposal: Proposal | None = None
 
     def train(self, data: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         return self.answer("train", data, fl_ctx, abort_signal)
@@ -32,11 +34,12 @@ class SiteLearner(Learner):
     def answer(self, name: str, task: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         """Return the site's answer to any task. The first of a job opens the site."""
         config = read_config(task)
+        settings = self.site.settings if self.site else settings_of_site(fl_ctx)
+        self._proposal = self._proposal or proposal_of_job(fl_ctx)
+        require_approval(self._proposal, settings.policy, fl_ctx)
         if self.site is None:
             study, startup = study_of_job(fl_ctx).study, Path(fl_ctx.get_workspace().get_startup_kit_dir())
-            self.site = open_site(
-                fl_ctx.get_identity_name(), study, settings_of_site(fl_ctx), config.run, startup
-            )
+            self.site = open_site(fl_ctx.get_identity_name(), study, settings, config.run, startup)
             internals.poll_as_told()
             internals.resend_stalled_uploads(_STALLED_SECONDS)
         # The buffers that brought the task go back before the wait.

@@ -8,6 +8,7 @@ from ocufed.report.table import Entry, Row, Table, whole
 from ocufed.report.wording import counted, named, quoted, site_title
 from ocufed.study.privacy import unmasked_by_leaving_out
 from ocufed.study.records import Traffic
+from ocufed.study.schema import Study
 
 # A kind that is not listed here is still shown, under its name in the log.
 KINDS = {
@@ -56,7 +57,7 @@ def traffic_section(run: FinishedRun) -> Section:
     logs = [{each.kind: each for each in log if not each.pooled} for log in sent]
     seen = dict.fromkeys(kind for log in logs for kind in log)
     kinds = [kind for kind in KINDS | seen if kind in seen]
-    meaning = {kind: text for kind, (_, text) in KINDS.items()} | (_PRIVATE if study.privacy.epsilon else {})
+    meaning = meanings(study)
     rows = [Row(KINDS.get(kind, [kind])[0], [_entry(log.get(kind)) for log in logs]) for kind in kinds]
     pooled = [arm for arm in study.arms if run.is_pooled(arm)]
     mixed = pooled and not any(each.pooled for log in sent for each in log)
@@ -95,6 +96,11 @@ def traffic_section(run: FinishedRun) -> Section:
                 text += " That training is not counted in the table."
         blocks.append(Paragraph(text))
     return Section("traffic", "What left each site", blocks)
+
+
+def meanings(study: Study) -> dict[str, str]:
+    """Return what each kind of content is in this study."""
+    return {kind: text for kind, (_, text) in KINDS.items()} | (_PRIVATE if study.privacy.epsilon else {})
 
 
 def protection(run: FinishedRun) -> Iterator[str]:

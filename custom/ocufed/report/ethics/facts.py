@@ -1,0 +1,223 @@
+"""All that is said of a study before it runs. The ethics page and `ocufed site approve` both show it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ocufed.checks.site import public_sets
+from ocufed.evaluation.columns import SEVERITY, cohort_columns, column_name
+from ocufed.release import release_of
+from ocufed.report.ethics.epsilon import epsilon_sentences
+from ocufed.report.ethics.leaving import Outflow, outflows, total_sentence
+from ocufed.report.sections.traffic import UNMASKED
+from ocufed.report.wording import class_titles, has_grades, listed, quoted
+from ocufed.study.policy import Policy, SiteSettings
+from ocufed.study.privacy import unmasked_by_leaving_out
+from ocufed.study.proposal import Proposal, shortened
+from ocufed.study.schema import SplitColumn, Study
+
+_PHOTOGRAPHS = {"fundus": "photographs of the retina (fundus)", "face": "photographs of the face"}
+# Labels that name their disease, as in the presets.
+_DISEASE_OF_LABEL = {"ted": "thyroid eye disease"}
+
+
+@dataclass(frozen=True)
+class Topic:
+    heading: str
+    points: list[str]
+    """Each is a few sentences. They follow the table, if there is one."""
+    table: list[Outflow] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Facts:
+    title: str
+    digest: str
+    """The start of the digest that an approval records."""
+    topics: list[Topic]
+
+
+def facts_of(proposal: Proposal, site: str | None = None, settings: SiteSettings | None = None) -> Facts:
+    """Return the facts for one site with its settings, or without them for any site of the study."""
+    study, policy = proposal.study, settings.policy if settings else None
+    sites = [site] if site else study.all_sites
+    releases_models = study.share_local_models and (policy is None or policy.share_local_models)
+    trains = bool(study.trained_arms and set(sites) & set(study.sites))
+    leaves = [
+        total_sentence(study, sites, releases_models),
+        "No photograph, file name, patient id or row per patient leaves. The hospital's own software checks "
+        "each message, and no study can change its rules.",
+    ]
+    topics = [
+        Topic("What is studied", list(_purpose(proposal, site))),
+        Topic("What is read at the hospital", list(_read(study, sites, settings))),
+        Topic("What leaves the hospital", leaves, outflows(study, sites, releases_models)),
+        Topic("What protects a patient", list(_protection(study, policy, trains))),
+        Topic("What risk remains", list(_risks(study, policy, trains))),
+        Topic("If a patient withdraws", list(_withdrawal())),
+        Topic("What is kept, and for how long", list(_retention(study))),
+    ]
+    return Facts(f"{study.name}: what leaves {site or 'a hospital'}", shortened(proposal.digest), topics)
+
+
+def _purpose(proposal: Proposal, site: str | None) -> Iterator[str]:
+    study = proposal.study
+    yield (
+        f"{_disease(study)} A computer model looks at {_PHOTOGRAPHS[study.task.images]}, and tells apart "
+        f"{listed(map(quoted, class_titles(study)))}.{_scheme(study)}"
+    )
+    if study.trained_arms:
+        where = f"The model learns at {listed(study.sites)}, and is tested there"
+        where += f" and at {listed(study.external)}." if study.external else "."
+    else:
+        where = f"This study trains nothing. It tests a finished model at {listed(study.all_sites)}."
+    if site in study.external and study.trained_arms:
+        where += f" At {site} nothing is trained."
+    yield f"{where} A server, run by the study lead, combines what the hospitals send."
+    for name, arm in study.given_arms.items():
+        if arm.source:
+            kind = "someone else's program (an ONNX graph)" if arm.source.onnx else "a finished Ocufed model"
+            yield f"The model {quoted(name)} is {kind}, from the file with SHA-256 {arm.source.sha256}."
+    if proposal.init:
+        yield f"Training starts from an earlier model, from the file with SHA-256 {proposal.init}."
+    notes = {
+        "the data": study.data_note,
+        "ethics approval": study.ethics_approval,
+        "the photographs' dates": study.dates,
+        "the labels": study.reference_standard,
+    }
+    yield from (f"The study lead on {topic}: {quoted(text)}" for topic, text in notes.items() if text)
+
+
+def _disease(study: Study) -> str:
+    known = [_DISEASE_OF_LABEL.get(title.casefold()) for title in class_titles(study)]
+    disease = study.disease or (
+        "diabetic retinopathy" if has_grades(study) else next(filter(None, known), "")
+    )
+    if not disease:
+        return "The study file does not name the disease: ask the study lead to set `disease` in it."
+    return f"The disease is {disease}."
+
+
+def _scheme(study: Study) -> str:
+    return " Referable means grade 2 or worse." if study.task.labels == "referable" else ""
+
+
+def _read(study: Study, sites: Sequence[str], settings: SiteSettings | None) -> Iterator[str]:
+    folder = f"in {settings.folder}" if settings else "that the hospital has prepared for the study"
+    yield (
+        f"The cropped photographs {folder}, their diagnoses (the column {quoted(study.task.column)}), and "
+        "the patient ids, which serve only to keep each patient's photographs together."
+    )
+    if any(arm.pretrain for arm in study.arms.values()) and set(sites) & set(study.sites):
+        yield "Photographs that have no diagnosis are used too, in a first stage of training."
+    if isinstance(study.evaluation.split, SplitColumn):
+        yield f"The column {quoted(study.evaluation.split.column)}, which says whom the model is tested on."
+    for site in sites:
+        for name in public_sets(study, site):
+            yield f"At {site}, the public photographs {quoted(name)}."
+    if release_of(study).summary != "statistics":
+        return
+    columns, compared = cohort_columns(study), [each.column for each in study.evaluation.compared]
+    allowed = "the hospital has them and allows it"
+    if settings:
+        columns = [each for each in columns if each in map(column_name, settings.policy.columns)]
+        compared, allowed = list(filter(settings.policy.allows_labels, compared)), "they are recorded"
+    if columns:
+        names = ("diagnosis" if each == SEVERITY else each for each in columns)
+        yield f"To count and test patients by group, where {allowed}: {listed(names)}."
+    if compared:
+        yield f"To compare with the model, where {allowed}: the readings in {listed(map(quoted, compared))}."
+
+
+def _protection(study: Study, policy: Policy | None, trains: bool) -> Iterator[str]:
+    privacy = study.privacy
+    if trains and _is_masked(study):
+        yield (
+            "Masks (secure aggregation). An update is what a hospital's photographs teach the model in one "
+            "round of training. Each hospital adds secret random numbers to its update, which cancel only in "
+            "the sum over all training hospitals. So the server can read that sum, and no hospital's part."
+        )
+    if privacy.epsilon:
+        first, *rest = epsilon_sentences(privacy.epsilon, privacy.delta)
+        yield f"Noise (differential privacy). Random numbers blur all that is told of patients. {first}"
+        yield from rest
+    else:
+        fewest = policy.min_cell if policy else Policy().min_cell
+        whose = "" if policy else ", or the hospital's own minimum,"
+        yield f"No small groups. Figures for fewer than {fewest} patients{whose} are merged or withheld."
+
+
+def _risks(study: Study, policy: Policy | None, trains: bool) -> Iterator[str]:
+    privacy = study.privacy
+    if trains and _is_masked(study):
+        two = "With two training hospitals, each can work out the other's update. " * (len(study.sites) == 2)
+        yield (
+            f"{two}Masks hide nothing from a server that works together with all the other hospitals. "
+            "Whoever issues the hospitals' certificates could invent such partners, and must be trusted."
+        )
+    elif trains and _is_federated(study):
+        yield (
+            "This study has no secure aggregation: the server reads each hospital's own updates, which are "
+            "what its photographs teach the model in each round of training."
+        )
+    if trains and unmasked_by_leaving_out(study):
+        yield UNMASKED
+    if privacy.epsilon:
+        yield (
+            "The noise limits what is learnt of one patient, and not of the hospital's patients as a whole. "
+            "Where a hospital has no patient ids, it covers single photographs. It does not cover how long a "
+            "hospital takes to answer, a failure over damaged files, whether its data changed during the "
+            "study, or a model from which the study starts."
+        )
+        shared = privacy.secure_aggregation and len(study.sites) > 2
+        if trains and shared and not (policy and policy.whole_noise):
+            yield (
+                "The training hospitals share the noise between them, so the guarantee weakens if two or "
+                "more work together with the server. A hospital can choose to add all the noise itself."
+            )
+    elif trains:
+        yield (
+            "This study has no differential privacy, which is added noise. A determined attacker may learn "
+            "something of single patients from updates and models, such as whether a given photograph was "
+            "used. A server that sends crafted models can learn more."
+        )
+    else:
+        yield "This study has no differential privacy, which is added noise: the test results are exact."
+    yield (
+        "Nothing protects against someone who can log in at the hospital, or against faults in the software, "
+        "which has had no outside audit."
+    )
+
+
+def _withdrawal() -> Iterator[str]:
+    yield (
+        "The hospital can remove the patient's cropped photographs, rows, measurements and scores from "
+        "Ocufed's folders, and keep them out of all later studies. It gets a receipt. Its own originals and "
+        "backups are not touched. A study that is still running must be stopped, and begun again."
+    )
+    yield (
+        "Nothing that has left can be called back. A trained model cannot forget a patient, and figures and "
+        "reports stay as they are."
+    )
+
+
+def _retention(study: Study) -> Iterator[str]:
+    models = "the models, " if study.trained_arms else ""
+    yield (
+        f"The server keeps {models}the test results and the record of the run, and the study lead can pass "
+        "them on. Its working copies of each round are deleted when the run finishes, though no hospital can "
+        "check that."
+    )
+    yield (
+        "The hospital keeps each photograph's scores and measurements, a page of the model's worst errors "
+        "with their photographs, and the log of what left."
+    )
+    yield "Ocufed sets no time limit on either. Agree on one with the study lead, in writing."
+
+
+def _is_federated(study: Study) -> bool:
+    return any(arm.scope == "federated" for arm in study.arms.values())
+
+
+def _is_masked(study: Study) -> bool:
+    return study.privacy.secure_aggregation and _is_federated(study)
