@@ -19,12 +19,13 @@ from sklearn.metrics import roc_auc_score
 
 from ocufed.cli import options
 from ocufed.federation.shareables import read_answer, read_tensors
+from ocufed.study.loading import WITHOUT_MASKS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from in_process import Federation
 
 INT8 = "federation.compression=int8"
-WAYS = {"none": [], "int8": [INT8], "int8, masked": [INT8, "privacy.secure_aggregation=true"]}
+WAYS = {"none": [WITHOUT_MASKS], "int8": [INT8, WITHOUT_MASKS], "int8, masked": [INT8]}
 ONE_ARM = ["external=[]", "share_local_models=false", "arms.fedavg.personalize=null"]
 ONE_ARM += [f"arms.{arm}=null" for arm in ("local", "pooled", "fedprox", "scaffold")]
 

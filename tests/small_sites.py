@@ -22,6 +22,8 @@ STUDY = {
     "compute": {"threads": 1, "device": "cpu", "precision": "float32"},
     "arms": {"fedavg": {"strategy": "fedavg"}},
 }
+UNMASKED = {"secure_aggregation": False}
+"""The `privacy` block of a study that goes without masks."""
 
 
 def write_study(folder, **settings):

@@ -49,6 +49,10 @@ class TaskConfig(TaskId):
     images: int = 0
     """An upper bound on the training images of all sites together, where the server knows their number."""
     keys: dict[Name, PublicKey] = {}
+    validators: list[Name] = []
+    """Under masks: the sites that add their validation loss to the sum."""
+    began_unmasked: bool = False
+    """The run began when masks were no default. It goes on without, at sites whose policy allows that."""
     thresholds: dict[Name, Fraction] = {}
     """By arm, for noised histograms of the test scores."""
     last_rounds: dict[Name, int] = {}
@@ -77,6 +81,8 @@ class Curves(Record):
     converged: bool = True
     clipped: int = 0
     """The number of values in the update that were too large to mask, and were cut."""
+    masked: Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{128})?$")] = ""
+    """Under masks, this stands for the losses and counts above. Only its sum over all sites can be read."""
 
 
 class Histograms(Record):

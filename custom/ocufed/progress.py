@@ -47,13 +47,13 @@ class ProgressLines:
 
     def _line(self, stage: Stage, each: RoundRecord, record: RunRecord) -> str:
         start, loss = f"{record.plan.arm_of(stage)}: {stage.title}", mean_loss(each.training.values())
+        told = "" if loss is None else f", loss {loss:.3f}"
         if stage.method.reads_features:
             # Neither the number of rounds is known, nor how many features are cached.
-            told = "" if loss is None else f", loss {loss:.3f}"
             return f"{start}, {'solved' if stage.at_sites else f'round {each.number}'}{told}"
         absent = f", without {', '.join(each.absent)}" if each.absent else ""
         left = duration(_seconds_left(record, record.plan) or 0)
-        return f"{start}, round {each.number}/{stage.fit.rounds}{absent}, loss {loss:.3f}, about {left} left"
+        return f"{start}, round {each.number}/{stage.fit.rounds}{absent}{told}, about {left} left"
 
 
 def status(record: RunRecord, waiting: Waiting) -> dict[str, str]:

@@ -22,6 +22,7 @@ from ocufed.actions.job import make_job
 from ocufed.actions.options import StudyOptions
 from ocufed.cli.main import main
 from ocufed.federation.kit.guard import check_archive
+from ocufed.federation.shareables import pack_task, read_tensors
 from small_sites import write_study
 
 JOB_ID = "01234567-0123-0123-0123-0123456789ab"
@@ -52,6 +53,17 @@ def models(two_sites, tmp_path_factory):
     hospitals = Federation(folder := tmp_path_factory.mktemp("models"), two_sites)
     hospitals.run(write_study(folder, train={"rounds": 1}, final=True))
     return sorted(hospitals.download.glob("models/*/*.safetensors"))
+
+
+def test_the_server_cannot_talk_a_site_out_of_the_masks_that_it_approved(hospitals, study, two_sites):
+    def as_an_old_run(site, task, config, data):
+        data.update(pack_task(config.model_copy(update={"began_unmasked": True}), read_tensors(data)))
+
+    for name in two_sites:
+        approve_study(hospitals.folder / name, proposal(study))
+    hospitals.before = as_an_old_run
+    assert "approve" in hospitals.run(study).failure
+    assert {task for _, task, *_ in hospitals.answers} == {"describe"}
 
 
 def proposal(study, *changes, **options):

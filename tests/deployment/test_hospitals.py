@@ -21,7 +21,7 @@ from ocufed.federation.kit.folder import Kit
 from ocufed.report.build import build_report
 from ocufed.stored.runs import EVALUATION_FILE, find_run
 from ocufed.study.loading import read_study_file
-from small_sites import MARKER, marked_files, write_study
+from small_sites import MARKER, UNMASKED, marked_files, write_study
 
 pytestmark = [pytest.mark.flare, pytest.mark.xdist_group("network")]
 
@@ -35,6 +35,10 @@ def hospitals(isolated, two_sites, tmp_path_factory):
         mock.patch.dict(ENVIRONMENT, NVFLARE_STREAMING_READ_TIMEOUT="45"),
         Hospitals(folder / "project", sites) as started,
     ):
+        # Some of these studies have one site, or go on without one.
+        for name in sites:
+            path = Kit.at(started.kits / name).settings_file
+            path.write_text(path.read_text().replace("secure_aggregation: true", "secure_aggregation: false"))
         yield started
 
 
@@ -67,7 +71,7 @@ def test_a_masked_study_that_loses_a_site_and_its_server_ends_as_an_undisturbed_
     assert not marked_files(download) and not marked_files(hospitals.kits / SERVER)
 
     (events,) = download.rglob("events.out.tfevents.*")
-    curves = EventAccumulator(str(events)).Reload().Scalars("scaffold, fold 0, train/south/training loss")
+    curves = EventAccumulator(str(events)).Reload().Scalars("scaffold, fold 0, train/all sites/training loss")
     assert curves[-1].step == 8
 
     (personalized,) = (hospitals.kits / "north").glob(
@@ -102,7 +106,9 @@ def test_the_gate_holds_undeclared_a_dropped_link_rejoins_and_abort_ends_the_job
 def test_the_console_shows_who_is_awaited_and_a_site_that_dies_in_an_upload_is_left_out(hospitals, tmp_path):
     federation = {"min_sites": 1, "compression": "int8"}
     model = {"name": "resnet18", "size": 32, "pretrained": False}
-    study = write_study(tmp_path, model=model, train={"rounds": 2, "batch_size": 64}, federation=federation)
+    study = write_study(
+        tmp_path, model=model, train={"rounds": 2, "batch_size": 64}, federation=federation, privacy=UNMASKED
+    )
     write_job(read_study_file(study), tmp_path / "job")
     # FLARE would wait ten minutes for the rest of the upload.
     config = tmp_path / "job/app_server/config/config_fed_server.json"

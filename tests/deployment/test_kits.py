@@ -88,7 +88,7 @@ def test_nothing_is_stored_under_tmp_and_no_log_streams(provisioned):
 def test_set_up_changes_the_folder_and_keeps_the_policy(kit, two_sites):
     assert "ocufed site setup" in problems(kit)
     path = set_up(kit, two_sites["south"])
-    assert read_site_settings(path).policy == Policy()
+    assert read_site_settings(path).policy == Policy(secure_aggregation=True)
     path.write_text(path.read_text().replace("min_cell: 5", "min_cell: 11"))
     settings = read_site_settings(set_up(kit, two_sites["north"]))
     assert (settings.folder, settings.policy.min_cell) == (two_sites["north"], 11)

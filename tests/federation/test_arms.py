@@ -15,7 +15,7 @@ from ocufed.study.planner import plan_study
 from ocufed.study.seeds import seed_for
 from ocufed.training.batches import epoch_order
 from ocufed.training.start import fresh_weights
-from small_sites import write_study
+from small_sites import UNMASKED, write_study
 
 assert_same = np.testing.assert_equal
 
@@ -44,7 +44,7 @@ def tasks_of(hospitals):
 
 def test_the_global_model_is_the_mean_weighted_by_training_images(federation, tmp_path):
     hospitals = federation()
-    record = hospitals.run(write_study(tmp_path), "train.rounds=1")
+    record = hospitals.run(write_study(tmp_path, privacy=UNMASKED), "train.rounds=1")
     # North: 55 labelled patients, less 11 and 5 held out. South: 24 of two images, less 5 and 2.
     assert {site: each.folds[0].train for site, each in record.sites.items()} == {"north": 39, "south": 34}
     sent, mean = updates(hospitals, "train", "weights", 1), hospitals.weights()["server/fedavg/fold-0"]
@@ -127,7 +127,9 @@ def test_the_servers_variate_is_the_size_weighted_mean_over_all_enrolled_sites(f
     hospitals.before = lambda site, task, config, data: (
         note(site, task, config, data) or not (absent and (site, task, config.round) == ("south", "train", 2))
     )
-    study = write_study(tmp_path, arms={"a": {"strategy": "scaffold"}}, federation={"min_sites": 1})
+    study = write_study(
+        tmp_path, arms={"a": {"strategy": "scaffold"}}, federation={"min_sites": 1}, privacy=UNMASKED
+    )
     record = hospitals.run(study)
     assert record.finished
     assert [each.absent for each in next(iter(record.stages.values())).rounds] == [[], ["south"] * absent, []]
@@ -151,7 +153,9 @@ def test_the_best_round_is_kept_and_personalization_starts_from_it(federation, t
 
     hospitals.outside = second_round_is_best
     arms = {"a": {"strategy": "fedavg", "personalize": {"epochs": 1}}}
-    record = hospitals.run(write_study(tmp_path, arms=arms), "train.rounds=9", "train.patience=2")
+    record = hospitals.run(
+        write_study(tmp_path, arms=arms, privacy=UNMASKED), "train.rounds=9", "train.patience=2"
+    )
     trained = next(iter(record.stages.values()))
     assert trained.kept == {"global": 2} and len(trained.rounds) == 5
     assert_same(hospitals.weights()["server/a/fold-0"], seen["train", 0, 3]["weights"])
@@ -162,14 +166,14 @@ def test_the_best_round_is_kept_and_personalization_starts_from_it(federation, t
 def test_federated_pretraining_lowers_held_out_loss_and_hands_on_its_encoder(
     federation, tmp_path, method, model
 ):
-    hospitals = federation()
+    hospitals = federation(policy={"min_cell": 2})
     seen = tasks_of(hospitals)
     pretrain = {"method": method, "rounds": 5, "local_epochs": 2, "keep": "last", "batch_size": 8}
     study = write_study(tmp_path, pretrain=pretrain, arms={"a": {"strategy": "scaffold"}})
     record = hospitals.run(study, f"model.name={model}", "train.rounds=1")
     rounds = next(iter(record.stages.values())).rounds
-    assert rounds[0].training["north"].images == 39 + 5  # the unlabelled join
-    assert rounds[-1].validation["north"].loss < rounds[0].validation["north"].loss
+    assert rounds[0].training["all sites"].images == 39 + 34 + 5  # the unlabelled join
+    assert rounds[-1].validation["all sites"].loss < rounds[0].validation["all sites"].loss
     pretrained, start = seen["validate", 0, 5]["weights"], seen["train", 1, 1]["weights"]
     encoder = [name for name in start if name.startswith("encoder.")]
     assert len(encoder) == len(start) - 2
@@ -197,7 +201,7 @@ def test_a_model_file_says_when_the_default_threshold_stood_in(federation, tmp_p
 def test_a_site_that_missed_every_round_did_not_train_the_model(federation, tmp_path):
     hospitals = federation()
     hospitals.before = lambda site, task, config, data: (site, task) != ("south", "train")
-    hospitals.run(write_study(tmp_path, federation={"min_sites": 1}))
+    hospitals.run(write_study(tmp_path, federation={"min_sites": 1}, privacy=UNMASKED))
     assert load_model(hospitals.download / "models/fedavg/fold-0.safetensors")[1].trained_at == ("north",)
 
 

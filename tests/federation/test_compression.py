@@ -10,6 +10,7 @@ from in_process import PowerCut
 from ocufed.federation.shareables import read_answer, read_tensors
 from ocufed.report.run import open_run
 from ocufed.report.sections.methods import methods_section
+from ocufed.study.loading import WITHOUT_MASKS
 from ocufed.updates.codec import Question
 from ocufed.updates.compression import ShortMasks, pack, unpack
 from ocufed.updates.keys import KeyRing
@@ -85,12 +86,18 @@ def test_every_strategy_sends_a_quarter_and_ends_near_its_plain_weights(federati
     arms = {name: {"strategy": name} for name in ("fedavg", "fedprox", "scaffold", "fedadam")}
     arms["pretrained"] = {"strategy": "fedavg", "pretrain": SGD | {"method": "simclr", "rounds": 2}}
     study, runs = write_study(tmp_path, sites=list(all_sites), arms=arms, train=SGD), {}
-    for name, changes in {"plain": [], "int8": [INT8], "masked": [INT8, MASKS]}.items():
+    for name, changes in {
+        "plain": [WITHOUT_MASKS],
+        "int8": [INT8, WITHOUT_MASKS],
+        "masked": [INT8, MASKS],
+    }.items():
         hospitals = federation(all_sites)
         counted = metered(hospitals)
         assert hospitals.run(study, *changes).finished
         runs[name] = counted, hospitals.weights()
-        assert ("rounded to 8 bits" in repr(methods_section(open_run(hospitals.download)))) == bool(changes)
+        assert ("rounded to 8 bits" in repr(methods_section(open_run(hospitals.download)))) == (
+            INT8 in changes
+        )
     start = federation(all_sites)
     start.run(study, "train.rounds=1", "train.lr=1e-9", *(f"arms.{name}=null" for name in list(arms)[1:]))
 
@@ -109,7 +116,9 @@ def test_every_strategy_sends_a_quarter_and_ends_near_its_plain_weights(federati
             )
 
 
-@pytest.mark.parametrize(("strategy", "changes"), [("fedadam", [INT8]), ("scaffold", [INT8, MASKS])])
+@pytest.mark.parametrize(
+    ("strategy", "changes"), [("fedadam", [INT8, WITHOUT_MASKS]), ("scaffold", [INT8, MASKS])]
+)
 def test_a_cut_in_every_round_resumes_to_the_same_bits(federation, tmp_path, strategy, changes):
     study, calm, stormy = (
         write_study(tmp_path, arms={"a": {"strategy": strategy}}),
@@ -153,7 +162,7 @@ def test_a_site_that_missed_a_round_gets_the_whole_model_and_all_train_from_the_
     hospitals.before = absent_twice
     monkeypatch.setitem(tasks._WORK, "train", noting)
     study = write_study(tmp_path, arms={"a": {"strategy": "scaffold"}}, train={"rounds": 5})
-    assert hospitals.run(study, INT8, "federation.min_sites=1").finished
+    assert hospitals.run(study, INT8, WITHOUT_MASKS, "federation.min_sites=1").finished
     brief = ["change variate", "change weights"]
     assert (kinds["north", "train", 3], kinds["south", "train", 3]) == (["variate", "weights"], brief)
     assert (kinds["north", "train", 4], kinds["north", "validate", 5]) == (brief, ["weights"])

@@ -18,7 +18,7 @@ from ocufed.federation.shareables import pack_answer, read_answer
 from ocufed.report.build import build_report
 from ocufed.stored import tensor_file
 from ocufed.stored.runs import EVALUATION_FILE
-from small_sites import write_study
+from small_sites import UNMASKED, write_study
 
 
 def not_a_number(message):
@@ -62,7 +62,7 @@ def test_a_bad_update_ends_the_run_and_names_site_and_cause(federation, tmp_path
     hospitals = federation()
     hospitals.outside = spoiled
     # Even a study that tolerates silence does not tolerate nonsense.
-    record = hospitals.run(write_study(tmp_path, federation={"min_sites": 1}))
+    record = hospitals.run(write_study(tmp_path, federation={"min_sites": 1}, privacy=UNMASKED))
     assert "Site south" in record.failure and cause in record.failure
     assert_claims_nothing(hospitals, record)
 

@@ -77,12 +77,10 @@ def test_a_final_network_stops_where_the_folds_did_and_resumes(federation, tmp_p
     plan = plan_study(record.study)
     lengths = {}
     for stage in (stage for stage in plan.stages.values() if stage.fold == FINAL):
-        final, fold = record.stages[stage.key], record.stages[stage.in_fold(0).key]
+        final, fold = record.stages[stage.key], record.stages[plan.in_fold(stage, 0).key]
         assert final.kept == fold.kept and len(final.rounds) == median_high(fold.kept.values())
-        assert {site: each.images for site, each in final.rounds[0].training.items()} == {
-            "north": 55,
-            "south": 48,
-        }
+        images = {site: each.images for site, each in final.rounds[0].training.items()}
+        assert images == ({} if stage.at_sites else {"all sites": 55 + 48})
         lengths[plan.arm_of(stage), stage.kind] = len(final.rounds)
     assert lengths == {("a", "train"): 2, ("a", "personalize"): 2, ("b", "train"): 1}
     assert (calm.download / "models/b/south/final.safetensors").exists()

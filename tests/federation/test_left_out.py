@@ -12,13 +12,13 @@ from ocufed.data.site import SiteData
 from ocufed.models.model_file import load_model
 from ocufed.report.build import build_report
 from ocufed.report.results import read_results
-from ocufed.study.loading import load_study, read_study_file
+from ocufed.study.loading import WITHOUT_MASKS, load_study, read_study_file
 from ocufed.study.planner import plan_study
 from ocufed.study.policy import Policy
 from ocufed.study.records import SplitSizes
 from ocufed.study.workload import Workload
 from site_data_prep.tables import read_csv, write_csv
-from small_sites import write_study
+from small_sites import UNMASKED, write_study
 
 ARMS = {
     "head": {"strategy": "linear_probe", "train": {"rounds": 5}},
@@ -32,7 +32,7 @@ COLUMN = "evaluation.split={column: part}"
 
 def test_a_model_without_a_site_is_that_of_the_study_without_it(federation, all_sites, tmp_path, monkeypatch):
     monkeypatch.setattr("ocufed.site.results.write_site_page", lambda *given, **named: None)
-    settings = {"evaluation": {"operating_point": "sensitivity"}, "privacy": {"secure_aggregation": True}}
+    settings = {"evaluation": {"operating_point": "sensitivity"}, "privacy": UNMASKED}
     study = write_study(tmp_path, sites=THREE, arms=ARMS, **settings)
     whole, rest = (federation(all_sites, policy={"min_cell": 1}) for _ in range(2))
     record = whole.run(study, LEAVING)
@@ -61,15 +61,15 @@ def test_a_model_without_a_site_is_that_of_the_study_without_it(federation, all_
     }
     assert asked == {"score"}
     page = build_report(whole.download).read_text()
-    assert "Without coast, tested at coast" in page and "could subtract" in page
+    assert "Without coast, tested at coast" in page
 
 
 @pytest.mark.parametrize(
     ("changes", "told", "warning"),
     [
         (["sites=[north]"], "nobody would train", False),
-        (["privacy.secure_aggregation=true"], "a single site's update", False),
-        (["privacy.secure_aggregation=true", "sites=[a, b, c]"], "can subtract", True),
+        ([], "set privacy.secure_aggregation to false", False),
+        (["privacy.secure_aggregation=true", "sites=[a, b, c]"], "would be that site's update", False),
         (["privacy.epsilon=3", "arms.fedavg.strategy=linear_probe"], "epsilon again", False),
         (["arms.fedavg.strategy=local"], "has no effect", True),
     ],
@@ -82,13 +82,12 @@ def test_what_leaving_out_cannot_do_is_said(tmp_path, changes, told, warning):
 
 def test_a_site_that_requires_masks_refuses_sums_that_differ_by_it(tmp_path):
     study, policy = write_study(tmp_path, sites=THREE), Policy(secure_aggregation=True)
-    masked = ["privacy.secure_aggregation=true"]
-    assert not policy.problems(load_study(study, masked), "north")
-    assert "unmasks" in str(*policy.problems(load_study(study, [*masked, LEAVING]), "north"))
+    assert not policy.problems(load_study(study), "north")
+    assert "unmasked" in str(*policy.problems(load_study(study, [WITHOUT_MASKS, LEAVING]), "north"))
 
 
 def test_the_workload_leaves_the_site_out(tmp_path):
-    study = load_study(write_study(tmp_path), [LEAVING, "evaluation.operating_point=youden"])
+    study = load_study(write_study(tmp_path), [LEAVING, WITHOUT_MASKS, "evaluation.operating_point=youden"])
     sizes = {"north": [SplitSizes(train=70, validation=10, test=20)]}
     work = Workload(study, sizes | {"south": [SplitSizes(train=7, validation=1, test=2)]}, [])
     (model,) = [each for each in plan_study(study).models if each.without == "north"]

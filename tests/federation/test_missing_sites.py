@@ -7,7 +7,7 @@ import pytest
 
 from ocufed.evaluation.record import read_evaluation
 from ocufed.report.build import build_report
-from small_sites import write_study
+from small_sites import UNMASKED, write_study
 
 ARMS = {
     "local": {"strategy": "local"},
@@ -33,7 +33,11 @@ def at_figures(task, config):
 
 
 def test_a_site_lost_between_two_exchanges_leaves_no_trace_in_the_figures(federation, all_sites, tmp_path):
-    settings = {"federation": {"min_sites": 2}, "evaluation": {"operating_point": "youden"}}
+    settings = {
+        "federation": {"min_sites": 2},
+        "privacy": UNMASKED,
+        "evaluation": {"operating_point": "youden"},
+    }
     study, found = write_study(tmp_path, sites=list(all_sites), train={"rounds": 1}, **settings), []
     for moment in (lambda task, config: task == "score", at_figures):
         hospitals = federation(all_sites, policy={"min_cell": 1})
@@ -44,7 +48,12 @@ def test_a_site_lost_between_two_exchanges_leaves_no_trace_in_the_figures(federa
 
 
 def test_the_report_names_a_site_that_left_in_the_second_fold(federation, all_sites, tmp_path):
-    settings = {"federation": {"min_sites": 2}, "share_local_models": True, "final": True}
+    settings = {
+        "federation": {"min_sites": 2},
+        "privacy": UNMASKED,
+        "share_local_models": True,
+        "final": True,
+    }
     evaluation = {"folds": 2, "operating_point": "sensitivity"}
     study = write_study(
         tmp_path, sites=list(all_sites), arms=ARMS, train={"rounds": 1}, evaluation=evaluation, **settings
@@ -79,6 +88,6 @@ def test_below_min_sites_it_ends_and_resumes_with_every_site(federation, tmp_pat
 def test_a_site_lost_at_the_last_task_keeps_its_figures(federation, tmp_path):
     hospitals = federation()
     gone_from(hospitals, "south", lambda task, config: task == "finish")
-    hospitals.run(write_study(tmp_path, train={"rounds": 1}, federation={"min_sites": 1}))
+    hospitals.run(write_study(tmp_path, train={"rounds": 1}, federation={"min_sites": 1}, privacy=UNMASKED))
     assert "Site south sent its figures, and then no word" in build_report(hospitals.download).read_text()
     assert "south" in set(pd.read_csv(hospitals.download / "metrics.csv")["site"])

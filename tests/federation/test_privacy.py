@@ -11,6 +11,7 @@ from nvflare.apis.shareable import Shareable
 
 from ocufed.federation.shareables import pack_answer, pack_task, read_answer, read_tensors
 from ocufed.report.build import build_report
+from ocufed.study.loading import WITHOUT_MASKS
 from ocufed.training.trainer import Trainer
 from small_sites import MARKER, marked_files, write_study
 
@@ -182,6 +183,7 @@ def test_a_server_cannot_have_a_local_arms_weights_by_asking_for_a_round(federat
 
 
 def test_the_validation_loss_of_a_few_patients_stays(federation, tmp_path):
-    record = federation().run(write_study(tmp_path), "train.rounds=1")
-    # North validates on five patients, and south on two.
-    assert next(iter(record.stages.values())).rounds[0].validation.keys() == {"north"}
+    # North validates on five patients, and south on two. A masked sum would be north's own.
+    for changes, told in (([WITHOUT_MASKS], {"north"}), ([], set())):
+        record = federation().run(write_study(tmp_path), "train.rounds=1", *changes)
+        assert next(iter(record.stages.values())).rounds[0].validation.keys() == told

@@ -14,7 +14,7 @@ from in_process import PowerCut
 from ocufed.federation.job import write_job
 from ocufed.federation.shareables import read_answer
 from ocufed.study.loading import read_study_file
-from small_sites import write_study
+from small_sites import UNMASKED, write_study
 
 ROUND = [
     AppEventType.ROUND_STARTED,
@@ -64,7 +64,7 @@ def test_each_update_is_accepted_then_aggregated_and_persisted(
 
 def test_flare_adds_up_the_variate_from_the_sites_changes(federation, tmp_path, events):
     hospitals = federation()
-    hospitals.run(write_study(tmp_path, arms={"a": {"strategy": "scaffold"}}))
+    hospitals.run(write_study(tmp_path, arms={"a": {"strategy": "scaffold"}}, privacy=UNMASKED))
     # North trains on 39 images, and south on 34.
     shares = {"north": 39 / 73, "south": 34 / 73}
     changes = [
@@ -95,7 +95,11 @@ def test_early_stopping_ends_the_loop_after_a_whole_round_and_not_the_job(
     federation, tmp_path, events, monkeypatch
 ):
     monkeypatch.setattr("ocufed.training.selection.loss_change", lambda before, after: 1)
-    assert federation().run(write_study(tmp_path, train={"rounds": 9, "patience": 1})).finished
+    assert (
+        federation(policy={"min_cell": 2})
+        .run(write_study(tmp_path, train={"rounds": 9, "patience": 1}))
+        .finished
+    )
     # Round 2 is no better than round 1, which the server learns with round 3's updates.
     assert [each[:2] for each in events] == [(event, number) for number in range(3) for event in ROUND]
 

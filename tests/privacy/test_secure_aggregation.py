@@ -9,7 +9,7 @@ from in_process import PowerCut
 from ocufed import OcufedError, load_study
 from ocufed.federation.shareables import pack_answer, pack_task, read_answer, read_tensors
 from ocufed.methods import exact_head
-from ocufed.study.loading import read_study_file
+from ocufed.study.loading import WITHOUT_MASKS, read_study_file
 from ocufed.updates.keys import KeyRing
 from small_sites import write_study
 
@@ -36,7 +36,7 @@ def tensors_sent(hospitals):
 def test_every_strategy_gives_the_plain_weights_and_sends_only_masked_ones(federation, all_sites, tmp_path):
     study = write_study(tmp_path, sites=list(all_sites), arms=ARMS, train={"rounds": 1, "lr": 0.01})
     plain, masked = federation(all_sites), federation(all_sites)
-    records = plain.run(study), masked.run(study, ON)
+    records = plain.run(study, WITHOUT_MASKS), masked.run(study)
     assert records[1].finished and not any(stage.clipped for stage in records[1].stages.values())
     expected = plain.weights()
     for name, weights in masked.weights().items():
@@ -107,7 +107,9 @@ def test_a_site_sees_the_nan_that_the_server_cannot(federation, tmp_path, monkey
 
 def test_a_policy_can_demand_it(federation, tmp_path):
     hospitals, study = federation(policy={"secure_aggregation": True}), write_study(tmp_path)
-    assert "its policy does not accept" in hospitals.run(study).failure and not tensors_sent(hospitals)
+    assert "its policy does not accept" in hospitals.run(study, WITHOUT_MASKS).failure and not tensors_sent(
+        hospitals
+    )
     assert hospitals.run(study, ON, "train.rounds=1").finished
 
 

@@ -164,7 +164,9 @@ def test_an_unfinished_private_run_resumes_and_pays_once(sites):
 )
 def test_an_unfinished_masked_run_resumes(kits, changes, next_round, sites):
     resumed = stored_kits(kits, sites)
-    assert resumed.run("studies/masked.yaml", *changes, resume=True).finished
+    record = resumed.run("studies/masked.yaml", *changes, resume=True)
+    assert record.finished
+    assert {tuple(each.training) for each in next(iter(record.stages.values())).rounds} == {("all sites",)}
     assert first_round(resumed) == next_round
     before = pd.read_csv("predictions/final.csv")
     after = ocufed.predict(resumed.download / "models/head/final.safetensors", "photographs/coast")

@@ -20,7 +20,9 @@ from ocufed.cli.main import main
 from ocufed.federation.kit.folder import Kit
 from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.stored.runs import read_run
+from ocufed.study.loading import WITHOUT_MASKS
 from ocufed.study.policy import Policy, read_site_settings
+from ocufed.updates.weighting import mean_loss
 from released import program
 from site_data_prep.site import read_site
 
@@ -67,11 +69,18 @@ def test_a_site_keeps_its_corrections_when_it_is_prepared_again(kind, name):
 
 
 @pytest.mark.parametrize("name", ["fundus", "face"])
-def test_a_study_file_means_what_it_meant(name):
-    assert (
-        ocufed.load_study(f"studies/{name}.yaml").model_dump()
-        == read_run(Path("runs", name)).study.model_dump()
-    )
+def test_a_study_file_means_what_it_meant_but_for_masks(name):
+    study, stored = f"studies/{name}.yaml", read_run(Path("runs", name)).study
+    assert ocufed.load_study(study, [WITHOUT_MASKS]).model_dump() == stored.model_dump()
+    assert ocufed.load_study(study).privacy.secure_aggregation == (len(stored.sites) > 1)
+
+
+def test_a_simulation_that_began_without_masks_is_resumed_as_it_was(sites):
+    assert ocufed.simulate("studies/fundus.yaml", sites, "runs/fundus", resume=True).is_file()
+    assert not read_run(Path("runs/fundus")).study.privacy.secure_aggregation
+    with pytest.raises(ocufed.OcufedError, match="secure_aggregation was False"):
+        masks = ["privacy.secure_aggregation=true"]
+        ocufed.simulate("studies/fundus.yaml", sites, "runs/fundus", resume=True, changes=masks)
 
 
 @pytest.mark.parametrize("name", ["fundus", "face"])
@@ -106,20 +115,31 @@ def test_a_job_runs_to_the_figures_that_it_gave(sites, tmp_path):
     earlier_stages = {earlier.plan.stages[key]: stage for key, stage in earlier.stages.items()}
     for key, stage in record.stages.items():
         before = earlier_stages[record.plan.stages[key]]
-        first, then = (each.rounds[0].training["north"] for each in (before, stage))
-        assert (then.images, then.loss) == (first.images, pytest.approx(first.loss, abs=0.02))
+        first, then = (each.rounds[0].training.values() for each in (before, stage))
+        if record.plan.stages[key].at_sites:
+            assert not then and stage.kept.keys() == before.kept.keys()
+            continue
+        assert sum(part.images for part in then) == sum(part.images for part in first)
+        assert mean_loss(then) == pytest.approx(mean_loss(first), abs=0.02)
 
 
 def test_an_unfinished_run_resumes(sites, tmp_path):
     job = json.loads(Path("unfinished/job.json").read_text())
     resumed, fresh = Federation(tmp_path / "unfinished", sites), Federation(tmp_path / "fresh", sites)
     resumed.job_id = resumed.run_id = job["id"]
-    for federation in (resumed, fresh):
-        assert federation.run("studies/fundus.yaml", *job["changes"], resume=federation is resumed).finished
+    resumed.policy = {"secure_aggregation": True}
+    assert "its policy" in resumed.run("studies/fundus.yaml", *job["changes"], resume=True).failure
+    resumed.policy, resumed.answers = {}, []
+    record = resumed.run("studies/fundus.yaml", *job["changes"], resume=True)
+    assert record.finished and not record.study.privacy.secure_aggregation
+    assert fresh.run("studies/fundus.yaml", *job["changes"], WITHOUT_MASKS).finished
     assert {config.round for _, task, config, _ in resumed.answers if task == "train"} == {3}
     for name, weights in fresh.weights().items():
         for key, array in weights.items():
             np.testing.assert_allclose(resumed.weights()[name][key], array, atol=1e-4)
+    # Only a file that never spoke of masks goes on without them.
+    refused = fresh.run("studies/fundus.yaml", *job["changes"], resume=True)
+    assert "secure_aggregation was False" in refused.failure
 
 
 def test_a_sites_settings_open():

@@ -163,8 +163,9 @@ def test_an_impossible_change_is_refused(change, message):
 @pytest.mark.parametrize("name", preset_files())
 def test_a_loaded_study_can_be_run_as_it_is(name):
     assert read_study_file(load_study(name)).study == load_study(name)
-    # Its two hospitals are warned that masks hide their updates from the server alone.
-    expected = [("privacy.secure_aggregation", True)] * (name == "ted-best")
+    # Its two hospitals are warned that masks hide their updates from the server alone, and a single
+    # site that it has none.
+    expected = [("privacy.secure_aggregation", True)] * (name == "ted-best" or name.endswith("-reference"))
     assert [(each.where, each.warning) for each in read_study_file(name).problems] == expected
 
 

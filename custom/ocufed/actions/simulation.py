@@ -4,7 +4,7 @@ import fcntl
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from ocufed.federation.simulator import LOG_FILE, run_simulator
 from ocufed.folders import require_empty
 from ocufed.models.given import validation_study
 from ocufed.progress import ProgressLines
-from ocufed.server.run import refuse_if_changed
+from ocufed.server.run import began_unmasked, refuse_if_changed
 from ocufed.site.digests import what_changed
 from ocufed.stored.runs import RUN_FILE, STATE_FOLDER, RunRecord, read_run
+from ocufed.study.loading import WITHOUT_MASKS, read_study_file
 from ocufed.study.policy import Policy
 from ocufed.study.problems import Problem, refuse
 from ocufed.study.schema import Study
@@ -96,7 +97,7 @@ def run_simulation(
         require_empty(run.out)
     elif not run.resume:
         require_empty(run.out, "Add --resume to continue its run, or choose another --out.")
-    file = options.read()
+    file = _as_begun(options, run.out).read()
     refuse(problems := simulation_problems(file, folders.sites, folders.public, options.init))
     for warning in problems:
         progress(Step(f"Warning: {warning}"))
@@ -149,6 +150,15 @@ def _policy_for(study: Study, min_cell: int | None) -> Policy:
         columns=(*Policy().columns, *study.evaluation.subgroups),
         label_columns=(study.task.column, *(each.column for each in study.evaluation.compared)),
     )
+
+
+def _as_begun(options: StudyOptions, out: Path) -> StudyOptions:
+    """Return the options, without masks if the run in `out` began when they were no default."""
+    if (out / RUN_FILE).exists():
+        document = read_study_file(options.source, options.changes).document
+        if began_unmasked(read_run(out), document):
+            return replace(options, changes=[*options.changes, WITHOUT_MASKS])
+    return options
 
 
 def _same_min_cell(earlier: RunRecord, asked: int | None) -> int | None:

@@ -11,8 +11,9 @@ import numpy as np
 from ocufed.data.site import SiteData
 from ocufed.evaluation.record import Evaluation
 from ocufed.messages import Curves, Message, TaskConfig
-from ocufed.study.plan import Plan, Stage, is_compressed, trainers
+from ocufed.study.plan import Plan, Stage, is_compressed
 from ocufed.study.policy import SiteSettings
+from ocufed.study.privacy import is_masked
 from ocufed.study.records import SiteDescription
 from ocufed.study.schema import Study
 from ocufed.training.shapes import layout_of, shapes_of
@@ -51,11 +52,8 @@ class Release(ABC):
     # How updates are summed.
 
     def codec(self, stage: Stage) -> Codec:
-        """Return how a stage's updates travel, without a site's secrets.
-
-        A stage at a single site is not masked: it has public images, or is a simulation's pooled one.
-        """
-        masked = self.study.privacy.secure_aggregation and len(trainers(self.study, stage)) > 1
+        """Return how a stage's updates travel, without a site's secrets."""
+        masked = is_masked(self.study, stage)
         if is_compressed(self.study, stage):
             parameters = shapes_of(self.study, stage).parameters
             return ShortMasks(32, parameters=parameters) if masked else Int8(parameters=parameters)
@@ -63,7 +61,7 @@ class Release(ABC):
 
     def question(self, stage: Stage, task: str, config: TaskConfig, tensors: Tensors) -> Question:
         """Return the task as the codec sees it. The server and every site arrive at the same."""
-        layouts = {kind: layout_of(self.study, stage, kind) for kind in stage.method.sends[task]}
+        layouts = {kind: layout_of(self.study, stage, kind) for kind in stage.method.sends.get(task, ())}
         text, parameters = (
             f"{task} {config.model_dump_json()}".encode(),
             shapes_of(self.study, stage).parameters,

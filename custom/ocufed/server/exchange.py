@@ -1,6 +1,6 @@
 """How the server asks the sites, through FLARE."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from ocufed.errors import OcufedError
@@ -35,10 +35,9 @@ class Exchange:
         sites: Sequence[str],
         tensors: Tensors | None = None,
         fewest: int | None = None,
-        instead: Mapping[str, Tensors] | None = None,
     ) -> dict[str, Message]:
         """Return the sites' answers by name. The arguments are those of `Inquiry`."""
-        inquiry = Inquiry(self.run, task, config, sites, tensors, fewest, instead)
+        inquiry = Inquiry(self.run, task, config, sites, tensors, fewest)
         self.transport.gather(inquiry)
         return inquiry.answers
 

@@ -6,6 +6,7 @@ from statistics import median_high
 
 from ocufed.messages import Message
 from ocufed.recipe import TrainSettings
+from ocufed.server.inquiry import curves_in
 from ocufed.server.run import Run
 from ocufed.stored.runs import RoundRecord
 from ocufed.study.plan import FINAL, Stage, trainers
@@ -32,9 +33,7 @@ class History:
         self, answers: Mapping[str, Message], started: float, settings: Mapping[str, float] | None = None
     ) -> None:
         """Add a round with the sites' training losses. `started` is its start by `time.monotonic`."""
-        training = {
-            site: told for site, each in answers.items() if (told := each.documents["curves"].training)
-        }
+        training = {site: each.training for site, each in curves_in(answers).items() if each.training}
         # A site that trains a model of its own may have finished before the others, and is then not absent.
         expected = [] if self._stage.at_sites else trainers(self._run.study, self._stage)
         self.rounds.append(
@@ -42,6 +41,7 @@ class History:
                 number=len(self.rounds) + 1,
                 training=training,
                 settings=dict(settings or {}),
+                present=[] if list(training) == list(answers) else list(answers),
                 absent=[site for site in expected if site not in answers],
                 seconds=time.monotonic() - started,
             )
@@ -51,7 +51,7 @@ class History:
 
     def add_validation(self, answers: Mapping[str, Message]) -> None:
         """Add the sites' validation losses to the newest round."""
-        told = {site: answer.documents["curves"].validation for site, answer in answers.items()}
+        told = {site: each.validation for site, each in curves_in(answers).items()}
         self.rounds[-1].validation = {site: curve for site, curve in told.items() if curve}
         for site, curve in self.rounds[-1].validation.items():
             self._show(f"{site}/validation loss", curve.loss)

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from ocufed.errors import OcufedError
-from ocufed.messages import ERROR_LOG, TASKS, Message, TaskConfig
+from ocufed.messages import ERROR_LOG, TASKS, Curves, Message, TaskConfig
+from ocufed.release.masked_curves import readable_curves
 from ocufed.server.run import Run, Waiting
 from ocufed.stored.checkpoints import LostState
 from ocufed.study.plan import Stage, trainers
+from ocufed.study.privacy import is_masked
 from ocufed.updates.weighting import Tensors
 
 
@@ -70,7 +72,7 @@ class Inquiry:
 
 
 class UpdateInquiry(Inquiry):
-    """A task that the sites which train in a stage answer with updates."""
+    """A task that the sites which train in a stage answer with updates, or with their losses alone."""
 
     def __init__(
         self,
@@ -85,15 +87,18 @@ class UpdateInquiry(Inquiry):
         sites = trainers(run.study, stage)
         self._stage, self._enrolled = stage, run.release.enrolled_images(stage, run.record.sites)
         keys = {site: key for site, key in run.keys.items() if site in sites}
-        config = config.model_copy(update={"images": sum(self._enrolled.values()), "keys": keys})
+        settled = {
+            "images": sum(self._enrolled.values()),
+            "keys": keys,
+            "validators": _validators(run, stage),
+        }
+        config = config.model_copy(update=settled)
         super().__init__(run, task, config, sites, tensors, fewest, instead)
 
     @property
     def weights(self) -> dict[str, int]:
-        """The weight in the mean of each site that has answered."""
-        return {
-            site: self.run.release.weight(each.documents["curves"]) for site, each in self.answers.items()
-        }
+        """The weight in the mean of each site that has answered. Under masks, only their total is known."""
+        return {site: self.run.release.weight(each) for site, each in curves_in(self.answers).items()}
 
     def combine(self, over_enrolled: Collection[str] = ()) -> Tensors:
         """Return the weighted mean of each kind of tensor, and free the sites' own.
@@ -110,7 +115,23 @@ class UpdateInquiry(Inquiry):
                 {site: each.tensors.pop(kind) for site, each in answers.items()}, weights
             )
             means[kind] = codec.decode(question, kind, combined, sum(weights.values()))
-        self.run.progress(self._stage).clipped += sum(
-            each.documents["curves"].clipped for each in answers.values()
-        )
+        self.run.progress(self._stage).clipped += sum(each.clipped for each in curves_in(answers).values())
         return means
+
+
+def curves_in(answers: Mapping[str, Message]) -> dict[str, Curves]:
+    """Return the losses and counts in the sites' answers: by site, or under masks as one sum."""
+    return readable_curves({site: answer.documents["curves"] for site, answer in answers.items()})
+
+
+def _validators(run: Run, stage: Stage) -> list[str]:
+    """Return the sites whose validation losses are summed under masks. A sum of one would be its own.
+
+    A head's solver reads no validation loss, so none is asked for.
+    """
+    if stage.method.reads_features or not is_masked(run.study, stage):
+        return []
+    able = [
+        each for each in trainers(run.study, stage) if stage.fold in run.record.sites[each].validating_folds
+    ]
+    return able if len(able) > 1 else []

@@ -69,7 +69,7 @@ class Rounds:
     @property
     def accepted(self) -> dict[str, int]:
         """The last round that was taken from each site."""
-        return {site: each.number for each in self._history.rounds for site in each.training}
+        return {site: each.number for each in self._history.rounds for site in each.sites}
 
     def load(self) -> Arrays:
         """Return the global model of the last finished round, or the first, and restore what goes with it."""
@@ -139,7 +139,7 @@ class Rounds:
         if not changes:
             return {}
         brief = {kind: tensors[kind] for kind in tensors if kind not in changes} | tagged(CHANGE, changes)
-        return dict.fromkeys(self._history.rounds[-1].training, brief)
+        return dict.fromkeys(self._history.rounds[-1].sites, brief)
 
     def _count_left(self) -> int:
         if out_of_patience(self._stage.fit, self.validation_losses[:-1]):

@@ -61,9 +61,10 @@ def _train_in_rounds(exchange: Exchange, stage: Stage, rounds: Rounds, history: 
     """Have FLARE run the rounds, have the last model validated too, and return the round that is kept."""
     run = exchange.run
     model = {"weights": exchange.transport.run_rounds(rounds)}
-    config, sites = run.config(rounds.done, accepted=rounds.accepted), trainers(run.study, stage)
-    fewest = run.study.federation.min_sites
-    history.add_validation(exchange.ask("validate", config, sites, model, fewest, rounds.compressed(model)))
+    config, fewest = run.config(rounds.done, accepted=rounds.accepted), run.study.federation.min_sites
+    inquiry = UpdateInquiry(run, stage, "validate", config, model, fewest, rounds.compressed(model))
+    exchange.transport.gather(inquiry)
+    history.add_validation(inquiry.answers)
     kept = kept_round(stage.fit, rounds.validation_losses)
     return Solution(run.checkpoints.load_round(stage.key, kept)["weights"], kept)
 

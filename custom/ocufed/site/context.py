@@ -27,13 +27,15 @@ from ocufed.stored.scores import ScoreFiles
 from ocufed.study.plan import FittedModel, Stage
 from ocufed.study.planner import plan_study
 from ocufed.study.policy import FEATURES, SiteSettings
+from ocufed.study.privacy import tells_own_losses
 from ocufed.study.schema import Study
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache
 from ocufed.training.head import HeadFitter
 from ocufed.training.trainer import Trainer
+from ocufed.updates.codec import digest_of
 from ocufed.updates.keys import KeyRing
-from ocufed.updates.weighting import Tensors
+from ocufed.updates.weighting import Arrays, Tensors
 
 
 class Aborted(Exception):
@@ -72,6 +74,7 @@ class Site:
         self._fitter: tuple[Stage, HeadFitter] | None = None
         self._cache: tuple[object, FeatureCache] | None = None
         self._rows: dict[tuple[str, str], pd.DataFrame] = {}
+        self._frozen: dict[str | None, bytes] = {}
         self._step = -1
         self._aborted: Callable[[], bool] = lambda: False
 
@@ -91,6 +94,14 @@ class Site:
         remove_partial_files(self.folder)
         if self.state.exists():
             self.checkpoints.rename(dict(renamed_keys(read_site_plan(self.folder, self.study), self.plan)))
+
+    @cached_property
+    def study_text(self) -> str:
+        """Every setting of the study, as the site has read it from its job."""
+        return self.study.model_dump_json()
+
+    def tells_own_losses(self, stage: Stage) -> bool:
+        return tells_own_losses(self.study, stage, self.settings.policy.secure_aggregation)
 
     @property
     def releases_models(self) -> bool:
@@ -133,7 +144,7 @@ class Site:
     def trainer(self, stage: Stage) -> Trainer:
         if self._trainer is None or self._trainer.stage != stage:
             self._trainer = None  # frees the old network before the new one is built
-            rows, frozen = self.rows(stage, "train"), self.checkpoints.frozen_part(stage)
+            rows, frozen = self.rows(stage, "train"), self._frozen_part(stage)
             with UnsetWeights():
                 self._trainer = Trainer(self.study, stage, rows, self.images, self.device, frozen)
         return self._trainer
@@ -155,10 +166,24 @@ class Site:
         if self._cache is None or self._cache[0] != (stage.frozen_key, stage.model):
             simulation = self.settings.simulation
             folders = simulation.features if simulation else {self.name: self.settings.output / FEATURES}
-            weights = self.checkpoints.frozen_part(stage)
+            weights = self._frozen_part(stage)
             cache = FeatureCache(stage.model, weights, folders, self.device, self.stop_if_aborted, self.turn)
             self._cache = (stage.frozen_key, stage.model), cache
         return self._cache[1]
+
+    def frozen_digest(self, stage: Stage) -> bytes:
+        """Return the digest of the frozen weights with which the site computes in a masked stage."""
+        self.scorer(stage)
+        return self._frozen[stage.frozen_key]
+
+    def _frozen_part(self, stage: Stage) -> Arrays:
+        """Return a stage's frozen weights. Under masks they may not change, since networks are cached."""
+        weights = self.checkpoints.frozen_part(stage)
+        if self.keys:
+            digest = digest_of(b"", {"weights": weights})
+            if self._frozen.setdefault(stage.frozen_key, digest) != digest:
+                raise Refusal("keys", "The server replaced frozen weights that the site had computed with.")
+        return weights
 
     def rows(self, stage: Stage, split: str) -> pd.DataFrame:
         """Return the images of one split in a stage. A stage gets images in no other way."""

@@ -2,6 +2,7 @@
 
 from ocufed.messages import Message, TaskConfig
 from ocufed.site.context import Site
+from ocufed.site.masking import validating_folds
 from ocufed.study.records import SiteDescription
 from ocufed.updates.weighting import Tensors
 
@@ -17,6 +18,7 @@ def describe(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
         "min_cell": site.settings.policy.min_cell,
         "releases_models": site.releases_models,
         "machine": site.device.describe(),
+        "validating_folds": validating_folds(site),
         **site.release.counts(site.data),
     }
     key = {"key": site.keys.public} if site.keys else {}

@@ -3,12 +3,14 @@
 import numpy as np
 
 from ocufed.inference.site_page import draw_reconstructions
-from ocufed.messages import Curves, Message, TaskConfig
+from ocufed.messages import Curves, Message, Refusal, TaskConfig
 from ocufed.recipe import PretrainSettings
+from ocufed.release.release import layout_in
 from ocufed.site.context import Site
 from ocufed.study.plan import Stage
 from ocufed.study.records import Training, Validation
 from ocufed.training.selection import kept_round, out_of_patience
+from ocufed.training.shapes import shapes_of
 from ocufed.training.start import continued
 from ocufed.updates.weighting import Arrays, Tensors
 
@@ -18,9 +20,13 @@ _IMAGES_REBUILT = 4
 
 def receive(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     """Keep the part of a model that is frozen, so that it need not travel again."""
-    key = site.stage(config).frozen_key
-    assert key
-    site.checkpoints.save_result(key, tensors["weights"])
+    stage = site.stage(config)
+    assert stage.frozen_key
+    shapes = shapes_of(site.study, stage)
+    # Cached features are named after the weights' bytes, which as another type would be another encoder.
+    if layout_in(tensors["weights"]) != {name: shapes.whole[name] for name in shapes.frozen}:
+        raise Refusal("policy", "The frozen weights have other names, shapes or types than the study's.")
+    site.checkpoints.save_result(stage.frozen_key, tensors["weights"])
     return Message()
 
 
@@ -77,6 +83,8 @@ def train_alone(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
         kept = kept_round(stage.fit, losses)
         checkpoints.save_result(stage.key, checkpoints.load_round(stage.key, kept)["weights"])
         _illustrate(site, stage)
+    if not site.tells_own_losses(stage):
+        return Message({"curves": Curves(kept=kept)})
     told = if_enough_patients(site, stage, validation)
     return Message({"curves": Curves(training=result.training, validation=told, kept=kept)})
 

@@ -11,6 +11,7 @@ from ocufed.release import release_of
 from ocufed.stored.tensor_file import bytes_of
 from ocufed.study.plan import FittedModel, Plan, trainers
 from ocufed.study.policy import SiteSettings
+from ocufed.study.privacy import tells_own_losses
 from ocufed.study.records import Traffic
 from ocufed.study.schema import Study
 
@@ -25,6 +26,12 @@ def fault_of(message: Message, study: Study, plan: Plan, site: str, settings: Si
     if fault := release.gate_fault(settings, message):
         return fault
     position = message.documents["task_id"].step
+    if (curves := message.documents.get("curves")) and (
+        curves.training or curves.validation or curves.clipped
+    ):
+        stage = plan.stage_at(position)
+        if not tells_own_losses(study, stage, settings.policy.secure_aggregation):
+            return "the site's own losses, without masks"
     for kind, arrays in message.tensors.items():
         stage = plan.stage_at(position)
         if isinstance(plan.steps[position], FittedModel):

@@ -23,7 +23,9 @@ def answer_for_head(task: str, site: Site, config: TaskConfig, tensors: Tensors)
 
     def curves() -> Curves:
         training = Training(loss=exact().loss, images=len(fitter.targets))
-        validation = validation_of(site, stage, tensors["weights"]) if task == GRADIENT else None
+        if task != GRADIENT or not site.tells_own_losses(stage):
+            return Curves(training=training)
+        validation = validation_of(site, stage, tensors["weights"])
         return Curves(training=training, validation=if_enough_patients(site, stage, validation))
 
     (kind,) = method.sends[task]
@@ -38,6 +40,8 @@ def solve_alone(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     assert isinstance(method, HeadMethod) and isinstance(stage.fit, TrainSettings)
     head, _, converged = method.solve_alone(fitter, tensors["weights"], stage.fit)
     site.checkpoints.save_result(stage.key, head)
+    if not site.tells_own_losses(stage):
+        return Message({"curves": Curves(kept=1, converged=converged)})
     training = Training(loss=fitter.gradient(head, fitter.class_counts)[0], images=len(fitter.targets))
     validation = if_enough_patients(site, stage, validation_of(site, stage, head))
     return Message({"curves": Curves(training=training, validation=validation, kept=1, converged=converged)})

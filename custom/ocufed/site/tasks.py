@@ -2,7 +2,6 @@
 
 import json
 import traceback
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -16,16 +15,17 @@ from ocufed.release.ledger import study_digest
 from ocufed.release.release import Release
 from ocufed.site import changes, enrolment, fitting, heads, results
 from ocufed.site.context import Site, Work
+from ocufed.site.masking import MaskedTask
 from ocufed.stored.checkpoints import LostState
-from ocufed.study.plan import is_compressed, trainers
+from ocufed.study.plan import trainers
 from ocufed.study.policy import SiteSettings
+from ocufed.study.privacy import has_federated_arm, is_masked
 from ocufed.study.schema import Study
 from ocufed.training.device import NoDevice
 from ocufed.training.loop import NotFinite
 from ocufed.updates.codec import Codec, Question
 from ocufed.updates.compression import Compressing
 from ocufed.updates.keys import Credentials, KeyRing, UntrustedKey
-from ocufed.updates.masks import Masks
 from ocufed.updates.weighting import Tensors
 
 
@@ -48,7 +48,8 @@ _WORK: dict[str, Work] = {
     "summarise": results.summarise,
     "finish": results.finish,
 }
-_UPDATES = ("train", "moments", "gradient")
+_FEDERATED, _ALONE = ("train", "validate", "moments", "gradient"), ("train_alone", "personalize")
+_TRAINING = _FEDERATED + _ALONE
 _CAUSE_OF = {
     UnreadableImage: "image",
     NotFinite: "not_finite",
@@ -63,7 +64,7 @@ _CAUSE_OF = {
 def open_site(name: str, study: Study, settings: SiteSettings, run: str, startup: Path) -> Site:
     """Return the site, ready for a job's tasks. `startup` is that folder of its kit."""
     keys = None
-    if study.privacy.secure_aggregation and name in study.sites:
+    if study.privacy.secure_aggregation and has_federated_arm(study) and name in study.sites:
         keys = KeyRing(name, study_digest(study), None if settings.simulation else _credentials(startup))
     site = Site(name, study, settings, run, keys)
     site.take_over_folder()
@@ -85,24 +86,45 @@ def answer(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Messa
     """Do the task's work, and return the answer, with any update encoded. It has yet to pass the gate."""
     # A negative step would be a second name for a step.
     known = task in site.release.tasks and config.run == site.run and config.step >= 0
-    if not known or (task in _UPDATES and not _sends(site, task, config)):
+    if not known or (task in _TRAINING and not _is_planned(site, task, config)):
         raise Refusal("policy", f"The study has no task '{task}' at step {config.step}.")
     site.release.check_task(site.plan, task, config, tensors)
     site.release.note_task(site.in_run, site.plan, task, config, tensors)
-
-    # Made before the work, so that keys that cannot be trusted cost no round.
-    codec = _codec(site, config) if task in _UPDATES else None
-    if task in ("train", "validate") and is_compressed(site.study, site.stage(config)):
-        tensors, carried = changes.restore(site, config, tensors)
-        if isinstance(codec, Compressing):
-            codec.carried = carried
-    message = _WORK[task](site, config, tensors)
-    if codec:
-        question = site.release.question(site.stage(config), task, config, tensors)
-        _encode(message, codec, question, site.release)
-    if isinstance(codec, Compressing):
-        changes.keep(site, config, tensors, codec.carried)
+    message = (_federate if task in _FEDERATED else _do)(site, task, config, tensors)
     message.documents["task_id"] = config.task_id()
+    return message
+
+
+def _do(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Message:
+    return _WORK[task](site, config, tensors)
+
+
+def _federate(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Message:
+    """Do a task on the server's model, and return the answer as it travels: compressed, masked or plain."""
+    study, stage, release = site.study, site.stage(config), site.release
+    masked = MaskedTask(site, task, config) if is_masked(study, stage) else None
+    if (
+        not masked
+        and study.privacy.secure_aggregation
+        and stage.scope == "federated"
+        and not stage.public_set
+    ):
+        raise Refusal("keys", "The sum of one site's update is that update.")
+    codec = masked.codec if masked else release.codec(stage)
+    if isinstance(codec, Compressing):
+        tensors, codec.carried = changes.restore(site, config, tensors)
+    if masked:
+        masked.begin()
+
+    message = _do(site, task, config, tensors)
+    question = masked.question(tensors) if masked else release.question(stage, task, config, tensors)
+    _encode(message, codec, question, release)
+    if isinstance(codec, Compressing) and task == "train":
+        changes.keep(site, config, tensors, codec.carried)
+    if masked:
+        curves = message.documents["curves"]
+        message.documents["curves"] = release.curves(lambda: masked.hide(curves, question))
+        masked.end(question)
     return message
 
 
@@ -116,24 +138,12 @@ def _encode(message: Message, codec: Codec, question: Question, release: Release
     message.documents["curves"] = release.curves(lambda: curves.model_copy(update={"clipped": codec.clipped}))
 
 
-def _sends(site: Site, task: str, config: TaskConfig) -> bool:
-    """Return whether the plan has this site send an update for this task at this step."""
+def _is_planned(site: Site, task: str, config: TaskConfig) -> bool:
+    """Return whether the plan has this site do this task of training at this step."""
     stage = site.stage(config)
-    return task in stage.method.sends and not stage.at_sites and site.name in trainers(site.study, stage)
-
-
-def _codec(site: Site, config: TaskConfig) -> Codec:
-    """Return the stage's codec, with the site's secrets if it masks."""
-    study, stage = site.study, site.stage(config)
-    codec, roster = site.release.codec(stage), trainers(study, stage)
-    must_hide = study.privacy.secure_aggregation and stage.scope == "federated" and not stage.public_set
-    if must_hide and len(roster) < 2:
-        raise Refusal("keys", "The sum of one site's update is that update.")
-    if isinstance(codec, Masks) and site.keys:
-        return replace(
-            codec, site=site.name, secrets=site.keys.secrets(config.keys, roster), used=site.masked
-        )
-    return codec
+    if site.name not in trainers(site.study, stage) or stage.at_sites != (task in _ALONE):
+        return False
+    return stage.at_sites or ("train" if task == "validate" else task) in stage.method.sends
 
 
 def failure_of(error: Exception) -> Failure:

@@ -70,16 +70,21 @@ class Checkpoints:
         self._rounds = folder / "rounds"
         self._results = folder / "results"
 
-    def save_round(self, key: str, number: int, groups: Mapping[str, Arrays], keep: Collection[int]) -> None:
-        """Save a round, then drop the stage's other rounds but for those in `keep`."""
+    def save_round(
+        self, key: str, number: int, groups: Mapping[str, Arrays], keep: Collection[int] | None
+    ) -> None:
+        """Save a round, then drop the stage's other rounds but for those in `keep`. None keeps all."""
         path = self._rounds / key / f"{number}.safetensors"
         write_arrays(path, groups)
         for other in path.parent.glob("*.safetensors"):
-            if int(other.stem) not in (number, *keep):
+            if keep is not None and int(other.stem) not in (number, *keep):
                 other.unlink()
 
     def load_round(self, key: str, number: int) -> dict[str, Arrays]:
         return read_arrays(self._rounds / key / f"{number}.safetensors")
+
+    def has_round(self, key: str, number: int) -> bool:
+        return (self._rounds / key / f"{number}.safetensors").exists()
 
     def save_result(self, key: str, weights: Arrays) -> None:
         write_arrays(self._results / f"{key}.safetensors", {"weights": weights})

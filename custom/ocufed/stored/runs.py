@@ -34,13 +34,20 @@ class RoundRecord(Record):
     number: int
     """Counted from 1."""
     training: dict[str, Training]
-    """By site. In a pooled stage, one site stands for all."""
+    """By site, or under masks for `ALL_SITES`. In a pooled stage, one site stands for all."""
     validation: dict[str, Validation] = {}
-    """By site, for the model that ended this round. A site with too few patients sends none."""
+    """Likewise, for the model that ended this round. A site with too few patients sends none."""
     settings: dict[str, float] = {}
     """What the method set for this round."""
+    present: list[str] = []
+    """The sites that answered, where `training` does not name them."""
     absent: list[str] = []
     seconds: float
+
+    @property
+    def sites(self) -> list[str]:
+        """The sites that answered."""
+        return self.present or list(self.training)
 
 
 class StageRecord(Record):
@@ -59,7 +66,7 @@ class StageRecord(Record):
     def step_back(self) -> None:
         """Forget the last round after a damaged checkpoint, or all rounds if that was tried before."""
         cut = 0 if self.stepped_back else len(self.rounds) - 1
-        again = {site for each in self.rounds[cut:] for site in each.training}
+        again = {site for each in self.rounds[cut:] for site in each.sites}
         self.kept = {site: number for site, number in self.kept.items() if site not in again}
         self.rounds, self.stepped_back = self.rounds[:cut], True
 

@@ -8,13 +8,14 @@ from ocufed.methods.private_head import PrivateHead
 from ocufed.study.classes import classes_of
 from ocufed.study.effects import effect_problems
 from ocufed.study.planner import sites_left_out
-from ocufed.study.privacy import unmasked_by_leaving_out
+from ocufed.study.privacy import has_federated_arm, unmasked_by_leaving_out
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Arm, SplitColumn, Study
 
 _CROPS = {"fundus": (None, "field_of_view", "otsu", "none"), "face": (None, "periocular", "none")}
 # FLARE's simulator keeps these folders beside those of the sites.
 _RESERVED_NAMES = {"server", "local", "startup", "all", "global"}
+_GO_WITHOUT_MASKS = "set privacy.secure_aggregation to false, which each site's policy must allow."
 
 
 def consistency_problems(study: Study) -> list[Problem]:
@@ -115,30 +116,36 @@ def _evaluation_problems(study: Study) -> Iterator[Problem]:
             yield Problem(where, "without the only site, nobody would train. Add sites, or remove it.")
         elif private:
             yield Problem(where, "each further model would spend the patients' epsilon again. Remove it.")
-        elif unmasked_by_leaving_out(study) and len(study.sites) == 2:
-            text = "without one of two sites, secure aggregation would sum a single site's update."
-            yield Problem(where, f"{text} Add a site, or turn one of the two off.")
         elif unmasked_by_leaving_out(study):
-            text = (
-                "the server can subtract the sum without a site from the sum of all, and so read that "
-                "site's first update. Sites whose policy requires secure aggregation will refuse."
-            )
-            yield Problem(where, text, warning=True)
+            text = "under masks, the sum of all sites minus the sum without one would be that site's update."
+            yield Problem(where, f"{text} Remove it, or {_GO_WITHOUT_MASKS}")
+
+
+def _mask_problems(study: Study) -> Iterator[Problem]:
+    where, sites = "privacy.secure_aggregation", len(study.sites)
+    stated = "secure_aggregation" in study.privacy.model_fields_set
+    if not has_federated_arm(study):
+        return
+    if not study.privacy.secure_aggregation:
+        if sites == 1 and not stated:
+            text = "one site has no other to share masks with, so the server reads its own update."
+            yield Problem(where, f"{text} A site that requires masks will refuse.", warning=True)
+        return
+    if (study.federation.min_sites or sites) < sites:
+        text = "masks need every site in every round: two sums that differ by one site would reveal it."
+        yield Problem("federation.min_sites", f"{text} Remove it, or {_GO_WITHOUT_MASKS}")
+    if sites == 1:
+        yield Problem(where, "the sum of one site's update is that update. Add sites, or turn it off.")
+    # Whoever asks for masks by name is told their limits. The ethics page tells them of every study.
+    if stated and sites == 2:
+        yield Problem(where, "with two sites, each can work out the other's update from the sum.", True)
+    if stated and study.share_local_models:
+        yield Problem(where, "it does not hide the models that share_local_models sends.", warning=True)
 
 
 def _privacy_problems(study: Study) -> Iterator[Problem]:
-    privacy, sites = study.privacy, len(study.sites)
-    if privacy.secure_aggregation and study.trained_arms:
-        where = "privacy.secure_aggregation"
-        if (study.federation.min_sites or sites) < sites:
-            text = "two sums that differ by one site would reveal that site. Remove federation.min_sites."
-            yield Problem(where, text)
-        if sites == 1:
-            yield Problem(where, "the sum of one site's update is that update. Add sites, or turn it off.")
-        elif sites == 2:
-            yield Problem(where, "with two sites, each can work out the other's update from the sum.", True)
-        if study.share_local_models:
-            yield Problem(where, "it does not hide the models that share_local_models sends.", warning=True)
+    privacy = study.privacy
+    yield from _mask_problems(study)
     for name, arm in study.arms.items():
         if privacy.epsilon is None and isinstance(arm.method, PrivateHead):
             yield Problem(f"arms.{name}", f"{arm.strategy} needs privacy.epsilon. Set it.")

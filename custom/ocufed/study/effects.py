@@ -84,8 +84,8 @@ def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
         )
     if not any(arm.personalize or arm.scope == "local" for arm in arms):
         yield "share_local_models", "no arm has local or personalized models"
-    if not any(arm.scope == "federated" for arm in arms):
-        yield "privacy.secure_aggregation", "no arm is federated"
+    if not any(arm.scope in ("federated", "local") or arm.personalize for arm in arms):
+        yield "privacy.secure_aggregation", "no arm trains at the sites"
     if not any(arm.scope in ("federated", "pooled") for arm in arms):
         yield "evaluation.leave_site_out", "no arm is federated or pooled"
     if not study.sites:

@@ -17,6 +17,8 @@ from ocufed.study.problems import Problem, refuse
 from ocufed.study.schema import Study
 
 PRESETS = Path(__file__).parent / "presets"
+WITHOUT_MASKS = "privacy.secure_aggregation=false"
+"""The change by which a study goes without masks."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,12 @@ def without_pooled_arms(file: StudyFile) -> tuple[StudyFile, list[str]]:
             "primary_arm is pooled, and only `ocufed simulate` can pool data. Name another arm."
         )
     return replace(interpret(file.document | {"arms": arms}), given=file.given), pooled
+
+
+def states_masks(document: Mapping[str, Any]) -> bool:
+    """Return whether a study file says if it has masks, and does not leave that to the default."""
+    privacy = document.get("privacy")
+    return isinstance(privacy, dict) and "secure_aggregation" in privacy
 
 
 def differences(old: Any, new: Any, prefix: str = "") -> list[str]:

@@ -1,5 +1,6 @@
 """What follows from a study's `privacy` block."""
 
+from ocufed.study.plan import Stage, trainers
 from ocufed.study.schema import Study
 from ocufed.updates.noise import sigma_for
 
@@ -28,7 +29,29 @@ def guarantee_after_adapting(epsilon: float, delta: float) -> str:
     )
 
 
+def has_federated_arm(study: Study) -> bool:
+    return any(arm.scope == "federated" for arm in study.arms.values())
+
+
+def is_masked(study: Study, stage: Stage) -> bool:
+    """Return whether a stage's updates and losses leave under masks.
+
+    A stage at a single site is not masked: it has public images, or is a simulation's pooled one.
+    """
+    return study.privacy.secure_aggregation and not stage.at_sites and len(trainers(study, stage)) > 1
+
+
+def tells_own_losses(study: Study, stage: Stage, site_requires_masks: bool) -> bool:
+    """Return whether a site's own losses in a stage may leave in the clear.
+
+    The server needs none for a model that stays at the site, so with masks in the study or in the site's
+    policy, they stay too.
+    """
+    if stage.at_sites:
+        return not (study.privacy.secure_aggregation or site_requires_masks)
+    return not is_masked(study, stage)
+
+
 def unmasked_by_leaving_out(study: Study) -> bool:
     """Return whether two masked sums, from the same starting weights, would differ by one site."""
-    federated = any(arm.scope == "federated" for arm in study.arms.values())
-    return study.privacy.secure_aggregation and study.evaluation.leave_site_out and federated
+    return study.privacy.secure_aggregation and study.evaluation.leave_site_out and has_federated_arm(study)

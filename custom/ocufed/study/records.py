@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, StringConstraints
 from site_data_prep.site import Preprocessing
 
 GLOBAL = "global"
+ALL_SITES = "all sites"
+"""Stands for a site's name beside losses that were summed under masks."""
 
 Phrase = Annotated[str, StringConstraints(max_length=200)]
 
@@ -54,6 +56,8 @@ class SiteDescription(Record):
     outside_scheme: int = 0
     folds: list[SplitSizes] = []
     """By fold, with `FINAL` at the end if the study has final models."""
+    validating_folds: list[int] = []
+    """Under masks: the folds in which it has enough validation patients to add their loss to the sum."""
     min_cell: int
     releases_models: bool
     machine: Machine

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from ocufed.methods import STRATEGIES, MethodSettings, choose_method
 from ocufed.methods.method import Method
@@ -98,7 +98,8 @@ class Federation(Settings):
 
 
 class Privacy(Settings):
-    secure_aggregation: bool = False
+    secure_aggregation: bool = True
+    """The server reads only sums over the sites. Unless it is stated, it is off where one site trains."""
     epsilon: Annotated[Number, Field(ge=0.01, le=100)] | None = None
     """Of differential privacy for each patient, over all that the study releases."""
     delta: Annotated[Number, Field(ge=1e-15, le=0.01)] = 1e-6
@@ -143,7 +144,7 @@ class Study(Settings):
     """`final` writes no file for the folds' models, and `final_global` none for the sites' own either."""
     compute: Compute = Compute()
     federation: Federation = Federation()
-    privacy: Privacy = Privacy()
+    privacy: Privacy = Field(Privacy(), validate_default=True)
     seed: Annotated[Whole, Field(ge=0)] = 0
     share_local_models: bool = False
     data_note: Note = ""
@@ -159,6 +160,14 @@ class Study(Settings):
     reference_standard: Note = ""
     """Who gave the labels, and how."""
     arms: Annotated[dict[Name, Arm], Field(min_length=1)]
+
+    @field_validator("privacy")
+    @classmethod
+    def _no_masks_by_default_for_one_site(cls, privacy: Privacy, read: ValidationInfo) -> Privacy:
+        """Return the block with masks off where they were not asked for, and no second site could add any."""
+        if "secure_aggregation" in privacy.model_fields_set or len(read.data.get("sites", ())) > 1:
+            return privacy
+        return Privacy.model_construct(privacy.model_fields_set, **dict(privacy, secure_aggregation=False))
 
     @property
     def all_sites(self) -> tuple[str, ...]:

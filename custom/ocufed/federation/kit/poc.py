@@ -49,8 +49,9 @@ def run_poc(sites: Mapping[str, Path], out: Path, port: int, say: Callable[[str]
         require_empty(out)
         _provision(list(sites), out.resolve(), port)
         for name in sites:
-            # Whoever runs the command owns every site, so no study waits for an approval.
-            Kit.at(kits / name).settings_file.write_text(default_text(approval=False), encoding="utf-8")
+            # Whoever runs the command owns every site, so the study alone decides what leaves.
+            text = default_text(approval=False, masks=False)
+            Kit.at(kits / name).settings_file.write_text(text, encoding="utf-8")
     for name, folder in sites.items():
         refuse(set_up_kit(kits / name, folder).problems)
 

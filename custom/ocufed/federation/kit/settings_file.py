@@ -11,10 +11,10 @@ from ocufed.study.policy import Policy
 from site_data_prep.files import write_atomically
 
 
-def default_text(approval: bool = True) -> str:
+def default_text(approval: bool = True, masks: bool = True) -> str:
     """Return the settings file of a new kit: the default policy, and no site folder yet.
 
-    Without `approval`, the kit runs any study.
+    Without `approval`, the kit runs any study. Without `masks`, it does not require them.
     """
     policy = Policy() if approval else Policy(studies="any")
     return f"""\
@@ -27,7 +27,7 @@ policy:
   share_local_models: {json.dumps(policy.share_local_models)}    # may local and personalized models leave?
   columns: [{", ".join(policy.columns)}]    # by which patients may be counted and scored
   label_columns: [{", ".join(policy.label_columns)}]    # which a study may learn, or compare
-  secure_aggregation: false    # true: updates leave only under masks
+  secure_aggregation: {json.dumps(masks)}    # false: also join studies that go without masks
   epsilon:    # the most for one study; with it or a total, only private studies are accepted
   total_epsilon:    # the most over all studies
 """

@@ -9,7 +9,13 @@ from nvflare.app_common.abstract.learner_spec import Learner
 
 from ocufed.federation import internals
 from ocufed.federation.shareables import pack_answer, read_config, read_tensors
-from ocufed.federation.workspace import proposal_of_job, require_approval, settings_of_site, study_of_job
+from ocufed.federation.workspace import (
+    note_unmasked_run,
+    proposal_of_job,
+    require_approval,
+    settings_of_site,
+    study_of_job,
+)
 from ocufed.site.context import Site
 from ocufed.site.memory import reusing_memory
 from ocufed.site.tasks import answer, open_site
@@ -34,6 +40,8 @@ class SiteLearner(Learner):
     def answer(self, name: str, task: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         """Return the site's answer to any task. The first of a job opens the site."""
         config = read_config(task)
+        if config.began_unmasked and self._proposal is None:
+            note_unmasked_run(fl_ctx)
         settings = self.site.settings if self.site else settings_of_site(fl_ctx)
         self._proposal = self._proposal or proposal_of_job(fl_ctx)
         require_approval(self._proposal, settings.policy, fl_ctx)

@@ -9,6 +9,7 @@ import numpy as np
 from ocufed.release import release_of
 from ocufed.study.plan import Stage, trainers
 from ocufed.study.planner import plan_study
+from ocufed.study.privacy import has_federated_arm
 from ocufed.study.schema import Study
 from ocufed.training.shapes import layout_of
 from ocufed.updates.codec import Layout
@@ -49,7 +50,7 @@ def _parts(study: Study, site: str, releases_models: bool) -> Iterator[tuple[str
                 yield "local_model", Amount(1, _bytes(layout_of(study, member, "local_model")))
     yield release.summary, Amount(release.most_summaries, None)
     yield "description", Amount(1, None)
-    if study.privacy.secure_aggregation and site in study.sites:
+    if study.privacy.secure_aggregation and has_federated_arm(study) and site in study.sites:
         yield "key", Amount(1, None)
     yield "gate_log", Amount(1, None)
 

@@ -135,7 +135,8 @@ def _protection(study: Study, policy: Policy | None, trains: bool) -> Iterator[s
         yield (
             "Masks (secure aggregation). An update is what a hospital's photographs teach the model in one "
             "round of training. Each hospital adds secret random numbers to its update, which cancel only in "
-            "the sum over all training hospitals. So the server can read that sum, and no hospital's part."
+            "the sum over all training hospitals. So the server can read that sum, and no hospital's part. "
+            "The model's errors in training are summed in the same way."
         )
     if privacy.epsilon:
         first, *rest = epsilon_sentences(privacy.epsilon, privacy.delta)

@@ -77,6 +77,11 @@ def _in_words(amount: Amount) -> str:
 def _seen_by(study: Study, kind: str, sites: Sequence[str]) -> str:
     if kind == "local_model":
         return "The server, and the other hospitals."
+    if kind == "curves" and study.privacy.secure_aggregation and not study.privacy.epsilon:
+        return (
+            "The server and the report's readers, only as a sum over the training hospitals. Of a hospital's "
+            "own models, only the round that it kept leaves."
+        )
     if not (hidden := set(_whether_masked(study, kind, sites))):
         return _READERS
     if hidden == {True}:

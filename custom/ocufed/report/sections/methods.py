@@ -130,7 +130,7 @@ def _training(run: FinishedRun) -> Iterator[str]:
         run, ((stage, _compression(run)) for stage, _ in stepped if is_compressed(run.study, stage))
     )
     ended = [
-        sum(keeper == GLOBAL or keeper in each.training for each in record.rounds) < stage.fit.rounds
+        sum(keeper == GLOBAL or keeper in each.sites for each in record.rounds) < stage.fit.rounds
         for stage, record in stepped
         for keeper in record.kept
     ]

@@ -11,13 +11,13 @@ from ocufed.evaluation.models import Model
 from ocufed.methods import ROUND_SETTINGS
 from ocufed.report.figure import Figure, Panel, Strip
 from ocufed.report.run import FinishedRun
-from ocufed.report.sections import Block, Section
+from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.styles import Style, arm_groups, style_of
 from ocufed.report.table import Entry, Row, Table, plain, whole
 from ocufed.report.wording import listed, series_title
 from ocufed.stored.runs import RoundRecord
 from ocufed.study.plan import Stage
-from ocufed.study.records import GLOBAL
+from ocufed.study.records import ALL_SITES, GLOBAL
 
 # For one round, by site: its figure, and its number of images.
 Measure = Callable[[RoundRecord], dict[str, tuple[float, int]]]
@@ -51,23 +51,32 @@ def rounds_section(run: FinishedRun) -> Section:
             " A site that was absent or had stopped counts with its last figure, or with its first if it had "
             "given none yet, so that every round covers the same sites."
         )
+    if any(ALL_SITES in each.training for rounds in histories for each in rounds):
+        legend += " They were summed under masks, so no single site's figure is known."
     if run.study.evaluation.folds > 1 or any(arm.model.ensemble > 1 for arm in run.study.arms.values()):
         legend += " Folds and members of an ensemble are averaged for as long as they trained."
+    told = [stage for stage, record in run.stages_of_folds if any(each.training for each in record.rounds)]
     of_training = (
-        " Accuracy is that of the most probable class. A local arm validates each site's own model, and a "
-        "site with too few validation patients reports nothing."
+        " Accuracy is that of the most probable class. A site with too few validation patients reports "
+        "nothing of them."
     )
-    if any(stage.method.reads_features for stage in run.plan.stages.values()):
+    if any(stage.at_sites and stage.kind == "train" for stage in told):
+        of_training += " A local arm validates each site's own model."
+    if any(stage.method.reads_features and not stage.at_sites for stage in told):
         of_training += (
             " For a head on frozen features, each round is one trial of the solver, and an early trial may "
-            "lie off the scale. A site solves its own head at once, which gives a single point."
+            "lie off the scale."
         )
+    if any(stage.method.reads_features and stage.at_sites and stage.kind == "train" for stage in told):
+        of_training += " A site solves its own head at once, which gives a single point."
     blocks: list[Block] = [
         Figure(
             name, title, list(_strips(run, kind, axis)), legend + of_training if kind == "train" else legend
         )
         for kind, (name, title, axis) in _STAGES.items()
     ]
+    if any(stage.at_sites and stage not in told for stage, _ in run.stages_of_folds):
+        blocks.append(Paragraph("The sites kept the losses of their own models, which so have no curves."))
     return Section("rounds", "Curves by round", [*blocks, _table(run)])
 
 
@@ -143,13 +152,14 @@ def _table(run: FinishedRun) -> Table:
     columns = ["Round", "Training loss", "Training images", "Validation loss", "Validation accuracy"]
     columns += ["Validation images", *ROUND_SETTINGS, "Remark"]
     rows = [row for key, stage in run.plan.stages.items() for row in _rows(run, key, stage)]
-    return Table("rounds", "Every round at every site", ("Phase", "Site"), columns, rows, prominence="file")
+    return Table("rounds", "Every round", ("Phase", "Site"), columns, rows, prominence="file")
 
 
 def _rows(run: FinishedRun, key: str, stage: Stage) -> Iterator[Row]:
     record = run.record.stages[key]
     for each in record.rounds:
-        for site in sorted({*each.training, *each.validation, *each.absent}):
+        alone = each.sites if stage.at_sites else []
+        for site in sorted({*each.training, *each.validation, *each.absent, *alone}):
             training, validation = each.training.get(site), each.validation.get(site)
             right = (
                 validation.correct / validation.images
@@ -173,5 +183,5 @@ def _rows(run: FinishedRun, key: str, stage: Stage) -> Iterator[Row]:
                 ),
                 Entry(", ".join(remarks)),
             ]
-            label = "all sites" if stage.scope == "pooled" else site
+            label = ALL_SITES if stage.scope == "pooled" else site
             yield Row(label, entries, f"{listed(run.plan.arms[key])}: {stage.title}")

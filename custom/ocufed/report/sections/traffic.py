@@ -6,8 +6,8 @@ from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.table import Entry, Row, Table, whole
 from ocufed.report.wording import counted, named, quoted, site_title
-from ocufed.study.privacy import unmasked_by_leaving_out
-from ocufed.study.records import Traffic
+from ocufed.study.privacy import is_masked, unmasked_by_leaving_out
+from ocufed.study.records import ALL_SITES, Traffic
 from ocufed.study.schema import Study
 
 # A kind that is not listed here is still shown, under its name in the log.
@@ -107,9 +107,14 @@ def protection(run: FinishedRun) -> Iterator[str]:
     """Yield sentences on whether the run had secure aggregation and differential privacy."""
     privacy = run.study.privacy
     if privacy.secure_aggregation and any(stage.scope == "federated" for stage, _ in run.stages):
+        rounds = [
+            each for stage, record in run.stages if is_masked(run.study, stage) for each in record.rounds
+        ]
+        losses = " and losses" if all(list(each.training) == [ALL_SITES] for each in rounds) else ""
         keys = ", with unsigned keys, since a simulation has no certificates" if run.record.simulated else ""
         yield (
-            f"The sites masked their updates, and the server read only their sum (secure aggregation{keys})."
+            f"The sites masked their updates{losses}, and the server read only their sum (secure "
+            f"aggregation{keys})."
         )
         if unmasked_by_leaving_out(run.study):
             yield UNMASKED

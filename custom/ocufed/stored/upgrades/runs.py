@@ -25,13 +25,38 @@ def upgrade_evaluation(evaluation: Json) -> Json:
 
 
 def _from_format_1(run: Json) -> Json:
+    # Release 0.1.0 had no masks, and no setting for them.
+    masked = run["study"].setdefault("privacy", {}).setdefault("secure_aggregation", False)
     plan, records = format_1_plan(run["study"]), run.pop("phases")
     # Release 0.1.0 lacks this field. It took any numbers for retinopathy grades.
     first_release = "init_trained_at" not in run
     for stage in plan["steps"]:
         if record := records.get(stage.get("key")):
             _upgrade_stage(record, stage, first_release, had_init=bool(run["init"]))
+            if masked and stage["scope"] == "federated" and stage["kind"] != "public":
+                _sum_unfinished_losses(record, with_validation=stage["method"] != "exact_head")
     return run | {"plan": plan, "stages": records, "grades_unchecked": first_release}
+
+
+def _sum_unfinished_losses(record: Json, with_validation: bool) -> None:
+    """Sum the sites' losses in a masked stage that will go on, so that later rounds compare with them."""
+    for each in [] if record["finished"] else record["rounds"]:
+        each["present"] = list(each["training"])
+        validated = with_validation and len(each["validation"]) > 1
+        each["training"] = _summed(list(each["training"].values()))
+        each["validation"] = _summed(list(each["validation"].values()) if validated else [])
+
+
+def _summed(parts: list[Json]) -> Json:
+    if not (images := sum(part["images"] for part in parts)):
+        return {}
+    total = parts[0] | {
+        "images": images,
+        "loss": sum(each["loss"] * each["images"] for each in parts) / images,
+    }
+    if total.get("correct") is not None:
+        total["correct"] = sum(part["correct"] for part in parts)
+    return {"all sites": total}
 
 
 def _upgrade_stage(record: Json, stage: Json, first_release: bool, had_init: bool) -> None:
