@@ -216,6 +216,14 @@ def test_a_study_that_could_not_run_here_is_not_approved(kit, study, change, cau
     assert list_approvals(kit).approvals == []
 
 
+def test_a_private_study_too_small_to_show_anything_is_not_approved(kit, tmp_path):
+    study = write_study(
+        tmp_path, train={}, arms={"a": {"strategy": "linear_probe"}}, privacy={"epsilon": 0.5}
+    )
+    result = site("approve", kit, study, "--yes")
+    assert result.exit_code == 1 and "is too small" in result.output
+
+
 def test_the_leads_text_cannot_steer_the_terminal(kit, tmp_path):
     study = write_study(tmp_path, data_note="Harmless\x1b[2J\r\u202e")
     said = CliRunner().invoke(main, ["site", "approve", str(kit), str(study)], color=True).output

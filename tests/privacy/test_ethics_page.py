@@ -18,6 +18,7 @@ from ocufed.report.ethics.facts import facts_of
 from ocufed.report.ethics.pages import as_html, as_text
 from ocufed.report.sections.traffic import size
 from ocufed.study.loading import preset_files
+from ocufed.study.policy import Policy, SiteSettings
 from ocufed.study.proposal import Proposal
 from small_sites import write_study
 
@@ -104,12 +105,23 @@ def test_the_page_says_what_the_gate_then_logs(federation, all_sites, tmp_path, 
     [
         ("unmasked", ["has no secure aggregation", "has no differential privacy"], ["as a sum", "epsilon"]),
         ("head", ["only as a sum", "each can work out", "fewer than 5 patients"], ["no secure aggregation"]),
-        ("private", ["only as a sum", "epsilon 50 and delta 1e-06"], ["has no diff", "ethnicity"]),
+        ("private", ["only as a sum", "epsilon 50 and delta 0.000001"], ["has no diff", "ethnicity"]),
     ],
 )
 def test_the_page_promises_only_what_the_study_has(tmp_path, name, said, unsaid):
     page = page_of(write_study(tmp_path, **STUDIES[name]))
     assert [text for text in said if text not in page] == [text for text in unsaid if text in page] == []
+
+
+def test_only_a_site_that_shares_the_noise_is_told_that_it_does():
+    proposal, key = Proposal.of(load_study("dr-private")), "SHA256:" + "0" * 64
+
+    def text(**policy):
+        return as_text(facts_of(proposal, "idrid", SiteSettings(folder="site", policy=Policy(**policy))))
+
+    assert "has chosen to trust rahim and odir" in text(peers={"rahim": key, "odir": key})
+    assert "chosen to trust" not in text(peers={"rahim": key})
+    assert "chosen to trust" not in text(peers={"rahim": key, "odir": key}, whole_noise=True)
 
 
 def test_epsilon_in_numbers():

@@ -1,11 +1,13 @@
 """The tasks by which a hospital reads a study in plain words, approves it, and revokes the approval."""
 
 import getpass
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from ocufed.actions.options import StudyOptions
+from ocufed.checks.privacy import size_problems
+from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
 from ocufed.federation.job import proposal_in, site_config_of
 from ocufed.federation.kit.approvals import (
@@ -45,7 +47,7 @@ class Approvals:
     approvals: list[Approval]
     """The oldest first."""
     problems: list[Problem]
-    """A warning, if the kit's policy lets studies run without an approval."""
+    """Warnings, if the kit lets studies run without an approval."""
 
 
 def read_proposal(options: StudyOptions) -> Proposal:
@@ -68,7 +70,7 @@ def review_study(kit_folder: Path, proposal: Proposal) -> Review:
     approval = standing_approval(approvals, proposal)
     status = f"It was approved {approval.approved}." if approval else why_unapproved(approvals, proposal)
     facts = facts_of(proposal, kit.name, settings)
-    return Review(facts, approval, status or "", _policy_problems(kit, proposal) + _not_enforced(kit))
+    return Review(facts, approval, status or "", _site_problems(kit, proposal) + _not_enforced(kit))
 
 
 def approve_study(kit_folder: Path, proposal: Proposal, by: str | None = None) -> Approval:
@@ -77,7 +79,7 @@ def approve_study(kit_folder: Path, proposal: Proposal, by: str | None = None) -
     A study that is approved already keeps its record. One that the kit's policy would refuse is refused.
     """
     kit = _site_kit(kit_folder)
-    refuse(_study_problems(kit, proposal) or _policy_problems(kit, proposal))
+    refuse(_study_problems(kit, proposal) or _site_problems(kit, proposal))
     with changing_approvals(kit) as approvals:
         approval = standing_approval(approvals, proposal)
         if approval is None:
@@ -138,19 +140,26 @@ def _study_problems(kit: Kit, proposal: Proposal) -> list[Problem]:
     return problems
 
 
-def _policy_problems(kit: Kit, proposal: Proposal) -> list[Problem]:
-    found = read_site_settings(kit.settings_file).policy.problems(proposal.study, kit.name)
-    return [Problem(f"policy.{each.where}", each.text, each.warning) for each in found]
+def _site_problems(kit: Kit, proposal: Proposal) -> list[Problem]:
+    """Return why the site's policy would refuse the study, or why it would spend its budget for nothing."""
+    study = proposal.study
+    settings = read_site_settings(kit.settings_file).for_study(study)
+    found = settings.policy.problems(study, kit.name)
+    training = (SiteData(settings.folder, study) for site in study.sites if site == kit.name)
+    return [*(replace(each, where=f"policy.{each.where}") for each in found), *size_problems(study, training)]
 
 
 def _not_enforced(kit: Kit) -> list[Problem]:
-    """Return a warning if the kit runs studies whether or not they are approved."""
-    studies = read_site_settings(kit.settings_file).policy.studies
-    if studies == "approved":
-        return []
-    runs = "any study" if studies == "any" else "any study with a listed name"
-    text = f"this site runs {runs}, approved or not. Write `studies: approved` in {kit.settings_file}."
-    return [Problem("policy.studies", text, warning=True)]
+    """Return a warning for each way in which the kit runs what nobody has approved."""
+    studies, problems = read_site_settings(kit.settings_file).policy.studies, []
+    if studies != "approved":
+        runs = "any study" if studies == "any" else "any study with a listed name"
+        text = f"this site runs {runs}, approved or not. Write `studies: approved` in {kit.settings_file}."
+        problems.append(Problem("policy.studies", text, warning=True))
+    if kit.is_stock or kit.accepts_code:
+        text = "this kit runs jobs that carry their own code, and no approval can bind those."
+        problems.append(Problem("safeguards", text, warning=True))
+    return problems
 
 
 def _now(by: str | None) -> Decision:

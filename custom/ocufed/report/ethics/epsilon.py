@@ -7,6 +7,8 @@ figure is rounded up, so that none promises more than the guarantee does.
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 _FALSE_ALARMS = 0.01
 _HUGE = 1e9
 
@@ -26,9 +28,10 @@ def best_guess(epsilon: float, delta: float) -> float:
 def epsilon_sentences(epsilon: float, delta: float) -> Iterator[str]:
     """Yield what the guarantee means for one patient."""
     yield (
-        f"This study has epsilon {epsilon:g} and delta {delta:g}; smaller is safer. Whatever someone "
-        f"concludes from all that leaves is at most {_factor(epsilon)} times as likely with one patient's "
-        f"records as without them, plus a chance of 1 in {math.floor(round(1 / delta, 3)):,} (delta)."
+        f"This study has epsilon {epsilon:g} and delta {np.format_float_positional(delta)}; smaller is "
+        f"safer. Whatever someone concludes from all that leaves is at most {_factor(epsilon)} times as "
+        "likely with one patient's records as without them, "
+        f"plus a chance of 1 in {math.floor(round(1 / delta, 3)):,} (delta)."
     )
     yield (
         "At worst, someone who has a person's photographs and all other patients' records could guess "
@@ -38,7 +41,7 @@ def epsilon_sentences(epsilon: float, delta: float) -> Iterator[str]:
     )
     yield (
         f"Epsilon adds up: two such studies of the same patients have epsilon {2 * epsilon:g}, a factor of "
-        f"{_factor(2 * epsilon)}. The site works out the noise itself, and keeps count of what it has spent."
+        f"{_factor(2 * epsilon)}. The hospital works out the noise itself, and counts what it has spent."
     )
 
 

@@ -11,7 +11,7 @@ from ocufed.report.ethics.leaving import Outflow, outflows, total_sentence
 from ocufed.report.sections.traffic import UNMASKED
 from ocufed.report.wording import class_titles, has_grades, listed, quoted
 from ocufed.study.policy import Policy, SiteSettings
-from ocufed.study.privacy import unmasked_by_leaving_out
+from ocufed.study.privacy import peers_sharing_noise, unmasked_by_leaving_out
 from ocufed.study.proposal import Proposal, shortened
 from ocufed.study.schema import SplitColumn, Study
 
@@ -52,7 +52,7 @@ def facts_of(proposal: Proposal, site: str | None = None, settings: SiteSettings
         Topic("What is read at the hospital", list(_read(study, sites, settings))),
         Topic("What leaves the hospital", leaves, outflows(study, sites, releases_models)),
         Topic("What protects a patient", list(_protection(study, policy, trains))),
-        Topic("What risk remains", list(_risks(study, policy, trains))),
+        Topic("What risk remains", list(_risks(study, site, policy, trains))),
         Topic("If a patient withdraws", list(_withdrawal())),
         Topic("What is kept, and for how long", list(_retention(study))),
     ]
@@ -148,7 +148,7 @@ def _protection(study: Study, policy: Policy | None, trains: bool) -> Iterator[s
         yield f"No small groups. Figures for fewer than {fewest} patients{whose} are merged or withheld."
 
 
-def _risks(study: Study, policy: Policy | None, trains: bool) -> Iterator[str]:
+def _risks(study: Study, site: str | None, policy: Policy | None, trains: bool) -> Iterator[str]:
     privacy = study.privacy
     if trains and _is_masked(study):
         two = "With two training hospitals, each can work out the other's update. " * (len(study.sites) == 2)
@@ -170,12 +170,7 @@ def _risks(study: Study, policy: Policy | None, trains: bool) -> Iterator[str]:
             "hospital takes to answer, a failure over damaged files, whether its data changed during the "
             "study, or a model from which the study starts."
         )
-        shared = privacy.secure_aggregation and len(study.sites) > 2
-        if trains and shared and not (policy and policy.whole_noise):
-            yield (
-                "The training hospitals share the noise between them, so the guarantee weakens if two or "
-                "more work together with the server. A hospital can choose to add all the noise itself."
-            )
+        yield from _shared_noise(study, site or study.sites[0], policy)
     elif trains:
         yield (
             "This study has no differential privacy, which is added noise. A determined attacker may learn "
@@ -188,6 +183,20 @@ def _risks(study: Study, policy: Policy | None, trains: bool) -> Iterator[str]:
         "Nothing protects against someone who can log in at the hospital, or against faults in the software, "
         "which has had no outside audit."
     )
+
+
+def _shared_noise(study: Study, site: str, policy: Policy | None) -> Iterator[str]:
+    """Yield the risk of counting on other sites' noise, unless this site's policy rules that out."""
+    if not (peers := peers_sharing_noise(study, site)):
+        return
+    risk = "The guarantee then weakens if two or more of them work together with the server."
+    if policy is None:
+        yield (
+            "A hospital adds all the noise that its patients need, unless it has chosen to trust the other "
+            f"training hospitals, and to share the noise with them. {risk}"
+        )
+    elif not policy.whole_noise and set(peers) <= set(policy.peers):
+        yield f"This hospital has chosen to trust {listed(peers)}, and shares the noise with them. {risk}"
 
 
 def _withdrawal() -> Iterator[str]:

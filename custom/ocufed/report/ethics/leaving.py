@@ -58,9 +58,9 @@ def total_sentence(study: Study, sites: Sequence[str], releases_models: bool) ->
     )
     total = f"at most {size(most)} of a model's numbers, and" if most else "none of a model's numbers, only"
     return (
-        f"In one run, a hospital sends {total} the text and tables above. Nothing leaves before or after the "
-        "run. A round that is cut off is sent again, and the study lead can run the study again until the "
-        "hospital revokes its approval. The hospital's own log shows each message that really left."
+        f"In one run, a hospital sends {total} the text and tables above. A round that is cut off is sent "
+        "again. The server can ask again, and run the whole study again, until the hospital revokes its "
+        "approval. The hospital's own log shows each message that really left."
     )
 
 

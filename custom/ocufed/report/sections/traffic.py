@@ -26,7 +26,7 @@ KINDS = {
     ),
     "statistics": (
         "Test results",
-        "Counts and figures for groups of patients, such as those of this report, and how many images "
+        "Counts and figures for groups of patients, as in the report, and how many images "
         "scored within each of some ranges. Sites that train together may receive those last counts.",
     ),
     "curves": ("Training progress", "The model's average error in each round, and the number of images."),
