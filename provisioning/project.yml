@@ -1,4 +1,5 @@
 # nvflare provision -p provisioning/project.yml
+# Whoever runs this holds every key. Hospitals make their own with participant.yml.
 # Replace the server's name and the participants with your own. A site's name is its name in the study file.
 api_version: 3
 name: ocufed

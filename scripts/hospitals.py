@@ -6,6 +6,7 @@ The caller must be in a network namespace of its own too: it holds the bridge, a
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -18,10 +19,11 @@ from ocufed.actions.approval import approve_study, read_proposal
 from ocufed.actions.options import StudyOptions
 from ocufed.federation.processes import kill_all
 
-PROJECT_FILE = Path(__file__).parents[1] / "provisioning" / "project.yml"
+PROVISIONING = Path(__file__).parents[1] / "provisioning"
+PROJECT_FILE = PROVISIONING / "project.yml"
 ADMIN = "lead@example.org"
-SERVER = "server.example.org"
 SUBNET = "192.0.2"  # reserved for documentation, and here without a route to anywhere else
+SERVER = f"{SUBNET}.2"  # there is no DNS here, so the server is named by its address
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -41,16 +43,38 @@ def wait_for(condition, what, seconds, pause=0.05):
     return found
 
 
-def provision(folder, sites, name="ocufed"):
-    """The repository's project file, with these sites and an address for the server. Returns the kits."""
-    project = yaml.safe_load(PROJECT_FILE.read_text()) | {"name": name}
-    server, *_, admin = project["participants"]
-    clients = [{"name": site, "type": "client", "org": "hospital"} for site in sites]
-    project["participants"] = [server | {"default_host": f"{SUBNET}.2"}, *clients, admin]
-    folder.mkdir(parents=True)
-    (folder / "project.yml").write_text(yaml.safe_dump(project))
-    run("nvflare", "provision", "-p", "project.yml", cwd=folder)
-    return folder / "workspace" / name / "prod_00"
+def make_kits(folder, participants, **profile):
+    """Make kits as the manual does, each participant with a key of its own, and return their folder.
+
+    The study lead works in `folder/lead`, and gets only the requests. `profile` changes the project's.
+    """
+
+    def nvflare(place, *words):
+        return run("env", f"HOME={place}", "nvflare", *words, cwd=place)
+
+    def write(place, name, changes):
+        place.mkdir(parents=True)
+        (place / name).write_text(yaml.safe_dump(yaml.safe_load((PROVISIONING / name).read_text()) | changes))
+
+    lead, kits = folder / "lead", folder / "kits"
+    write(
+        lead,
+        "profile.yml",
+        {"server": {"host": SERVER, "fed_learn_port": 8002, "admin_port": 8002}} | profile,
+    )
+    made = nvflare(lead, "cert", "init", "--profile", "profile.yml", "-o", "ca")
+    fingerprint = re.search(r"SHA256:\S+", made)[0]
+    kits.mkdir()
+    for participant in participants:
+        name = participant["name"]
+        write(home := folder / "participants" / name, "participant.yml", {"participants": [participant]})
+        nvflare(home, "cert", "request", "-p", "participant.yml", "--out", "request")
+        request = shutil.copy(home / "request" / f"{name}.request.zip", lead)
+        nvflare(lead, "cert", "approve", request, "-c", "ca", "--profile", "profile.yml")
+        signed = shutil.copy(lead / f"{name}.signed.zip", home)
+        nvflare(home, "package", signed, "--request-dir", "request", "--fingerprint", fingerprint)
+        (home / "workspace" / "ocufed" / "prod_00" / name).rename(kits / name)
+    return kits
 
 
 class Console:
@@ -99,7 +123,12 @@ class Hospitals:
     def __init__(self, folder, sites, lines=None):
         """`sites` maps names to site folders, and `lines` some of them to a `ThinLine`."""
         self.sites, self._lines = sites, lines or {}
-        self.kits = provision(folder, sites)
+        participants = [
+            {"name": SERVER, "type": "server", "org": "coordinator"},
+            {"name": ADMIN, "type": "admin", "org": "coordinator", "role": "lead"},
+            *({"name": site, "type": "client", "org": "hospital"} for site in sites),
+        ]
+        self.kits = make_kits(folder.resolve(), participants)
         self.console = Console(self.kits / ADMIN)
         self._hosts, self._running = {}, {}
 

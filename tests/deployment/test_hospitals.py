@@ -7,6 +7,7 @@ import ssl
 import time
 from contextlib import suppress
 from unittest import mock
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -15,9 +16,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import ocufed
 from deployment_drill import bad_night
-from hospitals import ENVIRONMENT, SERVER, Hospitals, provision, run, wait_for
+from hospitals import ENVIRONMENT, SERVER, Hospitals, make_kits, run, wait_for
 from ocufed.federation.job import write_job
 from ocufed.federation.kit.folder import Kit
+from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.report.build import build_report
 from ocufed.stored.runs import EVALUATION_FILE, find_run
 from ocufed.study.loading import read_study_file
@@ -47,6 +49,18 @@ def job_for(folder, site, **options):
         read_study_file(write_study(folder, sites=[site], train={"rounds": 500})), folder / "job", **options
     )
     return folder / "job"
+
+
+def test_the_lead_gets_no_key_and_each_kit_has_its_safeguards(hospitals):
+    lead = hospitals.kits.parent / "lead"
+    held = {path.name: path.read_bytes() for path in lead.rglob("*") if path.is_file()}
+    for path in lead.glob("*.zip"):
+        with ZipFile(path) as archive:
+            held[path.name] = b"".join(map(archive.read, archive.namelist()))
+    assert b"CERTIFICATE REQUEST" in held["north.request.zip"]
+    assert [name for name, content in held.items() if b"PRIVATE KEY" in content] == ["rootCA.key"]
+    for name in (SERVER, *hospitals.sites):
+        assert safeguard_problems(Kit.at(hospitals.kits / name)) == []
 
 
 def test_a_masked_study_that_loses_a_site_and_its_server_ends_as_an_undisturbed_one(
@@ -169,7 +183,7 @@ def test_a_kit_of_this_project_is_ready_and_one_of_another_is_refused(hospitals,
     run("ocufed", "site", "approve", hospitals.kits / "north", write_study(tmp_path), "--yes")
     assert "north is ready" in run(*check, hospitals.kits / "north", write_study(tmp_path))
 
-    stranger = provision(tmp_path / "other", ["south"]) / "south"
+    stranger = make_kits(tmp_path / "other", [{"name": "south", "type": "client", "org": "a"}]) / "south"
     with pytest.raises(RuntimeError, match="is not this kit's"):
         run(*check, stranger)
 

@@ -11,8 +11,11 @@ import torch
 import yaml
 from click.testing import CliRunner
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_private_key
+from nvflare.lighter.prov_utils import prepare_builders
+from nvflare.lighter.provision import prepare_project
+from nvflare.lighter.provisioner import Provisioner
 
-from hospitals import PROJECT_FILE, SERVER, run
+from hospitals import PROJECT_FILE, run
 from in_process import Federation
 from ocufed import OcufedError, load_study
 from ocufed.actions.approval import approve_study
@@ -27,6 +30,8 @@ from ocufed.release.ledger import Ledger
 from ocufed.study.policy import Policy, read_site_settings
 from ocufed.study.proposal import Proposal
 from small_sites import write_study
+
+SERVER = "server.example.org"
 
 
 @pytest.fixture(scope="module")
@@ -271,3 +276,22 @@ def test_a_new_kit_waits_for_an_approval_and_check_says_so(kit, provisioned, two
     approve_study(kit.folder, Proposal.of(study))
     assert "approve" not in problems(kit, study)
     assert "studies: any" in (provisioned / "open/local/ocufed-open.yaml").read_text()
+
+
+def test_a_kit_without_mutual_tls_is_neither_built_nor_ready(kit, tmp_path):
+    config = kit.startup("fed_client.json")
+    config.write_text(config.read_text().replace('"mtls"', '"clear"'))
+    assert "does not use mutual TLS" in problems(kit)
+
+    project = yaml.safe_load(PROJECT_FILE.read_text()) | {"connection_security": "tls"}
+    provisioner = Provisioner(str(tmp_path / "workspace"), prepare_builders(project))
+    context = provisioner.provision(prepare_project(project))
+    assert "needs mutual TLS" in str(context.get_errors())
+    assert not list(tmp_path.glob("workspace/*/prod_*"))
+
+
+def test_set_up_warns_of_a_kit_that_was_packaged_without_the_builder(kit, two_sites):
+    for name in ("resources.json", "authorization.json", "privacy.json"):
+        (kit.local / name).unlink()
+    (warning,) = set_up_kit(kit.folder, two_sites["north"]).problems
+    assert "runs any code that the server sends" in warning.text and warning.text in problems(kit)

@@ -17,7 +17,8 @@ _OUTCOME_SECONDS = 60
 
 
 class KitBuilder(Builder):
-    """Adds Ocufed's protections to every kit. A project file must list it after `StaticFileBuilder`.
+    """Adds Ocufed's protections to every kit. List it after `StaticFileBuilder`, among the builders of a
+    participant's file for `nvflare package`, or of a project's file for `nvflare provision`.
 
     A participant with `accept_code: true` also runs jobs that carry their own code.
     """
@@ -31,6 +32,7 @@ class KitBuilder(Builder):
 
 def _build_site(kit: Kit, site: Participant) -> None:
     resources = _default(kit, RESOURCES)
+    _require_mutual_tls(kit)
     resources["class_allow_list"] = SITE_CLASSES
     resources["allow_log_streaming"] = False
     resources["components"] = [each for each in resources["components"] if each["id"] != "site_log_streamer"]
@@ -58,6 +60,7 @@ def _build_site(kit: Kit, site: Participant) -> None:
 
 def _build_server(kit: Kit, server: Participant) -> None:
     resources = _default(kit, RESOURCES)
+    _require_mutual_tls(kit)
     resources["class_allow_list"] = SERVER_CLASSES
     resources["snapshot_persistor"]["args"]["storage"] = _STORAGE | {"args": {"folder": "store/snapshots"}}
     components = {each["id"]: each for each in resources["components"]}
@@ -75,6 +78,12 @@ def _build_server(kit: Kit, server: Participant) -> None:
     for role in ("project_admin", "lead"):
         permissions[role] |= {"byoc": _code_right(server), "server-predeployed-flwr": "none"}
     kit.write(AUTHORIZATION, authorization)
+
+
+def _require_mutual_tls(kit: Kit) -> None:
+    """Refuse any other connection. In `nvflare package` the study lead's profile chooses it, not the site."""
+    if not kit.uses_mutual_tls:
+        raise ValueError("Ocufed needs mutual TLS. The study lead must set `connection_security: mtls`.")
 
 
 def _code_right(participant: Participant) -> str:

@@ -217,6 +217,9 @@ def _safeguards(kit: Kit, study: Study | None) -> Findings:
     if kit.role == "server" and kit.is_stock:
         return
     problems = safeguard_problems(kit)
+    if not kit.uses_mutual_tls:
+        text = "this kit does not use mutual TLS. Make it again, with `connection_security: mtls`."
+        problems.append(Problem("safeguards", text))
     yield from problems
     if kit.role == "client" and all(problem.warning for problem in problems):
         in_place = "the gate and the guard are" if kit.has_guard else "the gate is"
@@ -256,7 +259,7 @@ def _certificates(kit: Kit, study: Study | None) -> Findings:
     end = min(kit.certificate(name).not_valid_after_utc for name in (f"{kit.role}.crt", "rootCA.pem"))
     left = end - datetime.now(UTC)
     if left < _RENEW_WITHIN:
-        text = f"the kit's certificates end on {end:%Y-%m-%d}. The study lead must provision new kits."
+        text = f"the kit's certificates end on {end:%Y-%m-%d}. Ask the study lead to renew them."
         yield Problem("certificates", text, warning=left > timedelta(0))
     else:
         yield f"valid until {end:%Y-%m-%d}"

@@ -36,7 +36,7 @@ _ENVIRONMENT = {
 
 @dataclass(frozen=True)
 class Kit:
-    """The folder that FLARE's provisioning makes for one site, or for the server."""
+    """The folder that `nvflare package` or `nvflare provision` makes for one site, or for the server."""
 
     folder: Path
     role: str
@@ -81,6 +81,13 @@ class Kit:
         config = json.loads(self.startup(f"fed_{self.role}.json").read_bytes())
         host, _, port = config["servers"][0]["service"]["target"].rpartition(":")
         return host, int(port)
+
+    @property
+    def uses_mutual_tls(self) -> bool:
+        """Whether the connection is encrypted, and both ends show a certificate. That is FLARE's default."""
+        config = json.loads(self.startup(f"fed_{self.role}.json").read_bytes())
+        own = config["client"] if self.role == "client" else config["servers"][0]
+        return bool(own.get("connection_security", "mtls") == "mtls")
 
     @property
     def is_stock(self) -> bool:

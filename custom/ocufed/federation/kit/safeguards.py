@@ -8,7 +8,10 @@ from ocufed.study.problems import Problem
 def safeguard_problems(kit: Kit) -> list[Problem]:
     """Return a problem for each protection that the kit lacks, and a warning if it accepts code."""
     if kit.is_stock:
-        text = "this kit was not made with Ocufed's builder. Ask the study lead for one that was."
+        text = (
+            "this kit was not made with Ocufed's builder, so it runs any code that the server sends. Make it "
+            "again, with the builders of provisioning/participant.yml."
+        )
         return [Problem("safeguards", text)]
     faults = _site_faults(kit) if kit.role == "client" else _server_faults(kit)
     problems = [

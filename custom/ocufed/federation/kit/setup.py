@@ -1,6 +1,6 @@
 """The task of `ocufed site setup`: pointing a site's kit at its site folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ocufed.data.usage import record_kit
@@ -41,8 +41,10 @@ def _set_up(kit: Kit, site: Path, rebuild_ledger: bool) -> KitSetup:
     if kit.role != "client":
         raise OcufedError(f"{kit.folder} is the server's kit, which holds no data. Give a site's kit.")
     read_site(site)
-    # FLARE's stock kits have none of our protections, and serve only to try jobs that carry code.
-    problems = [] if kit.is_stock else safeguard_problems(kit)
+    problems = safeguard_problems(kit)
+    if kit.is_stock:
+        # FLARE's stock kits have none of our protections, and serve only to try jobs that carry code.
+        problems = [replace(problem, warning=True) for problem in problems]
     if not all(problem.warning for problem in problems):
         return KitSetup(None, problems)
 
