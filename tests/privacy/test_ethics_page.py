@@ -93,6 +93,8 @@ def test_the_page_says_what_the_gate_then_logs(federation, all_sites, tmp_path, 
             assert amount.bytes in (None, sizes[kind]), kind
 
     assert set(rows) == set(messages) | {"error"}
+    stated, unit = re.search(r"under ([\d.]+) (k?B)", rows["curves"]).groups()
+    assert sizes["curves"] < float(stated) * (1000 if unit == "kB" else 1) < 5 * sizes["curves"]
     tensors = [kind for kind, amount in said.items() if amount.bytes]
     for kind in tensors:
         often = "Once" if messages[kind] == 1 else f"At most {messages[kind]} times"

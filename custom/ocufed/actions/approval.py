@@ -91,12 +91,14 @@ def approve_study(kit_folder: Path, proposal: Proposal, by: str | None = None) -
 
 
 def revoke_approval(kit_folder: Path, study: str, by: str | None = None) -> Approvals:
-    """Revoke every approval of a study, and return those. `study` is its name, or the start of its digest.
+    """Revoke every approval of a study, and return those. A running job of it ends.
 
-    A running job of that study ends at the site's next task or answer.
+    `study` is its name, its file or job, or the start of one approval's digest.
     """
     kit, revoked = _site_kit(kit_folder), []
     with changing_approvals(kit) as approvals:
+        if Path(study).exists() and study not in (each.study for each in approvals):
+            study = read_proposal(StudyOptions(study)).study.name
         for position, each in enumerate(approvals):
             by_digest = len(study) >= _FEWEST_DIGITS and each.digest.startswith(study)
             if not each.revoked and (each.study == study or by_digest):

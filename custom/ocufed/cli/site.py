@@ -110,7 +110,7 @@ def approve(
 @click.argument("study")
 @_BY
 def revoke(kit: Path, study: str, by: str | None) -> None:
-    """Take back the approval of STUDY, which is its name or digest. A running job of it ends."""
+    """Take back the approval of STUDY: its name, digest, file or job. A running job of it ends."""
     from ocufed.actions.approval import revoke_approval
 
     result = revoke_approval(kit, study, by)

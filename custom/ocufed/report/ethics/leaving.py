@@ -12,6 +12,8 @@ from ocufed.study.schema import Study
 from ocufed.updates.masks import Masks
 
 _BOOKKEEPING = ("key", "task_id", "error", "gate_log")
+# A dozen numbers, or their masked form, with their names.
+_MOST_CURVES_BYTES = 300
 _READERS = "The server, and the report's readers."
 
 
@@ -36,7 +38,7 @@ def outflows(study: Study, sites: Sequence[str], releases_models: bool) -> list[
     for kind in sorted(kinds, key=lambda kind: _most(by_site, kind).bytes is None):
         if kind not in _BOOKKEEPING:
             senders = [site for site in sites if kind in by_site[site]]
-            amount = _in_words(_most(by_site, kind))
+            amount = _in_words(kind, _most(by_site, kind))
             if len(senders) < len(sites):
                 amount += " Training hospitals only."
             title = KINDS.get(kind, (kind,))[0]
@@ -69,9 +71,15 @@ def _most(by_site: Mapping[str, Mapping[str, Amount]], kind: str) -> Amount:
     return max(sent, key=lambda amount: (amount.bytes or 0, amount.messages))
 
 
-def _in_words(amount: Amount) -> str:
+def _in_words(kind: str, amount: Amount) -> str:
     often = "Once" if amount.messages == 1 else f"At most {amount.messages:,} times"
-    return f"{often}, as text." if amount.bytes is None else f"{often}, {size(amount.bytes)} in all."
+    if amount.bytes is not None:
+        return f"{often}, {size(amount.bytes)} in all."
+    if kind == "curves":
+        return f"{often}, under {size(amount.messages * _MOST_CURVES_BYTES)} of text in all."
+    if kind == "description":
+        return f"{often}, a paragraph of text."
+    return f"{often}, as tables of numbers."
 
 
 def _seen_by(study: Study, kind: str, sites: Sequence[str]) -> str:
