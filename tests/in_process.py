@@ -138,6 +138,7 @@ class Federation:
         simulation = Simulation(
             pool={site: self.sites[site] for site in study.sites},
             features={site: self.folder / site / "results" / "features" for site in self.sites},
+            runs={site: self.folder / site / "results" for site in study.sites},
             turn=self.folder / "turn",
         )
         settings = SiteSettings(

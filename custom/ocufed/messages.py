@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, StringConstraints
 
 from ocufed.evaluation.messages import Reply, Request
 from ocufed.settings import Fraction, Name
-from ocufed.study.records import Provenance, Record, SiteDescription, Traffic, Training, Validation
+from ocufed.study.records import Cover, Provenance, Record, SiteDescription, Traffic, Training, Validation
 from ocufed.updates.keys import PublicKey
 from ocufed.updates.weighting import Tensors
 
@@ -51,6 +51,8 @@ class TaskConfig(TaskId):
     keys: dict[Name, PublicKey] = {}
     validators: list[Name] = []
     """Under masks: the sites that add their validation loss to the sum."""
+    covers: dict[Name, list[Cover]] = {}
+    """For an exact head: every training site's, from its description."""
     began_unmasked: bool = False
     """The run began when masks were no default. It goes on without, at sites whose policy allows that."""
     thresholds: dict[Name, Fraction] = {}
@@ -114,6 +116,14 @@ CAUSES = {
     "labels": "its labels or grading scale do not fit the study's task",
     "split": "its column of splits is missing, or does not give each patient one split",
     "classes": "it has too few patients of some class for this study",
+    "small_group": "a sum or difference of what it would send, in this study or beside an earlier one, "
+    "would describe too few patients. `ocufed site check KIT STUDY` tells the site what would help",
+    "rare_class": "some class has too few patients over all sites, so that the head's sums in different "
+    "folds would give them away. Use fewer folds or classes, leave out `final`, or add sites",
+    "other_sites": "an earlier study had the same splits with other sites, and the difference would give "
+    "away the patients of a small site. Choose another `seed`, and if that is not enough leave out `final`",
+    "history": "it cannot read or write its record of what earlier studies released. The site should run "
+    "`ocufed site setup`, or restore the folder of its ledger",
     "public": "it lacks the study's public pretraining set",
     "image": "a prepared image cannot be read",
     "changed_images": "its images changed after the study began. Restore them, or start afresh",

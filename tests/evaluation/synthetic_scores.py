@@ -11,6 +11,7 @@ from ocufed.evaluation.messages import Reply, Request
 from ocufed.evaluation.models import models_of
 from ocufed.evaluation.private import histogram, private_evaluation, private_operating_point
 from ocufed.evaluation.scores import SiteScores
+from ocufed.groups.register import Register
 from ocufed.study.classes import classes_of
 from ocufed.study.schema import Study
 
@@ -99,8 +100,9 @@ def run_exchanges(study, sites, min_cell=5, columns=USUAL_COLUMNS, sent=None):
         replies = {}
         for site, request in requests.items():
             received = Request.model_validate_json(request.model_dump_json())
+            register = Register(sites[site].patient, min_cell)
             text = answer(
-                received, study, site, sites[site], min_cell=min_cell, columns=columns
+                received, study, site, sites[site], register=register, columns=columns
             ).model_dump_json()
             if sent is not None:
                 sent.append(text)

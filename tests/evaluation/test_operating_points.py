@@ -15,6 +15,7 @@ from ocufed.evaluation.bins import bin_scores
 from ocufed.evaluation.messages import AskBins, Request
 from ocufed.evaluation.operating_point import choose_operating_point, shared_operating_point
 from ocufed.evaluation.scores import SiteScores
+from ocufed.groups.register import Register
 from ocufed.study.schema import EvaluationSettings
 
 RULES = ["youden", "sensitivity", "specificity"]
@@ -132,4 +133,5 @@ def test_a_site_refuses_a_threshold_that_the_study_cannot_give(rule, thresholds)
     study = make_study(arms=FEDAVG, evaluation={"operating_point": rule})
     request = Request(body=AskBins(thresholds={"fedavg/global": thresholds}))
     with pytest.raises(OcufedError, match="threshold"):
-        answer(request, study, "north", make_sites(study, patients=50)["north"], min_cell=5, columns=[])
+        scores = make_sites(study, patients=50)["north"]
+        answer(request, study, "north", scores, register=Register(scores.patient, 5), columns=[])

@@ -98,15 +98,18 @@ def run_simulation(
     elif not run.resume:
         require_empty(run.out, "Add --resume to continue its run, or choose another --out.")
     file = _as_begun(options, run.out).read()
-    refuse(problems := simulation_problems(file, folders.sites, folders.public, options.init))
+    min_cell = (
+        _same_min_cell(read_run(run.out), run.min_cell) if (run.out / RUN_FILE).exists() else run.min_cell
+    )
+    problems = simulation_problems(file, folders.sites, folders.public, options.init, min_cell, run.out)
+    refuse(problems)
     for warning in problems:
         progress(Step(f"Warning: {warning}"))
 
     with _alone_in(run.out):
-        earlier, min_cell = read_run(run.out) if (run.out / RUN_FILE).exists() else None, run.min_cell
+        earlier = read_run(run.out) if (run.out / RUN_FILE).exists() else None
         if earlier:
             refuse_if_changed(earlier, file.study, options.init)
-            min_cell = _same_min_cell(earlier, min_cell)
             _refuse_changed_data(file.study, folders.sites, folders.public, run.out)
         if not (earlier and earlier.finished):
             verb, lines = "Resuming" if earlier else "Starting", ProgressLines(earlier)

@@ -55,10 +55,11 @@ def expected_intervals(data: SiteData, min_cell: int) -> str:
     start += f", {cases:,} of them positive"
     if not (cases and others):
         return f"{start}, which gives no AUC."
-    everyone = data.rows[data.rows["target"] >= 0]
-    smallest = everyone.groupby(everyone["target"].isin(positive))["patient"].nunique().min()
-    if not study.privacy.epsilon and smallest < min_cell:
-        return f"{start}. A class is under the minimum cell size, so only accuracy will be given."
+    if not study.privacy.epsilon and min(cases, others) < min_cell:
+        remedy = " With evaluation.folds: 5, every patient is tested." * (
+            len(tested) == 1 and not data.external
+        )
+        return f"{start}. A class is under the minimum cell size, so only accuracy will be given.{remedy}"
     figures = expected_figures(cases, others, sigma_of(study) if study.privacy.epsilon else None)
     return f"{start}: {'; '.join(_told(name, found) for name, found in figures.items())}."
 

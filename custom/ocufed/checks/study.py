@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ocufed.checks.data import shared_photographs
+from ocufed.checks.groups import simulated_group_problems
 from ocufed.checks.privacy import size_problems
 from ocufed.checks.site import site_problems
 from ocufed.data.compared import read_compared
@@ -21,6 +22,7 @@ from ocufed.recipe import ModelSettings, ObjectiveName
 from ocufed.study.classes import classes_of
 from ocufed.study.loading import StudyFile
 from ocufed.study.planner import plan_study
+from ocufed.study.policy import Policy
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Study
 from ocufed.training.device import NoDevice, choose_device
@@ -41,9 +43,17 @@ def study_problems(file: StudyFile, init: Path | None) -> list[Problem]:
 
 
 def simulation_problems(
-    file: StudyFile, folders: Mapping[str, Path], public: Mapping[str, Path], init: Path | None
+    file: StudyFile,
+    folders: Mapping[str, Path],
+    public: Mapping[str, Path],
+    init: Path | None,
+    min_cell: int | None = None,
+    run: Path | None = None,
 ) -> list[Problem]:
-    """Return every problem of the study, of its sites' folders and of this machine."""
+    """Return every problem of the study, of its sites' folders and of this machine.
+
+    `min_cell` stands in for a new kit's minimum cell size, and `run` is the folder of a run that is resumed.
+    """
     problems = study_problems(file, init)
     study = file.readable
     if study is None:
@@ -61,6 +71,7 @@ def simulation_problems(
     if all(problem.warning for problem in problems):
         problems += _trial_problems(study, file.given, folders)
         problems += size_problems(study, (SiteData(folders[site], study) for site in study.sites))
+        problems += simulated_group_problems(study, folders, min_cell or Policy().min_cell, run)
     return problems + machine_problems(study) + ([] if init else weights_problems(study))
 
 

@@ -126,7 +126,7 @@ def approvals(kit: Path) -> None:
     from ocufed.actions.approval import list_approvals
 
     result = list_approvals(kit)
-    for line in result.approvals or ["No study has been approved here."]:
+    for line in [*map(str, result.approvals)] or ["No study has been approved here."]:
         click.echo(line)
     _report(result.problems)
 

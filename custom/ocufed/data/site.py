@@ -1,5 +1,8 @@
 """A site folder as a study sees it: a class and a split for each image."""
 
+import copy
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -14,9 +17,10 @@ from ocufed.study.planner import folds_of
 from ocufed.study.records import SplitSizes
 from ocufed.study.schema import SplitColumn, Study
 from site_data_prep.labels.meaning import says_nothing
-from site_data_prep.site import read_site
+from site_data_prep.site import MANIFEST_FILE, read_site
 
 NO_CLASS = -1
+UNUSED = "unused"
 
 
 class SiteData:
@@ -31,6 +35,9 @@ class SiteData:
         self.external = external
         self.split_key = key_of(study.seed)
         self._splits: tuple[int, pd.Series] | None = None
+        self._settled: Mapping[str, Sequence[str]] = {}
+        self.held_back: frozenset[str] = frozenset()
+        """Patients whom the site leaves out of its counts and tests, and of the final models."""
         self.classes = classes_of(study.task)
         info, manifest = read_site(folder)
         # A public pretraining set need not have the column, so its absence is left to the checks.
@@ -46,8 +53,19 @@ class SiteData:
             }
         )
 
+    def with_splits(self, splits: Mapping[str, Sequence[str]], held_back: Collection[str]) -> "SiteData":
+        """Return the same data with these patients' splits, by fold, in place of the study's own draw."""
+        settled = copy.copy(self)
+        settled._settled, settled._splits, settled.held_back = splits, None, frozenset(held_back)
+        return settled
+
     @cached_property
-    def _classes_of_patient(self) -> dict[str, frozenset[int]]:
+    def manifest_digest(self) -> str:
+        """A short digest, which changes with any photograph, id or cell of the manifest."""
+        return hashlib.sha256((self.folder / MANIFEST_FILE).read_bytes()).hexdigest()[:16]
+
+    @cached_property
+    def classes_of_patient(self) -> dict[str, frozenset[int]]:
         targets: dict[str, set[int]] = {}
         for patient, target in zip(self.rows["patient"], self.rows["target"], strict=True):
             targets.setdefault(patient, set()).add(target)
@@ -60,7 +78,7 @@ class SiteData:
 
     def split_of_row(self, fold: int) -> pd.Series:
         if self._splits is None or self._splits[0] != fold:
-            self._splits = fold, self.rows["patient"].map(self._split_patients(fold))
+            self._splits = fold, self.rows["patient"].map(self.split_of_patient(fold))
         return self._splits[1]
 
     @cached_property
@@ -74,10 +92,15 @@ class SiteData:
             words.setdefault(patient, set()).update(() if says_nothing(cell) else [cell.strip().casefold()])
         return words
 
-    def _split_patients(self, fold: int) -> dict[str, str]:
-        patients = self._classes_of_patient
+    def split_of_patient(self, fold: int) -> dict[str, str]:
         if fold == FINAL:
-            return dict.fromkeys(patients, "unused" if self.external else "train")
+            return self._drawn(fold) | dict.fromkeys(self.held_back, UNUSED)
+        return self._drawn(fold) | {patient: splits[fold] for patient, splits in self._settled.items()}
+
+    def _drawn(self, fold: int) -> dict[str, str]:
+        patients = self.classes_of_patient
+        if fold == FINAL:
+            return dict.fromkeys(patients, UNUSED if self.external else "train")
         if self.external:
             return dict.fromkeys(patients, "test")
         way, folds = self.study.evaluation.split, self.study.evaluation.folds

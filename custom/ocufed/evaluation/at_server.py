@@ -107,7 +107,7 @@ def _operating_points(
             for site, reply in validation.items()
             if site != model.without and model.key in reply.bins and model.key in reply.operating_points
         ]
-        by_fold = [[(found, own[k]) for bins, own in sent if (found := bins[k])] for k in range(folds)]
+        by_fold = [[(bins[k], own[k]) for bins, own in sent] for k in range(folds)]
         return {GLOBAL: [shared_operating_point(fold, settings) for fold in by_fold]}
     without_data = [choose_operating_point([], settings)] * folds
     chosen = {site: reply.operating_points.get(model.key) for site, reply in validation.items()}

@@ -9,13 +9,12 @@ from sklearn.metrics import confusion_matrix
 from ocufed.errors import OcufedError
 from ocufed.evaluation.bins import MOST_BINS, Bins, bin_scores, step_of
 from ocufed.evaluation.compared import compare_column
-from ocufed.evaluation.disclosure import Disclosure, Group
+from ocufed.evaluation.disclosure import Detail, Disclosure, Group
 from ocufed.evaluation.estimates import Estimate, Floats, Note, count_patients
 from ocufed.evaluation.messages import (
     AskBins,
     AskFigures,
     AskValidation,
-    Cell,
     ClassFigures,
     ComparedFigures,
     ConfusionRow,
@@ -26,7 +25,6 @@ from ocufed.evaluation.messages import (
     SiteBins,
     SiteFigures,
     SiteValidation,
-    Size,
     Thresholds,
 )
 from ocufed.evaluation.metrics import PATIENTS, Metric, class_accuracy, class_auc, metrics_for
@@ -34,22 +32,31 @@ from ocufed.evaluation.models import Model, is_guest, models_of
 from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point
 from ocufed.evaluation.overall import rank_among
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD, Sample, SiteScores
+from ocufed.groups.register import Register
 from ocufed.study.classes import classes_of
 from ocufed.study.records import GLOBAL
 from ocufed.study.schema import Study
 
 _SMALL_GROUP = Estimate(note=Note.SMALL_GROUP)
 _SMALL_CLASS = Estimate(note=Note.SMALL_CLASS)
+_FEW_MISTAKES = Estimate(note=Note.FEW_MISTAKES)
 
 
 def answer(
-    request: Request, study: Study, site: str, scores: SiteScores, *, min_cell: int, columns: Collection[str]
+    request: Request,
+    study: Study,
+    site: str,
+    scores: SiteScores,
+    *,
+    register: Register,
+    columns: Collection[str],
 ) -> Reply:
     """Return the site's reply to one of the server's requests for statistics.
 
-    `min_cell` and `columns` come from the site's policy, and no request can loosen them.
+    `register` admits the groups that the reply tells of. Its minimum, and `columns`, come from the site's
+    policy, and no request can loosen them.
     """
-    answers = _Answers(study, site, scores, max(min_cell, 1))
+    answers = _Answers(study, site, scores, register)
     if isinstance(request.body, AskValidation):
         return Reply(body=answers.validation())
     if isinstance(request.body, AskBins):
@@ -60,10 +67,10 @@ def answer(
 class _Answers:
     """Builds a site's answer to each of the three kinds of request."""
 
-    def __init__(self, study: Study, site: str, scores: SiteScores, min_cell: int) -> None:
-        self.study, self.site, self.scores, self.min_cell = study, site, scores, min_cell
+    def __init__(self, study: Study, site: str, scores: SiteScores, register: Register) -> None:
+        self.study, self.site, self.scores, self.min_cell = study, site, scores, register.min_cell
         self.classes = classes_of(study.task)
-        self.disclosure = Disclosure(study, scores, min_cell)
+        self.disclosure = Disclosure(study, scores, register)
 
     def validation(self) -> SiteValidation:
         """Return, for each fold, the validation bins and the threshold that this site would choose."""
@@ -72,7 +79,7 @@ class _Answers:
             for model, sample in self._samples("validation").items():
                 folds = [sample.where(sample.fold == fold) for fold in range(self.study.evaluation.folds)]
                 if model.kind == "global":
-                    bins[model.key] = [self._bin(fold) for fold in folds]
+                    bins[model.key] = [self._validation_bins(fold) for fold in folds]
                 if model.kind == "global" or model.belongs_to(self.site):
                     points[model.key] = [self._own_operating_point(fold) for fold in folds]
         return SiteValidation(bins=bins, operating_points=points)
@@ -86,7 +93,8 @@ class _Answers:
 
     def figures(self, asked: AskFigures, columns: Collection[str]) -> SiteFigures:
         """Return the cohort table, and each model's figures on the test images."""
-        cohort = self.disclosure.cohort(columns)
+        detail = self.disclosure.detail(columns)
+        cohort = self.disclosure.cohort_table(detail)
         samples = self._tested(asked.thresholds)
         if not samples:
             return SiteFigures(cohort=cohort, subgroups=[], models={})
@@ -98,7 +106,7 @@ class _Answers:
                     f"other models at {self.site}, so they cannot be compared."
                 )
 
-        scorer = Scorer(self.study, self.disclosure, first, columns)
+        scorer = Scorer(self.study, self.disclosure, detail)
         models = {
             model.key: scorer.score(sample, with_subgroups=not is_guest(self.study, model, self.site))
             for model, sample in samples.items()
@@ -125,9 +133,9 @@ class _Answers:
         at_home = {m.key: sample for m, sample in samples.items() if not is_guest(self.study, m, self.site)}
         return SiteFigures(
             cohort=cohort,
-            subgroups=scorer.subgroup_cells(),
+            subgroups=[self.disclosure.cell(group) for group in detail.subgroups],
             models=models,
-            splits=self.disclosure.splits(columns) if cohort else [],
+            splits=[[self.disclosure.cell(group) for group in fold] for fold in detail.splits],
             compared=list(scorer.compared(self.scores, at_home)),
         )
 
@@ -135,25 +143,33 @@ class _Answers:
         samples = self.scores.samples(split, self.classes)
         return {model: samples[model.key] for model in models_of(self.study) if model.key in samples}
 
-    def _may_bin(self, sample: Sample) -> bool:
-        shows_positives = bool(self.classes.positive) and not self.disclosure.hides_positives
-        return shows_positives and count_patients(sample.patient) >= self.min_cell
-
-    def _bin(self, sample: Sample, cut: int | None = None) -> Bins | None:
-        if not self._may_bin(sample):
+    def _validation_bins(self, sample: Sample) -> Bins | None:
+        """Return the bins of validation scores, unless a few patients are all its positives or negatives."""
+        sides = (count_patients(sample.patient[sample.truth == side]) for side in (False, True))
+        if not self._may_choose_threshold(sample) or any(0 < patients < self.min_cell for patients in sides):
             return None
-        return bin_scores(sample.truth, sample.score, sample.patient, self.min_cell, MOST_BINS, cut)
+        return bin_scores(sample.truth, sample.score, sample.patient, self.min_cell, MOST_BINS)
 
     def _test_bins(self, sample: Sample) -> Bins | None:
+        test_set = self.disclosure.test_set
+        if not (self.classes.positive and test_set and test_set.by_outcome):
+            return None
         # Where the folds' thresholds differ, their summed counts mark no one point among the scores.
         thresholds = np.unique(sample.threshold)
-        return self._bin(sample, step_of(thresholds[0]) if len(thresholds) == 1 else None)
+        cut = step_of(thresholds[0]) if len(thresholds) == 1 else None
+        return bin_scores(sample.truth, sample.score, sample.patient, self.min_cell, MOST_BINS, cut)
+
+    def _may_choose_threshold(self, sample: Sample) -> bool:
+        by_outcome = any(
+            each and each.by_outcome for each in (self.disclosure.cohort, self.disclosure.test_set)
+        )
+        return by_outcome and count_patients(sample.patient) >= self.min_cell
 
     def _own_operating_point(self, sample: Sample) -> OperatingPoint:
         # These bins stay here, so they can be as fine as the grid. Only the threshold leaves.
-        fine = (
-            bin_scores(sample.truth, sample.score, sample.patient, 1, None) if self._may_bin(sample) else None
-        )
+        fine = None
+        if self._may_choose_threshold(sample):
+            fine = bin_scores(sample.truth, sample.score, sample.patient, 1, None)
         return choose_operating_point([fine] if fine else [], self.study.evaluation)
 
     def _tested(self, thresholds: Thresholds) -> dict[Model, Sample]:
@@ -188,96 +204,63 @@ class _Answers:
 
 
 class Scorer:
-    """Computes each model's figures, and withholds those that would describe too few patients.
+    """Computes each model's figures, for the groups and in the detail that the disclosure allows."""
 
-    What to withhold is decided once, from the test set alone, so it is the same for every model.
-    """
-
-    def __init__(
-        self, study: Study, disclosure: Disclosure, layout: Sample, columns: Collection[str]
-    ) -> None:
+    def __init__(self, study: Study, disclosure: Disclosure, detail: Detail) -> None:
         classes = classes_of(study.task)
-        self._disclosure = disclosure
+        self._disclosure, self._detail = disclosure, detail
         self._class_count = len(classes.names)
         self._metrics = metrics_for(classes)
 
-        rule = disclosure.rule
-        cases = np.arange(len(rule.patient))
-        self._tested = np.isin(cases, layout.case)
-        self._large_enough = rule.passes(self._tested)
-        folds = [Group(np.isin(cases, layout.case[layout.fold == k])) for k in range(study.evaluation.folds)]
-        shown = rule.standing_alone(folds)
-        self._shows_fold = [fold in shown and bool(fold.members.any()) for fold in folds]
-
-        # At an external site every fold holds every image, so this is one stratum.
-        fold_of_case = np.zeros(len(cases), dtype=int)
-        fold_of_case[layout.case] = layout.fold
-        self._classes = disclosure.classes(self._tested)
-        self._classes_in_folds = disclosure.classes(self._tested, fold_of_case)
-        self._subgroups = disclosure.subgroups(columns, self._tested)
-        self._not_by_patient = disclosure.why_not_by_patient([self._tested])
-        self._folds_not_by_patient = self._not_by_patient or disclosure.why_not_by_patient(
-            [fold.members for fold in folds]
-        )
-
     def compared(self, scores: SiteScores, samples: Mapping[str, Sample]) -> Iterator[ComparedFigures | None]:
-        """Yield each compared column's figures, or None for a column that may not be reported.
-
-        A column's images must not differ by only a few patients from any other group whose figures leave.
-        """
-        told = [self._tested, *(row.group.members & self._tested for row in self._subgroups)]
-        for reading in scores.readings:
-            valued = self._tested & scores.cases.index.isin(reading.table.index if reading else [])
-            members = self._disclosure.set_apart(valued, told)
-            if not (reading and members.any()):
+        """Yield each compared column's figures, or None for a column that may not be reported."""
+        for reading, group in zip(scores.readings, self._detail.compared, strict=True):
+            if not (reading and group):
                 yield None
                 continue
-            told.append(members)
-            inside = {key: sample.where(members[sample.case]) for key, sample in samples.items()}
-            yield compare_column(reading, scores.cases.index, inside, self._disclosure.hides_positives)
-
-    def subgroup_cells(self) -> list[Cell]:
-        """Return the name and size of each subgroup of the test set that may be shown."""
-        return [self._disclosure.cell(row, self._tested) for row in self._subgroups]
+            inside = {key: sample.where(group.members[sample.case]) for key, sample in samples.items()}
+            size = self._disclosure.size(group)
+            yield compare_column(reading, scores.cases.index, inside, size, not group.by_outcome)
 
     def score(self, sample: Sample, *, with_subgroups: bool) -> ModelFigures:
         """Return one model's figures: over all folds, for each fold, and for each subgroup."""
-        if not self._large_enough:
-            return ModelFigures(pooled=self._withheld(), folds=[self._withheld() for _ in self._shows_fold])
-        pooled = self._figures(sample, self._classes, self._not_by_patient)
-        folds = [pooled]
-        if len(self._shows_fold) > 1:
-            folds = [
-                self._figures(
-                    sample.where(sample.fold == k), self._classes_in_folds, self._folds_not_by_patient
-                )
-                if shown
-                else self._withheld()
-                for k, shown in enumerate(self._shows_fold)
-            ]
+        test_set = self._disclosure.test_set
+        folds = [
+            self._figures(sample.where(sample.fold == k), fold) for k, fold in enumerate(self._detail.folds)
+        ]
+        if not test_set:
+            return ModelFigures(pooled=self._withheld(), folds=folds)
         confusion = None
-        if sample.positive and not self._disclosure.hides_positives:
+        if sample.positive and test_set.by_outcome:
             confusion = confusion_matrix(sample.truth, sample.called, labels=[False, True]).ravel().tolist()
-        in_subgroups = {name: metric for name, metric in self._metrics.items() if metric.in_subgroups}
         return ModelFigures(
-            pooled=pooled,
+            pooled=self._figures(sample, test_set) if len(folds) > 1 else folds[0],
             folds=folds,
             confusion=confusion,
-            class_confusion=self._class_confusion(sample) if self._class_count > 2 else [],
-            subgroups=[
-                self._measure(sample.where(row.group.members[sample.case]), in_subgroups, row.by_outcome)
-                for row in (self._subgroups if with_subgroups else [])
-            ],
+            class_confusion=self._class_confusion(sample, test_set) if self._class_count > 2 else [],
+            subgroups=list(self._subgroups(sample)) if with_subgroups else [],
         )
 
-    def _figures(self, sample: Sample, class_groups: list[Group], not_by_patient: Note | None) -> Figures:
-        figures = self._measure(sample, self._metrics, not self._disclosure.hides_positives)
+    def _subgroups(self, sample: Sample) -> Iterator[Figures]:
+        groups = self._detail.subgroups
+        metrics = {name: metric for name, metric in self._metrics.items() if metric.in_subgroups}
+        for group, shares in zip(groups, self._disclosure.subgroup_metrics(sample, groups), strict=True):
+            figures = self._measure(sample.where(group.members[sample.case]), metrics, group)
+            for name, estimate in figures.metrics.items():
+                if name != "auc" and name not in shares and estimate.value is not None:
+                    figures.metrics[name] = _FEW_MISTAKES
+            yield figures
+
+    def _figures(self, sample: Sample, group: Group | None) -> Figures:
+        if not group:
+            return self._withheld()
+        figures = self._measure(sample, self._metrics, group)
         for name, metric in self._metrics.items():
-            if not_by_patient and metric.section == PATIENTS:
-                figures.metrics[name] = Estimate(note=not_by_patient)
+            if group.not_by_patient and metric.section == PATIENTS:
+                figures.metrics[name] = Estimate(note=group.not_by_patient)
         if self._class_count == 2:
             return figures
-        alone = {group.classes for group in class_groups}
+        alone = {each.classes for each in group.by_class}
         classes = [
             ClassFigures(accuracy=class_accuracy(sample, k), auc=class_auc(sample, k))
             if (k,) in alone
@@ -295,26 +278,24 @@ class Scorer:
             classes=[each] * self._class_count if self._class_count > 2 else [],
         )
 
-    def _class_confusion(self, sample: Sample) -> list[ConfusionRow]:
+    def _class_confusion(self, sample: Sample, test_set: Group) -> list[ConfusionRow]:
         """Return the confusion matrix among the classes, with the rows of small classes summed."""
         matrix = confusion_matrix(sample.target, sample.predicted, labels=np.arange(self._class_count))
         return [
             ConfusionRow(
                 classes=list(group.classes), predicted=matrix[list(group.classes)].sum(axis=0).tolist()
             )
-            for group in sorted(self._classes, key=lambda group: group.classes)
+            for group in sorted(test_set.by_class, key=lambda group: group.classes)
         ]
 
-    def _measure(self, sample: Sample, metrics: dict[str, Metric], by_outcome: bool) -> Figures:
-        """Return the sample's size and metrics.
-
-        Unless `by_outcome`, metrics that would reveal the number of positive patients are withheld.
-        """
-        size = Size(images=len(np.unique(sample.case)), patients=count_patients(sample.patient))
+    def _measure(self, sample: Sample, metrics: dict[str, Metric], group: Group) -> Figures:
+        """Return the group's size, and those metrics of its sample that may leave."""
+        patients = count_patients(sample.patient)
 
         def estimate(metric: Metric) -> Estimate:
-            if size.patients < metric.cells * self._disclosure.rule.min_cell:
+            if patients < metric.cells * self._disclosure.min_cell:
                 return Estimate(note=Note.TOO_TELLING)
-            return metric.compute(sample) if by_outcome or not metric.by_outcome else _SMALL_CLASS
+            return metric.compute(sample) if group.by_outcome or not metric.by_outcome else _SMALL_CLASS
 
+        size = self._disclosure.size(group)
         return Figures(size=size, metrics={name: estimate(metric) for name, metric in metrics.items()})

@@ -18,6 +18,7 @@ LAST_STEP = 16 * STEPS_PER_LOGIT
 GRID = expit(np.arange(-LAST_STEP, LAST_STEP + 1) / STEPS_PER_LOGIT)
 MOST_BINS = 100
 MEAN_DECIMALS = 4
+_CROWDED_PATIENTS = 15
 _MOST_GROUPS = 10
 # A share of fewer images is mostly noise.
 _IMAGES_A_GROUP = 25
@@ -33,14 +34,15 @@ class Bins(Summary):
 
     steps: list[Annotated[int, Strict(), Field(ge=-LAST_STEP, le=LAST_STEP)]]
     """The edges between the bins, as steps of the grid."""
-    patients: list[Count]
     positives: list[Count]
     negatives: list[Count]
     means: list[Share]
+    crowded: bool
+    """Whether one bin holds far more patients than another, because their scores are alike."""
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
-        columns = (self.patients, self.positives, self.negatives, self.means)
+        columns = (self.positives, self.negatives, self.means)
         if any(len(column) != len(self.steps) + 1 for column in columns):
             raise ValueError("every bin needs one entry in each list")
         if any(a >= b for a, b in pairwise(self.steps)):
@@ -69,7 +71,7 @@ class Bins(Summary):
         """Return these bins with one more edge, at `threshold`.
 
         `negatives` and `positives` count the images below the threshold. Both halves of the bin that is cut
-        keep its mean and its number of patients.
+        keep its mean.
         """
         step = step_of(threshold)
         if step is None or step in self.steps:
@@ -81,7 +83,7 @@ class Bins(Summary):
 
         return Bins(
             steps=sorted([*self.steps, step]),
-            patients=self.patients[: k + 1] + self.patients[k:],
+            crowded=self.crowded,
             positives=counts(True, positives),
             negatives=counts(False, negatives),
             means=self.means[: k + 1] + self.means[k:],
@@ -140,9 +142,10 @@ def bin_scores(
     sizes = np.bincount(index)
     positives = np.bincount(index[truth], minlength=len(sizes))
     span = int(patient.max()) + 1
+    patients = np.bincount(np.unique(index * span + patient) // span)
     return Bins(
         steps=steps,
-        patients=np.bincount(np.unique(index * span + patient) // span).tolist(),
+        crowded=bool(patients.max() > max(3 * patients.min(), _CROWDED_PATIENTS)),
         positives=positives.tolist(),
         negatives=(sizes - positives).tolist(),
         means=np.round(np.bincount(index, score) / sizes, MEAN_DECIMALS).tolist(),

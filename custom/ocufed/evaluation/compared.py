@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ocufed.data.compared import Reading
-from ocufed.evaluation.estimates import Bools, Estimate, Floats, Ints, Note, count_patients
+from ocufed.evaluation.estimates import Bools, Estimate, Floats, Ints, Note
 from ocufed.evaluation.messages import ComparedFigures, Difference, Figures, Pairing, Size
 from ocufed.evaluation.metrics import METRICS, kappa
 from ocufed.evaluation.scores import Sample
@@ -36,7 +36,7 @@ class _Column(Sample):
 
 
 def compare_column(
-    reading: Reading, index: pd.Index, samples: Mapping[str, Sample], hides_positives: bool
+    reading: Reading, index: pd.Index, samples: Mapping[str, Sample], size: Size, hides_positives: bool
 ) -> ComparedFigures:
     """Return the column's figures against the labels, and its differences from each model.
 
@@ -84,7 +84,6 @@ def compare_column(
         )
         for key, sample in samples.items()
     }
-    size = Size(images=len(np.unique(column.case)), patients=count_patients(column.patient))
     return ComparedFigures(
         kind=reading.kind, threshold=reading.threshold, figures=Figures(size=size, metrics=own), models=models
     )

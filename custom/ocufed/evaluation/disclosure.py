@@ -1,18 +1,15 @@
-"""Which groups of a site's patients may be described or scored. The data alone decide, never a request.
+"""Which groups of a site's photographs may be counted or scored. The data alone decide, never a request.
 
-A site sends several tables: outcomes (positive or not), classes, the cohort's cells, and the subgroups of the
-test set. Small groups are merged in such a way that subtracting one table from another leaves no small group
-either. A column that would leave a small remainder against an earlier column is withheld whole.
+There is one rule. The groups are offered to a register in a fixed order, the most useful first, and each is
+admitted unless a few patients would then follow from it and those before it. What is refused is withheld, or
+merged with the rest of its table. Tables count photographs alone.
 """
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations, product
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from ocufed.evaluation.columns import (
     SEVERITY,
@@ -22,332 +19,250 @@ from ocufed.evaluation.columns import (
     subgroup_columns,
     value_order,
 )
-from ocufed.evaluation.estimates import Bools, Ints, Note, count_patients
+from ocufed.evaluation.estimates import Bools, Note, count_patients
 from ocufed.evaluation.messages import MOST_CELLS, Cell, Cohort, Size
-from ocufed.evaluation.scores import SiteScores
+from ocufed.evaluation.scores import Sample, SiteScores
+from ocufed.groups.register import Count, Register, main_counts
 from ocufed.study.classes import classes_of
 from ocufed.study.schema import Study
 from ocufed.study.seeds import seed_for
 
-# The search tries every choice of up to this many blocks, and so is complete for up to seven.
-_MOST_BLOCKS = 3
 _DIVISIONS = ((("train",), ("validation",), ("test",)), (("train", "validation"), ("test",)))
+_MOST_LEFT_OUT = 8
+"""Of a compared column's patients, as a multiple of the minimum cell size."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Group:
-    """Some of a site's images, such as those of one age band."""
+    """Photographs that may be counted, such as a fold or an age band, and what else may be told of them."""
 
     members: Bools
     """Whether each of the site's cases is in the group."""
+    by_outcome: bool = False
+    """Whether its positives and negatives may be counted apart, as an AUC or a sensitivity does."""
+    column: str = ""
     values: tuple[str, ...] = ()
     """The column's values in this group, as far as they are common enough to be named."""
     unnamed: bool = False
     """Whether the group also holds values too rare to name."""
     classes: tuple[int, ...] = ()
-    """The classes of the group's images, if the column decides the class, as a grade does."""
-
-
-@dataclass(frozen=True, eq=False)
-class CellRule:
-    """The minimum cell size: merges groups of images until neither a group nor a remainder is small."""
-
-    patient: Ints
-    min_cell: int
-    stratum: Ints
-    """Each image's stratum, such as its fold. The minimum must hold within every stratum."""
-
-    def divided_by(self, values: Ints | Bools) -> "CellRule":
-        """Return the same rule with each stratum divided further by `values`."""
-        return replace(self, stratum=self.stratum * (int(values.max(initial=0)) + 1) + values.astype(int))
-
-    def passes(self, members: Bools) -> bool:
-        """Return whether the group has, in every stratum, either no patients or at least the minimum."""
-        patient, stratum = self.patient[members], self.stratum[members]
-        return all(count_patients(patient[stratum == s]) >= self.min_cell for s in np.unique(stratum))
-
-    def standing_alone(self, groups: Sequence[Group]) -> list[Group]:
-        """Return the groups that may be shown singly, given that the total of all is known.
-
-        The groups that are not shown must together pass the minimum, or subtraction would describe them.
-        """
-        shown = [group for group in groups if self.passes(group.members)]
-        rest = np.zeros(len(self.patient), dtype=bool)
-        for group in groups:
-            if group not in shown:
-                rest |= group.members
-        for group in sorted(shown, key=lambda group: int(group.members.sum())):
-            if self.passes(rest):
-                break
-            rest |= group.members
-            shown.remove(group)
-        return shown
-
-    def merge(self, groups: Sequence[Group]) -> list[Group]:
-        """Return the groups that may be shown singly, and then the rest merged into one.
-
-        The list is empty if even all the groups together are too small.
-        """
-        shown = self.standing_alone(groups)
-        rest = [group for group in groups if group not in shown]
-        if not rest:
-            return shown
-        merged = Group(
-            np.logical_or.reduce([group.members for group in rest]),
-            tuple(value for group in rest for value in group.values),
-            any(group.unnamed for group in rest),
-            tuple(sorted({k for group in rest for k in group.classes})),
-        )
-        return [*shown, merged] if self.passes(merged.members) else []
+    """The classes of the group's photographs, if the column decides the class, as a grade does."""
+    counts_patients: bool = False
+    not_by_patient: Note | None = Note.SMALL_CLASS
+    """Why its figures by patient are withheld, or None if they may leave."""
+    by_class: list["Group"] = field(default_factory=list)
+    """Its classes, with small ones merged."""
 
 
 @dataclass(frozen=True)
-class Row:
-    """One row of a table: the group of images that share a column's values."""
+class Detail:
+    """The groups that may be told of beside the cohort and the test set. None stands for a withheld one."""
 
-    column: str
-    group: Group
-    by_outcome: bool
-    """Whether the row may give its positive and its negative patients separately."""
+    folds: list[Group | None]
+    cells: list[Group]
+    """The rows of the cohort table."""
+    subgroups: list[Group]
+    compared: list[Group | None]
+    splits: list[list[Group]]
+    """Each fold's splits, or an empty list."""
 
 
 class Disclosure:
-    """Decides which groups of one site's patients may be counted or scored in a study."""
+    def __init__(self, study: Study, scores: SiteScores, register: Register) -> None:
+        """Decide on the cohort and the test set. `detail` decides on all the rest."""
+        self._study, self._scores, self._register = study, scores, register
+        self._classes = classes_of(study.task)
+        self._patient, self.min_cell, positive = scores.patient, register.min_cell, self._classes.positive
+        self._outcome = np.isin(scores.target, positive) * 1 if positive else scores.target
+        self._everyone = ~scores.cases["patient"].isin(scores.held_back).to_numpy()
+        self._folds = [scores.tested_in(fold) for fold in range(study.evaluation.folds)]
+        tested = np.any(self._folds, axis=0)
+        shows_cohort, shows_test, test_by_outcome, cohort_by_outcome = (
+            register.admit(*counts) for counts in main_counts(self._everyone, tested, self._outcome)
+        )
+        self.cohort = Group(self._everyone, cohort_by_outcome) if shows_cohort else None
+        self.test_set = Group(tested, test_by_outcome) if shows_test and tested.any() else None
 
-    def __init__(self, study: Study, scores: SiteScores, min_cell: int) -> None:
-        self._study, self._scores = study, scores
-        classes = classes_of(study.task)
-        target = scores.target
-        self.rule = CellRule(scores.patient, min_cell, np.zeros(len(target), dtype=int))
-        self._has_score = bool(classes.positive)
-        self._outcome: Ints = np.isin(target, classes.positive).astype(int) if self._has_score else target
-        self._outcomes = 2 if self._has_score else len(classes.names)
-        self._everyone = np.ones(len(target), dtype=bool)
-        self._shows_outcomes = self.rule.divided_by(self._outcome).passes(self._everyone)
-        self.hides_positives = self._has_score and not self._shows_outcomes
-        self._positive = () if self.hides_positives else classes.positive
-        each = [Group(target == k, classes=(k,)) for k in range(len(classes.names))]
-        self._classes = self._merge_classes(each, self.rule)
+    def detail(self, allowed: Collection[str]) -> Detail:
+        """Decide on every other group, given the columns that the site's policy allows."""
+        for whole in filter(None, [self.test_set, self.cohort]):
+            self._add_patients_and_classes(whole)
+        folds = [self._part_of_test_set(members) for members in self._folds]
+        cells = self._tables(self.cohort, _permitted(cohort_columns(self._study), allowed))
+        subgroups = self._tables(self.test_set, _permitted(subgroup_columns(self._study), allowed))
+        compared = [self._compared(each.table.index) if each else None for each in self._scores.readings]
+        for part in filter(None, [*compared, *folds]):
+            self._add_patients_and_classes(part)
+        columns = [cell.column for cell in subgroups]
+        subgroups = [cell for cell in subgroups if columns.count(cell.column) > 1]
+        return Detail(folds, cells, subgroups, compared, self._splits())
 
-    def cohort(self, allowed: Collection[str]) -> Cohort | None:
-        """Return the table of all labelled images, or None if the site has too few patients."""
-        if not self._everyone.any() or not self.rule.passes(self._everyone):
+    def subgroup_metrics(self, sample: Sample, subgroups: Sequence[Group]) -> Iterator[set[str]]:
+        """Yield, for each subgroup, which of one model's shares of right answers may leave.
+
+        The model's mistakes are groups too: sensitivity by sex and age would describe one missed patient.
+        """
+        register, right = Register(sample.patient, self.min_cell), sample.predicted == sample.target
+        shares = {}
+        if sample.positive and self.test_set and self.test_set.by_outcome:
+            shares["sensitivity"] = sample.truth, sample.called
+            shares["specificity"] = ~sample.truth, ~sample.called
+        shares["accuracy"] = np.ones_like(right), right
+
+        def admit(name: str, inside: Bools | bool) -> bool:
+            among, is_right = shares[name]
+            return register.admit(Count(inside & among & is_right), Count(inside & among & ~is_right))
+
+        divisible = [name for name in shares if admit(name, True)]
+        for group in subgroups:
+            wanted = [name for name in divisible if group.by_outcome or name == "accuracy"]
+            yield {name for name in wanted if admit(name, group.members[sample.case])}
+
+    # As messages.
+
+    def cohort_table(self, detail: Detail) -> Cohort | None:
+        """Return the table of all labelled photographs, or None if the site has too few patients."""
+        if not (self.cohort and self._everyone.any()):
             return None
-        rows = [row for table in self.cohort_tables(allowed).values() for row in table]
         return Cohort(
-            size=self._size(self._everyone),
-            by_outcome=self._by_outcome(self._everyone) if self._shows_outcomes else None,
-            classes=[self.cell(Row("", group, False), self._everyone) for group in self._classes],
-            cells=[self.cell(row, self._everyone) for row in rows],
+            size=self.size(self.cohort),
+            by_outcome=self.cell(self.cohort).by_outcome,
+            classes=[self.cell(group) for group in self.cohort.by_class],
+            cells=[self.cell(group) for group in detail.cells],
         )
 
-    def classes(self, *strata: Ints | Bools) -> list[Group]:
-        """Return the classes, with small ones merged until each passes in all of these strata."""
-        groups, rule = self._classes, self.rule
-        for stratum in strata:
-            rule = rule.divided_by(stratum)
-            groups = self._merge_classes(groups, rule)
-        return groups
-
-    def subgroups(self, allowed: Collection[str], tested: Bools) -> list[Row]:
-        """Return the subgroups of the test set that may be scored, from the allowed columns."""
-        # The cohort less a subgroup is a group too: its patients outside the test set.
-        rule = self.rule.divided_by(tested)
-        cohort, tables = self.cohort_tables(allowed), {}
-        for column in _permitted(subgroup_columns(self._study), cohort):
-            groups = [row.group for row in cohort[column]]
-            if column == SEVERITY:
-                groups = [
-                    merged
-                    for parent in self.classes(tested)
-                    for merged in rule.merge([g for g in groups if set(g.classes) <= set(parent.classes)])
-                ]
-            else:
-                groups = rule.merge(groups)
-            tables[column] = self._rows(column, groups, rule)
-        rows = []
-        for table in self._compatible(tables, self.classes(tested), [tested, ~tested]).values():
-            found = [row for row in table if (row.group.members & tested).any()]
-            rows += found if len(found) > 1 else []
-        return rows
-
-    def splits(self, allowed: Collection[str]) -> list[list[Cell]]:
-        """Return each fold's split sizes in as much detail as all folds allow, or an empty list.
-
-        All folds get the same detail, because a count withheld in one fold would follow from the others.
-        """
-        told = [self._cell_of(rows) for rows in self.cohort_tables(allowed).values()]
-        told.append(self._cell_of([Row("", group, False) for group in self._classes]))
-        for by_outcome, division in product([True, False] if self._shows_outcomes else [False], _DIVISIONS):
-            rule = self.rule.divided_by(self._outcome) if by_outcome else self.rule
-            folds = [
-                [Row("split", Group(split.isin(names).to_numpy(), names), by_outcome) for names in division]
-                for split in self._scores.splits
-            ]
-            if all(rule.passes(row.group.members) for rows in folds for row in rows) and not any(
-                leave_small_remainder(self._cell_of(rows), other, rule.patient, rule.min_cell)
-                for rows in folds
-                for other in told
-            ):
-                return [[self.cell(row, self._everyone) for row in rows] for rows in folds]
-        return []
-
-    def why_not_by_patient(self, groups: Sequence[Bools]) -> Note | None:
-        """Return the reason to withhold figures by patient, or None if they may leave.
-
-        Counts by image minus counts by patient describe just the patients who have several images, so there
-        must be enough of those.
-        """
-        patient = self.rule.patient
-        positive = np.bincount(patient, self._outcome)[patient] > 0
-        if self.hides_positives or not self.rule.divided_by(positive).passes(self._everyone):
-            return Note.SMALL_CLASS
-        several = np.bincount(patient)[patient] > 1
-        sides = (group & side for group in groups for side in (positive, ~positive))
-        if all(several[side].all() or self.rule.passes(side & several) for side in sides):
-            return None
-        return Note.FEW_WITH_SEVERAL
-
-    def set_apart(self, members: Bools, told: Sequence[Bools]) -> Bools:
-        """Return `members` with patients dropped until it differs from no told group by only a few.
-
-        `told` holds the groups whose figures leave the site already. Patients are dropped in an order that
-        follows from their ids, not from their results. If too few remain, the result is empty.
-        """
-        members, patient, ids = members.copy(), self.rule.patient, self._scores.cases["patient"]
-        line = iter(sorted(set(ids[members]), key=lambda each: (seed_for("apart", each), each)))
-        while count_patients(patient[members]) >= self.rule.min_cell:
-            if all(self.rule.passes(members ^ other) for other in told):
-                return members
-            members &= (ids != next(line)).to_numpy()
-        return ~self._everyone
-
-    def cell(self, row: Row, among: Bools) -> Cell:
-        """Return the message that names and counts a row's images within `among`."""
-        members = row.group.members & among
+    def cell(self, group: Group) -> Cell:
+        outcomes = range(2 if self._classes.positive else len(self._classes.names))
+        by_outcome = [Size(images=int((group.members & (self._outcome == k)).sum())) for k in outcomes]
         return Cell(
-            column=row.column,
-            values=list(row.group.values),
-            unnamed=row.group.unnamed,
-            classes=list(row.group.classes),
-            size=self._size(members),
-            by_outcome=self._by_outcome(members) if row.by_outcome else None,
+            column=group.column,
+            values=list(group.values),
+            unnamed=group.unnamed,
+            classes=list(group.classes),
+            size=self.size(group),
+            by_outcome=by_outcome if group.by_outcome else None,
         )
 
-    def cohort_tables(self, allowed: Collection[str]) -> dict[str, list[Row]]:
-        """Return the rows of each allowed column that may be shown, by the column's name."""
-        tables = {
-            column: self._rows(column, self._cohort_groups(column), self.rule)
-            for column in _permitted(cohort_columns(self._study), allowed)
-        }
-        return self._compatible(tables, self._classes, [self._everyone])
+    def size(self, group: Group) -> Size:
+        patients = count_patients(self._patient[group.members]) if group.counts_patients else None
+        return Size(images=int(group.members.sum()), patients=patients)
 
-    def _compatible(
-        self, tables: dict[str, list[Row]], classes: list[Group], strata: Sequence[Bools]
-    ) -> dict[str, list[Row]]:
-        """Return the tables that leave no small remainder against the classes or an earlier table."""
-        patient, min_cell = self.rule.patient, self.rule.min_cell
-        told, kept = [self._cell_of([Row("", group, False) for group in classes])], {}
-        for column, rows in tables.items():
-            cell = self._cell_of(rows)
-            if rows and not any(
-                leave_small_remainder(cell[inside], earlier[inside], patient[inside], min_cell)
-                for earlier in told
-                for inside in strata
-            ):
-                told.append(cell)
-                kept[column] = rows
-        return kept
+    # What is offered to the register.
 
-    def _cell_of(self, rows: list[Row]) -> Ints:
-        """Return, for each image, the number of the table's finest cell that holds it."""
-        cell = np.full(len(self._outcome), -1)
-        for position, row in enumerate(rows):
-            members = row.group.members
-            cell[members] = position * self._outcomes + self._outcome[members] * row.by_outcome
-        return cell
+    def _admit(self, *groups: Bools, drawn: bool, of_patients: bool = False) -> bool:
+        return self._register.admit(*(Count(members, of_patients, drawn) for members in groups))
 
-    def _merge_classes(self, groups: list[Group], rule: CellRule) -> list[Group]:
-        """Return the classes with small ones merged, positive and negative classes separately.
+    def _is_drawn(self, whole: Group) -> bool:
+        return not np.array_equal(whole.members, self._everyone)
 
-        The totals of positives and negatives are known, and would undo a merge of the two.
-        """
-        return [
-            merged
-            for side in (False, True)
-            for merged in rule.merge([g for g in groups if (g.classes[0] in self._positive) == side])
-        ]
+    def _outcomes(self, members: Bools) -> list[Bools]:
+        return [members & (self._outcome == k) for k in np.unique(self._outcome[members])]
 
-    def _cohort_groups(self, column: str) -> list[Group]:
-        values = column_values(self._scores.cases, column)
-        if values is None:
+    def _part_of_test_set(self, members: Bools) -> Group | None:
+        if not (self.test_set and members.any() and self._admit(members, drawn=True)):
+            return None
+        return Group(members, self.test_set.by_outcome and self._admit(*self._outcomes(members), drawn=True))
+
+    def _add_patients_and_classes(self, group: Group) -> None:
+        members, target, positive = group.members, self._scores.target, self._classes.positive
+        drawn = self._is_drawn(group)
+        group.counts_patients = self._admit(members, drawn=drawn, of_patients=True)
+        if positive and group.by_outcome:
+            is_ill = np.bincount(self._patient, self._outcome * members)[self._patient] > 0
+            sides = members & is_ill, members & ~is_ill
+            if self._admit(*sides, drawn=drawn, of_patients=True):
+                group.not_by_patient = None
+            elif min(count_patients(self._patient[side]) or self.min_cell for side in sides) >= self.min_cell:
+                group.not_by_patient = Note.FEW_WITH_SEVERAL
+
+        each = [Group(members & (target == k), classes=(k,)) for k in range(len(self._classes.names))]
+        # The totals of positives and negatives would undo a merge of the two.
+        apart = positive if group.by_outcome else ()
+        for side in (False, True):
+            group.by_class += self._merged([g for g in each if (g.classes[0] in apart) == side], drawn)
+
+    def _merged(self, groups: list[Group], drawn: bool) -> list[Group]:
+        """Return those of a counted whole's parts that are admitted, and then all others merged into one."""
+        largest_first = sorted(groups, key=lambda group: -int(group.members.sum()))
+        admitted = [g for g in largest_first if not g.unnamed and self._admit(g.members, drawn=drawn)]
+        shown, rest = [g for g in groups if g in admitted], [g for g in groups if g not in admitted]
+        if not rest:
+            return shown
+        merged = replace(
+            rest[0],
+            members=np.any([group.members for group in rest], axis=0),
+            values=tuple(value for group in rest for value in group.values),
+            unnamed=any(group.unnamed for group in rest),
+            classes=tuple(sorted({k for group in rest for k in group.classes})),
+        )
+        return [*shown, merged]
+
+    def _tables(self, whole: Group | None, columns: Iterable[str]) -> list[Group]:
+        """Return the rows into which these columns divide a group."""
+        if not whole:
             return []
-        if column != SEVERITY:
-            return self._value_groups(values, Group(self._everyone))
-        # The classes' totals are known, so grades are merged within a class.
-        return [group for parent in self._classes for group in self._value_groups(values, parent)]
+        cells = []
+        for column in columns:
+            if (values := column_values(self._scores.cases, column)) is None:
+                continue
+            # The classes' totals are known, so grades are merged within a class.
+            parents, drawn = whole.by_class if column == SEVERITY else [whole], self._is_drawn(whole)
+            rows = [
+                row for each in parents for row in self._merged(self._by_value(column, values, each), drawn)
+            ]
+            # Everyone in one row of several values says nothing.
+            if len(rows) == 1 and (rows[0].unnamed or len(rows[0].values) > 1):
+                continue
+            for row in rows:
+                row.by_outcome = whole.by_outcome and self._admit(*self._outcomes(row.members), drawn=drawn)
+            cells += rows
+        return cells
 
-    def _value_groups(self, values: pd.Series, parent: Group) -> list[Group]:
+    def _by_value(self, column: str, values: pd.Series, parent: Group) -> list[Group]:
         inside = parent.members
-        patients = pd.Series(self.rule.patient[inside]).groupby(values.to_numpy()[inside]).nunique()
-        common = patients[patients >= self.rule.min_cell].nlargest(MOST_CELLS - 1).index
+        patients = pd.Series(self._patient[inside]).groupby(values.to_numpy()[inside]).nunique()
+        common = patients[patients >= self.min_cell].nlargest(MOST_CELLS - 1).index
+        blank = Group(inside, column=column, classes=parent.classes)
         groups = [
-            replace(parent, members=inside & (values == value).to_numpy(), values=(value,))
+            replace(blank, members=inside & (values == value).to_numpy(), values=(value,))
             for value in sorted(common, key=value_order)
         ]
         rare = inside & ~values.isin(common).to_numpy()
-        if rare.any():
-            groups.append(replace(parent, members=rare, unnamed=True))
-        return self.rule.merge(groups)
+        return [*groups, replace(blank, members=rare, unnamed=True)] if rare.any() else groups
 
-    def _rows(self, column: str, groups: list[Group], rule: CellRule) -> list[Row]:
-        split = rule.divided_by(self._outcome).standing_alone(groups) if self._shows_outcomes else []
-        return [Row(column, group, group in split) for group in groups]
+    def _compared(self, valued: pd.Index) -> Group | None:
+        """Return the tested photographs that have a value in a column, less a few if too few have none.
 
-    def _size(self, members: Bools) -> Size:
-        return Size(images=int(members.sum()), patients=count_patients(self.rule.patient[members]))
+        Patients are left out in an order that follows from their ids, and not from their results.
+        """
+        if not self.test_set:
+            return None
+        ids, by_outcome = self._scores.cases["patient"], self.test_set.by_outcome
+        members = self.test_set.members & self._scores.cases.index.isin(valued)
+        line = sorted(set(ids[members]), key=lambda each: (seed_for("apart", each), each))
+        for with_outcomes in dict.fromkeys([by_outcome, False]):
+            for count in range(min(len(line), _MOST_LEFT_OUT * self.min_cell)):
+                fewer = members & ~ids.isin(line[:count]).to_numpy()
+                if self._admit(*self._outcomes(fewer) if with_outcomes else [fewer], drawn=True):
+                    return Group(fewer, with_outcomes)
+        return None
 
-    def _by_outcome(self, members: Bools) -> list[Size]:
-        return [self._size(members & (self._outcome == k)) for k in range(self._outcomes)]
+    def _splits(self) -> list[list[Group]]:
+        """Return each fold's splits by outcome, in as much detail as all folds allow."""
+        for division in _DIVISIONS if self.cohort and self.cohort.by_outcome else ():
+            folds = [
+                [
+                    Group(split.isin(names).to_numpy() & self._everyone, True, "split", names)
+                    for names in division
+                ]
+                for split in self._scores.splits
+            ]
+            parts = [part for groups in folds for group in groups for part in self._outcomes(group.members)]
+            if self._admit(*parts, drawn=True):
+                return folds
+        return []
 
 
 def _permitted(wanted: Iterable[str], allowed: Collection[str]) -> list[str]:
     names = {column_name(column) for column in allowed}
     return [column for column in wanted if column in names]
-
-
-def leave_small_remainder(first: Ints, second: Ints, patient: Ints, min_cell: int) -> bool:
-    """Return whether subtracting groups of one table from the other's describes a few patients.
-
-    If a camera took 40 patients, and a clinic that uses no other camera has 38, the two tables describe the
-    other 2. `first` and `second` give each image's group in the two tables.
-    """
-    if not len(patient):
-        return False
-    left = np.unique(first, return_inverse=True)[1]
-    right = np.unique(second, return_inverse=True)[1] + left.max() + 1
-    shared: dict[tuple[int, int], set[int]] = {}
-    of_group: dict[int, set[int]] = {}
-    for a, b, who in zip(left.tolist(), right.tolist(), patient.tolist(), strict=True):
-        for patients in (shared.setdefault((a, b), set()), *(of_group.setdefault(g, set()) for g in (a, b))):
-            patients.add(who)
-
-    # Two groups that share many patients are on the same side of any small remainder: they form a block.
-    ties = np.array([pair for pair in shared if len(shared[pair]) >= min_cell], dtype=int).reshape(-1, 2)
-    graph = coo_array((np.ones(len(ties)), tuple(ties.T)), shape=(len(of_group),) * 2)
-    count, block = connected_components(graph, directed=False)
-    links: list[list[tuple[int, bool, set[int]]]] = [[] for _ in range(count)]
-    for (a, b), patients in shared.items():
-        if block[a] != block[b]:
-            links[block[a]].append((int(block[b]), True, patients))
-            links[block[b]].append((int(block[a]), False, patients))
-
-    for size in range(1, min(_MOST_BLOCKS, count // 2) + 1):
-        for chosen in combinations(range(count), size):
-            cut = [link for one in chosen for link in links[one] if link[0] not in chosen]
-            # Where the cut runs one way, one table's groups hold the other's.
-            if len({from_first for _, from_first, _ in cut}) == 1:
-                remainder = set.union(*(patients for _, _, patients in cut))
-                if len(remainder) < min_cell and remainder not in of_group.values():
-                    return True
-    return False

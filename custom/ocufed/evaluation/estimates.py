@@ -52,6 +52,7 @@ class Note(StrEnum):
     PRIVATE = "private"
     NOISE = "noise"
     FEW_WITH_SEVERAL = "few_with_several"
+    FEW_MISTAKES = "few_mistakes"
     FEW_DISAGREE = "few_disagree"
     NO_THRESHOLD = "no_threshold"
 

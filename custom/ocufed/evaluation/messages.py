@@ -34,7 +34,8 @@ Thresholds = dict[ModelKey, list[Share]]
 
 class Size(Summary):
     images: Count
-    patients: Count
+    patients: Count | None = None
+    """Given for a cohort, a test set or a fold, if no few patients follow from it beside the images."""
 
 
 class Cell(Summary):

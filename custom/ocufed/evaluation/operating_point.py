@@ -1,6 +1,7 @@
 """Choosing a threshold on validation data."""
 
 from collections.abc import Sequence
+from statistics import median_low
 from typing import Literal
 
 import numpy as np
@@ -57,18 +58,28 @@ def choose_operating_point(all_bins: Sequence[Bins], settings: EvaluationSetting
 
 
 def shared_operating_point(
-    sites: Sequence[tuple[Bins, OperatingPoint]], settings: EvaluationSettings
+    sites: Sequence[tuple[Bins | None, OperatingPoint]], settings: EvaluationSettings
 ) -> OperatingPoint:
-    """Return a global model's threshold, from each site's bins and the one that it would choose."""
-    found = choose_operating_point([bins for bins, _ in sites], settings)
+    """Return a global model's threshold, from each site's bins and the one that it would choose.
+
+    A site with only a few patients of one class sends no bins.
+    """
+    found = choose_operating_point([bins for bins, _ in sites if bins], settings)
     rule = settings.operating_point
-    if not found.problem or rule not in ("sensitivity", "specificity"):
+    if not found.problem:
         return found
-    # The bins are too coarse. But a target that is met at every site is met over all of them.
+    if rule not in ("sensitivity", "specificity"):
+        unbinned = [point.threshold for bins, point in sites if not (bins or point.problem)]
+        return OperatingPoint(threshold=median_low(unbinned)) if unbinned else found
+    # The bins are too coarse, or too few. But a target that is met at every site is met over all of them.
     side = rule == "sensitivity"
-    own = [(point, bins) for bins, point in sites if bins.below(side)[-1]]
+    own = [
+        (point, bins)
+        for bins, point in sites
+        if (bins.below(side)[-1] if bins else point.problem != "no_validation")
+    ]
     if not own or any(point.problem for point, _ in own):
         return found
     point, bins = (min if side else max)(own, key=lambda each: each[0].threshold)
     # Only at a site that has the other class is its threshold known to get some of that class right.
-    return point if bins.below(not side)[-1] else found
+    return point if not bins or bins.below(not side)[-1] else found

@@ -35,7 +35,6 @@ TOLERANCE = 0.02
 # Where both sides of a pair are ranked exactly, the errors of binning mostly cancel, and this share of the
 # bound is ample: see benchmarks/intervals.py. That fails where scores crowd closer than bins can part them.
 _LEFT_BY_RANKING = 0.25
-_CROWDED_PATIENTS = 15
 _HIGHEST_AUC_FOR_Q = 0.97
 
 
@@ -59,6 +58,7 @@ class Ranking(Summary):
     """This site's part of the variance of the AUC over all sites."""
     positive_patients: Count
     negative_patients: Count
+    """Both are rounded down to a multiple of the minimum cell size, which is enough to judge an interval."""
 
 
 class OverallAuc(Summary):
@@ -94,8 +94,8 @@ def rank_among(sample: Sample, own: Bins, others: Sequence[Bins], min_cell: int)
         positives=_ordered(under, _total(others, False), patient[truth], min_cell),
         negatives=_ordered(over, _total(others, True), patient[~truth], min_cell),
         variance=_variance_part(sample, own, [own, *others]),
-        positive_patients=count_patients(patient[truth]),
-        negative_patients=count_patients(patient[~truth]),
+        positive_patients=count_patients(patient[truth]) // min_cell * min_cell,
+        negative_patients=count_patients(patient[~truth]) // min_cell * min_cell,
     )
 
 
@@ -130,7 +130,7 @@ def allow_for_binning(found: OverallAuc, parts: Sequence[SitePart]) -> OverallAu
     if auc.value is None or auc.low is None or auc.high is None or not found.error_bound:
         return found
     doubt = found.error_bound
-    if doubt > TOLERANCE and not any(map(_is_crowded, everyone)):
+    if doubt > TOLERANCE and not any(bins.crowded for bins in everyone):
         doubt = min(doubt, _pairs_across(parts)[3] / (_total(everyone, True) * _total(everyone, False)))
     if doubt > TOLERANCE:
         return found.model_copy(update={"auc": Estimate(note=Note.COARSE_BINS), "error_bound": None})
@@ -139,10 +139,6 @@ def allow_for_binning(found: OverallAuc, parts: Sequence[SitePart]) -> OverallAu
         "high": max(auc.high, min(auc.value + doubt, 1.0)),
     }
     return found.model_copy(update={"auc": auc.model_copy(update=ends)})
-
-
-def _is_crowded(bins: Bins) -> bool:
-    return max(bins.patients) > max(3 * min(bins.patients), _CROWDED_PATIENTS)
 
 
 def _pairs_across(parts: Sequence[SitePart]) -> tuple[float, float, float, float]:

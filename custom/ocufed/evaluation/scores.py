@@ -93,6 +93,8 @@ class SiteScores:
     """Each case's split, for each fold. An external site has none."""
     readings: list[Reading | None] = field(default_factory=list)
     """The values of each compared column, or None if the site lacks it or its policy keeps it back."""
+    held_back: frozenset[str] = frozenset()
+    """Patients among the cases whom nothing counts."""
 
     @cached_property
     def patient(self) -> Ints:
@@ -101,6 +103,13 @@ class SiteScores:
     @cached_property
     def target(self) -> Ints:
         return self.cases["target"].to_numpy(dtype=int)
+
+    def tested_in(self, fold: int) -> Bools:
+        """Return whether each case was tested in this fold."""
+        if self.predictions.empty:
+            return np.zeros(len(self.cases), dtype=bool)
+        chosen = (self.predictions["split"] == "test") & (self.predictions["fold"] == fold)
+        return self.cases.index.isin(self.predictions["case"][chosen])
 
     def samples(self, split: str, classes: Classes) -> dict[str, Sample]:
         """Return each model's predictions for a split, by the model's key.

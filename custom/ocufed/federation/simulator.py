@@ -69,6 +69,7 @@ def run_simulator(
             features={
                 site: (features or run / "sites").resolve() / site / FEATURES for site in study.all_sites
             },
+            runs={site: run.resolve() / "sites" / site for site in study.sites},
             turn=Path(temporary, "turn.lock"),
         )
         for site in study.all_sites:

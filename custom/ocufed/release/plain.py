@@ -1,21 +1,30 @@
 """The plain release: exact updates, weighted by images, and exact figures of groups that are large enough."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
+from ocufed.checks.groups import cover_problems, settled_cohort
 from ocufed.checks.site import site_problems
 from ocufed.data.compared import read_compared
 from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.errors import OcufedError
 from ocufed.evaluation import at_server, at_site
 from ocufed.evaluation.messages import Reply, Request
 from ocufed.evaluation.record import Evaluation
 from ocufed.evaluation.scores import SiteScores
-from ocufed.messages import TASKS, Curves, Message, Refusal, TaskConfig
+from ocufed.groups.head_sums import Covers
+from ocufed.groups.history import Archive
+from ocufed.groups.run import CohortInRun
+from ocufed.messages import TASKS, Curves, Message, Refusal, TaskConfig, is_full_disk
+from ocufed.methods.head_method import GRADIENT, MOMENTS
 from ocufed.release.release import AskForSummaries, Release, SiteRun
 from ocufed.stored.scores import ScoreFiles
 from ocufed.study.plan import Plan, Stage, contributors
 from ocufed.study.policy import SiteSettings
+from ocufed.study.problems import Problem
 from ocufed.study.records import SiteDescription
+from ocufed.study.schema import Study
 from ocufed.updates.weighting import Arrays, Tensors
 
 
@@ -24,6 +33,11 @@ class PlainRelease(Release):
     summary = "statistics"
     most_summaries = 3
     tells_failures = True
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(study)
+        self._settled: CohortInRun | None = None
+        self._agreed: Covers | None = None
 
     def weight(self, curves: Curves) -> int:
         return curves.training.images if curves.training else 0
@@ -76,9 +90,51 @@ class PlainRelease(Release):
     def check_task(self, plan: Plan, task: str, config: TaskConfig, tensors: Tensors) -> None:
         """Let the work find any fault in the tensors, since the site may tell of its failure."""
 
-    def counts(self, data: SiteData) -> dict[str, object]:
-        unlabelled = int((data.labels == "").sum())
+    def note_task(self, site: SiteRun, plan: Plan, task: str, config: TaskConfig, tensors: Tensors) -> None:
+        """Let a head's sums leave only if the sites cover for each other, and record them before they do.
+
+        The server lists what each site lends. Masks are bound to the list, and each site checks its own line.
+        """
+        is_rehearsal = task == "describe" and bool(config.covers)
+        if not (task in (MOMENTS, GRADIENT) or is_rehearsal) or config.covers == self._agreed:
+            return
+        with _recording():
+            cohort = self._cohort(site).as_of_now()
+        if not (sums := cohort.sums):
+            return
+        lengths = {name: len(each) for name, each in config.covers.items()}
+        is_whole = lengths == dict.fromkeys(self.study.sites, len(sums.covers))
+        if not (is_whole and config.covers[site.name] == sums.covers):
+            raise Refusal("keys", "The server's list of what the sites cover is not what they told it.")
+        for cause, problem in cover_problems(site.name, cohort, config.covers):
+            raise Refusal(cause, str(problem))
+        # In a simulation, another site's process may send this site's sums, for a pooled arm.
+        if site.settings.simulation or not is_rehearsal:
+            with _recording():
+                self._cohort(site).note_sums(sums.among(site.name, config.covers))
+            self._agreed = config.covers
+
+    def open_data(self, site: SiteRun) -> SiteData:
+        return self._cohort(site).cohort.data
+
+    def _cohort(self, site: SiteRun) -> CohortInRun:
+        if not self._settled:
+            archive, folder, data = Archive.of(site.settings), self.run_folder(site), self.offered_data(site)
+            with _recording():
+                cohort = settled_cohort(
+                    f"site {site.name}", data, site.settings.policy.min_cell, archive, folder
+                )
+                if isinstance(cohort, Problem):
+                    raise Refusal("small_group", str(cohort))
+                self._settled = CohortInRun(folder, cohort, archive)
+        return self._settled
+
+    def counts(self, site: SiteRun, data: SiteData) -> dict[str, object]:
+        unlabelled, sums = int((data.labels == "").sum()), self._cohort(site).cohort.sums
+        labelled = data.rows[data.rows["target"] != NO_CLASS]
         return {
+            "held_back": int(labelled["patient"].isin(data.held_back).sum()),
+            "covers": sums.covers if sums else [],
             "kept": len(data.rows),
             "excluded": data.info.excluded,
             "unlabelled": unlabelled,
@@ -112,12 +168,28 @@ class PlainRelease(Release):
                 read_compared(data, each) if policy.allows_labels(each.column) else None
                 for each in settings.compared
             ],
+            held_back=data.held_back,
         )
-        request = config.requests[site.name]
+        run, request = self._cohort(site), config.requests[site.name]
+        with _recording():
+            register = run.as_of_now().register()
         reply = at_site.answer(
-            request, self.study, site.name, scores, min_cell=policy.min_cell, columns=policy.columns
+            request, self.study, site.name, scores, register=register, columns=policy.columns
         )
+        with _recording():
+            run.note_counts(register)
         return Message({self.summary: reply})
 
     def gate_fault(self, settings: SiteSettings, message: Message) -> str | None:
         return None
+
+
+@contextmanager
+def _recording() -> Iterator[None]:
+    """Refuse the task if the site's record of its releases cannot be read or written."""
+    try:
+        yield
+    except (OSError, OcufedError) as error:
+        if is_full_disk(error):
+            raise
+        raise Refusal("history", str(error)) from error

@@ -144,12 +144,12 @@ class PrivateRelease(Release):
 
     def open_data(self, site: SiteRun) -> SiteData:
         begun = (self.run_folder(site) / USAGE_FILE).exists()
-        data, secret = super().open_data(site), Ledger(site.settings).open_run(self.study, site.run, begun)
+        data, secret = self.offered_data(site), Ledger(site.settings).open_run(self.study, site.run, begun)
         if self.study.evaluation.split != "stable":
             data.split_key = secret
         return data
 
-    def counts(self, data: SiteData) -> dict[str, object]:
+    def counts(self, site: SiteRun, data: SiteData) -> dict[str, object]:
         return {}
 
     def head_update(

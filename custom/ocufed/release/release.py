@@ -121,17 +121,20 @@ class Release(ABC):
     def check_task(self, plan: Plan, task: str, config: TaskConfig, tensors: Tensors) -> None:
         """Raise `Refusal` if the site must not work on this task. It is called before any data are read."""
 
-    def note_task(  # noqa: B027 (most releases keep no note)
-        self, site: SiteRun, plan: Plan, task: str, config: TaskConfig, tensors: Tensors
-    ) -> None:
+    @abstractmethod
+    def note_task(self, site: SiteRun, plan: Plan, task: str, config: TaskConfig, tensors: Tensors) -> None:
         """Record what a task is about, and raise `Refusal` if that is at odds with an earlier task."""
 
+    @abstractmethod
     def open_data(self, site: SiteRun) -> SiteData:
         """Return the site's data, split for this run."""
+
+    def offered_data(self, site: SiteRun) -> SiteData:
+        """Return the site's data as the study alone would split them."""
         return SiteData(site.settings.folder, self.study, external=site.name not in self.study.sites)
 
     @abstractmethod
-    def counts(self, data: SiteData) -> dict[str, object]:
+    def counts(self, site: SiteRun, data: SiteData) -> dict[str, object]:
         """Return the counts that the site adds to its description."""
 
     @abstractmethod

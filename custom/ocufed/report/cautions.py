@@ -6,7 +6,7 @@ from itertools import combinations
 from ocufed.evaluation.comparisons import start_groups
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.report.run import FinishedRun
-from ocufed.report.wording import listed, model_title, named, quoted, spans
+from ocufed.report.wording import counted, listed, model_title, named, quoted, spans
 from ocufed.study.plan import FINAL, Stage
 from ocufed.study.records import GLOBAL
 
@@ -42,6 +42,13 @@ def _data(run: FinishedRun) -> Iterator[str]:
         if any(site in run.study.sites for site in sites):
             text += " Two eyes of one person may lie in different splits, which flatters the figures."
         yield text
+    for site, told in run.record.sites.items():
+        if told.held_back:
+            yield (
+                f"Site {site} held back {counted(told.held_back, 'labelled image')}. Otherwise a few "
+                "patients could have been worked out, for example from the difference between this study and "
+                "an earlier one."
+            )
     if run.record.left_out:
         yield (
             f"Left out: the pooled {named('arm', run.record.left_out)} of the study file. "

@@ -166,7 +166,7 @@ def _overall_row(run: FinishedRun, model: Model, metric: str, estimate: Estimate
     sizes = [
         size for site in overall.sites if (size := run.evaluation.sites[site].models[model.key].pooled.size)
     ]
-    remarks = []
+    patients, remarks = [size.patients for size in sizes], []
     if estimate.value is not None:
         remarks.append(f"the test images of {listed(overall.sites)} taken together, from summaries")
     if lacking := run.without(model):
@@ -176,6 +176,6 @@ def _overall_row(run: FinishedRun, model: Model, metric: str, estimate: Estimate
         "model": model.name,
         "site": ALL_SITES,
         "n": sum(size.images for size in sizes) or None,
-        "patients": sum(size.patients for size in sizes) or None,
+        "patients": None if None in patients else sum(filter(None, patients)) or None,
         "error_bound": overall.error_bound,
     }

@@ -31,9 +31,10 @@ NOTES = {
     Note.COARSE_BINS: "withheld: the sites' summaries are too coarse to give this AUC to within 0.02",
     Note.TOO_FEW_SITES: "withheld: fewer than two sites had enough patients to send score bins",
     Note.FEW_WITH_SEVERAL: (
-        "withheld: only a few patients have several images, and their results would follow from comparing "
-        "the figures by patient with those by image"
+        "withheld: comparing the figures by patient with those by image would describe a few patients, such "
+        "as those with a second image, or with one diseased eye"
     ),
+    Note.FEW_MISTAKES: "withheld: it would describe the few patients whom the model gets wrong, or right",
     Note.FEW_DISAGREE: f"unreliable test: the two differ on fewer than {RELIABLE_DISAGREEMENTS} patients",
     Note.NO_THRESHOLD: "undefined: the column's scores have no threshold",
     Note.PRIVATE: "not released under differential privacy",

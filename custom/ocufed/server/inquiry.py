@@ -90,6 +90,7 @@ class UpdateInquiry(Inquiry):
         settled = {
             "images": sum(self._enrolled.values()),
             "keys": keys,
+            "covers": run.covers,
             "validators": _validators(run, stage),
         }
         config = config.model_copy(update=settled)

@@ -20,6 +20,7 @@ from ocufed.study.loading import WITHOUT_MASKS, StudyFile, differences, read_stu
 from ocufed.study.plan import Stage
 from ocufed.study.planner import plan_study
 from ocufed.study.proposal import MAY_CHANGE, sha256_of
+from ocufed.study.records import Cover
 from ocufed.study.schema import Study
 from ocufed.training.device import versions
 from ocufed.updates.keys import PublicKey
@@ -96,6 +97,11 @@ class Run:
         """Return the configuration of a task in round `number` of the step in progress."""
         task_id = {"run": self.id, "step": self.record.steps_done, "round": number}
         return TaskConfig.model_validate(task_id | {"began_unmasked": self._began_unmasked} | fields)
+
+    @property
+    def covers(self) -> dict[str, list[Cover]]:
+        """What each site that sends an exact head's sums lends to the others, and needs from them."""
+        return {site: told.covers for site, told in self.record.sites.items() if told.covers}
 
     def progress(self, stage: Stage) -> StageRecord:
         return self.record.stages.setdefault(stage.key, StageRecord())

@@ -31,6 +31,9 @@ def enrol(exchange: Exchange, connected: Collection[str]) -> None:
     run.keys = {site: each.documents["key"] for site, each in answers.items() if "key" in each.documents}
     run.record.sites = described
     run.save()
+    if covers := run.covers:
+        # Any site that lacks cover refuses now, before another has sent its sums and must remember them.
+        exchange.ask("describe", run.config(covers=covers), run.study.sites)
 
 
 def run_arm(exchange: Exchange, arm: str) -> None:

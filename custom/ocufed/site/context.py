@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ import torch
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.data.usage import record_use
+from ocufed.groups.history import Archive
+from ocufed.groups.run import cohort_in
 from ocufed.messages import Message, Refusal, TaskConfig
 from ocufed.models.unset import UnsetWeights
 from ocufed.recipe import TrainSettings
@@ -213,5 +214,12 @@ class Site:
 
     @cached_property
     def _pool(self) -> dict[str, SiteData]:
-        folders: dict[str, Path] = self.settings.simulation.pool if self.settings.simulation else {}
-        return {name: SiteData(folders[name], self.study) for name in sorted(folders)}
+        """Every training site's data in a simulation, as that site has settled them for this run."""
+        simulation, min_cell = self.settings.simulation, self.settings.policy.min_cell
+        assert simulation
+        return {
+            name: cohort_in(
+                simulation.runs[name], SiteData(folder, self.study), min_cell, Archive.of_simulations(folder)
+            ).data
+            for name, folder in sorted(simulation.pool.items())
+        }

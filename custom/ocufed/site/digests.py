@@ -8,9 +8,8 @@ from pathlib import Path
 from ocufed.checks.site import public_sets
 from ocufed.data.site import SiteData
 from ocufed.stored.checkpoints import write_durably
+from ocufed.stored.runs import DIGESTS_FILE
 from ocufed.study.schema import Study
-
-_DIGESTS = "data.json"
 
 
 def what_changed(
@@ -29,9 +28,9 @@ def what_changed(
     }
     if data.split_words and site in study.sites:
         now["splits"] = _digest(split.encode() for split in data.split_of_row(0))
-    if not (output / _DIGESTS).exists():
-        write_durably(output / _DIGESTS, json.dumps(now).encode())
-    before = json.loads((output / _DIGESTS).read_bytes())
+    if not (output / DIGESTS_FILE).exists():
+        write_durably(output / DIGESTS_FILE, json.dumps(now).encode())
+    before = json.loads((output / DIGESTS_FILE).read_bytes())
     return next((part for part in now if now[part] != before.get(part)), None)
 
 

@@ -19,7 +19,7 @@ def describe(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
         "releases_models": site.releases_models,
         "machine": site.device.describe(),
         "validating_folds": validating_folds(site),
-        **site.release.counts(site.data),
+        **site.release.counts(site.in_run, site.data),
     }
     key = {"key": site.keys.public} if site.keys else {}
     return Message({"description": SiteDescription.model_validate(description), **key})

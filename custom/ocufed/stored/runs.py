@@ -24,6 +24,8 @@ from ocufed.study.schema import Study
 
 RUN_FILE = Path("summaries/run.json")
 EVALUATION_FILE = Path("summaries/evaluation.json")
+DIGESTS_FILE = "data.json"
+"""In a run's folder at a site: the digests of its data, written when a task first reads them."""
 STATE_FOLDER = "state"
 ABORTED = "The job was aborted"
 

@@ -116,6 +116,8 @@ class Simulation(Settings):
     """Every training site's folder, for pooled arms."""
     features: dict[Name, Path]
     """Every site's folder of features, which pooled arms read too."""
+    runs: dict[Name, Path]
+    """Every training site's folder in the run, where pooled arms read its splits."""
     turn: Path
     """A lock file, by which the sites take turns."""
 

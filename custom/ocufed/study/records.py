@@ -39,6 +39,15 @@ class SplitSizes(Record):
     """The images of the training patients, with or without a label."""
 
 
+class Cover(Record):
+    """How one class's sums of features, at one site, bear on the rule against small groups."""
+
+    lends: int
+    """The fewest patients that the site adds to any combination of the sums, up to its minimum cell size."""
+    needs: Literal["nothing", "in_folds", "always"]
+    """Where its own sums would describe too few patients, unless other sites' are added to them."""
+
+
 class SiteDescription(Record):
     """What a site says of itself at enrolment.
 
@@ -54,6 +63,10 @@ class SiteDescription(Record):
     """Files and rows that preparation left out, by kind of reason."""
     unlabelled: int = 0
     outside_scheme: int = 0
+    held_back: int = 0
+    """Labelled images that the site keeps out of its counts and tests, so that no few patients stand out."""
+    covers: list[Cover] = []
+    """By class, if the site sends an exact head's sums."""
     folds: list[SplitSizes] = []
     """By fold, with `FINAL` at the end if the study has final models."""
     validating_folds: list[int] = []

@@ -15,6 +15,7 @@ import torch
 from packaging.requirements import Requirement
 
 from ocufed.checks.data import unreadable_images
+from ocufed.checks.groups import hospital_group_problems
 from ocufed.checks.precision import expected_intervals
 from ocufed.checks.privacy import size_problems
 from ocufed.checks.site import site_problems
@@ -120,12 +121,13 @@ def _data(kit: Kit, study: Study | None) -> Findings:
         )
     else:
         yield from (Problem(f"policy.{p.where}", p.text) for p in settings.policy.problems(study, kit.name))
-        yield from (
-            problem for _, problem in site_problems(study, kit.name, settings.folder, settings.public)
-        )
+        problems = [each for _, each in site_problems(study, kit.name, settings.folder, settings.public)]
+        yield from problems
         data = SiteData(settings.folder, study, kit.name in study.external)
         yield from size_problems(study, [] if data.external else [data])
         manifest, policy = data.manifest, settings.policy
+        if all(each.warning for each in problems):
+            yield from hospital_group_problems(kit.name, data, settings)
         for column in (each.column for each in study.evaluation.compared):
             if not policy.allows_labels(column):
                 yield Problem("policy.label_columns", f"lacks '{column}', which will not be compared.", True)

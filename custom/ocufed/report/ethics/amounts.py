@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ocufed.groups.head_sums import has_sums
 from ocufed.release import release_of
 from ocufed.study.plan import Stage, trainers
 from ocufed.study.planner import plan_study
@@ -49,9 +50,11 @@ def _parts(study: Study, site: str, releases_models: bool) -> Iterator[tuple[str
             for member in model.members:
                 yield "local_model", Amount(1, _bytes(layout_of(study, member, "local_model")))
     yield release.summary, Amount(release.most_summaries, None)
-    yield "description", Amount(1, None)
+    # A site that sends an exact head's sums is asked again, once it has heard of the other sites' cover.
+    enrolments = 2 if has_sums(study) and site in study.sites else 1
+    yield "description", Amount(enrolments, None)
     if study.privacy.secure_aggregation and has_federated_arm(study) and site in study.sites:
-        yield "key", Amount(1, None)
+        yield "key", Amount(enrolments, None)
     yield "gate_log", Amount(1, None)
 
 

@@ -47,7 +47,7 @@ def outflows(study: Study, sites: Sequence[str], releases_models: bool) -> list[
     what = "Which request a message answers, the totals sent, and on a failure its kind from a fixed list."
     seen_by = "The server."
     if "key" in small:
-        what += " Once, a public key, from which the hospitals make their masks."
+        what += " At the start, a public key, from which the hospitals make their masks."
         seen_by = "The server; the key also goes to the other hospitals."
     return [*rows, Outflow(small, "Bookkeeping", what, "A line with each message.", seen_by)]
 

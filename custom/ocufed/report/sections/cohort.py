@@ -40,7 +40,7 @@ def cohort_section(run: FinishedRun) -> Section:
     sites = [site_title(run.study, site) for site in cohorts]
     found = list(cohorts.values())
     rows = [
-        Row("Patients", [whole(c.size.patients) if c else _WITHHELD for c in found], strong=True),
+        Row("Patients", [_patients(c.size) if c else _WITHHELD for c in found], strong=True),
         Row("Images", [whole(c.size.images) if c else _WITHHELD for c in found], strong=True),
         *_class_rows(run, found),
         *_column_rows(run, found, lambda cell, cohort: _share(cell.size, cohort.size)),
@@ -55,8 +55,12 @@ def cohort_section(run: FinishedRun) -> Section:
     return Section("cohort", "Cohort", tables)
 
 
+def _patients(size: Size) -> Entry:
+    return missing(NOTES[Note.FEW_WITH_SEVERAL]) if size.patients is None else whole(size.patients)
+
+
 def _share(part: Size, of: Size) -> Entry:
-    data = {"": part.images, "patients": part.patients}
+    data = {"": part.images} | ({} if part.patients is None else {"patients": part.patients})
     return Entry(f"{part.images:,} ({part.images / of.images:.0%})" if of.images else "0", data=data)
 
 
@@ -101,13 +105,13 @@ def _by_outcome(run: FinishedRun, sites: list[str], cohorts: list[Cohort | None]
     def entry(cell: Cell, cohort: Cohort) -> Entry:
         if cell.by_outcome is None:
             return missing(NOTES[Note.SMALL_CLASS])
-        counts = [size.patients for size in cell.by_outcome]
+        counts = [size.images for size in cell.by_outcome]
         return Entry(" / ".join(f"{n:,}" for n in counts), data=dict(zip(outcomes, counts, strict=True)))
 
     severity = column_title(run.study, SEVERITY)
     rows = [row for row in _column_rows(run, cohorts, entry) if row.group != severity]
-    legend = f"In the order {' / '.join(outcomes)}. A patient with images of two classes counts in both."
-    return Table("cohort-by-class", "Patients by class", ("Column", "Group"), sites, rows, legend, "folded")
+    legend = f"In the order {' / '.join(outcomes)}."
+    return Table("cohort-by-class", "Images by class", ("Column", "Group"), sites, rows, legend, "folded")
 
 
 def flow_section(run: FinishedRun) -> Section:
@@ -133,14 +137,13 @@ def flow_section(run: FinishedRun) -> Section:
 
 
 def _cases(run: FinishedRun) -> Table:
-    """Return the table of patients in each split, in all and by outcome."""
+    """Return the table of images in each split, in all and by outcome."""
 
     def entry(sizes: list[Size]) -> Entry:
-        patients, images = [size.patients for size in sizes], [size.images for size in sizes]
-        data = {"": min(patients), "images": min(images)}
-        data |= {"most": max(patients), "most images": max(images)} if len(sizes) > 1 else {}
-        noun = "image" if max(images) == 1 else "images"
-        return Entry(_span(patients), f"{_span(images)} {noun}", data=data)
+        images = [size.images for size in sizes]
+        return Entry(
+            _span(images), data={"": min(images)} | ({"most": max(images)} if len(sizes) > 1 else {})
+        )
 
     outcomes, rows = outcome_titles(run.study), []
     for site in run.study.sites:
@@ -152,14 +155,11 @@ def _cases(run: FinishedRun) -> Table:
             rows.append(Row(listed(cells[0].values), [entry([cell.size for cell in cells]), *entries], site))
         if not folds and any(each.splits for each in run.evaluation.sites.values()):
             rows.append(Row("each split", [_WITHHELD] * (1 + len(outcomes)), site))
-    legend = (
-        "A patient with images of two classes counts in both. Training and validation are merged "
-        "where either would fall under the site's minimum cell size."
-    )
+    legend = "Training and validation are merged where either would fall under the site's minimum cell size."
     if run.study.evaluation.folds > 1:
         legend += " A range is from the smallest fold to the largest."
-    columns = ["Patients", *map(capital, outcomes)] if has_grades(run.study) else ["Patients", *outcomes]
-    return Table("splits", "Patients and cases in each split", ("Site", "Split"), columns, rows, legend)
+    columns = ["Images", *map(capital, outcomes)] if has_grades(run.study) else ["Images", *outcomes]
+    return Table("splits", "Images in each split, by class", ("Site", "Split"), columns, rows, legend)
 
 
 def _offered(site: SiteDescription) -> int:
@@ -168,12 +168,16 @@ def _offered(site: SiteDescription) -> int:
 
 
 def _analysed(site: SiteDescription) -> int:
-    return site.kept - site.unlabelled - site.outside_scheme
+    return site.kept - site.unlabelled - site.outside_scheme - site.held_back
 
 
 def _losses(site: SiteDescription) -> Counter[str]:
     """Return the number of images that were not analysed, by the reason."""
-    unused = {"no label": site.unlabelled, "outside the label scheme": site.outside_scheme}
+    unused = {
+        "no label": site.unlabelled,
+        "outside the label scheme": site.outside_scheme,
+        "held back to hide a few patients": site.held_back,
+    }
     return Counter(site.excluded) + Counter(unused)
 
 

@@ -16,7 +16,8 @@ from ocufed.report.wording import cell_title, column_title, listed, site_title, 
 
 _LEGEND = (
     "Test images, with 95% intervals that are not corrected for the number of subgroups: read them as "
-    "exploratory. Subgroups under a site's minimum cell size are merged."
+    "exploratory. Subgroups under a site's minimum cell size are merged. A share of right "
+    "answers is withheld where it would describe the few patients whom a model gets wrong."
 )
 
 
@@ -24,7 +25,7 @@ def subgroups_section(run: FinishedRun) -> Section:
     """Return the forest plot and the tables of each site's subgroups."""
     sites = run.study.all_sites
     titles = [metric.title for metric in metrics_for(run.classes).values() if metric.in_subgroups]
-    columns, headings = ["Patients", "Images", *titles], ("Site and model", "Subgroup")
+    columns, headings = ["Images", *titles], ("Site and model", "Subgroup")
     models = {site: model for site in sites if (model := answer_for(run, site).model)}
     named = [row for site, model in models.items() for row in _rows(run, site, model)]
     every = [row for site in sites for model in run.tested_at(site) for row in _rows(run, site, model)]
@@ -69,7 +70,6 @@ def _rows(run: FinishedRun, site: str, model: Model) -> Iterator[Row]:
         yield Row(
             _label(run, cell),
             [
-                whole(cell.size.patients),
                 whole(cell.size.images),
                 *(estimated(figures.metrics[m]) for m in metrics),
             ],

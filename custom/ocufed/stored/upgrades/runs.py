@@ -2,7 +2,7 @@
 
 from ocufed.stored.upgrades.format_1_plan import Json, format_1_plan
 
-RUN_FORMAT, EVALUATION_FORMAT = 2, 1
+RUN_FORMAT, EVALUATION_FORMAT = 2, 2
 
 
 class NewerFormat(Exception):
@@ -19,8 +19,13 @@ def upgrade_run(run: Json) -> Json:
 
 def upgrade_evaluation(evaluation: Json) -> Json:
     """Return the content of `evaluation.json` in today's format."""
-    if evaluation.pop("format_version", 1) > EVALUATION_FORMAT:
+    version = evaluation.pop("format_version", 1)
+    if version > EVALUATION_FORMAT:
         raise NewerFormat
+    if version == 1:
+        for bins in (bins for of_site in evaluation["bins"].values() for bins in of_site.values()):
+            patients = bins.pop("patients")
+            bins["crowded"] = max(patients) > max(3 * min(patients), 15)
     return evaluation
 
 

@@ -1,0 +1,220 @@
+"""Who takes part in a study at one site, and in which splits, given what the site has released before.
+
+When a patient withdraws, arrives or is graded anew, two studies differ by that patient. The site then holds
+others back until the difference is a group of the minimum size. Everyone else keeps their splits, or the
+folds of the two studies would differ by a few patients too.
+"""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ocufed.data.folds import split_patients
+from ocufed.data.site import NO_CLASS, UNUSED, SiteData
+from ocufed.groups.head_sums import HeadSums, has_sums, only_totals_leave
+from ocufed.groups.history import Archive, History, Released, SumName, digest, photographs_of
+from ocufed.groups.register import Count, Register, main_counts
+from ocufed.groups.search import Bools, Ints
+from ocufed.study.plan import FINAL
+from ocufed.study.planner import folds_of
+from ocufed.study.proposal import Proposal
+from ocufed.study.schema import Study
+from ocufed.study.seeds import seed_for
+
+_MOST_HELD_BACK = 8
+"""As a multiple of the minimum cell size."""
+
+
+class SmallGroup(Exception):
+    """The study would describe a few patients, and holding some back does not help."""
+
+    def __init__(self, earlier: list[str]) -> None:
+        super().__init__()
+        self.earlier = earlier
+        """The names of the earlier studies that were taken into account."""
+
+
+class Cohort:
+    """One site's patients in one study. Making it stores nothing."""
+
+    def __init__(
+        self,
+        data: SiteData,
+        min_cell: int,
+        archive: Archive,
+        own: Released | None = None,
+        inherited: bool = False,
+    ) -> None:
+        """`own` is the record of a run that is being resumed, whose cohort is settled already."""
+        study, labelled = data.study, data.rows["target"] != NO_CLASS
+        self.offered, self.min_cell, self._own = data, min_cell, own
+        self._task = digest(study.task.model_dump_json(), data.external)
+        self._design = digest(self._task, study.seed, study.evaluation.folds, study.evaluation.split)
+        self._photographs = photographs_of(data.manifest[labelled])
+        self._target: Ints = data.rows["target"][labelled].to_numpy()
+        self._patient, ids = pd.factorize(data.rows["patient"][labelled])
+        self._ids: list[str] = list(ids)
+        records = archive.read(data.manifest_digest, self._design)
+        if own:
+            records = [*(each for each in records if each.identity != own.identity), own]
+        self.history = History(self._photographs, records)
+        self._earlier_counts = self.history.counts()
+        self._splits, self._held = self._as_before(
+            [own] if own else [] if inherited else self.history.records
+        )
+        if not (own or inherited):
+            self._hold_back()
+        self.record = own or self._new_record(inherited)
+
+    @cached_property
+    def data(self) -> SiteData:
+        """The site's data under these splits, without the patients who are held back."""
+        held = [id_ for id_, is_held in zip(self._ids, self._held, strict=True) if is_held]
+        return self.offered.with_splits(dict(zip(self._ids, self._splits.tolist(), strict=True)), held)
+
+    @cached_property
+    def sums(self) -> HeadSums | None:
+        """The sums of features that the site sends for an exact head, or None if it sends none."""
+        return None if self.record.inherited else self._head_sums()
+
+    @property
+    def earlier_studies(self) -> list[str]:
+        """The names of the other runs' studies that have released something of these patients."""
+        told = (each for each in self.history.records if (each.counts or each.sums) and each is not self._own)
+        return list(dict.fromkeys(each.study for each in told))
+
+    def register(self) -> Register:
+        """Return a register over the labelled photographs that knows what earlier studies counted."""
+        return Register(self._patient, self.min_cell, self._earlier_counts)
+
+    def _as_before(self, records: list[Released]) -> tuple[np.ndarray, Bools]:
+        """Return each patient's split by fold, and whether they are held back, as in the last such study."""
+        data, folds = self.offered, range(self.offered.study.evaluation.folds)
+        drawn = [data.split_of_patient(fold) for fold in folds]
+        splits = np.array([[each[id_] for each in drawn] for id_ in self._ids], dtype=object)
+        splits, held = splits.reshape(-1, len(folds)), np.zeros(len(self._ids), dtype=bool)
+        is_dealt = data.study.evaluation.split == "stratified" and not data.external
+        known = np.zeros(len(self._ids), dtype=bool)
+        for record in records:
+            if record.design == self._design:
+                for patient, key in self._known_to(record):
+                    # Someone who has only ever waited may now be one of enough newcomers.
+                    if key in record.held_back and not known[patient] and record is not self._own:
+                        continue
+                    known[patient], held[patient] = True, key in record.held_back
+                    if is_dealt or held[patient]:
+                        splits[patient] = record.splits[key]
+        if is_dealt and known.any():
+            newcomers = {
+                self._ids[each]: data.classes_of_patient[self._ids[each]] for each in np.flatnonzero(~known)
+            }
+            for fold in folds:
+                dealt = split_patients(newcomers, len(folds), fold, data.study.seed)
+                splits[~known, fold] = [dealt[id_] for id_ in newcomers]
+        return splits, held
+
+    def _known_to(self, record: Released) -> Iterator[tuple[int, str]]:
+        """Yield each of today's patients whom the record had, with their key in it."""
+        for photograph, column in zip(record.photographs, self.history.columns(record), strict=True):
+            if (patient := self.history.patient[column]) < len(self._ids):
+                yield patient, photograph.patient
+
+    def _hold_back(self) -> None:
+        most = self._held.sum() + min(_MOST_HELD_BACK * self.min_cell, len(self._ids) // 2)
+        while (group := self._small_group()) is not None:
+            patients = np.unique(self._patient[group[: len(self._patient)]])
+            if len(present := patients[~self._held[patients]]):
+                self._held[present], self._splits[present] = True, UNUSED
+            else:
+                self._add_look_alike(int(np.flatnonzero(group)[0]))
+            if self._held.sum() > most:
+                raise SmallGroup(self.earlier_studies)
+
+    def _small_group(self) -> Bools | None:
+        """Return the photographs of a small group that the study's indispensable sums would describe."""
+        if self._earlier_counts.counts:
+            alone, together = Register(self._patient, self.min_cell), self.register()
+            for counts in self._main_counts():
+                # Counts that would be withheld in a first study too are no reason to hold anyone back.
+                if alone.admit(*counts) and (group := together.refusal(*counts)) is not None:
+                    return group
+        sums = self._head_sums()
+        return sums.small_group() if sums else None
+
+    def _main_counts(self) -> list[list[Count]]:
+        everyone, positive = ~self._held[self._patient], self.offered.classes.positive
+        tested = everyone & (self._splits == "test").any(axis=1)[self._patient]
+        return main_counts(
+            everyone, tested, np.isin(self._target, positive) * 1 if positive else self._target
+        )
+
+    def _head_sums(self) -> HeadSums | None:
+        data, rows = self.offered, {}
+        if data.external or not self._has_sums:
+            return None
+        for fold in folds_of(data.study):
+            trains = ~self._held if fold == FINAL else self._splits[:, fold] == "train"
+            for target in range(len(data.classes.names)):
+                name = SumName(self._task if fold == FINAL else self._design, fold, target)
+                rows[name] = trains[self._patient] & (self._target == target)
+        return HeadSums(rows, self._task, self.history, self.min_cell, only_totals_leave(data.study))
+
+    @cached_property
+    def _has_sums(self) -> bool:
+        return has_sums(self.offered.study)
+
+    def _add_look_alike(self, missing: int) -> None:
+        """Hold back the patient who was counted most like a photograph that is gone, or held back itself.
+
+        They leave only those folds' sums that it has left, so that the two are never told apart there.
+        """
+        sums, counts = self._head_sums(), self._earlier_counts.counts
+        earlier_sums = sums.earlier_rows() if sums else []
+        apart = _differing((each.members for each in counts if each.main), missing, len(self._patient))
+        apart = apart + _differing((row for row in earlier_sums if row[missing]), missing, len(self._patient))
+        unlike = _differing((each.members for each in counts), missing, len(self._patient))
+        by_patient = pd.DataFrame({"apart": apart, "unlike": unlike}).groupby(self._patient)
+        photographs = (self.history.patient == self.history.patient[missing]).sum()
+        # The order of the columns is that of their importance.
+        candidates = pd.DataFrame(
+            {
+                "nearest photograph": by_patient["apart"].min(),
+                "farthest photograph": by_patient["apart"].max(),
+                "number of photographs": (by_patient.size() - photographs).abs(),
+                "in the tables": by_patient["unlike"].mean(),
+                "lot": [seed_for("held back", id_) for id_ in self._ids],
+            }
+        )
+        patient = candidates[~self._held].sort_values(list(candidates)).index[0]
+        keeps_training = self._splits[patient] == "train"
+        keeps_training[list(sums.changed_folds(missing)) if sums and earlier_sums else slice(None)] = False
+        self._held[patient], self._splits[patient] = True, np.where(keeps_training, "train", UNUSED)
+
+    def _new_record(self, inherited: bool) -> Released:
+        keys = [digest(id_) for id_ in self._ids]
+        return Released(
+            identity=secrets.token_hex(16),
+            study=self.offered.study.name,
+            terms=terms_of(self.offered.study),
+            began=datetime.now(UTC).isoformat(),
+            min_cell=self.min_cell,
+            manifest=self.offered.manifest_digest,
+            design=self._design,
+            photographs=self._photographs,
+            splits=dict(zip(keys, self._splits.tolist(), strict=True)),
+            held_back=[key for key, is_held in zip(keys, self._held, strict=True) if is_held],
+            inherited=inherited,
+        )
+
+
+def terms_of(study: Study) -> str:
+    return Proposal.of(study, None).digest
+
+
+def _differing(rows: Iterable[Bools], missing: int, photographs: int) -> Ints:
+    """Return, for each of today's photographs, the number of rows in which it differs from `missing`."""
+    return sum((row[:photographs] != row[missing] for row in rows), np.zeros(photographs, dtype=int))

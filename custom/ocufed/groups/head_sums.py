@@ -1,0 +1,152 @@
+"""An exact head's sums, from which the server gets each class's sum of features in each fold's training set.
+
+Two folds, or a fold and the final model, differ by few patients of a rare class. Without masks, each site's
+sums must be safe alone. Under masks only their total is read, so the sites can cover for each other: if every
+combination of sums takes in two patients at each of three sites, it takes in six.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ocufed.groups.history import History, Released, SumName
+from ocufed.groups.search import Bools, Floats, Ints, Sums
+from ocufed.study.plan import FINAL, Stage
+from ocufed.study.planner import plan_study
+from ocufed.study.records import Cover
+from ocufed.study.schema import Study
+
+Covers = Mapping[str, Sequence[Cover]]
+"""By site, and then by class."""
+
+
+def sends_sums(stage: Stage) -> bool:
+    return stage.method.reads_features and not stage.at_sites and stage.fold is not None
+
+
+def has_sums(study: Study) -> bool:
+    """Return whether exact sums of features leave the training sites. A private study's are noised."""
+    return not study.privacy.epsilon and any(map(sends_sums, plan_study(study).stages.values()))
+
+
+def only_totals_leave(study: Study) -> bool:
+    """Return whether a head's sums can be read only as totals over all training sites."""
+    stages = [stage for stage in plan_study(study).stages.values() if sends_sums(stage)]
+    hidden = (study.privacy.secure_aggregation or stage.scope == "pooled" for stage in stages)
+    return len(study.sites) > 1 and all(hidden) and not any(stage.without for stage in stages)
+
+
+class HeadSums:
+    """The sums that one site is about to send, beside those that it has sent before."""
+
+    def __init__(
+        self, rows: Mapping[SumName, Bools], task: str, history: History, min_cell: int, masked: bool
+    ) -> None:
+        """`task` is the design in the names of final models' sums, which depend on no split."""
+        self._task = task
+        self.rows, self._history, self._min_cell, self._masked = rows, history, min_cell, masked
+        self._patient: Ints = history.patient
+        self._earlier = [record for record in history.records if record.sums]
+        self._lowest = min([min_cell, *(record.min_cell for record in self._earlier)])
+        self._versions = {
+            name: [np.pad(row, (0, len(self._patient) - len(row)))] for name, row in rows.items()
+        }
+        for record in self._earlier:
+            for name, bits in record.sums:
+                self._versions.setdefault(name, []).append(history.members(record, bits))
+
+    def small_group(self) -> Bools | None:
+        """Return the photographs of a small group that no other site can cover for, or None.
+
+        Other sites' sums are the same as in an earlier study, so they hide nothing of a difference from it.
+        Nor is their cover known for splits or classes other than this study's.
+        """
+        alike = all(map(self._is_alike, self._versions))
+        rows = self._differences if self._masked and alike else self._all()
+        found = self._sums(rows).small_group(self._lowest)
+        if found is None and not self._masked and self._lowest < self._min_cell:
+            return self._sums([self._versions[name][0] for name in self.rows]).small_group(self._min_cell)
+        return found
+
+    def changed_folds(self, photograph: int) -> set[int]:
+        """Return the folds of this study in whose sums the photograph once was, and is no longer."""
+        return {
+            name.fold
+            for name in self.rows
+            if len({row[photograph] for row in self._versions[name]}) > 1 and name.fold != FINAL
+        }
+
+    def earlier_rows(self) -> list[Bools]:
+        """Return this study's sums as earlier studies took them."""
+        return [row for name in self.rows for row in self._versions[name][1:]]
+
+    @cached_property
+    def covers(self) -> list[Cover]:
+        """For each class, what the site lends to other sites, and what it needs from them."""
+        return [self._cover(target) for target in sorted({name.target for name in self.rows})]
+
+    def among(self, site: str, covers: Covers) -> Covers:
+        """Return the covers of the sites whose sums are added to this site's, itself included."""
+        return covers if self._masked else {site: covers[site]}
+
+    def uncovered_classes(self, site: str, covers: Covers) -> list[int]:
+        """Return the classes in which this site needs more cover than the sites in all its sums lend."""
+        always = set(self.among(site, covers)).intersection(*(record.covers for record in self._earlier))
+        return [
+            target
+            for target, own in enumerate(self.covers)
+            if own.needs != "nothing" and sum(covers[each][target].lends for each in always) < self._min_cell
+        ]
+
+    def exposed_sites(self, site: str, covers: Covers) -> Iterator[tuple[Released, list[str]]]:
+        """Yield each earlier study that had the same sums with a few sites more or fewer, and those sites.
+
+        The difference of the two totals is those sites' own sums, for which nobody else covers.
+        """
+        now = self.among(site, covers)
+        for record in self._earlier:
+            both = {**record.covers, **now}
+            differing = {each: both[each] for each in sorted(set(record.covers) ^ set(now))}
+            for name in (name for name, _ in record.sums if name in self.rows):
+                theirs = [each[name.target] for each in differing.values()]
+                safe = ("nothing", "in_folds") if name.fold == FINAL else ("nothing",)
+                if any(each.needs not in safe for each in theirs) and (
+                    sum(each.lends for each in theirs) < self._min_cell
+                ):
+                    yield record, list(differing)
+                    break
+
+    def _is_alike(self, name: SumName) -> bool:
+        return name in self.rows or name.design == self._task
+
+    def _cover(self, target: int) -> Cover:
+        names = [name for name in self._versions if name.target == target and self._is_alike(name)]
+        everyone = np.any(
+            [row for name in self.rows if name.target == target for row in self._versions[name]], 0
+        )
+        is_rare = 0 < len(np.unique(self._patient[everyone])) < self._min_cell
+        alone = self._sums([row for name in names for row in self._versions[name]])
+        today = self._sums([self._versions[name][0] for name in names if name in self.rows])
+        is_safe = alone.small_group(self._lowest) is None and today.small_group(self._min_cell) is None
+
+        # Only patients who were the same in every study are in every combination of the studies' sums.
+        unchanged = ~np.any(self._differences or [everyone & False], axis=0)
+        steady = self._sums([self._versions[name][0] & unchanged for name in names])
+        lends = 0
+        # A rare class lends one at most, so that the number does not count its patients.
+        while steady.rank == len(names) and lends < (1 if is_rare else self._min_cell):
+            if steady.small_group(lends + 1) is not None:
+                break
+            lends += 1
+        return Cover(lends=lends, needs="nothing" if is_safe else "always" if is_rare else "in_folds")
+
+    @cached_property
+    def _differences(self) -> list[Floats]:
+        return [row - rows[0].astype(float) for rows in self._versions.values() for row in rows[1:]]
+
+    def _all(self) -> list[Bools]:
+        return [row for rows in self._versions.values() for row in rows]
+
+    def _sums(self, rows: Sequence[Bools] | Sequence[Floats]) -> Sums:
+        return Sums.over(self._patient).including(np.array(rows))
