@@ -64,7 +64,7 @@ def _set_up(kit: Kit, site: Path, rebuild_ledger: bool) -> KitSetup:
         set_up_ledger(settings, rebuild_ledger)
     except OSError as error:
         text = (
-            f"{ledger} cannot be written ({error.strerror}), so this site will refuse private studies. Name "
+            f"{ledger} cannot be written ({error.strerror}), so this site will refuse every study. Name "
             f"a folder that this user may write under `ledger` in {kit.settings_file}, and run this again."
         )
         return KitSetup(kit.settings_file, [*problems, Problem("ledger", text, warning=True)])

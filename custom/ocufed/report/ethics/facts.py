@@ -144,8 +144,13 @@ def _protection(study: Study, policy: Policy | None, trains: bool) -> Iterator[s
         yield from rest
     else:
         fewest = policy.min_cell if policy else Policy().min_cell
-        whose = "" if policy else ", or the hospital's own minimum,"
-        yield f"No small groups. Figures for fewer than {fewest} patients{whose} are merged or withheld."
+        whose = "," if policy else ", or the hospital's own minimum,"
+        yield (
+            f"No small groups. No count or sum that leaves describes fewer than {fewest} patients{whose} "
+            "and nor does the difference between two, or from the hospital's earlier studies. The hospital "
+            "merges or withholds such figures, holds a few more patients back, or refuses the study. It does "
+            "say how many answers were wrong and how many files were left out, however few."
+        )
 
 
 def _risks(study: Study, site: str | None, policy: Policy | None, trains: bool) -> Iterator[str]:
@@ -207,7 +212,9 @@ def _withdrawal() -> Iterator[str]:
     )
     yield (
         "Nothing that has left can be called back. A trained model cannot forget a patient, and figures and "
-        "reports stay as they are."
+        "reports stay as they are. Unless it has added noise, the next study leaves out a few more patients, "
+        "so that comparing the two does not describe the one who withdrew. The hospital keeps a scrambled "
+        "form of the patient's id and photographs for that."
     )
 
 
