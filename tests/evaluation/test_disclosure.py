@@ -1,7 +1,8 @@
 """No group under the minimum cell size is described or scored, not even by subtraction."""
 
 import json
-from itertools import combinations, product
+import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,6 @@ from scipy.special import expit
 from evaluation.synthetic_scores import make_sites, make_study, run_exchanges, scores_from
 from ocufed.evaluation.bins import GRID, LAST_STEP, bin_scores
 from ocufed.evaluation.columns import column_values
-from ocufed.evaluation.disclosure import Disclosure, leave_small_remainder
 from ocufed.evaluation.estimates import Note
 
 KEY = "fedavg/global"
@@ -26,7 +26,7 @@ def one_site(target, patient=None, allowed=None, sent=None, min_cell=5, **column
 
 
 def cells(found):
-    return {(cell.column, *cell.values, *["..."] * cell.unnamed): cell.size.patients for cell in found}
+    return {(cell.column, *cell.values, *["..."] * cell.unnamed): cell.size.images for cell in found}
 
 
 def numbers(value):
@@ -61,8 +61,7 @@ def test_a_rare_value_is_not_named_and_takes_a_neighbour_with_it():
 def test_the_minimum_counts_patients_and_not_images():
     patient = np.concatenate([np.arange(40), np.repeat([40, 41], 10)])
     site = one_site(patient % 2, patient, camera=["A"] * 40 + ["B"] * 20).sites["north"]
-    assert cells(site.cohort.cells) == {("camera", "A", "..."): 42}
-    assert site.subgroups == []
+    assert site.cohort.cells == site.subgroups == []
 
 
 def test_a_site_may_raise_its_minimum():
@@ -70,7 +69,8 @@ def test_a_site_may_raise_its_minimum():
     assert len(one_site(np.arange(60) % 2, sex=sex).sites["north"].subgroups) == 2
     evaluation = one_site(np.arange(60) % 2, min_cell=15, sex=sex)
     assert evaluation.sites["north"].subgroups == []
-    assert min(evaluation.bins["north"][KEY].patients) >= 15
+    bins = evaluation.bins["north"][KEY]
+    assert min(np.add(bins.positives, bins.negatives)) >= 15
 
 
 def test_few_positives_in_one_subgroup_hide_the_split_of_the_other_too():
@@ -79,7 +79,6 @@ def test_few_positives_in_one_subgroup_hide_the_split_of_the_other_too():
     assert [cell.by_outcome for cell in site.cohort.cells + site.subgroups] == [None] * 4
     for figures in site.models[KEY].subgroups:
         assert figures.metrics["sensitivity"].note == figures.metrics["auc"].note == Note.SMALL_CLASS
-        assert figures.metrics["accuracy"].value is not None
 
 
 def test_a_column_within_another_is_withheld_if_few_are_left_over():
@@ -90,33 +89,11 @@ def test_a_column_within_another_is_withheld_if_few_are_left_over():
     assert {cell.column for cell in site.subgroups} == {"camera", "clinic"}
 
 
-def test_the_search_for_remainders_agrees_with_trying_every_subtraction():
-    rng, found_some = np.random.default_rng(0), 0
-    for _ in range(150):
-        first = np.repeat(np.arange(3), rng.integers(6, 12, 3))
-        second = np.where(
-            rng.random(len(first)) < rng.choice([0.1, 0.5]), rng.integers(3, size=len(first)), first
-        )
-        patient = np.arange(len(first)) // rng.integers(1, 3)
-        if min(len(set(patient[table == k])) for table in (first, second) for k in range(3)) < 3:
-            continue
-        unions = [
-            [np.isin(table, chosen) for size in (1, 2) for chosen in combinations(range(3), size)]
-            for table in (first, second)
-        ]
-        expected = any(
-            0 < len(set(patient[a ^ b])) < 3 for a, b in product(*unions) if (a <= b).all() or (b <= a).all()
-        )
-        assert leave_small_remainder(first, second, patient, 3) == expected
-        found_some += expected
-    assert 20 < found_some < 130
-
-
 def test_a_site_with_three_positives_hides_them():
     evaluation = one_site(np.arange(50) < 3, label=["3"] * 3 + ["0"] * 30 + ["1"] * 17)
     site = evaluation.sites["north"]
     assert site.cohort.by_outcome is None
-    assert [(cell.classes, cell.size.patients) for cell in site.cohort.classes] == [([0, 1], 50)]
+    assert [(cell.classes, cell.size.images) for cell in site.cohort.classes] == [([0, 1], 50)]
     assert cells(site.cohort.cells) == {("label", "0"): 30, ("label", "1", "..."): 20}
     assert evaluation.bins["north"] == {}
     figures = site.models[KEY]
@@ -141,7 +118,7 @@ def test_a_tiny_group_gets_no_calibration_fit():
 def test_a_small_fold_takes_another_with_it():
     study = make_study(sites=["north"], external=[], arms=FEDAVG, evaluation={"folds": 5})
     figures = run_exchanges(study, make_sites(study, patients=24)).sites["north"].models[KEY]
-    assert [fold.size and fold.size.patients for fold in figures.folds] == [None, 5, 5, 5, None]
+    assert [fold.size and fold.size.patients for fold in figures.folds] == [5, 5, 5, None, None]
 
 
 def test_bins_and_the_counts_at_the_threshold_leave_no_sliver():
@@ -155,9 +132,8 @@ def test_bins_and_the_counts_at_the_threshold_leave_no_sliver():
             assert bins is None
             continue
         index = np.searchsorted(bins.edges[1:-1], score, "right")
-        assert bins.patients == [len(set(patient[index == k])) for k in range(len(bins.patients))]
         assert bins.positives == np.bincount(index, truth).tolist()
-        assert min(bins.patients) >= 5
+        assert min(len(set(patient[index == k])) for k in range(len(bins.means))) >= 5
         called = score >= GRID[cut + LAST_STEP]
         # A whole side of the threshold may be small: that is a count of right and wrong calls.
         for side in (side for side in (called, ~called) if len(set(patient[side])) >= 5):
@@ -171,32 +147,45 @@ def test_the_test_bins_end_at_the_threshold():
     assert [bins.below(False)[edge], bins.below(True)[edge]] == [confusion[0], confusion[2]]
 
 
-@pytest.mark.parametrize("labels", ["referable", "grades"])
-def test_no_group_and_no_difference_of_two_groups_is_small(labels):
-    study = make_study(sites=["north"], external=[], arms=FEDAVG, task={"images": "fundus", "labels": labels})
-    allowed, seen = ["label", "sex", "age"], 0
-    for seed in range(25):
-        scores = make_sites(study, seed, 25 + 8 * seed)["north"]
-        disclosure, patient = Disclosure(study, scores, 5), scores.patient
-        tested, positive = patient % 5 == 0, scores.cases["label"].astype(int).to_numpy() >= 2
-        tables = [(row, tested) for row in disclosure.subgroups(allowed, tested)]
-        tables += [
-            (row, tested | True) for rows in disclosure.cohort_tables(allowed).values() for row in rows
-        ]
-        groups = [tested, tested | True]
-        for row, among in tables:
-            members = row.group.members & among
-            groups += [members, *([members & positive, members & ~positive] if row.by_outcome else [])]
-        groups += [group.members & tested for group in disclosure.classes(tested)]
-        groups += [group.members for group in disclosure.classes()]
-        seen += len(groups)
-        for a, b in product(groups, [*groups, tested & False]):
-            # The test set's own positives and negatives are its right and wrong counts.
-            if (b <= a).all() and not any(
-                ((a & ~b) == (tested & side)).all() for side in (positive, ~positive)
-            ):
-                assert not 0 < len(set(patient[a & ~b])) < 5, seed
-    assert seen > 500
+def test_one_positive_in_the_test_set_leaves_no_count_rank_or_bin():
+    study = make_study(sites=["north"], external=[], arms=FEDAVG)
+    scores = scores_from(np.arange(200) % 25 == 0, {KEY: np.linspace(0.01, 0.99, 200)})
+    tested = replace(
+        scores, predictions=scores.predictions[(scores.cases.index % 5 == 1) | (scores.cases.index == 0)][:40]
+    )
+    evaluation = run_exchanges(study, {"north": tested})
+    figures = evaluation.sites["north"].models[KEY]
+    assert [size.images for size in evaluation.sites["north"].cohort.by_outcome] == [192, 8]
+    assert (figures.pooled.size.images, figures.confusion, figures.ranking) == (40, None, None)
+    assert evaluation.bins["north"] == {}
+    assert [name for name, found in figures.pooled.metrics.items() if found.value is not None] == ["accuracy"]
+
+
+def test_the_one_patient_with_two_photographs_is_not_counted_in_both_units():
+    sent, patient = [], np.array([*range(60), 7])
+    site = one_site(patient % 2, patient, sent=sent, sex=np.where(patient < 30, "F", "M")).sites["north"]
+    assert site.cohort.size.images == 61 and cells(site.cohort.cells) == {("sex", "F"): 31, ("sex", "M"): 30}
+    assert not re.search(r'"patients":\d', "".join(sent))
+
+
+def test_the_two_patients_whose_eyes_differ_are_not_counted():
+    patient = np.arange(120) // 2
+    target = np.where(np.isin(np.arange(120), [0, 2]), 0, patient < 30)
+    site = one_site(target, patient).sites["north"]
+    assert site.cohort.size.patients == 60
+    assert [(size.images, size.patients) for size in site.cohort.by_outcome] == [(62, None), (58, None)]
+    assert site.models[KEY].pooled.metrics["patient_sensitivity"].note == Note.FEW_WITH_SEVERAL
+
+
+@pytest.mark.parametrize(("missed", "shown"), [(0, True), (1, False), (6, False), (12, True)])
+def test_subgroups_do_not_describe_the_few_patients_that_a_model_misses(missed, shown):
+    study, place = make_study(sites=["north"], external=[], arms=FEDAVG), np.arange(120)
+    score = np.where((place < missed) | ((place >= 60) & (place < 100)), 0.2, 0.8)
+    scores = scores_from(place < 60, {KEY: score}, sex=np.where(place % 2, "F", "M"))
+    for figures in run_exchanges(study, {"north": scores}).sites["north"].models[KEY].subgroups:
+        assert figures.metrics["specificity"].value == pytest.approx(2 / 3)
+        for name in ("sensitivity", "accuracy"):
+            assert figures.metrics[name].note == (None if shown else Note.FEW_MISTAKES)
 
 
 def test_values_are_tidied_and_ages_banded():

@@ -21,7 +21,7 @@ from ocufed.evaluation.delong import area
 from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.overall import heterogeneity
 from ocufed.evaluation.record import read_evaluation
-from ocufed.stored.runs import EVALUATION_FILE
+from ocufed.stored.runs import write_figures
 
 KEY = "fedavg/global"
 FEDAVG = {"fedavg": {"strategy": "fedavg"}}
@@ -117,17 +117,23 @@ def auc_of(rows):
     return roc_auc_score(rows["target"], rows["p_1"])
 
 
-def test_twelve_clinics_of_30_that_the_threshold_separates_have_an_auc_of_1():
-    _, evaluation, _ = study_of([Clinic(30, 0.5, skill=12, scale=0.4)] * 12, folds=1)
+def test_twelve_clinics_of_50_that_the_threshold_separates_have_an_auc_of_1():
+    _, evaluation, _ = study_of([Clinic(50, 0.5, skill=12, scale=0.4)] * 12, folds=1)
     found = evaluation.overall[KEY]
     assert (found.auc.value, found.auc.high, found.error_bound) == (1, 1, 0)
 
 
 @pytest.mark.parametrize(
-    "clinics", [[Clinic(30, 0.5, skill=12, scale=0.1, shift=20)] * 12, [Clinic(50, 0.5, skill=1.9)] * 6]
+    "clinics", [[Clinic(50, 0.5, skill=12, scale=0.1, shift=20)] * 12, [Clinic(50, 0.5, skill=1.9)] * 6]
 )
 def test_clinics_of_one_or_two_bins_give_no_figure(clinics):
     assert study_of(clinics, folds=1)[1].overall[KEY].auc == Estimate(note=Note.COARSE_BINS)
+
+
+def test_clinics_of_30_need_five_folds_for_any_auc():
+    clinics = [Clinic(30, 0.5)] * 12
+    assert study_of(clinics, folds=1)[1].overall[KEY].auc == Estimate(note=Note.TOO_FEW_SITES)
+    assert study_of(clinics, folds=5)[1].overall[KEY].auc.value > 0.8
 
 
 def test_three_sites_of_40_test_patients_give_a_figure_although_the_bound_is_wide():
@@ -180,14 +186,13 @@ def test_in_whole_studies_each_figure_from_summaries_is_that_of_the_gathered_sco
 
 def test_a_stored_figure_that_may_be_wrong_is_withheld_on_reading_and_a_right_one_is_kept(tmp_path):
     def reread(evaluation):
-        (tmp_path / "summaries").mkdir(exist_ok=True)
-        (tmp_path / EVALUATION_FILE).write_text(evaluation.model_dump_json())
+        write_figures(tmp_path, evaluation)
         return read_evaluation(tmp_path)
 
     right = study_of([Clinic(200, skill=1)] * 3, folds=1)[1]
     assert reread(right) == right
 
-    clinics = study_of([Clinic(30, 0.5, skill=12, scale=0.4)] * 12, folds=1)[1]
+    clinics = study_of([Clinic(50, 0.5, skill=12, scale=0.1, shift=20)] * 12, folds=1)[1]
     as_released = {"auc": Estimate(value=0.542, low=0.537, high=0.546), "error_bound": 0.458}
     wrong = clinics.model_copy(update={"overall": {KEY: clinics.overall[KEY].model_copy(update=as_released)}})
     assert reread(wrong).overall[KEY].auc == Estimate(note=Note.COARSE_BINS)

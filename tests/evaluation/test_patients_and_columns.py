@@ -36,7 +36,7 @@ def test_a_patient_is_positive_if_any_eye_is_and_has_the_highest_score(labels):
     task, evaluation = {"images": "fundus", "labels": labels}, {"folds": 2, "operating_point": "youden"}
     study = make_study(arms=FEDAVG, task=task, evaluation=evaluation)
     sites = make_sites(study, patients=200)
-    found = run_exchanges(study, sites)
+    found = run_exchanges(study, sites, min_cell=1)
     for site in ("north", "west"):
         rows = gathered(sites[site], "fedavg", "global")
         score = rows["p_1"] if labels == "referable" else rows[["p_2", "p_3", "p_4"]].sum(axis=1)
@@ -73,7 +73,7 @@ def test_the_two_units_do_not_differ_by_a_few_patients_second_eyes(second_eyes, 
 
 
 def test_few_patients_without_disease_in_either_eye_are_not_scored():
-    target = np.column_stack([np.arange(30) > 2, np.zeros(30)]).reshape(-1).astype(int)
+    target = np.column_stack([np.arange(30) > 2, np.arange(30) > 19]).reshape(-1).astype(int)
     metrics = site_of(target, np.arange(60) // 2)[0].models[KEY].pooled.metrics
     assert metrics["patient_specificity"].note == Note.SMALL_CLASS and metrics["specificity"].value
 
@@ -83,14 +83,13 @@ def test_few_patients_without_disease_in_either_eye_are_not_scored():
     [
         (10, 20, {"train": [35, 35], "validation": [5, 5], "test": [10, 10]}),
         (8, 20, {"train validation": [40, 40], "test": [10, 10]}),
-        (8, 8, {"train": None, "validation": None, "test": None}),
-        (8, 4, {}),
+        (8, 8, {}),
     ],
 )
 def test_the_cases_in_each_split_leave_no_small_group(validation, test, told):
     split = ["validation"] * validation + ["test"] * test + ["train"] * (100 - validation - test)
     cells = [cell for fold in site_of(np.arange(100) % 2, splits=[split])[0].splits for cell in fold]
-    assert {" ".join(c.values): c.by_outcome and [n.patients for n in c.by_outcome] for c in cells} == told
+    assert {" ".join(c.values): c.by_outcome and [n.images for n in c.by_outcome] for c in cells} == told
 
 
 def test_a_split_that_is_nearly_a_camera_is_withheld():
@@ -160,8 +159,8 @@ def test_no_two_sets_of_compared_images_differ_by_a_few_patients():
     target, sex = np.arange(100) % 2, ["F"] * 50 + ["M"] * 50
     missing = [[0, 1], range(20), range(21), range(52), range(96)]
     site, _ = site_of(target, readings=[*(grader(target, each) for each in missing), None], sex=sex)
-    # Against all the test images; nothing; the column before; the men.
-    assert [each and each.figures.size.patients for each in site.compared] == [95, 80, 75, 45, None, None]
+    # Against all the test images; nothing; the column before; the men. Each class must differ by five.
+    assert [each and each.figures.size.patients for each in site.compared] == [86, 80, 57, 37, None, None]
 
 
 def test_a_site_with_three_positives_tells_only_a_columns_accuracy():

@@ -119,6 +119,15 @@ def test_without_masks_a_grade_of_two_patients_is_held_back(hospitals):
     assert hospitals.run(study, {"north": table})[1]["north"].held_back == {"north-0", "north-1"}
 
 
+def test_among_pairs_of_one_photograph_of_each_class_a_lone_one_is_held_back(hospitals):
+    table = draw_patients("north", 40, np.random.default_rng(0), second_eye=1).assign(label=["0", "2"] * 40)[
+        1:
+    ]
+    found, data = hospitals.run(study_of(["north"]), {"north": table})
+    assert data["north"].held_back == {"north-0"}
+    assert found.sites["north"].models["fedavg/global"].pooled.metrics["auc"].value > 0.5
+
+
 def test_a_site_checks_its_own_line_in_the_list_of_covers(hospitals):
     rare = sites(north=(200, 0.025), south=(200, 0.025))
     study, ample = study_of(rare, **HEAD, **FOLDS), [Cover(lends=5, needs="nothing")] * 2

@@ -50,13 +50,13 @@ def settled_cohort(
     )
     return Problem(
         where,
-        f"has a class so small that the head's sums in two folds would differ by {few}. {_SMALLER}.{masks}",
+        f"has a class so small that two of the sums that it sends would differ by {few}. {_SMALLER}.{masks}",
     )
 
 
 def held_back_warnings(where: str, cohort: Cohort) -> Iterator[Problem]:
     if count := len(cohort.data.held_back):
-        cause = "the head's sums"
+        cause = "a sum or difference of what it sends"
         if cohort.earlier_studies:
             cause = f"the difference between this study and the earlier {', '.join(cohort.earlier_studies)}"
         yield Problem(

@@ -117,7 +117,7 @@ def overall_auc(parts: dict[str, SitePart]) -> OverallAuc:
     patients = min(sum(r.positive_patients for r in rankings), sum(r.negative_patients for r in rankings))
     value = min(1.0, round((within + across) / pairs, 12))
     found = OverallAuc(
-        auc=auc_estimate(value, sum(r.variance for r in rankings), patients),
+        auc=auc_estimate(value, sum(r.variance for r in rankings), max(patients, 1)),
         error_bound=float(max(across - low, high - across, 0.0) / pairs),
         sites=list(parts),
     )

@@ -18,7 +18,7 @@ from ocufed.data.site import NO_CLASS, UNUSED, SiteData
 from ocufed.groups.head_sums import HeadSums, has_sums, only_totals_leave
 from ocufed.groups.history import Archive, History, Released, SumName, digest, photographs_of
 from ocufed.groups.register import Count, Register, main_counts
-from ocufed.groups.search import Bools, Ints
+from ocufed.groups.search import Bools, Ints, Sums
 from ocufed.study.plan import FINAL
 from ocufed.study.planner import folds_of
 from ocufed.study.proposal import Proposal
@@ -136,12 +136,14 @@ class Cohort:
 
     def _small_group(self) -> Bools | None:
         """Return the photographs of a small group that the study's indispensable sums would describe."""
-        if self._earlier_counts.counts:
-            alone, together = Register(self._patient, self.min_cell), self.register()
-            for counts in self._main_counts():
-                # Counts that would be withheld in a first study too are no reason to hold anyone back.
-                if alone.admit(*counts) and (group := together.refusal(*counts)) is not None:
+        photographs, register = Sums.over(self._patient), self.register()
+        for counts in self._main_counts():
+            more = photographs.including(np.array([each.members for each in counts]))
+            # Holding patients back does not help a small test set or class. Its counts are withheld.
+            if more.small_group(self.min_cell) is None:
+                if (group := register.refusal(*counts)) is not None:
                     return group
+                photographs = more
         sums = self._head_sums()
         return sums.small_group() if sums else None
 
