@@ -196,7 +196,7 @@ def test_the_commands_record_who_and_when(kit, study):
 
     assert site("revoke", kit, second.digest[:2]).exit_code == 1
     assert site("revoke", kit, second.digest[:16]).exit_code == 0
-    assert ["REVOKED" in line for line in site("approvals", kit).output.splitlines()] == [False, True]
+    assert ["REVOKED" in line for line in site("approvals", kit).stdout.splitlines()] == [False, True]
     assert site("revoke", kit, study).exit_code == 0
     assert all(each.revoked for each in list_approvals(kit).approvals)
 

@@ -70,7 +70,7 @@ def test_columns_are_tested_where_the_policy_allows(federation, sites, tmp_path)
     flow = pd.read_csv(tables / "flow.csv").set_index("Images")
     assert flow.loc["Share ungradable", ["north", "coast (external)"]].tolist() == [0, 0.04]
     splits = pd.read_csv(tables / "splits.csv").set_index("Split")
-    assert splits[["Patients", "Non-referable", "Referable"]].sum().tolist() == [55, 33, 22]
+    assert splits[["Images", "Non-referable", "Referable"]].sum().tolist() == [55, 33, 22]
     assert (
         "<b>Board" not in page
         and "Ethics approval, by the study file: <b>Board</b> 7/26." in html.unescape(page)

@@ -247,7 +247,13 @@ def test_changed_data_are_refused_saying_what_changed(federation, two_sites, tmp
 
 def test_the_disk_keeps_only_what_results_and_a_resume_need(federation, tmp_path):
     hospitals, most = federation(), []
-    hospitals.before = lambda *task: most.append(len(list(hospitals.folder.glob("north/**/rounds/*/*"))))
+    hospitals.before = lambda *task: most.append(
+        sum(
+            len(list(each.iterdir()))
+            for each in hospitals.folder.glob("north/**/rounds/*")
+            if each.suffix != ".history"
+        )
+    )
     arms = {"a": {"strategy": "scaffold", "personalize": {"epochs": 6}}}
     hospitals.run(write_study(tmp_path, arms=arms), "train.rounds=6", "evaluation.folds=2")
     assert 1 <= max(most) <= 4

@@ -7,9 +7,8 @@ import pytest
 
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
-from ocufed.evaluation.record import Evaluation
+from ocufed.evaluation.record import read_evaluation
 from ocufed.evaluation.scores import SiteScores
-from ocufed.stored.runs import EVALUATION_FILE
 from ocufed.study.plan import FittedModel
 from ocufed.study.planner import plan_study
 from ocufed.training.features import FeatureCache
@@ -51,7 +50,7 @@ def test_no_stage_reads_a_held_out_patient_in_any_fold(federation, all_sites, tm
         lambda self, rows, *rest: trained_on[now["step"]].update(rows["path"]) or steps_of(self, rows, *rest),
     )
     sites = {name: all_sites[name] for name in ("north", "south")}
-    hospitals = federation(sites, public={"open": all_sites["coast"]})
+    hospitals = federation(sites, policy={"min_cell": 1}, public={"open": all_sites["coast"]})
     hospitals.before = lambda site, task, config, data: now.update(step=config.step)
     study = write_study(tmp_path, arms=ARMS, evaluation={"folds": 3}, train={"rounds": 2, "patience": 1})
     record = hospitals.run(study)
@@ -74,7 +73,9 @@ def test_no_stage_reads_a_held_out_patient_in_any_fold(federation, all_sites, tm
         else:
             held_out, watched = (images_of_patients_in(step.fold, split) for split in ("test", "validation"))
             assert held_out and not read[position] & held_out
-            assert read[position] >= watched and not trained_on[position] & watched
+            assert not trained_on[position] & watched
+            # Under masks, a head is solved without a look at its validation patients.
+            assert read[position] >= watched or step.method.reads_features
 
 
 def test_an_external_site_only_evaluates(federation, all_sites, tmp_path):
@@ -97,7 +98,7 @@ def test_thresholds_follow_validation_scores_alone(federation, tmp_path, monkeyp
     def thresholds():
         hospitals = federation(policy={"min_cell": 1})
         hospitals.run(study, "train.rounds=1")
-        found = Evaluation.model_validate_json((hospitals.download / EVALUATION_FILE).read_bytes())
+        found = read_evaluation(hospitals.download)
         return [
             found.threshold("a", model, fold, "north")
             for model in ("global", "personalized")
@@ -106,11 +107,11 @@ def test_thresholds_follow_validation_scores_alone(federation, tmp_path, monkeyp
 
     honest, init = thresholds(), SiteScores.__init__
 
-    def scrambled(self, cases, predictions, *more):
+    def scrambled(self, cases, predictions, *more, **named):
         chosen = predictions["split"] == split
         scores = np.random.default_rng(0).uniform(size=chosen.sum())
         predictions.loc[chosen, ["p_0", "p_1"]] = np.column_stack([1 - scores, scores])
-        init(self, cases, predictions, *more)
+        init(self, cases, predictions, *more, **named)
 
     monkeypatch.setattr(SiteScores, "__init__", scrambled)
     assert (thresholds() != honest) == moves

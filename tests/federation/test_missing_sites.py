@@ -89,5 +89,5 @@ def test_a_site_lost_at_the_last_task_keeps_its_figures(federation, tmp_path):
     hospitals = federation()
     gone_from(hospitals, "south", lambda task, config: task == "finish")
     hospitals.run(write_study(tmp_path, train={"rounds": 1}, federation={"min_sites": 1}, privacy=UNMASKED))
-    assert "Site south sent its figures, and then no word" in build_report(hospitals.download).read_text()
+    assert "Site south sent its figures, but never confirmed" in build_report(hospitals.download).read_text()
     assert "south" in set(pd.read_csv(hospitals.download / "metrics.csv")["site"])

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from groups.curious_reader import Reader, isolated
 from groups.paper_sites import HEAD, Hospitals, draw_patients, study_of
+from ocufed.data.site import SiteData
 from ocufed.messages import Refusal
 from ocufed.study.records import Cover
 from small_sites import UNMASKED
@@ -111,6 +113,22 @@ def test_five_diseased_patients_in_five_folds_are_refused_unless_other_sites_cov
     covered = sites(north=(200, 0.025), south=(200, 0.4))
     shutil.rmtree(hospitals.folder / "south")
     assert not hospitals.run(study_of(covered, **HEAD, **FOLDS, seed=1), covered)[1]["north"].held_back
+
+
+@pytest.mark.parametrize(("folds", "ill"), [(1, 11), (2, 12), (2, 20)])
+def test_a_few_more_validation_patients_hide_the_difference_of_the_folds_from_the_final(
+    hospitals, folds, ill
+):
+    tables, reader = sites(north=(50, ill / 50), south=(50, ill / 50)), Reader()
+    study = study_of(tables, **HEAD, evaluation={"folds": folds}, final=True)
+    _, data = hospitals.run(study, tables, reader)
+    for settled in data.values():
+        drawn = SiteData(settled.folder, study)
+        assert not settled.held_back and settled.split(0, "test").equals(drawn.split(0, "test"))
+        assert (
+            0 < sum(len(drawn.split(k, "train")) - len(settled.split(k, "train")) for k in range(folds)) <= 5
+        )
+    assert isolated(reader.feature_sums, reader.patients, 4) is None
 
 
 def test_without_masks_a_grade_of_two_patients_is_held_back(hospitals):

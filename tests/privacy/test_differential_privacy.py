@@ -20,6 +20,7 @@ from ocufed.models.model_file import load_model
 from ocufed.recipe import TrainSettings
 from ocufed.release import ledger, private
 from ocufed.release.ledger import Ledger
+from ocufed.release.ledger_setup import set_up_ledger
 from ocufed.report.build import build_report
 from ocufed.study.records import Training
 from ocufed.training.head import HeadFitter
@@ -29,7 +30,7 @@ from site_data_prep.tables import read_csv, write_csv
 from small_sites import make_site, write_study
 
 PRIVATE = {
-    "privacy": {"epsilon": 3},
+    "privacy": {"epsilon": 3, "secure_aggregation": False},
     "train": {},
     "evaluation": {"operating_point": "youden"},
     "arms": {"a": {"strategy": "linear_probe", "steps": 3}},
@@ -256,7 +257,9 @@ def test_the_ledger_charges_a_run_once_repeats_its_answers_and_refuses_to_oversp
 )
 def test_a_policy_refuses_too_little_privacy_at_no_cost(federation, study, policy, changes):
     hospitals = federation(policy=policy)
-    assert "its policy does not accept" in hospitals.run(study, *changes).failure and not spent(hospitals)
+    assert "its policy does not accept" in hospitals.run(study, *changes).failure
+    set_up_ledger(hospitals.settings("north"))
+    assert not spent(hospitals)
 
 
 @pytest.mark.parametrize("forged", [{"round": 8}, {"round": 1}, {"run": "simulation"}])

@@ -75,7 +75,11 @@ def test_few_patients_weaken_the_verdict(tmp_path):
 
 
 def test_a_gain_over_an_arm_with_another_method_is_not_credited_to_joining(tmp_path):
-    arms = {"local": {"strategy": "local"}, "probe": {"strategy": "linear_probe"}}
+    head = {"model": {"trainable": "head"}}
+    arms = {
+        "local": head | {"strategy": "local"},
+        "probe": head | {"strategy": "fedavg", "train": {"optimizer": "lbfgs"}},
+    }
     run, _ = run_with(tmp_path, {"local": 0.6, "probe": 1.6}, arms=arms)
     (warning,) = answer_for(run, "north").warnings
     assert "differ in method (one is an exact head" in warning and "may not come from joining" in warning

@@ -132,7 +132,7 @@ def test_the_command_prints_the_aucs_and_the_pages_path(built, tmp_path):
         ("evaluation", {"sites": 3}, "evaluation.json is damaged"),
         ("evaluation", {"sites": {}}, "different runs"),
         ("evaluation", {"operating_points": {}}, "different runs"),
-        ("evaluation", {"format_version": 2}, "newer Ocufed"),
+        ("evaluation", {"format_version": 99}, "newer Ocufed"),
     ],
 )
 def test_a_failed_unfinished_or_damaged_run_gets_no_report(built, tmp_path, file, change, message):

@@ -55,6 +55,12 @@ def settled_cohort(
 
 
 def held_back_warnings(where: str, cohort: Cohort) -> Iterator[Problem]:
+    if count := cohort.more_validating:
+        text = (
+            f"moves {count} patient{'s' * (count > 1)} of a small class from training to validation, since "
+            f"the head's sums could otherwise give away fewer than {cohort.min_cell}."
+        )
+        yield Problem(where, text, warning=True)
     if count := len(cohort.data.held_back):
         cause = "a sum or difference of what it sends"
         if cohort.earlier_studies:

@@ -19,6 +19,7 @@ from ocufed.groups.head_sums import HeadSums, has_sums, only_totals_leave
 from ocufed.groups.history import Archive, History, Released, SumName, digest, photographs_of
 from ocufed.groups.register import Count, Register, main_counts
 from ocufed.groups.search import Bools, Ints, Sums
+from ocufed.groups.validation import with_more_validation
 from ocufed.study.plan import FINAL
 from ocufed.study.planner import folds_of
 from ocufed.study.proposal import Proposal
@@ -66,7 +67,10 @@ class Cohort:
         self._splits, self._held = self._as_before(
             [own] if own else [] if inherited else self.history.records
         )
+        self.more_validating = 0
+        """How many patients were moved from training to validation, each in one fold."""
         if not (own or inherited):
+            self._add_validation_patients()
             self._hold_back()
         self.record = own or self._new_record(inherited)
 
@@ -122,6 +126,19 @@ class Cohort:
         for photograph, column in zip(record.photographs, self.history.columns(record), strict=True):
             if (patient := self.history.patient[column]) < len(self._ids):
                 yield patient, photograph.patient
+
+    def _add_validation_patients(self) -> None:
+        data, study, drawn = self.offered, self.offered.study, self._splits
+        is_first = all(record.design != self._design for record in self.history.records)
+        if not (is_first and self._has_sums and study.evaluation.split == "stratified") or data.external:
+            return
+        line = np.argsort([seed_for("validation", study.seed, id_) for id_ in self._ids])
+        sites = len(study.sites) if only_totals_leave(study) else 1
+        for target in np.unique(self._target):
+            self._splits = with_more_validation(
+                self._splits, self._patient, self._target == target, line, study.final, self.min_cell, sites
+            )
+        self.more_validating = int((self._splits != drawn).sum())
 
     def _hold_back(self) -> None:
         most = self._held.sum() + min(_MOST_HELD_BACK * self.min_cell, len(self._ids) // 2)

@@ -37,6 +37,13 @@ def only_totals_leave(study: Study) -> bool:
     return len(study.sites) > 1 and all(hidden) and not any(stage.without for stage in stages)
 
 
+def fewest_patients(sums: Sums, count: int, most: int) -> int:
+    """Return the fewest patients, up to `most`, in any combination of `count` sums. Some may cancel: 0."""
+    if sums.rank < count:
+        return 0
+    return next((size for size in range(1, most) if sums.small_group(size + 1) is not None), most)
+
+
 class HeadSums:
     """The sums that one site is about to send, beside those that it has sent before."""
 
@@ -133,12 +140,8 @@ class HeadSums:
         # Only patients who were the same in every study are in every combination of the studies' sums.
         unchanged = ~np.any(self._differences or [everyone & False], axis=0)
         steady = self._sums([self._versions[name][0] & unchanged for name in names])
-        lends = 0
         # A rare class lends one at most, so that the number does not count its patients.
-        while steady.rank == len(names) and lends < (1 if is_rare else self._min_cell):
-            if steady.small_group(lends + 1) is not None:
-                break
-            lends += 1
+        lends = fewest_patients(steady, len(names), 1 if is_rare else self._min_cell)
         return Cover(lends=lends, needs="nothing" if is_safe else "always" if is_rare else "in_folds")
 
     @cached_property
