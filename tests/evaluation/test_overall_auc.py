@@ -124,7 +124,7 @@ def test_twelve_clinics_of_50_that_the_threshold_separates_have_an_auc_of_1():
 
 
 @pytest.mark.parametrize(
-    "clinics", [[Clinic(50, 0.5, skill=12, scale=0.1, shift=20)] * 12, [Clinic(50, 0.5, skill=1.9)] * 6]
+    "clinics", [[Clinic(50, 0.5, skill=12, scale=1e-4, shift=20100)] * 12, [Clinic(50, 0.5, skill=1.9)] * 6]
 )
 def test_clinics_of_one_or_two_bins_give_no_figure(clinics):
     assert study_of(clinics, folds=1)[1].overall[KEY].auc == Estimate(note=Note.COARSE_BINS)
@@ -192,7 +192,7 @@ def test_a_stored_figure_that_may_be_wrong_is_withheld_on_reading_and_a_right_on
     right = study_of([Clinic(200, skill=1)] * 3, folds=1)[1]
     assert reread(right) == right
 
-    clinics = study_of([Clinic(50, 0.5, skill=12, scale=0.1, shift=20)] * 12, folds=1)[1]
+    clinics = study_of([Clinic(50, 0.5, skill=1.9)] * 6, folds=1)[1]
     as_released = {"auc": Estimate(value=0.542, low=0.537, high=0.546), "error_bound": 0.458}
     wrong = clinics.model_copy(update={"overall": {KEY: clinics.overall[KEY].model_copy(update=as_released)}})
     assert reread(wrong).overall[KEY].auc == Estimate(note=Note.COARSE_BINS)
