@@ -1,5 +1,6 @@
 """Figures, as the page's panels and as files."""
 
+import re
 from xml.etree import ElementTree
 
 import matplotlib
@@ -59,6 +60,20 @@ def test_a_files_last_axis_keeps_its_label_under_long_titles_and_unequal_panels(
     title = "university-teaching-hospital-of-north-shire-{}: federated-averaging-with-personalization-long"
     strip = forest({title.format(k) + ", personalized": trees for k, trees in enumerate(rows)}, "AUC")
     root = ElementTree.fromstring(to_svg(Figure("subgroups", "AUC by subgroup", [strip]), ""))
-    labels = [each for each in root.iter("{http://www.w3.org/2000/svg}text") if each.text == "AUC"]
-    assert len(labels) == 8
-    assert max(float(each.get("y")) for each in labels) < float(root.get("height").removesuffix("pt"))
+    # Each panel is a group that has been moved to its place.
+    moved = {group: re.findall(r"[\d.]+", group.get("transform")) for group in root if group.get("transform")}
+    labels = [
+        (float(left), float(top) + float(each.get("y")))
+        for group, (left, top) in moved.items()
+        for each in group.iter("{http://www.w3.org/2000/svg}text")
+        if each.text == "AUC"
+    ]
+    assert len(set(labels)) == 8
+    assert max(y for _, y in labels) < float(root.get("height").removesuffix("pt"))
+
+
+def test_a_panel_is_drawn_once_for_the_page_and_the_file():
+    drawn = []
+    made = Figure("empty", "Empty", [Strip([Panel("north", "Nothing", drawn.append)])])
+    assert "north" in texts(to_svg(made, "")) and "north" in texts(made.strips[0].drawn.svgs[0])
+    assert len(drawn) == 1

@@ -1,7 +1,7 @@
 """The report's figures. A figure is made of small panels, each of which knows how to draw itself.
 
-The page gets each panel as an SVG of its own, and its style sheet arranges them to suit the screen. A
-figure's file holds them all in a grid. Matplotlib measures the labels and makes room for them in both.
+Each panel is drawn once, as an SVG of its own, with the room that Matplotlib measures for its labels. The
+page's style sheet arranges the panels to suit the screen, and Matplotlib's packers arrange them in a file.
 """
 
 import io
@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from math import ceil
 from xml.etree import ElementTree
 
 import jinja2
@@ -21,8 +20,8 @@ import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
+from matplotlib.offsetbox import AnchoredOffsetbox, DrawingArea, HPacker, TextArea, VPacker
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
@@ -42,11 +41,6 @@ _LOOK = {
     "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
     "font.size": 8.5,
     "text.color": INK,
-    "legend.frameon": False,
-    "legend.handlelength": 2.6,
-    "legend.markerscale": 1.3,
-    "legend.borderpad": 0,
-    "legend.columnspacing": 1.2,
     # With a fixed place for titles, Matplotlib does not measure each plot to find one.
     "axes.titley": 1,
     "axes.labelcolor": MUTED,
@@ -77,7 +71,7 @@ _NO_METADATA = dict.fromkeys(["Date", "Creator", "Format", "Type"])
 _LINE = 13
 _LABEL_LINE = 10
 _MARGIN = 4
-_KEY_SAMPLE = 40
+_KEY_SAMPLE, _KEY_GAP = 22, 12
 _TITLE_CHARACTER = 5.5
 _LABEL_CHARACTERS = 34
 _TEMPLATES = jinja2.Environment(
@@ -143,13 +137,11 @@ class Panel:
 
 @dataclass(frozen=True)
 class _Drawn:
-    """A strip's panels as the page shows them."""
+    """A strip's panels, drawn."""
 
     svgs: list[str]
     width: float
     """The width of each, with its labels."""
-    label_height: float
-    """The room above and below each plot, for its title and labels."""
 
 
 @dataclass(frozen=True)
@@ -171,7 +163,7 @@ class Strip:
             for axes, panel in zip(plots, self.panels, strict=True):
                 frame = Bbox([_inches(*shared.min), _inches(shared.x1, panel.size[1] + above)])
                 svgs.append(_for_page(_svg(axes.figure.figure, panel.description, frame), panel.description))
-        return _Drawn(svgs, round(shared.width, 1), above - shared.y0)
+        return _Drawn(svgs, round(shared.width, 1))
 
     @property
     def width(self) -> float:
@@ -238,25 +230,64 @@ def to_svg(figure: Figure, data_note: str) -> str:
             *(strip.width * min(strip.columns, len(strip.panels)) for strip in figure.strips),
             *(_key_entry_width(strip) for strip in figure.strips),
         )
-        grids = [_Grid(strip, width) for strip in figure.strips]
-        heights = [grid.height for grid in grids]
-        note = _wrapped(data_note, width - 2 * _MARGIN)
-        canvas = matplotlib.figure.Figure(_inches(width, sum(heights) + _LINE * len(note)))
-        places = canvas.add_gridspec(len(grids), height_ratios=heights)
-        for row, grid in enumerate(grids):
-            grid.draw_on(canvas.add_subfigure(places[row]))
-        canvas.supxlabel("\n".join(note), x=_MARGIN / width, ha="left", size="medium", style="italic")
-        # As the canvas's own engine, it would have everything drawn twice.
-        ConstrainedLayoutEngine(w_pad=_MARGIN / POINTS_AN_INCH).execute(canvas)
-        # Only now, or the layout would count on a cell's spare room for labels, and then take it away.
-        for grid, area in zip(grids, canvas.subfigs, strict=True):
-            for panel, axes in zip(grid.strip.panels, area.axes, strict=True):
-                axes.set_box_aspect(panel.size[1] / panel.size[0])
+        rows: list[Artist] = []
+        places: list[_Place] = []
+        for strip in figure.strips:
+            own, columns = [_Place(svg) for svg in strip.drawn.svgs], int(width / strip.width + 0.01)
+            if strip.key:
+                rows.append(_key(strip, int(width / _key_entry_width(strip))))
+            rows += [_side_by_side(own[k : k + columns]) for k in range(0, len(own), columns)]
+            places += own
+        if note := _wrapped(data_note, width):
+            rows.append(TextArea("\n".join(note), textprops={"style": "italic"}))
+        canvas = matplotlib.figure.Figure()
+        whole = AnchoredOffsetbox(
+            "upper left", borderpad=0, child=_stacked(rows), frameon=False, bbox_to_anchor=canvas.bbox
+        )
+        canvas.add_artist(whole)
+        canvas.set_size_inches(_inches(*whole.get_window_extent().size))
         root = _svg(canvas, figure.name)
+        root.extend(place.filled(canvas.bbox.height) for place in places)
     title = ElementTree.Element(f"{{{_SVG}}}title")
     title.text = figure.title
     root.insert(0, title)
     return ElementTree.tostring(root, encoding="unicode")
+
+
+class _Place(DrawingArea):
+    """An empty box that keeps the place of a drawn panel while Matplotlib arranges a file."""
+
+    def __init__(self, svg: str) -> None:
+        self._panel = ElementTree.fromstring(svg)
+        _, _, width, height = map(float, self._panel.attrib["viewBox"].split())
+        super().__init__(width, height)
+
+    def filled(self, file_height: float) -> ElementTree.Element:
+        """Return the panel as an SVG group, moved to where the box was drawn."""
+        left, bottom = self.get_offset()
+        top = file_height - bottom - self.height
+        group = ElementTree.Element(f"{{{_SVG}}}g", transform=f"translate({left:.2f} {top:.2f})")
+        group.extend(self._panel)
+        return group
+
+
+def _side_by_side(boxes: Sequence[Artist], gap: float = 0) -> HPacker:
+    return HPacker(children=list(boxes), sep=gap, align="top")
+
+
+def _stacked(boxes: Sequence[Artist]) -> VPacker:
+    return VPacker(children=list(boxes), sep=_MARGIN, align="left")
+
+
+def _key(strip: Strip, columns: int) -> HPacker:
+    """Return the strip's key, in so many columns at most."""
+    entries = []
+    for label, style in strip.key:
+        sample = DrawingArea(_KEY_SAMPLE, _LABEL_LINE, 0, _LABEL_LINE / 2)
+        look = style.line | (style.marker if style.shape else {})
+        sample.add_artist(Line2D([0, _KEY_SAMPLE / 2, _KEY_SAMPLE], [0, 0, 0], markevery=[1], **look))
+        entries.append(_side_by_side([sample, TextArea(label)], _MARGIN))
+    return _side_by_side([_stacked(entries[k::columns]) for k in range(len(entries[:columns]))], _KEY_GAP)
 
 
 def _wrapped(text: str, width: float) -> list[str]:
@@ -269,31 +300,7 @@ def _wrapped(text: str, width: float) -> list[str]:
 
 
 def _key_entry_width(strip: Strip) -> float:
-    return _KEY_SAMPLE + max((text_width(label) for label, _ in strip.key), default=0)
-
-
-class _Grid:
-    """The rows and columns of a strip, and of its key, in a file of the given width."""
-
-    def __init__(self, strip: Strip, width: float) -> None:
-        self.strip = strip
-        self.columns = int(width / strip.width + 0.01)
-        heights = [panel.size[1] for panel in strip.panels]
-        self.rows = [max(heights[k : k + self.columns]) for k in range(0, len(heights), self.columns)]
-        self.key_columns = int(width / _key_entry_width(strip))
-        key_height = _LINE * ceil(len(strip.key) / self.key_columns)
-        self.height = key_height + sum(row + strip.drawn.label_height + _MARGIN for row in self.rows)
-
-    def draw_on(self, area: matplotlib.figure.SubFigure) -> None:
-        cells = area.add_gridspec(len(self.rows), self.columns, height_ratios=self.rows)
-        for number, panel in enumerate(self.strip.panels):
-            panel.draw_on(area.add_subplot(cells[number], anchor="NW"))
-        if self.strip.key:
-            samples = [
-                Line2D([], [], label=label, **style.line, **(style.marker if style.shape else {}))
-                for label, style in self.strip.key
-            ]
-            area.legend(handles=samples, loc="outside upper left", ncols=self.key_columns)
+    return _KEY_SAMPLE + _MARGIN + _KEY_GAP + max((text_width(label) for label, _ in strip.key), default=0)
 
 
 @dataclass(frozen=True)
