@@ -29,6 +29,25 @@ def stored_fingerprints(site: Path) -> dict[str, np.ndarray]:
     return {os.fsdecode(source): np.frombuffer(print_, np.uint8) for source, print_ in rows if print_}
 
 
+def stored_marks(site: Path) -> dict[str, str]:
+    """Return the content marks of a finished site's originals by source, as far as its journal has them."""
+    try:
+        with closing(_open_to_read(site)) as database:
+            rows = database.execute("SELECT source, outcome FROM done").fetchall()
+    except sqlite3.DatabaseError:
+        return {}
+    return {os.fsdecode(source): _RECORD.validate_json(outcome).mark for source, outcome in rows}
+
+
+def stored_crops(site: Path) -> "list[StoredCrop]":
+    """Return every image that has been in a finished site's manifest, or none if it has no sound journal."""
+    try:
+        with closing(_open_to_read(site)) as database:
+            return _crops(database)
+    except sqlite3.DatabaseError:
+        return []
+
+
 def _open_to_read(site: Path) -> sqlite3.Connection:
     """Open the journal without writing anything, so that the site may be read-only."""
     return sqlite3.connect(f"{(site / JOURNAL_FILE).resolve().as_uri()}?mode=ro&immutable=1", uri=True)
@@ -44,6 +63,18 @@ class StoredCrop(NamedTuple):
     patient: str
     # Its source's content mark. Empty if it was noted by release 0.2.0.
     mark: str
+
+
+def _crops(database: sqlite3.Connection) -> list[StoredCrop]:
+    query = "SELECT 1 FROM sqlite_master WHERE name = 'crops'"
+    if not database.execute(query).fetchone():  # A read-only journal of release 0.1.0.
+        return []
+    rows = database.execute("SELECT image, sha256, source, patient FROM crops")
+    return [
+        StoredCrop(name, sha256, source, patient, mark)
+        for name, sha256, photograph, patient in rows
+        for source, _, mark in [photograph.partition(" ")]
+    ]
 
 
 class Journal:
@@ -126,15 +157,7 @@ class Journal:
 
     def crops(self) -> list[StoredCrop]:
         """Return every image that has been in the manifest, but for those of withdrawn patients."""
-        query = "SELECT 1 FROM sqlite_master WHERE name = 'crops'"
-        if not self._database.execute(query).fetchone():  # A read-only journal of release 0.1.0.
-            return []
-        rows = self._database.execute("SELECT image, sha256, source, patient FROM crops")
-        return [
-            StoredCrop(name, sha256, source, patient, mark)
-            for name, sha256, photograph, patient in rows
-            for source, _, mark in [photograph.partition(" ")]
-        ]
+        return _crops(self._database)
 
     def erase(self, crops: set[str]) -> None:
         """Forget these crops, and leave nothing of any deleted row in free pages or in the log."""

@@ -30,6 +30,14 @@ def no_unexpected_skip(report):
     return report
 
 
+@pytest.fixture(scope="session", autouse=True)
+def settings_folder(tmp_path_factory):
+    """Keeps the records of whom a model has seen out of the developer's own settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def all_sites(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sites")

@@ -19,6 +19,7 @@ from nvflare.apis.workspace import Workspace
 from nvflare.lighter.utils import Identity, generate_cert, generate_keys, serialize_cert, serialize_pri_key
 from safetensors.numpy import load_file
 
+from ocufed.data.overlap import rows_that_train_elsewhere
 from ocufed.federation.job import write_job
 from ocufed.federation.shareables import read_config
 from ocufed.models.given import with_given
@@ -139,6 +140,7 @@ class Federation:
             pool={site: self.sites[site] for site in study.sites},
             features={site: self.folder / site / "results" / "features" for site in self.sites},
             runs={site: self.folder / site / "results" for site in study.sites},
+            copies=rows_that_train_elsewhere(study, self.sites, self.public) if self._pooled else {},
             turn=self.folder / "turn",
         )
         settings = SiteSettings(

@@ -8,7 +8,17 @@ from pydantic import AfterValidator, BaseModel, StringConstraints
 
 from ocufed.evaluation.messages import Reply, Request
 from ocufed.settings import Fraction, Name
-from ocufed.study.records import Cover, Provenance, Record, SiteDescription, Traffic, Training, Validation
+from ocufed.study.records import (
+    Cover,
+    Lesson,
+    Mark,
+    Provenance,
+    Record,
+    SiteDescription,
+    Traffic,
+    Training,
+    Validation,
+)
 from ocufed.updates.keys import PublicKey
 from ocufed.updates.weighting import Tensors
 
@@ -66,6 +76,10 @@ class TaskConfig(TaskId):
     requests: dict[str, Request] = {}
     missing: list[Name] = []
     """Sites that have dropped out. Their models may lack a fold, so none is summarised."""
+    lineage: list[Lesson] = []
+    """At enrolment: all that the study's given and starting models have learned from."""
+    mark: Mark = ""
+    """At the end: what the site files its record of this run's patients under."""
     provenance: dict[str, dict[int, Provenance]] = {}
     """By site, then by the step of each model."""
 
@@ -122,7 +136,7 @@ CAUSES = {
     "folds would give them away. Use fewer folds or classes, leave out `final`, or add sites",
     "other_sites": "an earlier study had the same splits with other sites, and the difference would give "
     "away the patients of a small site. Choose another `seed`, and if that is not enough leave out `final`",
-    "history": "it cannot read or write its record of what earlier studies released. The site should run "
+    "history": "it cannot read or write its records of earlier studies. The site should run "
     "`ocufed site setup`, or restore the folder of its ledger",
     "public": "it lacks the study's public pretraining set",
     "image": "a prepared image cannot be read",

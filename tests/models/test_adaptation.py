@@ -20,7 +20,7 @@ from ocufed.inference.refitting import (
     probabilities_of,
     threshold_for,
 )
-from ocufed.models.model_file import FeatureSpread, load_model
+from ocufed.models.model_file import FeatureSpread, load_model, save_model
 from site_data_prep.site import Preprocessing
 from small_sites import make_site
 
@@ -124,8 +124,8 @@ def test_adapting_changes_the_head_alone_and_predict_meets_the_target(
     files = set(site.rglob("*"))
     result = invoke("adapt", path, site, "--out", out, "--sensitivity", 0.8, "--name", "east")
     # The site records the new model, and nothing else in it changes.
-    (added,) = set(site.rglob("*")) ^ files
-    assert result.exit_code == 0 and added.match("uses/model-*.json")
+    added = {(path.parent.name, path.suffix) for path in set(site.rglob("*")) ^ files if path.is_file()}
+    assert result.exit_code == 0 and added == {("uses", ".json"), ("uses", ".seen")}
     assert "48 labelled photographs of 24 patients" in result.output
     assert "rests on 12 diseased patients. 234 more" in result.output
     (before, _), (after, info) = load_model(path), load_model(out)
@@ -140,6 +140,31 @@ def test_adapting_changes_the_head_alone_and_predict_meets_the_target(
     assert (new["score"][ill] >= info.threshold).mean() >= 0.8 > (new["score"][~ill] >= info.threshold).mean()
     card = model_card(out, info, 1, out, 0.0)
     assert "24 patients of east, for a sensitivity of 0.8" in card and "| east | 48 | " in card
+
+
+@pytest.mark.parametrize(("old", "is_kept"), [(2.0, True), (7.0, False)])
+def test_at_a_low_prevalence_a_threshold_moves_only_if_it_misses_the_target(
+    old, is_kept, model_file, tmp_path, invoke, monkeypatch
+):
+    """Three of 150 are ill, and their log odds are 2.2, 3.5 and 6. A threshold from them alone is far too low."""
+    site, out = make_site(tmp_path / "rare", [2] * 3 + [0] * 147, seed=9), tmp_path / "new.safetensors"
+    members, info = load_model(
+        model_file(**MODEL, threshold=expit(old), operating_point="sensitivity", target=0.9)
+    )
+    members[0]["head.weight"].zero_()[1, 0], members[0]["head.bias"][:] = 1, 0
+    save_model(path := tmp_path / "old.safetensors", members, info)
+
+    def features(ensemble, info, rows, progress):
+        found = np.zeros((1, len(rows), members[0]["head.weight"].shape[1]))
+        found[0, :, 0] = np.random.default_rng(0).normal(size=len(rows))
+        found[0, rows["target"] == 1, 0] = 2.2, 3.5, 6
+        return found
+
+    monkeypatch.setattr("ocufed.inference.adaptation._features", features)
+    result = invoke("adapt", path, site, "--out", out)
+    (after,), new = load_model(out)
+    assert ("were kept: adapting would clearly" in result.output) == is_kept
+    assert (new.threshold == info.threshold) == torch.equal(after["head.bias"], torch.zeros(2)) == is_kept
 
 
 def test_the_models_own_column_and_words_are_read(model_file, tmp_path, invoke):
@@ -182,6 +207,7 @@ def test_mistakes_are_refused(all_sites, model_file, tmp_path, invoke):
         ({"label_column": "glaucoma"}, coast, [], "no column 'glaucoma'"),
         ({"label_column": "cataract"}, yes_or_no, [], "does not record as retinopathy grades"),
         ({"preprocessing": Preprocessing(images="fundus", method="otsu")}, coast, [], "with method none"),
+        ({}, make_site(tmp_path / "small", [0, 2] * 4, size=16), [], "again with --size 32"),
         ({}, coast.with_name("photographs"), [], "not a site folder"),
         ({}, coast, ["--sensitivity", 90], "between 0 and 1"),
         ({}, coast, ["--out", coast / "site.json"], "exists already"),

@@ -121,6 +121,7 @@ def test_a_given_model_is_the_start_as_far_as_it_was_taken(finished, settings, g
 def test_a_site_that_trained_the_given_model_is_no_external_test(finished):
     def edit(record):
         record.init, record.init_trained_at = "a model file", ["west", "elsewhere"]
+        record.lineages = None  # As in a run whose release set nobody aside.
 
     run = finished(edit, external=["west"])
     check(run, ["had been trained at west. This study's test patients there may have trained it"])

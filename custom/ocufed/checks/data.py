@@ -171,8 +171,8 @@ def shared_photographs(folders: Mapping[str, Path], study: Study) -> Iterator[Pr
         if count := shared[site, other]:
             harm = (
                 "Figures over both sites count them twice."
-                if other in study.external
-                else "Models are tested there on photographs that they were trained on, which flatters them."
+                if other in study.external or not study.trained_arms
+                else "Those patients cannot be tested, since a model trains on them."
             )
             yield Problem(
                 f"site {site}",

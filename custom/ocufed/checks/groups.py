@@ -29,7 +29,8 @@ def settled_cohort(
     except SmallGroup as error:
         earlier = error.earlier
     else:
-        if not cohort.data.held_back or all(each.warning for each in class_problems(where, cohort.data)):
+        problems = class_problems(where, cohort.data.setting_aside(()))
+        if not cohort.data.held_back or all(each.warning for each in problems):
             return cohort
         earlier = cohort.earlier_studies
     few = f"fewer than {min_cell} patients, and holding a few back does not help"
@@ -59,6 +60,12 @@ def held_back_warnings(where: str, cohort: Cohort) -> Iterator[Problem]:
         text = (
             f"moves {count} patient{'s' * (count > 1)} of a small class from training to validation, since "
             f"the head's sums could otherwise give away fewer than {cohort.min_cell}."
+        )
+        yield Problem(where, text, warning=True)
+    if count := cohort.more_set_aside:
+        text = (
+            f"sets aside {count} more patient{'s' * (count > 1)}, since fewer than {cohort.min_cell} would "
+            "otherwise stand out."
         )
         yield Problem(where, text, warning=True)
     if count := len(cohort.data.held_back):
@@ -121,17 +128,14 @@ def hospital_group_problems(site: str, data: SiteData, settings: SiteSettings) -
 
 
 def simulated_group_problems(
-    study: Study, folders: Mapping[str, Path], min_cell: int, run: Path | None
+    study: Study, sites: Mapping[str, SiteData], min_cell: int, run: Path | None
 ) -> Iterator[Problem]:
     """Yield what each site of a simulation would refuse or hold back. `run` is its folder, if it has one."""
     if study.privacy.epsilon or (run and (run / RUN_FILE).exists() and read_run(run).finished):
         return
     cohorts = {}
-    for site in study.all_sites:
-        data, archive = (
-            SiteData(folders[site], study, site in study.external),
-            Archive.of_simulations(folders[site]),
-        )
+    for site, data in sites.items():
+        archive = Archive.of_simulations(data.folder)
         found = settled_cohort(f"site {site}", data, min_cell, archive, run and run / "sites" / site)
         if isinstance(found, Problem):
             yield found

@@ -9,6 +9,7 @@ import numpy as np
 from ocufed.checks.data import shared_photographs
 from ocufed.checks.groups import simulated_group_problems
 from ocufed.checks.privacy import size_problems
+from ocufed.checks.seen import unseen_sites
 from ocufed.checks.site import site_problems
 from ocufed.data.compared import read_compared
 from ocufed.data.images import read_image
@@ -71,7 +72,9 @@ def simulation_problems(
     if all(problem.warning for problem in problems):
         problems += _trial_problems(study, file.given, folders)
         problems += size_problems(study, (SiteData(folders[site], study) for site in study.sites))
-        problems += simulated_group_problems(study, folders, min_cell or Policy().min_cell, run)
+        unseen = unseen_sites(study, folders, public, file.given, init)
+        problems += unseen.problems
+        problems += simulated_group_problems(study, unseen.data, min_cell or Policy().min_cell, run)
     return problems + machine_problems(study) + ([] if init else weights_problems(study))
 
 
@@ -146,11 +149,6 @@ def _given_problems(file: StudyFile, study: Study) -> Iterator[Problem]:
     for name, arm in study.given_arms.items():
         if name not in file.given or not arm.source:
             yield Problem(f"arms.{name}", f"has no model. Add --given {name}=MODEL.")
-        elif seen := [site for site in study.all_sites if site in arm.source.trained_at]:
-            text = (
-                f"the model was trained at {', '.join(seen)}, so the figures there are no independent test."
-            )
-            yield Problem(f"arms.{name}", text, warning=True)
 
 
 def _init_problems(study: Study, init: Path) -> Iterator[Problem]:
@@ -174,9 +172,6 @@ def _init_problems(study: Study, init: Path) -> Iterator[Problem]:
             yield Problem(
                 "--init", f"arm {name} {why}, so it takes the encoder and not the head.", warning=True
             )
-    if seen := [site for site in study.all_sites if site in info.trained_at]:
-        text = f"the model was trained at {', '.join(seen)}, perhaps on patients that this study tests."
-        yield Problem("--init", text, warning=True)
 
 
 def _folder_problems(folders: Mapping[str, Path]) -> Iterator[Problem]:

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -38,6 +38,10 @@ class SiteData:
         self._settled: Mapping[str, Sequence[str]] = {}
         self.held_back: frozenset[str] = frozenset()
         """Patients whom the site leaves out of its counts and tests, and of the final models."""
+        self.set_aside: frozenset[str] = frozenset()
+        """Patients who are never tested, because a model of the study has seen them. They may still train."""
+        self.is_unrecorded = False
+        """Whether everyone is set aside for want of a record."""
         self.classes = classes_of(study.task)
         info, manifest = read_site(folder)
         # A public pretraining set need not have the column, so its absence is left to the checks.
@@ -58,6 +62,18 @@ class SiteData:
         settled = copy.copy(self)
         settled._settled, settled._splits, settled.held_back = splits, None, frozenset(held_back)
         return settled
+
+    def setting_aside(self, patients: Iterable[str], is_unrecorded: bool = False) -> "SiteData":
+        """Return the same data, in which just these patients are unused wherever they would be tested."""
+        others = copy.copy(self)
+        others.set_aside, others.is_unrecorded, others._splits = frozenset(patients), is_unrecorded, None
+        return others
+
+    @property
+    def tested_patients(self) -> set[str]:
+        """The patients with a label who are tested in some fold."""
+        folds = range(self.study.evaluation.folds)
+        return {patient for fold in folds for patient in self.split(fold, "test")["patient"]}
 
     @cached_property
     def manifest_digest(self) -> str:
@@ -93,6 +109,10 @@ class SiteData:
         return words
 
     def split_of_patient(self, fold: int) -> dict[str, str]:
+        splits = self._settled_splits(fold)
+        return splits | {patient: UNUSED for patient in self.set_aside if splits.get(patient) == "test"}
+
+    def _settled_splits(self, fold: int) -> dict[str, str]:
         if fold == FINAL:
             return self._drawn(fold) | dict.fromkeys(self.held_back, UNUSED)
         return self._drawn(fold) | {patient: splits[fold] for patient, splits in self._settled.items()}

@@ -61,7 +61,10 @@ def answer(
         return Reply(body=answers.validation())
     if isinstance(request.body, AskBins):
         return Reply(body=answers.bins(request.body))
-    return Reply(body=answers.figures(request.body, columns))
+    figures = answers.figures(request.body, columns)
+    return Reply(
+        body=figures.model_copy(update={"patients_set_aside": answers.disclosure.patients_set_aside()})
+    )
 
 
 class _Answers:

@@ -118,6 +118,13 @@ class Disclosure:
             wanted = [name for name in divisible if group.by_outcome or name == "accuracy"]
             yield {name for name in wanted if admit(name, group.members[sample.case])}
 
+    def patients_set_aside(self) -> int | None:
+        """Return how many patients were set aside, or None if none were or the number may not leave."""
+        members = self._scores.cases["patient"].isin(self._scores.set_aside).to_numpy()
+        counts = (Count(members, of_patients, drawn=True) for of_patients in (False, True))
+        is_admitted = members.any() and self._register.admit(*counts)
+        return count_patients(self._patient[members]) if is_admitted else None
+
     # As messages.
 
     def cohort_table(self, detail: Detail) -> Cohort | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ocufed.evaluation.models import model_key
-from ocufed.evaluation.operating_point import OperatingPoint, shared_operating_point
+from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point, shared_operating_point
 from ocufed.evaluation.record import ALL_SITES, Evaluation
 from ocufed.study.records import GLOBAL, FoldEstimate
 from ocufed.study.schema import Study
@@ -20,7 +20,8 @@ def final_point(study: Study, found: Evaluation, arm: str, model: str, site: str
         return None
     key = model_key(arm, model)
     if model != GLOBAL:
-        return found.sites[site].models[key].final_point
+        own = found.sites[site].models.get(key)
+        return own.final_point if own else choose_operating_point([], study.evaluation)
     sent = [
         (found.bins[name][key], own)
         for name in study.sites

@@ -163,6 +163,8 @@ class SiteFigures(Summary):
     """The sizes of each fold's splits. The list is empty if they are withheld."""
     compared: list[ComparedFigures | None] = []
     """Each compared column's figures, in the order of `evaluation.compare`."""
+    patients_set_aside: Count | None = None
+    """How many were not tested because a model had seen them. None if nobody was, or it is withheld."""
 
 
 class Request(Summary):

@@ -95,6 +95,8 @@ class SiteScores:
     """The values of each compared column, or None if the site lacks it or its policy keeps it back."""
     held_back: frozenset[str] = frozenset()
     """Patients among the cases whom nothing counts."""
+    set_aside: frozenset[str] = frozenset()
+    """Patients among the cases who were not tested, because a model had seen them."""
 
     @cached_property
     def patient(self) -> Ints:

@@ -15,11 +15,13 @@ from pathlib import Path
 import psutil
 import torch
 
+from ocufed.data.overlap import rows_that_train_elsewhere
 from ocufed.errors import OcufedError
 from ocufed.federation.job import SERVER_CLASSES, SIMULATION_FILE, SITE_CLASSES, write_job
 from ocufed.federation.kit.folder import path_problems
 from ocufed.federation.processes import is_alive, kill_all, noted_sites
 from ocufed.release.ledger_setup import set_up_ledger
+from ocufed.seen.old_runs import runs_beside
 from ocufed.site.memory import ALLOCATOR
 from ocufed.stored.runs import ABORTED, RUN_FILE, RunRecord, read_run
 from ocufed.study.loading import StudyFile
@@ -70,6 +72,8 @@ def run_simulator(
                 site: (features or run / "sites").resolve() / site / FEATURES for site in study.all_sites
             },
             runs={site: run.resolve() / "sites" / site for site in study.sites},
+            copies=rows_that_train_elsewhere(study, folders, public),
+            earlier=runs_beside(filter(None, [*file.given.values(), init])),
             turn=Path(temporary, "turn.lock"),
         )
         for site in study.all_sites:

@@ -69,16 +69,34 @@ class Cohort:
         )
         self.more_validating = 0
         """How many patients were moved from training to validation, each in one fold."""
+        self.more_set_aside = 0
+        """How many patients whom no model has seen are set aside, to hide the few who are."""
+        aside = set(own.set_aside) if own else set() if inherited else set(map(digest, data.set_aside))
+        self._seen: Bools = np.array([digest(id_) in aside for id_ in self._ids], dtype=bool)
         if not (own or inherited):
             self._add_validation_patients()
+            self._set_more_aside()
             self._hold_back()
+            self._set_more_aside()
         self.record = own or self._new_record(inherited)
 
     @cached_property
     def data(self) -> SiteData:
         """The site's data under these splits, without the patients who are held back."""
         held = [id_ for id_, is_held in zip(self._ids, self._held, strict=True) if is_held]
-        return self.offered.with_splits(dict(zip(self._ids, self._splits.tolist(), strict=True)), held)
+        aside = [id_ for id_, is_aside in zip(self._ids, self._aside, strict=True) if is_aside]
+        data = self.offered.with_splits(dict(zip(self._ids, self._splits.tolist(), strict=True)), held)
+        return data.setting_aside(aside, data.is_unrecorded and bool(aside))
+
+    @property
+    def _testable(self) -> Bools:
+        """Whether each patient's splits have them tested in some fold."""
+        return ~self._held & (self._splits == "test").any(axis=1)
+
+    @property
+    def _aside(self) -> Bools:
+        """Whether each patient would be tested, and is set aside."""
+        return self._testable & self._seen
 
     @cached_property
     def sums(self) -> HeadSums | None:
@@ -97,7 +115,7 @@ class Cohort:
 
     def _as_before(self, records: list[Released]) -> tuple[np.ndarray, Bools]:
         """Return each patient's split by fold, and whether they are held back, as in the last such study."""
-        data, folds = self.offered, range(self.offered.study.evaluation.folds)
+        data, folds = self.offered.setting_aside(()), range(self.offered.study.evaluation.folds)
         drawn = [data.split_of_patient(fold) for fold in folds]
         splits = np.array([[each[id_] for each in drawn] for id_ in self._ids], dtype=object)
         splits, held = splits.reshape(-1, len(folds)), np.zeros(len(self._ids), dtype=bool)
@@ -140,6 +158,28 @@ class Cohort:
             )
         self.more_validating = int((self._splits != drawn).sum())
 
+    def _set_more_aside(self) -> None:
+        """Set aside patients like those who are, until no few follow from who is tested and who is not."""
+        outcome = np.bincount(self._patient, self._outcome) / np.bincount(self._patient)
+        lot = [seed_for("set aside", id_) for id_ in self._ids]
+        for _ in range(_MOST_HELD_BACK * self.min_cell):
+            few, others = self._few_set_aside(), self._testable & ~self._seen
+            if not (len(few) and others.any()):
+                return
+            line = np.lexsort((lot, np.abs(outcome - outcome[few].mean())))
+            self._seen[line[others[line]][0]] = True
+            self.more_set_aside += 1
+
+    def _few_set_aside(self) -> Ints:
+        """Return the patients set aside who are in a small group: alone, or beside an earlier test set."""
+        aside = np.flatnonzero(self._aside)
+        if len(aside) < self.min_cell:
+            return aside
+        group = self._small_count()
+        return (
+            aside[:0] if group is None else np.intersect1d(aside, self._patient[group[: len(self._patient)]])
+        )
+
     def _hold_back(self) -> None:
         most = self._held.sum() + min(_MOST_HELD_BACK * self.min_cell, len(self._ids) // 2)
         while (group := self._small_group()) is not None:
@@ -153,6 +193,13 @@ class Cohort:
 
     def _small_group(self) -> Bools | None:
         """Return the photographs of a small group that the study's indispensable sums would describe."""
+        if (group := self._small_count()) is not None:
+            return group
+        sums = self._head_sums()
+        return sums.small_group() if sums else None
+
+    def _small_count(self) -> Bools | None:
+        """Return the photographs of a small group that follows from the main counts and earlier ones."""
         photographs, register = Sums.over(self._patient), self.register()
         for counts in self._main_counts():
             more = photographs.including(np.array([each.members for each in counts]))
@@ -161,15 +208,18 @@ class Cohort:
                 if (group := register.refusal(*counts)) is not None:
                     return group
                 photographs = more
-        sums = self._head_sums()
-        return sums.small_group() if sums else None
+        return None
 
     def _main_counts(self) -> list[list[Count]]:
-        everyone, positive = ~self._held[self._patient], self.offered.classes.positive
-        tested = everyone & (self._splits == "test").any(axis=1)[self._patient]
-        return main_counts(
-            everyone, tested, np.isin(self._target, positive) * 1 if positive else self._target
-        )
+        # An external site's cohort is its test set.
+        everyone = ~self._held & ~(self._aside & self.offered.external)
+        tested = self._testable & ~self._seen
+        return main_counts(everyone[self._patient], tested[self._patient], self._outcome)
+
+    @cached_property
+    def _outcome(self) -> Ints:
+        positive = self.offered.classes.positive
+        return np.isin(self._target, positive) * 1 if positive else self._target
 
     def _head_sums(self) -> HeadSums | None:
         data, rows = self.offered, {}
@@ -226,6 +276,7 @@ class Cohort:
             photographs=self._photographs,
             splits=dict(zip(keys, self._splits.tolist(), strict=True)),
             held_back=[key for key, is_held in zip(keys, self._held, strict=True) if is_held],
+            set_aside=[key for key, is_aside in zip(keys, self._aside, strict=True) if is_aside],
             inherited=inherited,
         )
 

@@ -68,6 +68,8 @@ class Released(BaseModel):
     splits: dict[str, list[str]]
     """By patient, the split in each fold."""
     held_back: list[str]
+    set_aside: list[str] = []
+    """Patients who were not tested, because a model had seen them. Later studies decide that afresh."""
     inherited: bool = False
     """Whether a release without this record began the run, which then goes on as it began."""
     counts: list[StoredCount] = []

@@ -1,6 +1,6 @@
 """Adapting a finished model to one site, on its frozen features. The site records the new model's file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
@@ -13,15 +13,24 @@ from scipy.special import logsumexp
 from ocufed.checks.data import image_problems, label_problems, preparation_problems
 from ocufed.data.images import read_image
 from ocufed.data.site import NO_CLASS, SiteData
-from ocufed.data.usage import record_adaptation
+from ocufed.data.usage import model_identity, record_adaptation
 from ocufed.errors import OcufedError
-from ocufed.evaluation.estimates import Estimate, Floats, Note, count_patients, on_own_scale, proportion
+from ocufed.evaluation.estimates import (
+    Bools,
+    Estimate,
+    Floats,
+    Note,
+    count_patients,
+    on_own_scale,
+    proportion,
+)
 from ocufed.folders import require_new_file
 from ocufed.inference.cautions import FARTHEST, distances
-from ocufed.inference.decision import threshold_of
+from ocufed.inference.decision import has_chosen_threshold, threshold_of
 from ocufed.inference.refitting import (
     FEWEST_PATIENTS,
     HALF_WIDTH,
+    Adapted,
     Labels,
     Refitter,
     logits_of,
@@ -30,10 +39,16 @@ from ocufed.inference.refitting import (
 )
 from ocufed.methods.head import BIAS, WEIGHT
 from ocufed.models.ensemble import Ensemble, load_ensemble
+from ocufed.models.lineage import lineage_of, mark_of
 from ocufed.models.model_file import FeatureSpread, ModelInfo, save_model
+from ocufed.seen.old_runs import runs_beside
+from ocufed.seen.recall import recall
+from ocufed.seen.records import Memory, Taught
+from ocufed.seen.study import unwritten
 from ocufed.study.classes import classes_of, disease_score
 from ocufed.study.privacy import guarantee_after_adapting
 from ocufed.study.problems import Problem, refuse
+from ocufed.study.records import Lesson
 from ocufed.study.schema import Arm, PreprocessingSettings, Scheme, Study, Task
 from ocufed.training.features import FeatureExtractor
 from site_data_prep.progress import Progress, Step, ignore
@@ -43,6 +58,13 @@ _NEEDS_LABELS = (
     "No model was written: without labels, no correction of the threshold has proved reliable. "
     "Label about 100 consecutive patients, and prepare the site with --labels."
 )
+_ALL_SEEN = (
+    "the model has seen nearly all of these patients, or a site of this name trained it and no record says "
+    "on whom. So no figure is given, and the threshold may find fewer cases than its target. Add patients "
+    "who are new to the model, and adapt again."
+)
+# Among fewer diseased patients, one more who is found looks like a large gain in sensitivity.
+_FEWEST_FOR_A_GAIN = 10
 
 
 @dataclass(frozen=True)
@@ -63,13 +85,20 @@ class Gain:
     images: int
     patients: int
     figures: dict[str, tuple[Estimate | None, Estimate]]
-    """Each figure before and after, by its name. After is by cross-validation over patients."""
+    """Each figure before and after, by its name. After is by cross-validation over patients.
+
+    There are none if the model had seen nearly all the patients.
+    """
     refitted: bool
     """False if the old head was kept, and only recalibrated."""
     threshold: float | None
     """None for a model that has no score of disease."""
     diseased: int
     """The patients that the threshold rests on."""
+    set_aside: int = 0
+    """Labelled patients who were not used, because the model had seen them."""
+    unchanged: bool = False
+    """True if adapting would have done harm, so that the old head and the old threshold were both kept."""
 
 
 @dataclass(frozen=True)
@@ -98,22 +127,30 @@ def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = i
         shift += _shift(_heads(ensemble), _features(ensemble, info, data.rows, progress), info)
         return Adaptation([*problems, Problem("--out", _NEEDS_LABELS)] if out else problems, shift=shift)
 
-    labels = Labels(rows["target"].to_numpy(), pd.factorize(rows["patient"], sort=True)[0], info.positive)
-    if not labels.suffice():
+    if not _labels(rows, info).suffice():
         raise OcufedError(_too_few(site, rows, info))
-    if name in info.trained_at:
-        text = f"a site named {name} trained this model. If it is this one, the figures flatter it."
-        problems.append(Problem(str(site), text, warning=True))
-    features = _features(ensemble, info, rows, progress)
+    is_new = _is_new(model, info, data, name, rows)
+    # A model scores the patients that it has seen too well, for figures and for a threshold alike.
+    is_measured = _labels(rows[is_new], info).suffice()
+    used = rows[is_new] if is_measured else rows
+    if not is_measured:
+        problems.append(Problem(str(site), _ALL_SEEN, warning=True))
+    labels, features = _labels(used, info), _features(ensemble, info, used, progress)
     refitter = Refitter(_heads(ensemble), features, labels, sensitivity)
-    adapted = refitter.adapt()
+    adapted, figures = refitter.adapt(), _figures(refitter, labels, threshold_of(info))
+    diseased = count_patients(labels.patient[labels.truth])
+    if unchanged := has_chosen_threshold(info) and _does_harm(figures, diseased, sensitivity):
+        adapted = Adapted(_heads(ensemble), False, threshold_of(info))
+        figures = {metric: (before, before) for metric, (before, _) in figures.items() if before}
     gain = Gain(
-        images=len(rows),
+        images=len(used),
         patients=count_patients(labels.patient),
-        figures=_figures(refitter, labels, threshold_of(info)),
+        figures=figures if is_measured else {},
         refitted=adapted.refitted,
         threshold=adapted.threshold if info.positive else None,
-        diseased=count_patients(labels.patient[labels.truth]),
+        diseased=diseased,
+        set_aside=rows["patient"].nunique() - used["patient"].nunique(),
+        unchanged=unchanged,
     )
     if out:
         states = [
@@ -121,12 +158,45 @@ def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = i
             for member, head in zip(ensemble.members, torch.tensor(adapted.heads).float(), strict=True)
         ]
         on_cpu = [{key: tensor.cpu() for key, tensor in state.items()} for state in states]
-        save_model(out, on_cpu, _adapted_info(info, name, sensitivity, gain, features[0]))
+        new = _adapted_info(info, name, sensitivity, gain, features[0])
+        mark = mark_of(model_identity(model), new.model_dump_json(), adapted.heads.tobytes().hex())
+        if not Memory(site).write(mark, Taught.of(data, name)):
+            problems.append(Problem(str(site), unwritten(site), warning=True))
+        # A model that says nothing of its patients leaves a gap, which the lineage must show.
+        lineage = (*(lineage_of(info) or [Lesson(sites=())]), Lesson(mark=mark, sites=(name,)))
+        save_model(out, on_cpu, new.model_copy(update={"lineage": lineage}))
         if lost := _lost_guarantee(info):
             problems.append(Problem(str(out), lost, warning=True))
         if warning := record_adaptation(out, data):
             problems.append(Problem(str(site), warning, warning=True))
     return Adaptation(problems, gain, model=out)
+
+
+def _labels(rows: pd.DataFrame, info: ModelInfo) -> Labels:
+    return Labels(rows["target"].to_numpy(), pd.factorize(rows["patient"], sort=True)[0], info.positive)
+
+
+def _is_new(model: Path, info: ModelInfo, data: SiteData, name: str, rows: pd.DataFrame) -> Bools:
+    """Return whether each row's patient is one whom the model has not seen."""
+    memory = Memory(data.folder, runs=tuple((run.name, run) for run in runs_beside([model])))
+    seen = recall(data, name, lineage_of(info), memory)
+    return ~rows["patient"].isin(seen.patients).to_numpy() & (not seen.unrecorded)
+
+
+def _does_harm(figures: Mapping[str, tuple[Estimate | None, Estimate]], diseased: int, target: float) -> bool:
+    """Return whether adapting clearly loses specificity, and the patients do not show the need for that.
+
+    They show it if the old threshold clearly misses the target, or if enough of them have the disease and
+    more sensitivity is gained than specificity is lost.
+    """
+    if "Specificity" not in figures:
+        return False
+    (found, now_found), (cleared, now_cleared) = figures["Sensitivity"], figures["Specificity"]
+    assert found and cleared
+    if (found.high or 0) < target or (now_cleared.high or 0) >= (cleared.value or 0):
+        return False
+    gained = (now_found.value or 0) - (found.value or 0) if diseased >= _FEWEST_FOR_A_GAIN else 0
+    return gained < (cleared.value or 0) - (now_cleared.value or 0)
 
 
 def _too_few(site: Path, rows: pd.DataFrame, info: ModelInfo) -> str:
@@ -148,6 +218,8 @@ def _adapted_info(info: ModelInfo, site: str, sensitivity: float, gain: Gain, fe
         "head": "refitted" if gain.refitted else "kept",
         "target": sensitivity,
     }
+    if gain.unchanged:
+        record["threshold"] = "kept"
     if lost := _lost_guarantee(info):
         record["privacy"] = lost
     changes = {
@@ -155,6 +227,7 @@ def _adapted_info(info: ModelInfo, site: str, sensitivity: float, gain: Gain, fe
         "adapted": record | {metric: figure_text(after) for metric, (_, after) in gain.figures.items()},
         "threshold": gain.threshold,
         "operating_point": "sensitivity" if info.positive else "default",
+        "target": sensitivity if info.positive else None,
         "threshold_problem": None,
         "trained_at": tuple(dict.fromkeys((*info.trained_at, site))),
         "training_features": info.training_features and _widened(info.training_features, features),
@@ -181,7 +254,8 @@ def _read(site: Path, info: ModelInfo) -> tuple[SiteData, list[Problem]]:
         arms={"model": Arm(strategy="local", model=info.model)},
     )
     data, where = SiteData(site, study, external=True), str(site)
-    problems = [*preparation_problems(where, data), *image_problems(where, data)]
+    problems = [each for each in preparation_problems(where, data) if not each.warning]
+    problems += [*_size_problems(where, site_info.preprocessing.size, info), *image_problems(where, data)]
     if data.column or site_info.unlabelled < site_info.kept:
         problems += label_problems(where, data)
     try:
@@ -192,6 +266,17 @@ def _read(site: Path, info: ModelInfo) -> tuple[SiteData, list[Problem]]:
             f"{', '.join(info.classes)}.\n{error}"
         ) from None
     return data, problems
+
+
+def _size_problems(site: str, size: int, info: ModelInfo) -> Iterator[Problem]:
+    """Refuse images with more or less detail than those that `predict` will give the model."""
+    if min(size, info.model.size) != min(info.preprocessing.size, info.model.size):
+        yield Problem(
+            site,
+            f"was prepared at {size} px, and this model screens photographs prepared at "
+            f"{info.preprocessing.size} px, so a threshold that is set here would not hold in use. Prepare "
+            f"it again with --size {info.preprocessing.size}.",
+        )
 
 
 def _task(info: ModelInfo, scale: str | None) -> Task:

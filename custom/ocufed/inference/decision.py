@@ -23,6 +23,11 @@ def about_threshold(info: ModelInfo) -> str:
     """Return a sentence on how the threshold came about."""
     threshold, rule = threshold_of(info), info.operating_point
     aim = "by Youden's index" if rule == "youden" else f"for the study's target of {rule}"
+    if info.adapted and info.adapted.get("threshold") == "kept":
+        return (
+            f"The threshold of {threshold:.3g} was kept from the model before: {info.adapted['patients']} "
+            f"patients of {info.adapted['site']} did not show that it misses a sensitivity of {info.target}."
+        )
     if info.adapted:
         return (
             f"The threshold of {threshold:.3g} was chosen on {info.adapted['patients']} patients of "

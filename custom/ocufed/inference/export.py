@@ -137,7 +137,8 @@ def _as_text(value: object) -> str:
 def _estimates(info: ModelInfo) -> list[list[str]]:
     """Return a row for each site, from the record of a model that was not tested itself."""
     if record := info.adapted:
-        return [[str(record.get(key, "")) for key in ("site", "images", *METRICS.values())]]
+        row = [str(record.get(key, "")) for key in ("site", "images", *METRICS.values())]
+        return [row] if "AUC" in record else []
     rows = []
     for site in dict.fromkeys(each.site for each in info.estimates):
         found = [each for each in info.estimates if each.site == site]

@@ -1,6 +1,7 @@
 """The models of `--given`: what their files say, written into the study that tests them."""
 
 import hashlib
+import json
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from ocufed.models.hub import LARGEST_STD
 from ocufed.models.model_file import RECORD_KEY, ModelInfo, load_model
 from ocufed.recipe import ModelSettings
 from ocufed.settings import Fraction, Probability
+from ocufed.stored.upgrades.models import upgrade_model
 from ocufed.study.classes import TOP_GRADE, classes_of
 from ocufed.study.documents import explain, read_mapping
 from ocufed.study.loading import StudyFile, interpret
@@ -190,8 +192,8 @@ def _read_onnx(path: Path) -> GivenModel:
         given, interface = _of_description(described, path)
     else:
         try:
-            info = ModelInfo.model_validate_json(records[RECORD_KEY])
-        except (KeyError, ValidationError):
+            info = ModelInfo.model_validate(upgrade_model(json.loads(records[RECORD_KEY])))
+        except (KeyError, TypeError, ValueError):
             raise OcufedError(
                 f"{path} needs a description of its input and classes. Write {described}, for example: "
                 "{task: {images: fundus, labels: referable}, size: 224, output: logits, threshold: 0.5}"

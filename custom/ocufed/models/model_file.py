@@ -20,7 +20,7 @@ from ocufed.stored.tensor_file import bytes_of, write_tensors
 from ocufed.stored.upgrades.models import MODEL_FORMAT, is_from_a_later_release, upgrade_model
 from ocufed.study.classes import classes_of
 from ocufed.study.plan import FINAL, FittedModel
-from ocufed.study.records import FoldEstimate, Provenance
+from ocufed.study.records import FoldEstimate, Lesson, Provenance
 from ocufed.study.schema import Privacy, Study
 from ocufed.updates.weighting import Arrays
 from ocufed.version import __version__
@@ -75,6 +75,8 @@ class ModelInfo(BaseModel):
     """Whether the file leaves open if the default stood in. It is set as the file is read, and not stored."""
     trained_at: tuple[str, ...] = ()
     """The sites whose images trained it."""
+    lineage: tuple[Lesson, ...] = ()
+    """Every study and adaptation that led to it, the earliest first."""
     label_column: str = "label"
     started_from: str | None = None
     """Describes the model of `--init`."""

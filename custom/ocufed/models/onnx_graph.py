@@ -40,6 +40,14 @@ class UnusableGraph(OcufedError):
         super().__init__(f"The ONNX model {fault}")
 
 
+def metadata_of(content: bytes) -> dict[str, str]:
+    """Return the texts that an ONNX file carries beside its graph, by key. A damaged file has none."""
+    try:
+        return {each.key: each.value for each in onnx.ModelProto.FromString(content).metadata_props}
+    except DecodeError:
+        return {}
+
+
 def read_graph(content: bytes) -> onnx.ModelProto:
     """Return the model in these bytes, unless it could read a file, run foreign code or never end."""
     try:

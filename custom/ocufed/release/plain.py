@@ -134,6 +134,8 @@ class PlainRelease(Release):
         labelled = data.rows[data.rows["target"] != NO_CLASS]
         return {
             "held_back": int(labelled["patient"].isin(data.held_back).sum()),
+            "set_aside": int(labelled["patient"].isin(data.set_aside).sum()),
+            "unrecorded": data.is_unrecorded,
             "covers": sums.covers if sums else [],
             "kept": len(data.rows),
             "excluded": data.info.excluded,
@@ -168,7 +170,8 @@ class PlainRelease(Release):
                 read_compared(data, each) if policy.allows_labels(each.column) else None
                 for each in settings.compared
             ],
-            held_back=data.held_back,
+            held_back=data.held_back | data.set_aside if data.external else data.held_back,
+            set_aside=data.set_aside,
         )
         run, request = self._cohort(site), config.requests[site.name]
         with _recording():

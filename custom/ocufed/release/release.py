@@ -9,12 +9,14 @@ from typing import ClassVar
 import numpy as np
 
 from ocufed.data.site import SiteData
+from ocufed.errors import OcufedError
 from ocufed.evaluation.record import Evaluation
-from ocufed.messages import Curves, Message, TaskConfig
+from ocufed.messages import Curves, Message, Refusal, TaskConfig
+from ocufed.seen.study import unseen_at_site
 from ocufed.study.plan import Plan, Stage, is_compressed
 from ocufed.study.policy import SiteSettings
 from ocufed.study.privacy import is_masked
-from ocufed.study.records import SiteDescription
+from ocufed.study.records import Lesson, SiteDescription
 from ocufed.study.schema import Study
 from ocufed.training.shapes import layout_of, shapes_of
 from ocufed.updates.codec import Codec, Layout, Question
@@ -34,6 +36,8 @@ class SiteRun:
     settings: SiteSettings
     run: str
     """The run's id."""
+    lineage: tuple[Lesson, ...] = ()
+    """All that the study's given and starting models have learned from."""
 
 
 class Release(ABC):
@@ -130,8 +134,12 @@ class Release(ABC):
         """Return the site's data, split for this run."""
 
     def offered_data(self, site: SiteRun) -> SiteData:
-        """Return the site's data as the study alone would split them."""
-        return SiteData(site.settings.folder, self.study, external=site.name not in self.study.sites)
+        """Return the site's data as the study alone would split them, with seen patients set aside."""
+        data = SiteData(site.settings.folder, self.study, external=site.name not in self.study.sites)
+        try:
+            return unseen_at_site(data, site.name, site.settings, site.lineage)
+        except OcufedError as error:
+            raise Refusal("history", str(error)) from error
 
     @abstractmethod
     def counts(self, site: SiteRun, data: SiteData) -> dict[str, object]:

@@ -10,6 +10,7 @@ from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.models import Model
 from ocufed.methods.given import Source
 from ocufed.report.run import FinishedRun
+from ocufed.report.set_aside import about_given, why_untested
 from ocufed.report.wording import (
     NOTES,
     counted,
@@ -107,7 +108,7 @@ def _is_primary(run: FinishedRun, model: Model) -> bool:
 def validations(run: FinishedRun, site: str) -> list[Answer]:
     """Return an answer for each given model, on whether it works at this site."""
     answers = []
-    if run.study.given_arms and site in run.record.missing:
+    if run.study.given_arms and not run.tested_at(site):
         return [_without_comparison(run, site, {})]
     for model in (each for each in run.models if each.arm in run.study.given_arms):
         source, metrics = run.study.arms[model.arm].source, run.tested_at(site)[model].pooled.metrics
@@ -118,13 +119,11 @@ def validations(run: FinishedRun, site: str) -> list[Answer]:
         if verdict in ("worse", "mixed") and source.target and not source.onnx:
             sentences.append("To set the threshold on this site's patients, run ocufed adapt.")
         warnings = [_about_note("The AUC", note)] if (note := metrics["auc"].note) else []
-        if site in source.trained_at:
+        if run.record.lineages is None and site in source.trained_at:
             verdict, heading = "unknown", "No independent test: this site trained the model"
             warnings.append("Its test patients may have been training patients, which flatters the figures.")
-        elif source.trained_at:
-            sentences.append(f"Its file says that it was trained elsewhere: at {listed(source.trained_at)}.")
         else:
-            sentences.append("Its file does not say where it was trained.")
+            sentences.append(about_given(run, site, model.arm))
         warnings += _left_out(run, site)
         figures, external = _figures(run, site, [model]), site in run.study.external
         answers.append(Answer(site, external, verdict, heading, sentences, model, figures, None, warnings))
@@ -337,6 +336,8 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
     model = max(primary or federated or aucs, key=aucs.__getitem__, default=next(iter(tested), None))
     if site in run.record.missing:
         sentences = ["This site stopped answering, so it has no figures."]
+    elif untested := why_untested(run, site):
+        sentences = [untested]
     elif model is None:
         sentences = ["No model was tested here: local models stayed at their own sites."]
     elif not aucs:

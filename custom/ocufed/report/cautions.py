@@ -6,7 +6,8 @@ from itertools import combinations
 from ocufed.evaluation.comparisons import start_groups
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.report.run import FinishedRun
-from ocufed.report.wording import counted, listed, model_title, named, quoted, spans
+from ocufed.report.set_aside import set_aside_cautions
+from ocufed.report.wording import counted, listed, model_title, named, spans
 from ocufed.study.plan import FINAL, Stage
 from ocufed.study.records import GLOBAL
 
@@ -17,6 +18,7 @@ def cautions(run: FinishedRun) -> list[str]:
     """Return every caution that applies to this run, each as a short paragraph."""
     finders = (
         _data,
+        set_aside_cautions,
         _starts,
         _absences,
         _no_validation,
@@ -57,12 +59,6 @@ def _data(run: FinishedRun) -> Iterator[str]:
 
 
 def _starts(run: FinishedRun) -> Iterator[str]:
-    for name, arm in run.study.given_arms.items():
-        if seen := [site for site in run.study.all_sites if arm.source and site in arm.source.trained_at]:
-            yield (
-                f"The model {quoted(name)} was trained at {listed(seen)}. The test patients there may "
-                "have trained it, so those figures are no independent test."
-            )
     groups = [arms for arms in start_groups(run.study) if arms[0] in run.study.trained_arms]
     pairs = combinations((arms[0] for arms in groups), 2)
     if ways := dict.fromkeys(way for pair in pairs for way in run.start_differences(*pair)):
@@ -71,16 +67,6 @@ def _starts(run: FinishedRun) -> Iterator[str]:
             "shows the effect of federation only within one of these groups: "
             + "; ".join(f"({', '.join(arms)})" for arms in groups)
             + "."
-        )
-    if seen := [site for site in run.study.all_sites if site in run.record.init_trained_at]:
-        yield (
-            f"Training started from a model that had been trained at {listed(seen)}. This study's test "
-            "patients there may have trained it, so those figures are no independent test."
-        )
-    elif run.record.init:
-        yield (
-            "Training started from another study's model. If that model had seen a site's images, the "
-            "figures there are no independent test."
         )
 
 

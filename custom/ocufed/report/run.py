@@ -160,6 +160,12 @@ class FinishedRun:
         # A site chooses by its own loss, also where its patients are too few for that loss to leave.
         return self.record.sites[keeper].folds[stage.fold].validation > 0
 
+    def trained_at(self, site: str, arm: str) -> bool:
+        """Return whether an arm's model had learned from this site before the study, as far as is known."""
+        source = self.study.arms[arm].source
+        names = source.trained_at if source else self.record.init_trained_at
+        return site in names or bool(self.record.sites[site].set_aside)
+
     def is_pooled(self, arm: str) -> bool:
         return self.study.arms[arm].scope == "pooled"
 

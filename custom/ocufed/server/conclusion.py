@@ -7,12 +7,13 @@ from functools import partial
 from ocufed.evaluation.final import final_point, fold_estimates
 from ocufed.evaluation.record import Evaluation
 from ocufed.messages import Message
+from ocufed.models.lineage import lessons_of_study, lineages_in, mark_of
 from ocufed.models.model_file import describe_model, save_models
 from ocufed.server.exchange import Exchange
 from ocufed.server.run import Run
 from ocufed.stored.runs import write_figures
 from ocufed.study.plan import FINAL, FittedModel, Stage, contributors
-from ocufed.study.records import Provenance
+from ocufed.study.records import INIT, Lesson, Provenance
 from ocufed.updates.weighting import Arrays
 
 
@@ -23,6 +24,7 @@ def conclude(exchange: Exchange) -> None:
         return
 
     evaluation = _evaluate(exchange)
+    run.mark = mark_of(study.name, str(study.seed), evaluation.model_dump_json())
     models = {step: each for step, each in enumerate(run.plan.steps) if isinstance(each, FittedModel)}
     provenance = {
         site: {
@@ -36,7 +38,8 @@ def conclude(exchange: Exchange) -> None:
     fewest = 0 if run.release.may_lose_sites else None
     kept = (models[step] for step in sorted(set().union(*provenance.values())))
     moments = {model.moments_key: found for model in kept if (found := _moments(run, model))}
-    answers = exchange.ask("finish", run.config(provenance=provenance), study.all_sites, moments, fewest)
+    config = run.config(provenance=provenance, mark=run.mark)
+    answers = exchange.ask("finish", config, study.all_sites, moments, fewest)
     run.record.traffic = {site: answer.documents["gate_log"].totals for site, answer in answers.items()}
 
     _write_models(run, evaluation)
@@ -80,10 +83,21 @@ def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str)
         threshold=point.threshold if point else None,
         threshold_problem=point.problem if point else None,
         trained_at=source.trained_at if source else tuple(dict.fromkeys(names)),
+        lineage=_lineage(run, model, site),
         started_from=f"a model file with SHA-256 {source.sha256}" if source else run.record.init,
         pretrained_weights=run.record.pretrained.get(model.arm),
         estimates=tuple(fold_estimates(run.study, evaluation, model.arm, name, site)) if final else (),
     )
+
+
+def _lineage(run: Run, model: FittedModel, site: str) -> tuple[Lesson, ...]:
+    """Return all that the model has learned from: before this study, and in it."""
+    earlier = run.record.lineages or lineages_in(run.study, run.given, run.init)
+    if model.arm in run.study.given_arms:
+        return earlier[model.arm]
+    # A starting model that says nothing of its patients leaves a gap, which the lineage must show.
+    before = (earlier[INIT] or (Lesson(sites=()),)) if run.init else ()
+    return (*before, *lessons_of_study(run.study, run.mark, model, site))
 
 
 def _shaped_by(run: Run, stage: Stage) -> set[str]:

@@ -11,7 +11,10 @@ class EnrolmentInquiry(Inquiry):
     """Asks every site to describe itself. It waits for all answers before it names those without approval."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(run, "describe", run.config(), run.study.all_sites)
+        lessons = [lesson for lineage in (run.record.lineages or {}).values() for lesson in lineage]
+        super().__init__(
+            run, "describe", run.config(lineage=list(dict.fromkeys(lessons))), run.study.all_sites
+        )
         self._unapproved: list[str] = []
 
     def accept(self, site: str, message: Message) -> None:

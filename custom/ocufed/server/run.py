@@ -11,6 +11,7 @@ from typing import Any
 
 from ocufed.errors import OcufedError
 from ocufed.messages import SIMULATION, TaskConfig, is_full_disk
+from ocufed.models.lineage import lineages_in
 from ocufed.release import release_of
 from ocufed.stored.checkpoints import Checkpoints, LostState, remove_partial_files
 from ocufed.stored.plans import StoredPlan, renamed_keys
@@ -48,6 +49,8 @@ class Run:
         self._document, self._began_unmasked = file.document, False
         self.keys: dict[str, PublicKey] = {}
         """The sites' public keys for secure aggregation, which hold for this job alone."""
+        self.mark = ""
+        """Names the run in its models' lineages. It follows from the figures, and so is set at the end."""
         self.waiting: Waiting | None = None
         self.record = RunRecord(
             study=self.study,
@@ -55,6 +58,7 @@ class Run:
             plan=StoredPlan.of(self.plan),
             simulated=simulated,
             init=_describe(init),
+            lineages=lineages_in(self.study, self.given, init),
             left_out=list(left_out),
             versions=versions(),
             started=_now(),

@@ -1,5 +1,7 @@
 """The first task: the site checks itself against the study, and describes itself."""
 
+from dataclasses import replace
+
 from ocufed.messages import Message, TaskConfig
 from ocufed.site.context import Site
 from ocufed.site.masking import validating_folds
@@ -9,6 +11,8 @@ from ocufed.updates.weighting import Tensors
 
 def describe(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     """Return the site's description, and its public key if the study has masks."""
+    if config.lineage:
+        site.in_run = replace(site.in_run, lineage=tuple(config.lineage))
     site.release.check_site(site.in_run)
     info = site.data.info
     description = {

@@ -10,6 +10,7 @@ from ocufed.inference.site_page import Entry, write_site_page
 from ocufed.messages import GateLog, Message, Refusal, TaskConfig
 from ocufed.methods.given import Given
 from ocufed.models.model_file import describe_model, save_models
+from ocufed.seen.study import remember_study
 from ocufed.site.context import Site
 from ocufed.site.fitting import RECONSTRUCTIONS
 from ocufed.site.gate import traffic
@@ -54,6 +55,8 @@ def score(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
 
 def probabilities_of(site: Site, stage: Stage, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:
     """Return (images, classes), from a stage's result."""
+    if rows.empty:
+        return np.zeros((0, len(site.data.classes.names)))
     if isinstance(stage.method, Given) and stage.method.source:
         return given_probabilities(site, stage, stage.method.source, weights, rows)
     return site.scorer(stage).probabilities(weights, rows)
@@ -73,6 +76,8 @@ def summarise(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
 
 def finish(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     """Write the models that stay here and the site's page, and drop the checkpoints. It can be repeated."""
+    if config.mark:
+        remember_study(config.mark, site.data, site.name, site.settings)
     load, entries, files = site.checkpoints.model_loader(), [], {}
     for step, provenance in config.provenance[site.name].items():
         fitted = site.plan.steps[step]

@@ -19,7 +19,7 @@ from ocufed.stored.upgrades.runs import (
     upgrade_run,
 )
 from ocufed.study.plan import Plan
-from ocufed.study.records import Record, SiteDescription, Traffic, Training, Validation
+from ocufed.study.records import Lesson, Record, SiteDescription, Traffic, Training, Validation
 from ocufed.study.schema import Study
 
 RUN_FILE = Path("summaries/run.json")
@@ -85,6 +85,8 @@ class RunRecord(Record):
     """Describes the model file that gave the starting weights."""
     init_trained_at: list[str] = []
     """The sites whose images had trained that model."""
+    lineages: dict[str, tuple[Lesson, ...]] | None = None
+    """Of each given model by arm, and of the starting one. None if the run's release set nobody aside."""
     pretrained: dict[str, str | None] = {}
     """By arm: the published weights that it goes back to, with their checksum and licence."""
     left_out: list[str] = []

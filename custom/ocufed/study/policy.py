@@ -118,6 +118,10 @@ class Simulation(Settings):
     """Every site's folder of features, which pooled arms read too."""
     runs: dict[Name, Path]
     """Every training site's folder in the run, where pooled arms read its splits."""
+    copies: dict[Name, list[int]] = {}
+    """By site, the manifest's rows whose photographs also lie at a training site or in a public set."""
+    earlier: list[Path] = []
+    """The sites' folders in the runs from which the study's given and starting models come."""
     turn: Path
     """A lock file, by which the sites take turns."""
 

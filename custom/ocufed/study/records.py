@@ -1,5 +1,6 @@
 """What sites and the server tell each other, and a run records. None of it names a patient or a file."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
@@ -10,6 +11,10 @@ GLOBAL = "global"
 ALL_SITES = "all sites"
 """Stands for a site's name beside losses that were summed under masks."""
 
+INIT = "--init"
+"""Stands for an arm's name beside the lineage of the model that training starts from."""
+
+Mark = Annotated[str, StringConstraints(pattern="^([0-9a-f]{32})?$")]
 Phrase = Annotated[str, StringConstraints(max_length=200)]
 
 
@@ -65,6 +70,10 @@ class SiteDescription(Record):
     outside_scheme: int = 0
     held_back: int = 0
     """Labelled images that the site keeps out of its counts and tests, so that no few patients stand out."""
+    set_aside: int = 0
+    """Labelled images that it would have tested, had no model of the study seen their patients."""
+    unrecorded: bool = False
+    """Whether it sets everyone aside, because it has no record of a model that names it as a trainer."""
     covers: list[Cover] = []
     """By class, if the site sends an exact head's sums."""
     folds: list[SplitSizes] = []
@@ -113,12 +122,37 @@ class FoldEstimate(Record):
     """A code of `evaluation.estimates.Note`."""
 
 
+class Lesson(Record, frozen=True):
+    """One study or adaptation in which a model saw patients. Only the sites know which patients."""
+
+    mark: Mark = ""
+    """What the sites file their records under. Empty where nothing is known but the sites' names."""
+    study: Phrase = ""
+    sites: tuple[Phrase, ...]
+    """Their names at the time."""
+    fold: int | None = None
+    """The fold whose training and validation patients it saw. None for all patients."""
+    pretrained: bool = False
+    """Whether it also saw patients who had no label."""
+
+
+def is_traceable(lineage: Sequence[Lesson]) -> bool:
+    """Return whether the sites were told to record every patient that a model has seen."""
+    return bool(lineage) and all(lesson.mark for lesson in lineage)
+
+
+def public_set_name(name: str) -> str:
+    """Return what stands for a site's name in a lesson on a public set. No site can bear it."""
+    return f"public set {name}"
+
+
 class Provenance(Record):
     """What only the server knows of a finished model."""
 
     threshold: float | None
     threshold_problem: Phrase | None
     trained_at: tuple[Phrase, ...]
+    lineage: tuple[Lesson, ...] = ()
     started_from: Phrase | None
     pretrained_weights: Phrase | None = None
     estimates: tuple[FoldEstimate, ...] = ()

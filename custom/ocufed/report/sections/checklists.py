@@ -30,9 +30,9 @@ def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
     holds = {
         "external": any(
             found.pooled.metrics["auc"].value is not None
-            for site in set(run.study.external) - set(run.record.init_trained_at)
+            for site in run.study.external
             for model, found in run.tested_at(site).items()
-            if not ((source := run.study.arms[model.arm].source) and site in source.trained_at)
+            if not run.trained_at(site, model.arm)
         ),
         "external_cohort": bool(run.study.sites)
         and any(run.evaluation.sites[site].cohort for site in run.study.external),

@@ -201,6 +201,10 @@ def _flow_rows(run: FinishedRun) -> Iterator[Row]:
             Entry(_span(of), data={"": min(of)} | ({"most": max(of)} if len(of) > 1 else {})) for of in sizes
         ]
         yield Row(split, entries, "Split")
+    if any(site.set_aside for site in sites):
+        yield Row(
+            "set aside from testing, as a model had seen them", each(lambda site: site.set_aside), "Split"
+        )
     shares = [
         Entry(
             f"{count / of:.1%}" if of else "", f"{count:,} of {of:,}", data={"": count / of if of else None}
@@ -220,6 +224,7 @@ def _diagram(run: FinishedRun, title: str, names: tuple[str, ...]) -> Panel:
         ]
         for split in _SPLITS
     }
+    splits["set aside"] = [sum(site.set_aside for site in sites)]
     splits = {split: sizes for split, sizes in splits.items() if any(sizes)}
     height = _LINE * (len(excluded) + 4) + 4 * 8 + 3 * _GAP + 4
     offered, analysed = sum(map(_offered, sites)), sum(map(_analysed, sites))

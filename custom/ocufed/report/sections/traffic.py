@@ -32,8 +32,9 @@ KINDS = {
     "curves": ("Training progress", "The model's average error in each round, and the number of images."),
     "description": (
         "Site description",
-        "How many images were used or left out and why, how they were cropped, and the computer's type. For "
-        "an exact head, also whether each class has enough patients to hide a few among them.",
+        "How many images were used or left out and why, such as those that a model had seen before, how they "
+        "were cropped, and the computer's type. For an exact head, also whether each class has enough "
+        "patients to hide a few among them.",
     ),
     **dict.fromkeys(("receipt", "task_id"), ("Acknowledgements", "Which request a message answers.")),
     "error": ("Failure notices", "The kind of a failure, from a fixed list."),
