@@ -230,7 +230,7 @@ def test_the_commands_check_the_given_model(model, two_sites, tmp_path):
 
     check, given = ("check", study, *site_flags(two_sites)), f"--given=a={model}"
     assert "Add --given a=MODEL" in said(*check)
-    assert "is ready" in (text := said(*check, given)) and "trained at north, south" in text
+    assert "is ready" in (text := said(*check, given)) and "site south: sets aside 19 patients" in text
     assert "the model has 'non_referable, referable'" in said(*check, given, "--set=task.labels=grades")
     assert "does not cover given arms" in said(*check, given, "--set=privacy.epsilon=3")
     assert "Wrote the job" in said("job", study, given, f"--out={tmp_path / 'job'}")

@@ -146,7 +146,7 @@ def test_adapting_changes_the_head_alone_and_predict_meets_the_target(
 def test_at_a_low_prevalence_a_threshold_moves_only_if_it_misses_the_target(
     old, is_kept, model_file, tmp_path, invoke, monkeypatch
 ):
-    """Three of 150 are ill, and their log odds are 2.2, 3.5 and 6. A threshold from them alone is far too low."""
+    """Three of 150 are ill, with log odds of 2.2, 3.5 and 6. A threshold from them alone is far too low."""
     site, out = make_site(tmp_path / "rare", [2] * 3 + [0] * 147, seed=9), tmp_path / "new.safetensors"
     members, info = load_model(
         model_file(**MODEL, threshold=expit(old), operating_point="sensitivity", target=0.9)

@@ -314,7 +314,7 @@ def test_the_models_of_an_earlier_release_are_traced_through_their_runs_or_by_na
     assert through_its_run(fold).patients == everyone - set(scores.query("split == 'test'")["patient"])
 
     assert seen_by(models["final"], renamed, "north").unrecorded
-    assert seen_by(models["adapted"], clinic, "ours").unrecorded
+    assert seen_by(models["adapted"], tmp_path / "sites/coast", "ours").unrecorded
     info = load_model(models["adapted"])[1]
     assert info.target == info.adapted["target"]
     model = Path(shutil.copy(models["final"], tmp_path / "moved"))

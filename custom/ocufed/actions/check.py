@@ -6,8 +6,8 @@ from pathlib import Path
 from ocufed.actions.estimate import Estimate, estimate
 from ocufed.actions.options import SiteFolders, StudyOptions
 from ocufed.checks.precision import expected_intervals
+from ocufed.checks.seen import unseen_sites
 from ocufed.checks.study import simulation_problems, study_problems
-from ocufed.data.site import SiteData
 from ocufed.folders import require_new_file
 from ocufed.study.policy import Policy
 from ocufed.study.problems import Problem
@@ -50,9 +50,11 @@ def check_study(
         _write_ethics_page(Proposal.of(study, sha256_of(options.init)), ethics_page)
     if not sites:
         return StudyCheck(problems, study, ethics_page)
+    tested = unseen_sites(study, sites, folders.public, file.given, options.init).data
     intervals = {
-        site: expected_intervals(SiteData(sites[site], study, site in study.external), Policy().min_cell)
-        for site in study.all_sites
+        site: expected_intervals(data, Policy().min_cell)
+        for site, data in tested.items()
+        if data.tested_patients
     }
     cost = None
     if estimate_cost and study.trained_arms:

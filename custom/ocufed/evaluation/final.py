@@ -20,8 +20,8 @@ def final_point(study: Study, found: Evaluation, arm: str, model: str, site: str
         return None
     key = model_key(arm, model)
     if model != GLOBAL:
-        own = found.sites[site].models.get(key)
-        return own.final_point if own else choose_operating_point([], study.evaluation)
+        figures = found.sites[site].models.get(key)
+        return figures.final_point if figures else choose_operating_point([], study.evaluation)
     sent = [
         (found.bins[name][key], own)
         for name in study.sites
