@@ -27,7 +27,7 @@ _NAMESAKES = (
 )
 # Of a likeness's 192 bits. Among 160 fundi of ODIR, a smaller and coarser copy differed from its original in
 # at most 32, and two photographs in at least 42. Among 160 portraits of the London Set those were 5 and 30.
-MOST_BITS_APART = {"fundus": 36, "face": 18}
+_MOST_BITS_APART = {"fundus": 36, "face": 18}
 
 
 class Withdrawal(BaseModel):
@@ -96,7 +96,7 @@ def likeness(fingerprint: np.ndarray) -> str:
 
 def are_alike(one: str, other: str, kind: str) -> bool:
     """Whether two likenesses are of one picture. `kind` is `fundus` or `face`."""
-    return (int(one, 16) ^ int(other, 16)).bit_count() <= MOST_BITS_APART[kind]
+    return (int(one, 16) ^ int(other, 16)).bit_count() <= _MOST_BITS_APART[kind]
 
 
 def read_withdrawals(site: Path) -> list[Withdrawal]:

@@ -71,7 +71,15 @@ ELSEWHERE = (
     *("format_version", "name", "data_note", "sites", "external", "task.images", "task.column", "task.scale"),
     *("preprocessing.", "model.pretrained", "pretrain.public.", "pretrain.method", "arms.a.strategy"),
     *("compute.device", "compute.threads", "compute.cache_mb", "federation.", "privacy.", "arms.a.source."),
-    *("evaluation.compare", "primary_arm", "disease", "ethics_approval", "dates", "reference_standard"),
+    *(
+        "evaluation.compare",
+        "primary_arm",
+        "update.",
+        "disease",
+        "ethics_approval",
+        "dates",
+        "reference_standard",
+    ),
 )
 
 

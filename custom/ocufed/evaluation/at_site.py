@@ -1,13 +1,15 @@
 """A site's answers to the server: its bins, and each model's figures by fold, class and subgroup."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import confusion_matrix
 
 from ocufed.errors import OcufedError
 from ocufed.evaluation.bins import MOST_BINS, Bins, bin_scores, step_of
+from ocufed.evaluation.changed_decisions import changed_decisions
 from ocufed.evaluation.compared import compare_column
 from ocufed.evaluation.disclosure import Detail, Disclosure, Group
 from ocufed.evaluation.estimates import Estimate, Floats, Note, count_patients
@@ -32,6 +34,7 @@ from ocufed.evaluation.models import Model, is_guest, models_of
 from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point
 from ocufed.evaluation.overall import rank_among
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD, Sample, SiteScores
+from ocufed.evaluation.update import site_update
 from ocufed.groups.register import Register
 from ocufed.study.classes import classes_of
 from ocufed.study.records import GLOBAL
@@ -50,11 +53,13 @@ def answer(
     *,
     register: Register,
     columns: Collection[str],
+    keep_changes: Callable[[pd.DataFrame], object] | None = None,
 ) -> Reply:
     """Return the site's reply to one of the server's requests for statistics.
 
     `register` admits the groups that the reply tells of. Its minimum, and `columns`, come from the site's
-    policy, and no request can loosen them.
+    policy, and no request can loosen them. `keep_changes` gets the list of the decisions that an update
+    changes, which is no part of the reply.
     """
     answers = _Answers(study, site, scores, register)
     if isinstance(request.body, AskValidation):
@@ -62,9 +67,12 @@ def answer(
     if isinstance(request.body, AskBins):
         return Reply(body=answers.bins(request.body))
     figures = answers.figures(request.body, columns)
-    return Reply(
-        body=figures.model_copy(update={"patients_set_aside": answers.disclosure.patients_set_aside()})
-    )
+    more: dict[str, object] = {"patients_set_aside": answers.disclosure.patients_set_aside()}
+    if pair := answers.old_and_new(request.body.thresholds):
+        more["update"] = site_update(*pair, answers.disclosure.test_set)
+        if keep_changes:
+            keep_changes(changed_decisions(*pair, scores.cases, answers.classes))
+    return Reply(body=figures.model_copy(update=more))
 
 
 class _Answers:
@@ -141,6 +149,12 @@ class _Answers:
             splits=[[self.disclosure.cell(group) for group in fold] for fold in detail.splits],
             compared=list(scorer.compared(self.scores, at_home)),
         )
+
+    def old_and_new(self, thresholds: Thresholds) -> tuple[Sample, Sample] | None:
+        """Return the test predictions of the two models of the study's `update`, if the site has any."""
+        if not ((update := self.study.update) and (samples := self._tested(thresholds))):
+            return None
+        return samples[Model(update.old, "global")], samples[Model(update.new, "global")]
 
     def _samples(self, split: str) -> dict[Model, Sample]:
         samples = self.scores.samples(split, self.classes)

@@ -77,7 +77,7 @@ def compare_column(
             differences={
                 name: Difference(note=own[name].note)
                 if own[name].value is None
-                else _difference(name, sample, column)
+                else paired_difference(name, sample, column)
                 for name in paired
             },
             kappa=agreement(sample.predicted, sample.called),
@@ -89,8 +89,8 @@ def compare_column(
     )
 
 
-def _difference(metric: str, model: Sample, column: Sample) -> Difference:
-    """Return the model's value of a metric minus the column's, with the variance of that difference."""
+def paired_difference(metric: str, model: Sample, column: Sample) -> Difference:
+    """Return a metric of `model` minus that of a column or another model, with the variance of that."""
     if metric == "accuracy":
         return mcnemar(model.predicted == model.target, column.predicted == model.target, model.patient)
     if metric != "auc":

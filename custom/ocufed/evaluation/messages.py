@@ -123,6 +123,23 @@ class ComparedFigures(Summary):
     models: dict[ModelKey, Pairing]
 
 
+class Change(Summary):
+    """One figure of an update's two models, on the same test set."""
+
+    old: Share
+    new: Share
+    variance: Annotated[Real, Field(ge=0)]
+    """Of their paired difference."""
+    among: Annotated[int, Field(gt=0)]
+    """The images or patients that it is about: for a sensitivity, those with the disease."""
+
+
+class SiteUpdate(Summary):
+    by_patient: bool
+    """Whether the decisions are those for patients, and not for images."""
+    changes: dict[MetricName, Change]
+
+
 class AskValidation(Summary):
     kind: Literal["validation"] = "validation"
 
@@ -163,6 +180,8 @@ class SiteFigures(Summary):
     """The sizes of each fold's splits. The list is empty if they are withheld."""
     compared: list[ComparedFigures | None] = []
     """Each compared column's figures, in the order of `evaluation.compare`."""
+    update: SiteUpdate | None = None
+    """The two models of the study's `update`, side by side."""
     patients_set_aside: Count | None = None
     """How many were not tested because a model had seen them. None if nobody was, or it is withheld."""
 

@@ -155,7 +155,8 @@ class PlainRelease(Release):
     def summarise(self, site: SiteRun, data: SiteData, config: TaskConfig) -> Message:
         policy, settings = site.settings.policy, self.study.evaluation
         cases = data.manifest.assign(target=data.rows["target"])[data.rows["target"] != NO_CLASS]
-        predictions = ScoreFiles(self.run_folder(site)).read_all()
+        files = ScoreFiles(self.run_folder(site))
+        predictions = files.read_all()
         if "model" in predictions:
             predictions = predictions[
                 ~predictions["model"].isin([f"local:{name}" for name in config.missing])
@@ -177,7 +178,13 @@ class PlainRelease(Release):
         with _recording():
             register = run.as_of_now().register()
         reply = at_site.answer(
-            request, self.study, site.name, scores, register=register, columns=policy.columns
+            request,
+            self.study,
+            site.name,
+            scores,
+            register=register,
+            columns=policy.columns,
+            keep_changes=files.write_changed_decisions,
         )
         with _recording():
             run.note_counts(register)

@@ -27,12 +27,14 @@ from ocufed.report.sections.subgroups import subgroups_section
 from ocufed.report.sections.traffic import traffic_section
 from ocufed.report.sections.unseen import unseen_section
 from ocufed.report.table import Table
+from ocufed.report.update import update_answer, update_section
 from ocufed.report.wording import DISCLAIMER, capital, counted
 from ocufed.study.schema import SplitColumn
 from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
 
 _IN_ORDER = (
+    update_section,
     cohort_section,
     flow_section,
     performance_section,
@@ -71,6 +73,7 @@ def page(run: FinishedRun, sections: Sequence[Section]) -> str:
         study=run.study,
         task=capital(run.task_title),
         facts=_facts(run),
+        update=update_answer(run),
         questions={question: found for question, found in questions.items() if found},
         about_auc=about_auc(run),
         primary=has_primary(run.study),

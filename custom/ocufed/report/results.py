@@ -13,6 +13,7 @@ from ocufed.evaluation.models import Model
 from ocufed.report.answers import validations
 from ocufed.report.cautions import cautions
 from ocufed.report.run import ALL_SITES, FinishedRun, open_run
+from ocufed.report.update import update_answer
 from ocufed.report.wording import NOTES, listed, model_title, number, read_as, site_title
 from ocufed.study.classes import Classes
 
@@ -73,6 +74,8 @@ def headline(run: str | Path) -> str:
         for answer in validations(finished, site):
             figures = "; ".join(f"{title} {values[0]}" for title, values in answer.figures)
             lines.append(f"{answer.model and answer.model.arm} at {site}: {answer.heading}. {figures}.")
+    if update := update_answer(finished):
+        lines.append(" ".join([update.question, f"{update.heading}.", *update.sentences]))
     lines += [f"All sites: {text}." for text in finished.omissions]
     lines += [f"Caution: {text}" for text in cautions(finished)]
     return "\n".join(line for line in lines if line)

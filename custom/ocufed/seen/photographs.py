@@ -12,9 +12,11 @@ import pandas as pd
 from ocufed.data.overlap import print_of_crop
 from site_data_prep.digests import digest, exact_digest
 from site_data_prep.journal import stored_fingerprints, stored_marks
-from site_data_prep.withdrawn import MOST_BITS_APART, likeness
+from site_data_prep.withdrawn import likeness
 
 _DIGITS = 20
+# Of a likeness's 192 bits. It is stricter than a withdrawal's, which also has the file's name to go by.
+_MOST_BITS_APART = {"fundus": 26, "face": 12}
 # Drawings from one template all resemble each other. A copy is nearer to its original by this many bits
 # than to any other patient's photograph.
 _MARGIN = 20
@@ -71,7 +73,7 @@ def same_photographs(today: Sequence[Trace], earlier: Sequence[Trace], kind: str
     }
     found = {row for row, _ in pairs}
     others = [row for row, trace in enumerate(today) if trace.likeness and row not in found]
-    return pairs | set(_look_alikes(today, others, earlier, MOST_BITS_APART[kind]))
+    return pairs | set(_look_alikes(today, others, earlier, _MOST_BITS_APART[kind]))
 
 
 def _look_alikes(

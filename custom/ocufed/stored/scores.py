@@ -7,6 +7,7 @@ import pandas as pd
 from site_data_prep.tables import read_csv, write_csv
 
 SCORES = "scores"
+CHANGED_DECISIONS = "changed-decisions.csv"
 
 
 class ScoreFiles:
@@ -19,6 +20,9 @@ class ScoreFiles:
         path = self._path(arm, model, fold)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_csv(path, table)
+
+    def write_changed_decisions(self, table: pd.DataFrame) -> None:
+        write_csv(self._folder.with_name(CHANGED_DECISIONS), table)
 
     def read(self, arm: str, model: str, fold: int) -> pd.DataFrame:
         return _read(self._path(arm, model, fold))

@@ -23,6 +23,7 @@ def consistency_problems(study: Study) -> list[Problem]:
     for name, arm in study.arms.items():
         problems += [Problem(f"arms.{name}", text) for text in _arm_problems(study, arm)]
         problems += [Problem(f"arms.{name}", *each) for each in arm.method.problems(arm)]
+    problems += _update_problems(study)
     return [*problems, *_evaluation_problems(study), *_privacy_problems(study), *effect_problems(study)]
 
 
@@ -119,6 +120,23 @@ def _evaluation_problems(study: Study) -> Iterator[Problem]:
         elif unmasked_by_leaving_out(study):
             text = "under masks, the sum of all sites minus the sum without one would be that site's update."
             yield Problem(where, f"{text} Remove it, or {_GO_WITHOUT_MASKS}")
+
+
+def _update_problems(study: Study) -> Iterator[Problem]:
+    if not (update := study.update):
+        return
+    if update.old not in study.given_arms:
+        text = f"the model in use must be given, and there is no arm '{update.old}' with strategy: given."
+        yield Problem("update.old", f"{text} Add one.")
+    others = [name for name, arm in study.arms.items() if name != update.old and arm.scope != "local"]
+    if update.new not in others:
+        remedy = f"Name one of: {', '.join(others)}." if others else "Add a given or a federated arm."
+        yield Problem("update.new", f"'{update.new}' is no other arm with one model for all sites. {remedy}")
+    elif study.evaluation.folds > 1 and update.new in study.given_arms:
+        text = "two given models are compared on all new patients at once. Remove evaluation.folds."
+        yield Problem("update", text)
+    elif study.evaluation.folds > 1 and not study.final:
+        yield Problem("update", "the folds give several models, and none to use. Set final to true.")
 
 
 def _mask_problems(study: Study) -> Iterator[Problem]:

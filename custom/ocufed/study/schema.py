@@ -76,6 +76,16 @@ class EvaluationSettings(Settings):
         return [ComparedColumn(column=each) if isinstance(each, str) else each for each in self.compare]
 
 
+class Update(Settings):
+    """The question whether one arm's model should replace another's."""
+
+    old: Name
+    """The arm of the model that is in use."""
+    new: Name
+    margin: Annotated[Number, Field(gt=0, le=0.5)] = 0.1
+    """The loss of sensitivity or specificity that must be ruled out before the new model replaces it."""
+
+
 class Compute(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -154,6 +164,7 @@ class Study(Settings):
     # Left out of dumps when empty, since the ledgers of earlier runs hold a digest of the dump.
     disease: Note = Field(default="", exclude_if=lambda text: not text)
     """What the labels are about, for an ethics board. Retinopathy grades need none."""
+    update: Update | None = Field(default=None, exclude_if=lambda update: update is None)
     ethics_approval: Note = ""
     dates: Note = ""
     """When the photographs were taken."""

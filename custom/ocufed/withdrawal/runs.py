@@ -11,12 +11,14 @@ from safetensors import SafetensorError, safe_open
 
 from ocufed.data.usage import Usage
 from ocufed.stored.runs import RUN_FILE, STATE_FOLDER
+from ocufed.stored.scores import CHANGED_DECISIONS
 from site_data_prep.digests import digests_of
 from site_data_prep.files import partial_files, write_atomically
 from site_data_prep.tables import read_csv, write_csv
 from site_data_prep.withdrawn import Withdrawal
 
 _PAGE = "errors.html"
+_TABLES = ("errors.csv", CHANGED_DECISIONS)
 _NOTICE = (
     b'<!doctype html><html lang="en"><meta charset="utf-8"><title>Removed</title>'
     b"<p>This page could show a patient who has since withdrawn, so it was removed. "
@@ -62,7 +64,10 @@ def inspect_run(folder: Path, usage: Usage | None, gone: Withdrawal, is_own: boo
     scores, rows = {}, 0
     if is_own:
         is_theirs = _row_test(gone, used)
-        for path in [*sorted(folder.glob("scores/**/*.csv")), *folder.glob("errors.csv")]:
+        for path in [
+            *sorted(folder.glob("scores/**/*.csv")),
+            *(each for name in _TABLES for each in folder.glob(name)),
+        ]:
             table = read_csv(path)
             names = table["source" if "source" in table else "image"]
             theirs = [is_theirs(*row) for row in zip(names, table["patient"], strict=True)]
@@ -113,7 +118,11 @@ def _pictures(folder: Path, usage: Usage | None, has_rows: bool) -> list[Path]:
         if (paths or (has_rows and each == folder)) and page.is_file() and page.read_bytes() != _NOTICE:
             pictures.append(page)
         pictures += [*paths, *partial_files(each, _PAGE)]
-    return [*pictures, *partial_files(folder, "errors.csv"), *sorted(folder.glob("scores/**/.*.partial"))]
+    return [
+        *pictures,
+        *(each for name in _TABLES for each in partial_files(folder, name)),
+        *sorted(folder.glob("scores/**/.*.partial")),
+    ]
 
 
 def _study_of(models: list[Path]) -> str:

@@ -44,6 +44,10 @@ _PRIVATE = {
     "curves": "Empty under differential privacy.",
     "description": "How the images were cropped and graded, and the computer's type.",
 }
+_UPDATE = (
+    "They also tell how often the old and the new model disagree, among the cases and among the others. The "
+    "list of those patients stays at the site."
+)
 UNMASKED = (
     "With each site left out in turn, the server could subtract two sums, and so read one site's first "
     "update of each model."
@@ -102,7 +106,10 @@ def traffic_section(run: FinishedRun) -> Section:
 
 def meanings(study: Study) -> dict[str, str]:
     """Return what each kind of content is in this study."""
-    return {kind: text for kind, (_, text) in KINDS.items()} | (_PRIVATE if study.privacy.epsilon else {})
+    meaning = {kind: text for kind, (_, text) in KINDS.items()}
+    if study.update:
+        meaning["statistics"] += f" {_UPDATE}"
+    return meaning | (_PRIVATE if study.privacy.epsilon else {})
 
 
 def protection(run: FinishedRun) -> Iterator[str]:
