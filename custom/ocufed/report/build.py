@@ -26,8 +26,9 @@ from ocufed.report.sections.rounds import rounds_section
 from ocufed.report.sections.subgroups import subgroups_section
 from ocufed.report.sections.traffic import traffic_section
 from ocufed.report.sections.unseen import unseen_section
+from ocufed.report.sections.update import update_section
 from ocufed.report.table import Table
-from ocufed.report.update import update_answer, update_section
+from ocufed.report.update import update_answer
 from ocufed.report.wording import DISCLAIMER, capital, counted
 from ocufed.study.schema import SplitColumn
 from site_data_prep.files import write_atomically
@@ -95,7 +96,9 @@ def _facts(run: FinishedRun) -> list[str]:
     study, folds = run.study, run.study.evaluation.folds
     finished = datetime.fromisoformat(run.record.finished or "")
     held_out = "a fifth of the patients held out" if study.sites else "every patient tested"
-    if study.sites and (study.evaluation.split == "stable" or study.privacy.epsilon):
+    if not study.sites and any(told.set_aside for told in run.record.sites.values()):
+        held_out = "patients tested whom no model had seen"
+    elif study.sites and (study.evaluation.split == "stable" or study.privacy.epsilon):
         held_out = f"about {held_out}"
     elif study.sites and isinstance(study.evaluation.split, SplitColumn):
         held_out = "test patients named by the sites"

@@ -1,18 +1,15 @@
-"""The answer to whether the new model should replace the old one, and the table behind it."""
+"""The answer to whether the new model should replace the old one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ocufed.evaluation.update import Judgement, Shift, Verdict, compared_metrics, judge
 from ocufed.report.run import FinishedRun
-from ocufed.report.sections import Paragraph, Section
-from ocufed.report.table import Entry, Row, Table, difference, missing, plain
-from ocufed.report.wording import counted, interval, listed, number, quoted, signed, site_title
+from ocufed.report.wording import interval, listed, number, quoted, signed
 from ocufed.stored.scores import CHANGED_DECISIONS
-from ocufed.study.records import ALL_SITES
 
 _NAMES = {"auc": "AUC", "sensitivity": "sensitivity", "specificity": "specificity", "accuracy": "accuracy"}
-_TITLES = {
+TITLES = {
     "auc": "AUC",
     "sensitivity": "Cases found (sensitivity)",
     "specificity": "Others cleared (specificity)",
@@ -43,7 +40,7 @@ def update_answer(run: FinishedRun) -> UpdateAnswer | None:
     """Return the answer over all sites, or None if the study asks no such question."""
     if not (update := run.study.update):
         return None
-    (overall, sites), old, new = _judgements(run), quoted(update.old), quoted(update.new)
+    (overall, sites), old, new = judgements(run), quoted(update.old), quoted(update.new)
     headings = {"replace": f"Replace {old} with {new}", "keep": f"Keep {old}", "not settled": "Not settled"}
     sentences = list(_reasons(overall, new, update.margin))
     if sites:
@@ -60,57 +57,14 @@ def update_answer(run: FinishedRun) -> UpdateAnswer | None:
         sentences,
         (update.old, update.new),
         [
-            (_TITLES[name], [number(each.old), number(each.new), _change(each)])
+            (TITLES[name], [number(each.old), number(each.new), _change(each)])
             for name, each in overall.shifts.items()
         ],
     )
 
 
-def update_section(run: FinishedRun) -> Section:
-    """Return both models' figures at each site and over all, with each site's own verdict."""
-    title = "The new model beside the old"
-    if not (update := run.study.update):
-        return Section("update", title, [])
-    (overall, sites), rows = _judgements(run), []
-    for site, judgement in ({ALL_SITES: overall} | sites).items():
-        group, told = f"{site_title(run.study, site)}: {judgement.verdict}", run.evaluation.sites.get(site)
-        for name, shift in judgement.shifts.items():
-            entries = [
-                plain(shift.old),
-                plain(shift.new),
-                difference(shift.new - shift.old, shift.test, None),
-            ]
-            among = Entry()
-            if told and told.update:
-                unit = "patient" if told.update.by_patient and name != "auc" else "image"
-                among = Entry(counted(told.update.changes[name].among, unit))
-            rows.append(Row(_TITLES[name], [*entries, among], group, strong=site == ALL_SITES))
-    rows += [
-        Row("Every figure", [missing("too few patients of a class were tested here, or none")] * 4, site)
-        for site in run.study.all_sites
-        if site not in sites
-    ]
-    legend = (
-        "A patient is a case if any of their images is, and is referred if any is. Over all sites, a figure "
-        "is the mean of the sites' own, weighted by their numbers. The tests are paired: DeLong's for the "
-        "AUC, and McNemar's for decisions. The 95% intervals and p allow for the number of figures, and at a "
-        "single site for the number of sites too."
-    )
-    rule = (
-        "The answer is to replace the old model if the new one is clearly better in some figure, clearly "
-        "worse in none, neither over all sites nor at any one, and if a loss of "
-        f"{_points(update.margin)} or more is ruled out for its decisions. It is to keep the old model if "
-        "the new one is clearly worse and gains nothing, or has both a clearly lower AUC and clearly more "
-        "errors of one kind. Otherwise it is not settled."
-    )
-    columns = [update.old, update.new, "Change", "Tested on"]
-    table = Table(
-        "update", "Both models on the same patients", ("Site", "Figure"), columns, rows, legend, "open"
-    )
-    return Section("update", title, [Paragraph(rule), table])
-
-
-def _judgements(run: FinishedRun) -> tuple[Judgement, dict[str, Judgement]]:
+def judgements(run: FinishedRun) -> tuple[Judgement, dict[str, Judgement]]:
+    """Return the judgement over all sites, and that of each site which sent a comparison."""
     assert run.study.update
     told = {site: each for site in run.study.all_sites if (each := run.evaluation.sites[site].update)}
     sites = {site: each for site, each in told.items() if each.changes}
@@ -134,7 +88,7 @@ def _reasons(found: Judgement, new: str, margin: float) -> Iterator[str]:
     yield f"{new} has {', but '.join(clear)}." if clear else "Neither model is clearly better in any figure."
     if found.verdict == "replace":
         decisions = [metric for metric in found.shifts if metric != "auc"]
-        yield f"The data rule out that it loses {_points(margin)} or more of {names(decisions, 'or')}."
+        yield f"The data rule out that it loses {points(margin)} or more of {names(decisions, 'or')}."
     if found.verdict != "not settled":
         return
     for site, losses in found.harmed.items() if not found.losses else ():
@@ -143,13 +97,14 @@ def _reasons(found: Judgement, new: str, margin: float) -> Iterator[str]:
         yield "That is a trade, and whether it is worth making is a clinical decision."
     elif found.gains and found.unassured:
         yield (
-            f"But it may lose {_points(margin)} or more of {names(found.unassured, 'or')}: more patients are "
+            f"But it may lose {points(margin)} or more of {names(found.unassured, 'or')}: more patients are "
             "needed to rule that out."
         )
     yield "Until it is settled, keep the old model."
 
 
-def _points(margin: float) -> str:
+def points(margin: float) -> str:
+    """Return a margin in words, such as "10 percentage points"."""
     return f"{100 * margin:g} percentage points"
 
 
