@@ -94,3 +94,29 @@ def test_the_tiny_cnn_learns_a_small_lesion_and_its_map_points_at_it():
         drawn = map_beside_photograph(np.zeros((64, 64, 3), np.uint8), heat)[:, 384:].sum(axis=2)
         brightest = np.array(np.unravel_index(drawn.argmax(), drawn.shape)) / 6
         assert np.abs(brightest - place - 2).max() < 12
+
+
+def fundus_with_a_pupil(side):
+    """A bright disc on black, as (1, 3, side, side), with a black spot in its middle."""
+    y, x = np.mgrid[:side, :side] - (side - 1) / 2
+    lit = (np.hypot(x, y) < 0.36 * side) & (np.hypot(x, y) > 0.1 * side)
+    return (0.2 + 0.8 * torch.rand(1, 3, side, side)) * torch.from_numpy(lit)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("tiny_cnn", {}), ("tiny_vit", {}), ("tiny_vit", {"layers": (2, 4)})]
+)
+def test_no_map_lights_up_the_black_border(name, settings, model_file):
+    ensemble, _ = load_ensemble(model_file(name, size=64, **settings))
+    maps = attention_maps(ensemble, fundus_with_a_pupil(64).repeat(2, 1, 1, 1), torch.tensor([0, 1]))
+    eighth = maps.shape[1] // 8
+    assert eighth and maps.max() == 1
+    for turns in range(4):
+        assert not np.rot90(maps, turns, (1, 2))[:, :eighth].any()
+
+
+def test_the_picture_has_no_colour_in_the_border_and_keeps_it_on_a_pupil():
+    photograph = (255 * fundus_with_a_pupil(384)[0]).byte().permute(1, 2, 0).contiguous().numpy()
+    drawn = map_beside_photograph(photograph, np.ones((7, 7), np.float32))[:, 384:]
+    radius = np.hypot(*(np.mgrid[:384, :384] - 191.5)) / 384
+    assert not drawn[radius > 0.365].any() and drawn[radius < 0.355].any(axis=1).all()

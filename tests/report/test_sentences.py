@@ -224,6 +224,7 @@ def test_under_differential_privacy_only_what_was_released_is_described(tmp_path
         "utf-8"
     )
     assert "noised counts of its test scores" in page and "which does not assure it" in page
+    assert "no site sent its baselines" in page
     assert [
         word for word in ("cell size", "DeLong", "Cochran", "were too few", "added no noise") if word in page
     ] == []

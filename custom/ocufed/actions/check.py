@@ -7,6 +7,7 @@ from ocufed.actions.estimate import Estimate, estimate
 from ocufed.actions.options import SiteFolders, StudyOptions
 from ocufed.checks.precision import expected_intervals
 from ocufed.checks.seen import unseen_sites
+from ocufed.checks.shortcuts import baselines_sentence, shortcut_problems, simulated_baselines
 from ocufed.checks.study import simulation_problems, study_problems
 from ocufed.folders import require_new_file
 from ocufed.study.policy import Policy
@@ -25,6 +26,8 @@ class StudyCheck:
     intervals: dict[str, str] = field(default_factory=dict)
     """For each site, a sentence on the confidence intervals to expect."""
     cost: Estimate | None = None
+    baselines: dict[str, str] = field(default_factory=dict)
+    """For each site, a sentence on how well its labels follow from the photography, and from age and sex."""
 
 
 def check_study(
@@ -56,11 +59,15 @@ def check_study(
         for site, data in tested.items()
         if data.tested_patients
     }
+    progress(Step("Measuring the photographs"))
+    baselines = simulated_baselines(study, sites)
+    problems += shortcut_problems(baselines)
     cost = None
     if estimate_cost and study.trained_arms:
         progress(Step("Timing a few steps"))
         cost = estimate(study.model_copy(update={"arms": study.trained_arms}), sites, folders.public)
-    return StudyCheck(problems, study, ethics_page, intervals, cost)
+    sentences = {site: baselines_sentence(found) for site, found in baselines.items()}
+    return StudyCheck(problems, study, ethics_page, intervals, cost, sentences)
 
 
 def _write_ethics_page(proposal: Proposal, path: Path) -> None:

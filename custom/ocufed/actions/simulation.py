@@ -10,6 +10,7 @@ from typing import Any
 
 from ocufed.actions.options import SiteFolders, StudyOptions
 from ocufed.actions.report import Report, make_report
+from ocufed.checks.shortcuts import shortcut_problems, simulated_baselines
 from ocufed.checks.study import simulation_problems
 from ocufed.errors import OcufedError
 from ocufed.federation.simulator import LOG_FILE, run_simulator
@@ -103,6 +104,7 @@ def run_simulation(
     )
     problems = simulation_problems(file, folders.sites, folders.public, options.init, min_cell, run.out)
     refuse(problems)
+    problems += shortcut_problems(simulated_baselines(file.study, folders.sites))
     for warning in problems:
         progress(Step(f"Warning: {warning}"))
 

@@ -58,5 +58,8 @@ def check(
         click.echo("The 95% intervals to expect, for a model this good and one photograph a patient:")
         for site, sentence in result.intervals.items():
             click.echo(f"  {site} {sentence}")
+        click.echo("The baselines that a model should beat, since they do not look for the disease:")
+        for site, sentence in result.baselines.items():
+            click.echo(f"  {site}: {sentence}")
     if result.cost:
         click.echo(result.cost)

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.metrics import confusion_matrix
 
 from ocufed.errors import OcufedError
+from ocufed.evaluation.baselines import released_baselines
 from ocufed.evaluation.bins import MOST_BINS, Bins, bin_scores, step_of
 from ocufed.evaluation.changed_decisions import changed_decisions
 from ocufed.evaluation.compared import compare_column
@@ -106,9 +107,10 @@ class _Answers:
         """Return the cohort table, and each model's figures on the test images."""
         detail = self.disclosure.detail(columns)
         cohort = self.disclosure.cohort_table(detail)
+        baselines = released_baselines(self.scores, self.classes, self.disclosure.cohort, detail)
         samples = self._tested(asked.thresholds)
         if not samples:
-            return SiteFigures(cohort=cohort, subgroups=[], models={})
+            return SiteFigures(cohort=cohort, subgroups=[], models={}, baselines=baselines)
         first = next(iter(samples.values()))
         for model, sample in samples.items():
             if not (np.array_equal(sample.case, first.case) and np.array_equal(sample.fold, first.fold)):
@@ -148,6 +150,7 @@ class _Answers:
             models=models,
             splits=[[self.disclosure.cell(group) for group in fold] for fold in detail.splits],
             compared=list(scorer.compared(self.scores, at_home)),
+            baselines=baselines,
         )
 
     def old_and_new(self, thresholds: Thresholds) -> tuple[Sample, Sample] | None:

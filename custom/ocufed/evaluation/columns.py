@@ -38,14 +38,19 @@ def column_values(cases: pd.DataFrame, column: str) -> pd.Series | None:
         return None
     values = cases[spellings[0]].fillna("").astype(str).str.split().str.join(" ").str[:LONGEST_TEXT]
     if column == AGE:
-        # DICOM writes 53 years as 053Y. Text such as "40-49" is a band already, and stays.
-        years = pd.to_numeric(values.str.removesuffix("Y").str.replace(",", "."), errors="coerce")
+        # Text such as "40-49" is a band already, and stays.
+        years = years_of(values)
         bands = pd.cut(years, _AGE_EDGES, right=False, labels=AGE_BANDS).astype(object).fillna("")
         values = values.where(years.isna(), bands)
     # Sheets are typed by hand: "male" joins "Male", under the commoner spelling.
     counts = values.value_counts().sort_index().sort_values(kind="stable")
     spelling = {value.casefold(): value for value in counts.index}
     return values.map(lambda value: spelling[value.casefold()]) if (values != "").any() else None
+
+
+def years_of(ages: pd.Series) -> pd.Series:
+    """Return written ages as numbers, with NaN for other text. DICOM writes 53 years as 053Y."""
+    return pd.to_numeric(ages.str.removesuffix("Y").str.replace(",", "."), errors="coerce")
 
 
 def value_order(value: str) -> tuple[bool, int, str]:

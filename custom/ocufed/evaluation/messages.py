@@ -15,6 +15,7 @@ from ocufed.evaluation.metrics import METRICS
 from ocufed.evaluation.models import ModelKey
 from ocufed.evaluation.operating_point import OperatingPoint
 from ocufed.evaluation.overall import Ranking
+from ocufed.evaluation.traits import Trait
 
 # For one column, or for one class of the severity.
 MOST_CELLS = 30
@@ -140,6 +141,22 @@ class SiteUpdate(Summary):
     changes: dict[MetricName, Change]
 
 
+class Baseline(Summary):
+    """How well the cohort's labels follow from a few traits alone."""
+
+    traits: list[Trait]
+    auc: Estimate
+
+
+class Baselines(Summary):
+    """A site's two baselines. None stands for one whose traits are unknown, kept back or constant."""
+
+    photography: Baseline | None
+    age_and_sex: Baseline | None
+    shortcut: list[Trait] = []
+    """The traits of the photography that nearly give the label: each alone, or else a few together."""
+
+
 class AskValidation(Summary):
     kind: Literal["validation"] = "validation"
 
@@ -184,6 +201,7 @@ class SiteFigures(Summary):
     """The two models of the study's `update`, side by side."""
     patients_set_aside: Count | None = None
     """How many were not tested because a model had seen them. None if nobody was, or it is withheld."""
+    baselines: Baselines | None = None
 
 
 class Request(Summary):

@@ -11,6 +11,7 @@ from ocufed.errors import OcufedError
 from ocufed.evaluation.delong import Area, area, mean_area
 from ocufed.evaluation.estimates import Bools, Floats, Ints
 from ocufed.evaluation.models import model_key
+from ocufed.evaluation.traits import Traits
 from ocufed.study.classes import Classes, disease_score
 
 DEFAULT_THRESHOLD = 0.5
@@ -97,6 +98,8 @@ class SiteScores:
     """Patients among the cases whom nothing counts."""
     set_aside: frozenset[str] = frozenset()
     """Patients among the cases who were not tested, because a model had seen them."""
+    traits: Traits = field(default_factory=dict)
+    """What the baselines are made from. It is measured only when the figures are asked for."""
 
     @cached_property
     def patient(self) -> Ints:

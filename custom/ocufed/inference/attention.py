@@ -9,12 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ocufed.data.border import inside_border
 from ocufed.models.classifier import Classifier
 from ocufed.models.encoder import Tokens, summarise
 from ocufed.models.ensemble import Ensemble
 
 PICTURE_SIDE = 384
 OPACITY = 0.65
+# A cell of a map with less of the picture in it belongs to the border.
+_LEAST_INSIDE = 0.25
 
 
 def attention_maps(
@@ -22,15 +25,22 @@ def attention_maps(
 ) -> np.ndarray:
     """Images (N, 3, size, size) and the class to explain in each -> maps (N, h, w) from 0 to 1.
 
+    A map is 0 in the image's black border, and is scaled to what lies inside.
     `known` keeps these images' tokens by member, for another head on the same frozen backbone.
     """
     draw, known, maps = _method(ensemble), {} if known is None else known, []
+    pixels = (255 * images).round().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
+    picture = torch.from_numpy(np.array([inside_border(each) for each in pixels])).to(images)
     for number, member in enumerate(ensemble.members):
-        if draw is _evidence and number not in known:
-            with torch.no_grad():
-                known[number] = member.encoder.tokens(images)
-        maps.append(_stretched(draw(member, known.get(number, images), classes)))
-    return _stretched(torch.stack(maps).mean(dim=0)).cpu().numpy()
+        if draw is _evidence:
+            if number not in known:
+                with torch.no_grad():
+                    known[number] = member.encoder.tokens(images)
+            drawn = draw(member, known[number], classes, picture)
+        else:
+            drawn = draw(member, images, classes)
+        maps.append(_stretched(drawn, picture))
+    return _stretched(torch.stack(maps).mean(dim=0), picture).cpu().numpy()
 
 
 def map_description(ensemble: Ensemble) -> str:
@@ -42,7 +52,7 @@ def map_description(ensemble: Ensemble) -> str:
     return descriptions[_method(ensemble)]
 
 
-def _method(ensemble: Ensemble) -> Callable[[Any, Any, Tensor], Tensor]:
+def _method(ensemble: Ensemble) -> Callable[..., Tensor]:
     member = ensemble.members[0]
     assert isinstance(member, Classifier)
     if member.encoder.layers:
@@ -64,7 +74,7 @@ def map_beside_photograph(photograph: np.ndarray, attention: np.ndarray) -> np.n
     size = (PICTURE_SIDE, PICTURE_SIDE)
     shrinking = len(photograph) > PICTURE_SIDE
     photograph = cv2.resize(photograph, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
-    heat = cv2.resize(attention, size, interpolation=cv2.INTER_CUBIC).clip(0, 1)
+    heat = cv2.resize(attention, size, interpolation=cv2.INTER_CUBIC).clip(0, 1) * inside_border(photograph)
     colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_PLASMA)[..., ::-1]
     grey = cv2.cvtColor(photograph, cv2.COLOR_RGB2GRAY)[..., None]
     opacity = OPACITY * np.sqrt(heat)[..., None]
@@ -83,8 +93,8 @@ def _grad_cam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor
     return (maps * gradient.mean(dim=(1, 2), keepdim=True)).sum(dim=3).relu()
 
 
-def _evidence(classifier: Classifier, tokens: Tokens, classes: Tensor) -> Tensor:
-    """Return what each patch adds to the log odds of a head on `model.layers`, over the mean patch.
+def _evidence(classifier: Classifier, tokens: Tokens, classes: Tensor, picture: Tensor) -> Tensor:
+    """Return what each patch adds to the log odds of a head on `model.layers`, over the picture's mean patch.
 
     The frozen backbone's attention is the same whatever the head has learnt, so it would explain nothing.
     """
@@ -98,7 +108,9 @@ def _evidence(classifier: Classifier, tokens: Tokens, classes: Tensor) -> Tensor
     patches, gradient = (
         torch.cat(list(each), dim=2).detach().unflatten(1, side) for each in (blocks, gradients)
     )
-    return _capped(((patches - patches.mean(dim=(1, 2), keepdim=True)) * gradient).sum(dim=3).relu())
+    inside = _cells_inside(picture, side)[..., None]
+    mean = (patches * inside).sum(dim=(1, 2), keepdim=True) / inside.sum(dim=(1, 2), keepdim=True)
+    return _capped(((patches - mean) * gradient * inside).sum(dim=3).relu())
 
 
 def _capped(maps: Tensor) -> Tensor:
@@ -143,6 +155,14 @@ def _on_grid(tokens: Tensor, trunk: Any) -> Tensor:
     return tokens[:, -side * side :].unflatten(1, (side, side))
 
 
-def _stretched(maps: Tensor) -> Tensor:
-    maps = maps - maps.amin(dim=(1, 2), keepdim=True)
+def _cells_inside(picture: Tensor, grid: tuple[int, int]) -> Tensor:
+    """Return which cells of a map, (N, h, w), lie on the picture, given its pixels as ones in (N, H, W)."""
+    shares = torch.nn.functional.adaptive_avg_pool2d(picture, grid)
+    return shares >= shares.amax(dim=(1, 2), keepdim=True).clamp_max(_LEAST_INSIDE)
+
+
+def _stretched(maps: Tensor, picture: Tensor) -> Tensor:
+    """Return the maps from 0 to 1 on the picture, and 0 in its border."""
+    inside = _cells_inside(picture, (maps.shape[1], maps.shape[2]))
+    maps = (maps - maps.where(inside, torch.inf).amin(dim=(1, 2), keepdim=True)) * inside
     return maps / maps.amax(dim=(1, 2), keepdim=True).clamp_min(1e-20)

@@ -10,9 +10,10 @@ from ocufed.data.compared import read_compared
 from ocufed.data.site import NO_CLASS, SiteData
 from ocufed.errors import OcufedError
 from ocufed.evaluation import at_server, at_site
-from ocufed.evaluation.messages import Reply, Request
+from ocufed.evaluation.messages import AskFigures, Reply, Request
 from ocufed.evaluation.record import Evaluation
 from ocufed.evaluation.scores import SiteScores
+from ocufed.evaluation.traits import traits_of
 from ocufed.groups.head_sums import Covers
 from ocufed.groups.history import Archive
 from ocufed.groups.run import CohortInRun
@@ -161,6 +162,7 @@ class PlainRelease(Release):
             predictions = predictions[
                 ~predictions["model"].isin([f"local:{name}" for name in config.missing])
             ]
+        wants_figures = isinstance(config.requests[site.name].body, AskFigures)
         scores = SiteScores(
             cases,
             predictions.drop(columns=["source", "patient", "target"], errors="ignore"),
@@ -173,6 +175,7 @@ class PlainRelease(Release):
             ],
             held_back=data.held_back | data.set_aside if data.external else data.held_back,
             set_aside=data.set_aside,
+            traits=traits_of(data, policy.columns) if wants_figures else {},
         )
         run, request = self._cohort(site), config.requests[site.name]
         with _recording():

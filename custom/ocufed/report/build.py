@@ -14,6 +14,7 @@ from ocufed.report.latex import to_latex
 from ocufed.report.results import results_frame
 from ocufed.report.run import FinishedRun, open_run
 from ocufed.report.sections import Block, Section
+from ocufed.report.sections.baselines import baselines_section
 from ocufed.report.sections.checklists import checklists_section
 from ocufed.report.sections.cohort import cohort_section, flow_section
 from ocufed.report.sections.compared import compared_section
@@ -39,6 +40,7 @@ _IN_ORDER = (
     cohort_section,
     flow_section,
     performance_section,
+    baselines_section,
     comparisons_section,
     unseen_section,
     compared_section,

@@ -7,6 +7,7 @@ from ocufed.evaluation.comparisons import start_groups
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.report.run import FinishedRun
 from ocufed.report.set_aside import set_aside_cautions
+from ocufed.report.shortcuts import shortcut_warnings
 from ocufed.report.wording import counted, listed, model_title, named, spans
 from ocufed.study.plan import FINAL, Stage
 from ocufed.study.records import GLOBAL
@@ -17,6 +18,7 @@ _STAGES = {"public": "pretraining of ", "pretrain": "pretraining of ", "personal
 def cautions(run: FinishedRun) -> list[str]:
     """Return every caution that applies to this run, each as a short paragraph."""
     finders = (
+        shortcut_warnings,
         _data,
         set_aside_cautions,
         _starts,

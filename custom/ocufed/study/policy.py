@@ -27,7 +27,7 @@ class Policy(Settings):
     """The fewest patients in any group that is described or scored."""
     share_local_models: bool = False
     columns: tuple[Text, ...] = ("sex", "age", "camera", "eye", "ethnicity", "race", "label")
-    """The manifest columns by which patients may be counted and scored."""
+    """The manifest columns by which patients may be counted and scored, also in the baselines."""
     label_columns: tuple[Text, ...] = ("label",)
     """The manifest columns that a study may learn, or compare with its models."""
     onnx_models: bool = False

@@ -18,6 +18,7 @@ from ocufed.checks.data import unreadable_images
 from ocufed.checks.groups import hospital_group_problems
 from ocufed.checks.precision import expected_intervals
 from ocufed.checks.privacy import size_problems
+from ocufed.checks.shortcuts import baselines_sentence, shortcut_problems, site_baselines
 from ocufed.checks.site import site_problems
 from ocufed.checks.study import machine_problems, weights_problems
 from ocufed.data.site import SiteData
@@ -128,6 +129,9 @@ def _data(kit: Kit, study: Study | None) -> Findings:
         manifest, policy = data.manifest, settings.policy
         if all(each.warning for each in problems):
             yield from hospital_group_problems(kit.name, data, settings)
+            baselines = site_baselines(data, policy.columns)
+            yield from shortcut_problems({kit.name: baselines})
+            yield f"baselines that a model should beat: {baselines_sentence(baselines)}"
         for column in (each.column for each in study.evaluation.compared):
             if not policy.allows_labels(column):
                 yield Problem("policy.label_columns", f"lacks '{column}', which will not be compared.", True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ocufed.checks.site import public_sets
 from ocufed.evaluation.columns import SEVERITY, cohort_columns, column_name
+from ocufed.evaluation.traits import FROM_SHEET
 from ocufed.release import release_of
 from ocufed.report.ethics.epsilon import epsilon_sentences
 from ocufed.report.ethics.leaving import Outflow, outflows, total_sentence
@@ -125,6 +126,12 @@ def _read(study: Study, sites: Sequence[str], settings: SiteSettings | None) -> 
     if columns:
         names = ("diagnosis" if each == SEVERITY else each for each in columns)
         yield f"To count and test patients by group, where {allowed}: {listed(names)}."
+    recorded = [each for each in FROM_SHEET if each in columns]
+    yield (
+        "To test whether the diagnosis can be told without looking for the disease: each photograph's size, "
+        "colour, brightness and sharpness"
+        + (f"; and where {allowed}, {listed(recorded)}." if recorded else ".")
+    )
     if compared:
         yield f"To compare with the model, where {allowed}: the readings in {listed(map(quoted, compared))}."
 

@@ -27,7 +27,8 @@ KINDS = {
     "statistics": (
         "Test results",
         "Counts and figures for groups of patients, as in the report, and how many images "
-        "scored within each of some ranges. Sites that train together may receive those last counts.",
+        "scored within each of some ranges. Sites that train together may receive those last counts. Also "
+        "how well the diagnosis follows from the way the photographs were taken, and from age and sex.",
     ),
     "curves": ("Training progress", "The model's average error in each round, and the number of images."),
     "description": (
