@@ -7,6 +7,7 @@ model: {name: dinov2_base, size: 336, trainable: head, layers: [6, 8, 9, 10, 11,
 train: {optimizer: lbfgs, rounds: 200, penalty: 2000}
 evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
 final: true
+keep_models: auto    # only the final models, since each file holds the backbone
 seed: 0
 arms:
   local:     {strategy: local, train: {penalty: 600}}

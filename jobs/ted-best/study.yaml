@@ -8,6 +8,7 @@ train: {optimizer: lbfgs, rounds: 200, penalty: 10}
 evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
 privacy: {secure_aggregation: true}
 final: true
+keep_models: auto    # only the final models, since each file holds the backbone
 seed: 0
 arms:
   local:     {strategy: local}

@@ -59,6 +59,16 @@ def test_a_doctor_can_look_up_every_error(model_file, table, tmp_path):
     assert listed.iloc[4][["label", "prediction", "score", "threshold"]].tolist() == [0, "ill", 0.96, 0.7]
 
 
+def test_classes_are_named_as_a_reader_would_write_them(model_file, table, tmp_path):
+    members, info = load_model(model_file(threshold=0.7))
+    info = info.model_copy(update={"classes": ("non_referable", "referable")})
+    table.loc[0, "label"] = "non_referable"
+    write_site_page(tmp_path / "errors.html", [Entry(members.copy, info, table)], [], site="north")
+    text = " ".join(re.sub("<[^>]*>", "", (tmp_path / "errors.html").read_text()).split())
+    assert "Labelled non-referable, predicted referable" in text and "predicted non-referable" in text
+    assert "non_referable" not in text
+
+
 def test_no_errors_no_images_and_no_models_each_make_a_page(model_file, table, tmp_path):
     out = tmp_path / "page.html"
     write_site_page(out, [entry(model_file(), table[5:]), entry(model_file(), table[:0])], [], "north")
@@ -102,3 +112,16 @@ def test_the_page_loads_offline_and_fits_a_phone(model_file, table, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         assert [url for url in requests if not url.startswith("data:")] == [out.as_uri()]
         assert f"{MARKUP}eye0.jpg" in page.inner_text("body")
+
+        # Chromium breaks columns as it breaks pages. These have the size of A4 within its margins.
+        page.set_viewport_size({"width": 700, "height": 1030})
+        page.emulate_media(media="print")
+        page.evaluate(
+            "document.body.style = 'columns: 700px; gap: 0; column-fill: auto; padding: 0; height: 1030px'"
+        )
+        sheets = page.eval_on_selector_all(
+            "section",
+            "all => all.map(s => [...s.querySelectorAll('h2, img')]"
+            ".map(e => Math.round(e.getBoundingClientRect().x / 700 - 0.25)))",
+        )
+        assert [len(set(each)) for each in sheets] == [1, 1, 1] and sheets[0][0] < sheets[-1][0]

@@ -93,7 +93,7 @@ def test_another_start_and_a_better_local_arm_are_told(tmp_path):
     }
     run, _ = run_with(tmp_path, {"small": 0.6, "vit": 3.0, "fedavg": 1.6}, arms=arms)
     answer = answer_for(run, "north")
-    assert answer.sentences[-1].startswith("Trained alone in another way, “vit” reached")
+    assert answer.other_models[0].startswith("At north, “vit” was trained alone in another way, and reached")
     assert answer.warnings == [
         "The two models also differ in input size, so the difference in AUC may not come from joining."
     ]
@@ -147,8 +147,38 @@ def test_a_fall_of_a_model_that_is_not_shown_is_told_and_one_within_chance_is_no
     joined = [lambda x: x + 0.1, lambda x: x - 1.9]
     answer, _, _ = paired_run(tmp_path, lambda x: x, joined, ("fedavg", "fedprox"))
     assert (answer.heading, answer.model.arm) == ("Not settled by these data", "fedavg")
-    (fall,) = [text for text in answer.warnings if "falls" in text]
-    assert fall.startswith("In use, “fedprox” clearly gives more missed cases")
+    (fall,) = answer.other_models
+    assert fall.startswith("At north, “fedprox” clearly gives more missed cases")
+    assert [text for text in answer.sentences + answer.warnings if "fedprox" in text or "falls" in text] == []
+
+
+def test_on_a_tie_in_auc_the_card_shows_the_model_with_the_better_decisions(tmp_path):
+    blur = np.random.default_rng(2).normal(scale=0.3, size=400)
+    joined = [lambda x: x + 2.2, lambda x: x + 0.5 + blur]
+    answer, truth, position = paired_run(tmp_path, lambda x: x, joined, ("fedavg", "fedprox"))
+    first, second = (roc_auc_score(truth, each(position)) for each in joined)
+    assert 0 < first - second < 0.005
+    poor, good = ((each(position)[truth == 0] < 0).mean() for each in joined)
+    assert poor < 0.45 and good > 0.85
+    assert (answer.model.arm, answer.figures[2][1][0]) == ("fedprox", f"{good:.0%}")
+
+
+@pytest.mark.parametrize("others_alone", [40, 95])
+def test_cases_that_are_lost_are_told_though_they_may_be_chance(tmp_path, others_alone):
+    study = make_study(external=[], arms={name: ARMS[name] for name in ("local", "fedavg")})
+    truth = np.arange(109) < 9
+    alone = np.r_[np.linspace(0.8, 0.9, 9), np.where(np.arange(100) < others_alone, 0.2, 0.6)]
+    joined = np.r_[np.where(np.arange(9) < 2, 0.4, 0.9), np.where(np.arange(100) < 95, 0.2, 0.6)]
+    sites = {
+        site: scores_from(truth, {f"local/local:{site}": alone, "fedavg/global": joined})
+        for site in study.sites
+    }
+    answer = answer_for(open_run(write_run(tmp_path, study, sites)), "north")
+    assert ("fewer false alarms" in " ".join(answer.sentences)) == (others_alone == 40)
+    assert answer.warnings[0] == (
+        "In use, joining may give more missed cases: sensitivity falls from 100% to 78%, though that "
+        "could be chance."
+    )
 
 
 def test_federation_is_not_said_to_beat_a_site_that_kept_its_model(tmp_path):

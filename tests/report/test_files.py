@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -17,6 +18,7 @@ from ocufed.cli.report import report
 from ocufed.errors import OcufedError
 from ocufed.report.build import build_report
 from ocufed.report.results import read_results
+from report.conftest import HOSTILE
 from report.synthetic_run import write_run
 
 
@@ -89,9 +91,27 @@ def test_a_tables_csv_has_unrounded_numbers(built):
     assert row["south low"] < row["south"] < row["south high"]
 
 
+def test_the_workbook_has_every_table_as_its_csv_file_has_it(built):
+    run, _ = built
+    # Calamine shares no code with the library that writes the workbook.
+    sheets = pd.read_excel(run / "tables.xlsx", sheet_name=None, engine="calamine")
+    contents = sheets.pop("Contents")
+    assert set(sheets) == {path.stem for path in (run / "tables").glob("*.csv")} < set(contents.iloc[:, 0])
+    for name, sheet in sheets.items():
+        table = pd.read_csv(run / "tables" / f"{name}.csv")
+        assert list(sheet.columns) == list(table.columns)
+        numbers = table.select_dtypes("number").columns
+        pd.testing.assert_frame_equal(sheet[numbers].astype(float), table[numbers].astype(float), rtol=1e-12)
+        assert (sheet["data_note"] == f"{HOSTILE} Synthetic scores.").all()
+    assert list(sheets["cohort"]["Group"]).count(HOSTILE) == 1
+    with zipfile.ZipFile(run / "tables.xlsx") as book:
+        parts = b"".join(map(book.read, book.namelist()))
+    assert b"<f>" not in parts and b"MARKER" not in parts
+
+
 def test_users_text_stays_text_and_no_patient_is_named(built):
     run, _ = built
-    for path in (path for path in run.rglob("*") if path.is_file()):
+    for path in (path for path in run.rglob("*") if path.is_file() and path.suffix != ".xlsx"):
         text = path.read_text("utf-8")
         assert "MARKER" not in text
         assert "<script" not in text or path.suffix in (".csv", ".json")

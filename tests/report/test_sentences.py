@@ -11,6 +11,7 @@ from ocufed.report.results import headline, read_results
 from ocufed.report.run import open_run
 from ocufed.report.sections import Section
 from ocufed.report.sections.checklists import checklists_section
+from ocufed.report.sections.cohort import cohort_section
 from ocufed.report.sections.methods import methods_section
 from ocufed.report.sections.performance import auc_tables
 from ocufed.report.sections.rounds import MEASURES, mean_curve, rounds_section
@@ -86,6 +87,33 @@ def test_without_a_validation_loss_no_round_is_called_the_best(finished):
         "That left no validation patient at south.",
     ]
     check(finished(edit), told, ["The round of the lowest", "Training kept the round"])
+
+
+def test_personalized_models_are_given_their_own_epochs(finished):
+    def edit(record):
+        joint, personal = record.stages.values()
+        joint.kept, personal.kept = {"global": 7}, {"north": 1, "south": 2}
+
+    told = [
+        "In training, the models chosen by validation loss came from round 7.",
+        "In personalization, the models chosen by validation loss came from epochs 1 to 2.",
+    ]
+    check(finished(edit, arms={"joint": FEDERATED | {"personalize": {"epochs": 2}}}), told)
+
+
+def test_a_cohort_has_no_row_that_merges_all_of_a_sites_values(tmp_path):
+    study = make_study(arms={"joint": FEDERATED}, external=[])
+    sites = make_sites(study, patients=100)
+    evaluation = run_exchanges(study, sites)
+    # Release 0e692c5 sent such a cell where nearly everyone was under 40.
+    sent = evaluation.sites["north"].cohort
+    age = next(cell for cell in sent.cells if cell.column == "age")
+    sent.cells[:] = [age.model_copy(update={"values": ["under 40"], "unnamed": True, "size": sent.size})]
+    cohort = cohort_section(open_run(write_run(tmp_path, study, sites, evaluation=evaluation))).blocks[0]
+    (north,) = [
+        (row.label, row.entries[0]) for row in cohort.rows if row.group == "Age" and row.entries[0].text
+    ]
+    assert north[0] == "not broken down" and "too small a group" in north[1].note
 
 
 def test_one_sites_early_stop_is_counted(finished):

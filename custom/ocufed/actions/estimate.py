@@ -11,6 +11,7 @@ import pandas as pd
 import psutil
 import torch
 
+from ocufed.actions.disk import Disk, bytes_in, disk_of
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.methods import choose_method
@@ -111,17 +112,18 @@ class Estimate:
     """The memory of the largest site's process."""
     sent_bytes: float
     """What the sites send in all. About as much comes back."""
+    disk: Disk
 
     def __str__(self) -> str:
         return (
             f"About {duration(self.seconds)} on this machine, if nothing stops early or is cached. "
             f"A site needs about {self.site_bytes / 1e9:.1f} GB of memory, "
-            f"and the sites send {self.sent_bytes / 1e6:,.0f} MB in all."
+            f"and the sites send {self.sent_bytes / 1e6:,.0f} MB in all. {self.disk}"
         )
 
 
 def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Path]) -> Estimate:
-    """Return the time, memory and traffic of the study's simulation on this machine."""
+    """Return the time, memory, traffic and disk of the study's simulation on this machine."""
     import resource  # Only Unix has it, and the other checks do without.
 
     data = {site: SiteData(folders[site], study, site in study.external) for site in study.all_sites}
@@ -161,9 +163,8 @@ def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Pat
     memory = (
         peak + max(each.more_bytes for each in paces.values()) + min(pixels, study.compute.cache_mb * 2**20)
     )
-    return Estimate(seconds + sum(encoders.values()), memory, sent)
+    return Estimate(seconds + sum(encoders.values()), memory, sent, disk_of(study))
 
 
 def _message_bytes(study: Study, stage: Stage) -> int:
-    layout = release_of(study).codec(stage).encoded_layout(layout_of(study, stage, "weights"))
-    return sum(int(np.prod(shape)) * np.dtype(kind).itemsize for shape, kind in layout.values())
+    return bytes_in(release_of(study).codec(stage).encoded_layout(layout_of(study, stage, "weights")))

@@ -24,7 +24,7 @@ from ocufed.models.ensemble import build_ensemble
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.model_file import ModelInfo
 from ocufed.stored.scores import probability_columns
-from ocufed.study.classes import disease_score
+from ocufed.study.classes import class_title, disease_score
 from ocufed.updates.weighting import Arrays
 from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
@@ -66,6 +66,7 @@ def write_site_page(out: Path, entries: Sequence[Entry], reconstructions: Sequen
         sections=sections,
         listing=listing.name,
         about_threshold=about_threshold,
+        class_title=class_title,
         reconstructions=[(path.stem, _address(path.read_bytes(), "png")) for path in reconstructions],
     )
     out.parent.mkdir(parents=True, exist_ok=True)

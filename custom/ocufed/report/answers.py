@@ -1,14 +1,15 @@
 """The answer for each hospital: did joining help, by how much, and how sure is that?"""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from math import floor, hypot
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from math import hypot
 from typing import Literal
 
 from ocufed.evaluation.comparisons import Comparison, is_federated
 from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.models import Model
 from ocufed.methods.given import Source
+from ocufed.report.model_files import ModelFile, model_file
 from ocufed.report.run import FinishedRun
 from ocufed.report.set_aside import about_given, why_untested
 from ocufed.report.wording import (
@@ -18,6 +19,7 @@ from ocufed.report.wording import (
     listed,
     number,
     p_value,
+    percent,
     quoted,
     signed,
     title_at,
@@ -33,12 +35,15 @@ _HEADINGS = {
     "unknown": "This run cannot tell",
 }
 # What a model's decisions achieve: each figure's title, and the errors that lower it.
-_DECISIONS = {
+DECISIONS = {
     "sensitivity": ("Cases found (sensitivity)", "missed cases"),
     "specificity": ("Others cleared (specificity)", "false alarms"),
     "accuracy": ("Right answers (accuracy)", "wrong answers"),
 }
-_MOST_FALLS_TOLD = 3
+# Models whose AUCs differ by less are tied, and the one with the better decisions is shown.
+_TIE = 0.01
+# A fall at the threshold of this size is told even where it may be chance.
+_LARGE_FALL = 0.1
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,10 @@ class Answer:
     """The rows of the card's table: a title, the model's value, and that of training alone if compared."""
     comparison: Comparison | None = None
     warnings: list[str] = field(default_factory=list)
+    file: tuple[str, ModelFile] | None = None
+    """Which of the two compared models the site would use, and its file."""
+    other_models: list[str] = field(default_factory=list)
+    """Sentences on models that are not on the card. They stand below the cards."""
 
     @property
     def gain(self) -> tuple[str, str] | None:
@@ -118,7 +127,7 @@ def validations(run: FinishedRun, site: str) -> list[Answer]:
         sentences = [f"The figures are those of {_quoted(model, site)}{threshold}, with 95% intervals."]
         if verdict in ("worse", "mixed") and source.target and not source.onnx:
             sentences.append("To set the threshold on this site's patients, run ocufed adapt.")
-        warnings = [_about_note("The AUC", note)] if (note := metrics["auc"].note) else []
+        warnings = [about_note("The AUC", note)] if (note := metrics["auc"].note) else []
         if run.record.lineages is None and site in source.trained_at:
             verdict, heading = "unknown", "No independent test: this site trained the model"
             warnings.append("Its test patients may have been training patients, which flatters the figures.")
@@ -154,7 +163,7 @@ def _does_it_work(source: Source, metrics: Mapping[str, Estimate]) -> tuple[Verd
     if aimed.low < target:
         return "unsettled", f"Better than guessing; it may or may not meet {aim}"
     if (metrics[other].high or 0) < target:
-        return "mixed", f"It passes {aim}, at a cost in {_DECISIONS[other][1]}"
+        return "mixed", f"It passes {aim}, at a cost in {DECISIONS[other][1]}"
     return "better", f"It meets {aim}"
 
 
@@ -176,7 +185,7 @@ def joining(run: FinishedRun, site: str) -> Answer:
     # At an external site, a federated model has the local model of every training site to beat.
     better = [model for model, found in by_model.items() if all(_sign(each) > 0 for each in found)]
     worse = [model for model, found in by_model.items() if any(_sign(each) < 0 for each in found)]
-    model = max(better or [m for m in by_model if m not in worse] or by_model, key=aucs.__getitem__)
+    model = _best(run, site, better or [m for m in by_model if m not in worse] or list(by_model))
     shown = max(by_model[model], key=lambda each: (model in better or _sign(each) <= 0, aucs[each.baseline]))
     verdict: Verdict = "unsettled"
     if better:
@@ -189,10 +198,11 @@ def joining(run: FinishedRun, site: str) -> Answer:
     if len({each.arm for each in run.models if each.owner}) > 1:
         alone += f" ({shown.baseline.arm})"
     sentences = [f"Joined: {_quoted(model, site)}. Alone: {alone}."]
-    sentences += [
-        f"In use, joining clearly gives fewer {_DECISIONS[metric][1]}: {metric} rises from {old} to {new}."
-        for metric, (new, old) in _falls(run, replace(shown, model=shown.baseline, baseline=model)).items()
-    ]
+    changes = _changes(run, shown)
+    gains = [each for each in changes if each.is_clear and not each.is_fall]
+    # Whoever reads of a gain at the threshold must also read what it cost.
+    falls = [each for each in changes if each.is_fall and (gains or each.is_clear or each.is_large)]
+    sentences += [each.sentence for each in gains]
     if len(by_model) > 1:
         kind = "models of the primary arm" if _is_primary(run, model) else "federated models"
         rival = "every site's model tested here" if external else "training alone"
@@ -200,29 +210,56 @@ def joining(run: FinishedRun, site: str) -> Answer:
             f"Of {len(by_model)} {kind}, {len(better) or 'none'} clearly beat {rival} in AUC, "
             f"and {len(worse) or 'none'} had a clearly lower AUC."
         )
+    costs = [f"more {each.errors}" for each in falls if each.is_clear]
+    heading = _heading(run, shown, verdict, costs)
+    used, which = (
+        (shown.baseline, "the model trained alone") if verdict == "worse" else (model, "the joined model")
+    )
+    file = model_file(run, used, site)
+    return Answer(
+        site,
+        external,
+        "mixed" if costs and verdict != "worse" else verdict,
+        heading,
+        sentences,
+        model,
+        _figures(run, site, [model, shown.baseline]),
+        shown,
+        [*(each.sentence for each in falls), *_warnings(run, shown)],
+        (which, file) if file else None,
+        list(_other_models(run, shown, by_model, aucs)),
+    )
+
+
+def _best(run: FinishedRun, site: str, models: list[Model]) -> Model:
+    """Return the model with the highest AUC or, of those that tie with it, the best decisions."""
+
+    def figure(model: Model, metric: str) -> float:
+        return run.tested_at(site)[model].pooled.metrics[metric].value or 0.0
+
+    highest = max(figure(model, "auc") for model in models)
+    tied = [model for model in models if figure(model, "auc") > highest - _TIE]
+    return max(tied, key=lambda m: (sum(figure(m, each) for each in decisions(run)), figure(m, "auc")))
+
+
+def _other_models(
+    run: FinishedRun, shown: Comparison, by_model: dict[Model, list[Comparison]], aucs: dict[Model, float]
+) -> Iterator[str]:
+    """Yield what a reader of the card should know of the site's models that are not on it."""
+    site = shown.site
     best_alone = max((each for each in aucs if each.kind == "local"), key=aucs.__getitem__)
-    if best_alone.arm != shown.baseline.arm and aucs[best_alone] > aucs[model]:
-        sentences.append(
-            f"Trained alone in another way, {_quoted(best_alone, site)} reached {number(aucs[best_alone])}."
+    if best_alone.arm != shown.baseline.arm and aucs[best_alone] > aucs[shown.model]:
+        yield (
+            f"At {site}, {_quoted(best_alone, site)} was trained alone in another way, and reached a higher "
+            f"AUC: {number(aucs[best_alone])}."
         )
-    pairs = {each: max(found, key=lambda pair: aucs[pair.baseline]) for each, found in by_model.items()}
-    falls = {each: _falls(run, pair) for each, pair in (pairs | {model: shown}).items()}
-    warnings = [
-        f"In use, {_quoted(each, site)} clearly gives more {_DECISIONS[metric][1]}: "
-        f"{metric} falls from {old} to {new}."
-        for each in dict.fromkeys([model, *falls])
-        for metric, (old, new) in falls[each].items()
-    ]
-    if len(warnings) > _MOST_FALLS_TOLD:
-        others = sum(map(bool, falls.values())) - bool(falls[model])
-        warnings[len(falls[model]) :] = [
-            f"Of the other federated models, {others} clearly lost {listed(_decisions(run), 'or')}."
-        ]
-    heading = _heading(run, shown, verdict, [f"more {_DECISIONS[metric][1]}" for metric in falls[model]])
-    verdict = "mixed" if falls[model] and verdict != "worse" else verdict
-    figures = _figures(run, site, [model, shown.baseline])
-    warnings += _warnings(run, shown)
-    return Answer(site, external, verdict, heading, sentences, model, figures, shown, warnings)
+    for model, found in by_model.items():
+        for change in _changes(run, max(found, key=lambda pair: aucs[pair.baseline])):
+            if model != shown.model and change.is_clear and change.is_fall:
+                yield (
+                    f"At {site}, {_quoted(model, site)} clearly gives more {change.errors} than training "
+                    f"alone: {change}."
+                )
 
 
 def _heading(run: FinishedRun, shown: Comparison, verdict: Verdict, costs: list[str]) -> str:
@@ -247,7 +284,8 @@ def _kept_back(run: FinishedRun) -> list[str]:
     return [site for site in run.study.sites if site not in releasing]
 
 
-def _decisions(run: FinishedRun) -> list[str]:
+def decisions(run: FinishedRun) -> list[str]:
+    """Return the figures that say what a model's decisions achieve in this task."""
     return ["sensitivity", "specificity"] if run.classes.positive else ["accuracy"]
 
 
@@ -255,36 +293,70 @@ def _figures(run: FinishedRun, site: str, models: list[Model]) -> list[tuple[str
     def text(metric: str, found: Estimate) -> str:
         if found.value is None:
             return NOTES[found.note].partition(":")[0] if found.note else ""
-        write = number if metric == "auc" else _percent
+        write = number if metric == "auc" else percent
         # A comparison has the interval of its difference.
         if len(models) == 1 and found.low is not None and found.high is not None:
             return f"{write(found.value)} ({interval(found.low, found.high, write)})"
         return write(found.value)
 
-    titles = {"auc": "AUC"} | {metric: _DECISIONS[metric][0] for metric in _decisions(run)}
+    titles = {"auc": "AUC"} | {metric: DECISIONS[metric][0] for metric in decisions(run)}
     metrics = [run.tested_at(site)[model].pooled.metrics for model in models]
     return [(title, [text(name, each[name]) for each in metrics]) for name, title in titles.items()]
 
 
-def _percent(share: float) -> str:
-    """Return a share as a percentage, without rounding one below 1 up to 100%."""
-    return f"{share:.0%}" if share < 0.995 or share == 1 else f"{floor(1000 * share) / 1000:.1%}"
+@dataclass(frozen=True)
+class _Change:
+    """How a figure at the threshold differs between the model trained alone and the joined one."""
+
+    metric: str
+    alone: float
+    joined: float
+    is_clear: bool
+
+    @property
+    def is_fall(self) -> bool:
+        return self.joined < self.alone
+
+    @property
+    def is_large(self) -> bool:
+        return abs(self.joined - self.alone) >= _LARGE_FALL
+
+    @property
+    def errors(self) -> str:
+        return DECISIONS[self.metric][1]
+
+    def __str__(self) -> str:
+        verb = "falls" if self.is_fall else "rises"
+        return f"{self.metric} {verb} from {percent(self.alone)} to {percent(self.joined)}"
+
+    @property
+    def sentence(self) -> str:
+        errors = f"{'more' if self.is_fall else 'fewer'} {self.errors}"
+        if self.is_clear:
+            return f"In use, joining clearly gives {errors}: {self}."
+        return f"In use, joining may give {errors}: {self}, though that could be chance."
 
 
-def _falls(run: FinishedRun, pair: Comparison) -> dict[str, tuple[str, str]]:
-    """Return each figure at the threshold that is clearly below the baseline's, as (baseline's, model's).
+def _changes(run: FinishedRun, pair: Comparison) -> list[_Change]:
+    """Return each figure at the threshold in which the model visibly differs from the baseline.
 
-    Newcombe's (1998) interval decides. It takes the two for independent, so it is cautious where both models
-    err on the same patients.
+    Newcombe's (1998) interval decides which are clear. It takes the two for independent, so it is cautious
+    where both models err on the same patients.
     """
-    tested, falls = run.tested_at(pair.site), {}
-    for metric in _decisions(run):
+    tested, changes = run.tested_at(pair.site), []
+    for metric in decisions(run):
         new, old = (tested[model].pooled.metrics[metric] for model in (pair.model, pair.baseline))
-        if new.value is None or new.high is None or old.value is None or old.low is None:
+        if new.value is None or old.value is None or percent(new.value) == percent(old.value):
             continue
-        if old.value - new.value > hypot(new.high - new.value, old.value - old.low):
-            falls[metric] = _percent(old.value), _percent(new.value)
-    return falls
+        lower, higher = (new, old) if new.value < old.value else (old, new)
+        least, most = sorted([new.value, old.value])
+        is_clear = (
+            lower.high is not None
+            and higher.low is not None
+            and most - least > hypot(lower.high - least, most - higher.low)
+        )
+        changes.append(_Change(metric, old.value, new.value, is_clear))
+    return changes
 
 
 def _sign(comparison: Comparison) -> int:
@@ -297,7 +369,7 @@ def _quoted(model: Model, site: str) -> str:
     return quoted(title_at(model, site))
 
 
-def _about_note(subject: str, note: Note) -> str:
+def about_note(subject: str, note: Note) -> str:
     """Return a sentence that says why the subject, a figure, is empty or has a doubtful interval."""
     text = NOTES[note]
     if text.startswith("unreliable"):
@@ -310,7 +382,7 @@ def _about_note(subject: str, note: Note) -> str:
 def _warnings(run: FinishedRun, shown: Comparison) -> list[str]:
     warnings = []
     if shown.note:
-        warnings.append(_about_note("The difference in AUC", shown.note))
+        warnings.append(about_note("The difference in AUC", shown.note))
     differences = run.start_differences(shown.model.arm, shown.baseline.arm)
     joint, alone = (run.study.arms[model.arm].method for model in (shown.model, shown.baseline))
     if joint.reads_features != alone.reads_features:
@@ -333,7 +405,7 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
     study, tested = run.study, run.tested_at(site)
     federated = [model for model in aucs if is_federated(study, model)]
     primary = [model for model in aucs if _is_primary(run, model)]
-    model = max(primary or federated or aucs, key=aucs.__getitem__, default=next(iter(tested), None))
+    model = _best(run, site, primary or federated or list(aucs)) if aucs else next(iter(tested), None)
     if site in run.record.missing:
         sentences = ["This site stopped answering, so it has no figures."]
     elif untested := why_untested(run, site):
@@ -342,7 +414,7 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
         sentences = ["No model was tested here: local models stayed at their own sites."]
     elif not aucs:
         note = tested[model].pooled.metrics["auc"].note
-        sentences = [_about_note("The AUC", note) if note else "There is no AUC."]
+        sentences = [about_note("The AUC", note) if note else "There is no AUC."]
     elif len(study.sites) == 1:
         sentences = ["The study has one training site, so nobody joined."]
     elif not any(is_federated(study, each) for each in run.models):
@@ -355,7 +427,7 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
         sentence = f"The figures are those of {_quoted(model, site)}"
         if len(primary or federated or aucs) > 1:
             kind = "primary arm's model" if primary else "federated model" if federated else "model"
-            sentence += f", the {kind} with the highest AUC"
+            sentence += f", the {kind} that did best here"
         if aucs:
             sentence += ", with 95% intervals"
         sentences.append(f"{sentence}.")

@@ -31,6 +31,7 @@ from ocufed.report.sections.update import update_section
 from ocufed.report.table import Table
 from ocufed.report.update import update_answer
 from ocufed.report.wording import DISCLAIMER, capital, counted
+from ocufed.report.workbook import WORKBOOK, to_workbook
 from ocufed.study.schema import SplitColumn
 from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
@@ -120,7 +121,7 @@ def _facts(run: FinishedRun) -> list[str]:
 
 
 def build_report(run: str | Path) -> Path:
-    """Write `metrics.csv`, `tables/`, `figures/` and `report.html` from the run's summaries.
+    """Write `metrics.csv`, `tables/`, `figures/`, the workbook and the page from the run's summaries.
 
     Returns the page's path.
     """
@@ -133,6 +134,7 @@ def build_report(run: str | Path) -> Path:
         for section in sections:
             for block in section.blocks:
                 _export(finished, block)
+        write_atomically(folder / WORKBOOK, _workbook(finished, sections))
         write_atomically(folder / "report.html", page(finished, sections).encode())
     except OSError as error:
         raise OcufedError(
@@ -142,12 +144,18 @@ def build_report(run: str | Path) -> Path:
     return folder / "report.html"
 
 
+def _workbook(run: FinishedRun, sections: Sequence[Section]) -> bytes:
+    tables = [block for section in sections for block in section.blocks if isinstance(block, Table)]
+    title, finished = f"{run.study.name}: {run.task_title}", datetime.fromisoformat(run.record.finished or "")
+    return to_workbook(title, tables, run.study.data_note, finished)
+
+
 def _export(run: FinishedRun, block: Block) -> None:
     """Write a table's CSV and LaTeX files, or a figure's SVG file."""
     note = run.study.data_note
     if isinstance(block, Table):
-        frame, path = block.frame(), run.folder / "tables" / block.name
-        write_csv(path.with_suffix(".csv"), frame.assign(data_note=note) if note else frame)
+        path = run.folder / "tables" / block.name
+        write_csv(path.with_suffix(".csv"), block.frame(note))
         write_atomically(path.with_suffix(".tex"), to_latex(block, note).encode())
     elif isinstance(block, Figure):
         write_atomically(run.folder / "figures" / f"{block.name}.svg", to_svg(block, note).encode())

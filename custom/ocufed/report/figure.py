@@ -5,7 +5,6 @@ page's style sheet arranges the panels to suit the screen, and Matplotlib's pack
 """
 
 import io
-import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,12 +27,11 @@ from matplotlib.transforms import Bbox
 
 from ocufed.evaluation.estimates import Estimate
 from ocufed.report.styles import INK, MUTED, RULE, Style
+from ocufed.report.wording import for_xml
 
 # Every length here is in points.
 POINTS_AN_INCH = 72
 _SVG = "http://www.w3.org/2000/svg"
-# A cell of a site's sheet can hold control characters.
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _LOOK = {
     "figure.dpi": POINTS_AN_INCH,
     "svg.fonttype": "none",
@@ -205,7 +203,7 @@ def _svg(canvas: matplotlib.figure.Figure, name: str, frame: Bbox | None = None)
     text = io.StringIO()
     with matplotlib.rc_context({"svg.hashsalt": name}):
         canvas.savefig(text, format="svg", bbox_inches=frame, metadata=_NO_METADATA)
-    return ElementTree.fromstring(_NOT_IN_XML.sub("", text.getvalue()))
+    return ElementTree.fromstring(for_xml(text.getvalue()))
 
 
 def _for_page(root: ElementTree.Element, description: str) -> str:

@@ -92,7 +92,7 @@ class Table:
             pieces.append(Piece([self.columns[i] for i in part], groups))
         return pieces
 
-    def frame(self) -> pd.DataFrame:
+    def frame(self, data_note: str = "") -> pd.DataFrame:
         """Return the table for its CSV file, with each number unrounded and in a column of its own."""
         group, label = self.headings
         columns = [(group, [row.group for row in self.rows])] if group else []
@@ -102,6 +102,8 @@ class Table:
             endings = list(dict.fromkeys(key for cell in cells for key in cell))
             endings.sort(key=lambda ending: ending == "note")  # The note comes last.
             columns += [(f"{name} {key}".strip(), [cell.get(key) for cell in cells]) for key in endings]  # type: ignore[misc]
+        if data_note:
+            columns.append(("data_note", [data_note] * len(self.rows)))
         return pd.concat([pd.Series(cells, name=name, dtype=object) for name, cells in columns], axis=1)
 
 

@@ -1,7 +1,9 @@
 """How the report writes numbers, models, sites and reasons."""
 
+import re
 from collections.abc import Callable, Iterable
 from itertools import groupby
+from math import floor
 
 from ocufed.evaluation.columns import SEVERITY, value_order
 from ocufed.evaluation.compared import RELIABLE_DISAGREEMENTS
@@ -9,11 +11,12 @@ from ocufed.evaluation.delong import RELIABLE_PATIENTS
 from ocufed.evaluation.estimates import Note
 from ocufed.evaluation.messages import Cell, ComparedFigures
 from ocufed.evaluation.models import Model
-from ocufed.study.classes import classes_of
+from ocufed.study.classes import class_title, classes_of
 from ocufed.study.schema import Study
 
 DISCLAIMER = "Ocufed is research software, not a medical device."
 EMPTY = "\N{EN DASH}"
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 NOTES = {
     Note.SMALL_GROUP: "withheld: this group, or one that subtraction would reveal, has too few patients",
@@ -63,9 +66,7 @@ def title_at(model: Model, site: str) -> str:
 def class_titles(study: Study) -> list[str]:
     """Return each class's name for a reader. A study's own labels stay as written."""
     names = classes_of(study.task).names
-    if not has_grades(study):
-        return list(names)
-    return [name.replace("non_referable", "non-referable").replace("_", " ") for name in names]
+    return list(map(class_title, names) if has_grades(study) else names)
 
 
 def outcome_titles(study: Study) -> list[str]:
@@ -91,6 +92,11 @@ def quoted(text: str) -> str:
     return f"\N{LEFT DOUBLE QUOTATION MARK}{text}\N{RIGHT DOUBLE QUOTATION MARK}"
 
 
+def for_xml(text: str) -> str:
+    """Return the text without the control characters that a cell of a site's sheet can hold."""
+    return _NOT_IN_XML.sub("", text)
+
+
 def site_title(study: Study, site: str) -> str:
     return f"{site} (external)" if site in study.external else site
 
@@ -98,6 +104,11 @@ def site_title(study: Study, site: str) -> str:
 def number(value: float) -> str:
     """Return the value with three decimals. Adding 0.0 turns a negative zero into zero."""
     return f"{round(value, 3) + 0.0:.3f}".replace("-", "\N{MINUS SIGN}")
+
+
+def percent(share: float) -> str:
+    """Return a share as a percentage, without rounding one below 1 up to 100%."""
+    return f"{share:.0%}" if share < 0.995 or share == 1 else f"{floor(1000 * share) / 1000:.1%}"
 
 
 def signed(value: float) -> str:

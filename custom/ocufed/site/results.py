@@ -88,7 +88,7 @@ def finish(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
             describe_model(site.study, fitted, site.name, prepared, provenance, moments),
         )
         # In a simulation, the run's own folder has the global models already.
-        spare = site.study.keep_models != "all" and site.settings.simulation and fitted.kind == "global"
+        spare = not site.study.keeps_all_models and site.settings.simulation and fitted.kind == "global"
         path = site.folder / "models" / fitted.arm / f"{fitted.kind}-{fitted.file_name}"
         if fitted.has_file(site.study) and not spare and not path.exists():
             files[path] = members, info

@@ -62,3 +62,8 @@ def classes_of(task: Task) -> Classes:
     positive = (1,) if len(groups) == 2 else tuple(i for i, g in enumerate(first_grades) if g in referable)
     words = {word: i for i, word in enumerate(REFERRAL_WORDS)} if task.labels == "referable" else {}
     return Classes(tuple(groups), {str(g): class_of_grade.get(g) for g in grades}, positive, words)
+
+
+def class_title(name: str) -> str:
+    """Return a class's name as a reader would write it, such as "non-referable" or "grade 3 and up"."""
+    return name.replace("non_referable", "non-referable").replace("_", " ")

@@ -22,7 +22,7 @@ LARGEST = {
 
 
 def effect_problems(study: Study) -> Iterator[Problem]:
-    if study.keep_models != "all" and not study.final:
+    if not (study.keeps_all_models or study.final):
         yield Problem("keep_models", f"{study.keep_models} would keep no model at all. Set final to true.")
     given = dict(_leaves(study.model_dump(exclude_unset=True, exclude={"arms"})))
     idle = dict(_idle_in_study(study))

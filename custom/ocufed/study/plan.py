@@ -122,9 +122,9 @@ class FittedModel:
 
     def has_file(self, study: Study) -> bool:
         """Return whether the study's `keep_models` asks for a file of this model."""
-        if study.keep_models == "all":
+        if study.keeps_all_models:
             return True
-        return self.fold == FINAL and (study.keep_models == "final" or self.kind == "global")
+        return self.fold == FINAL and (study.keep_models != "final_global" or self.kind == "global")
 
     def is_kept_at(self, study: Study, site: str) -> bool:
         """Return whether a site keeps it: its own models, final ones, and the first fold's for its errors."""

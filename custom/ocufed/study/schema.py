@@ -150,8 +150,11 @@ class Study(Settings):
     evaluation: EvaluationSettings = EvaluationSettings()
     final: bool = False
     """After the folds, each arm is trained once more on all patients."""
-    keep_models: Literal["all", "final", "final_global"] = "all"
-    """`final` writes no file for the folds' models, and `final_global` none for the sites' own either."""
+    keep_models: Literal["all", "auto", "final", "final_global"] = "all"
+    """`final` writes no file for the folds' models, and `final_global` none for the sites' own either.
+
+    `auto` is `final` in a study with final models, and otherwise `all`.
+    """
     compute: Compute = Compute()
     federation: Federation = Federation()
     privacy: Privacy = Field(Privacy(), validate_default=True)
@@ -183,6 +186,11 @@ class Study(Settings):
     @property
     def all_sites(self) -> tuple[str, ...]:
         return self.sites + self.external
+
+    @property
+    def keeps_all_models(self) -> bool:
+        """Whether the folds' models get files too."""
+        return self.keep_models == "all" or (self.keep_models == "auto" and not self.final)
 
     @property
     def trained_arms(self) -> dict[str, Arm]:

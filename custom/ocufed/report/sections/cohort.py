@@ -30,6 +30,7 @@ from ocufed.report.wording import (
 from ocufed.study.records import SiteDescription
 
 _WITHHELD = missing(NOTES[Note.SMALL_GROUP])
+_UNDIVIDED = missing("withheld: dividing this site's patients in this way would leave too small a group")
 _SPLITS = ("train", "validation", "test")
 _LINE, _GAP, _WIDTH = 11, 12, 240
 
@@ -84,6 +85,9 @@ def _column_rows(
             k is not None for k in run.classes.of_label.values()
         ):
             continue
+        # One row that merges all of a site's values would say nothing.
+        undivided = [len(each) == 1 and (len(each[0].values) > 1 or each[0].unnamed) for each in cells]
+        cells = [[] if merged else each for merged, each in zip(undivided, cells, strict=True)]
         ordered = sorted(
             (cell for of_site in cells for cell in of_site),
             key=lambda cell: (not cell.values, [value_order(value) for value in cell.values], cell.unnamed),
@@ -97,6 +101,9 @@ def _column_rows(
                 for cohort, of_site in zip(cohorts, by_title, strict=True)
             ]
             yield Row(title, entries, column_title(run.study, column))
+        if any(undivided):
+            entries = [_UNDIVIDED if merged else Entry() for merged in undivided]
+            yield Row("not broken down", entries, column_title(run.study, column))
 
 
 def _by_outcome(run: FinishedRun, sites: list[str], cohorts: list[Cohort | None]) -> Table:

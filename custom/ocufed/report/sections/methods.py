@@ -189,20 +189,25 @@ def _starts(run: FinishedRun) -> Iterator[str]:
 
 
 def _kept_rounds(run: FinishedRun, stepped: list[tuple[Stage, StageRecord]]) -> Iterator[str]:
-    texts, chosen = [], set()
+    texts, chosen = [], dict[str, set[int]]()
     for stage, record in stepped:
         for keeper, number in record.kept.items() if stage.kind != "public" else ():
-            text = f"{_STAGES[stage.kind]} kept its last round"
+            text = f"{_STAGES[stage.kind]} kept its last {_unit(stage.kind)}"
             if stage.fit.keep == "best" and run.validated(stage, keeper):
-                text = f"{_STAGES[stage.kind]} kept the round of the lowest validation loss"
-                chosen |= {number} if stage.kind == "train" else set()
+                text = f"{_STAGES[stage.kind]} kept the {_unit(stage.kind)} of the lowest validation loss"
+                chosen.setdefault(stage.kind, set()).add(number)
             elif stage.fit.keep == "best":
                 text += " wherever it had no validation loss"
             texts.append((stage, text))
     yield from _for_arms(run, texts)
-    if chosen:
-        which = f"round {min(chosen)}" if len(chosen) == 1 else f"rounds {min(chosen)} to {max(chosen)}"
-        yield f"The models chosen by validation loss came from {which}."
+    for kind, numbers in chosen.items():
+        unit, first, last = _unit(kind), min(numbers), max(numbers)
+        which = f"{unit} {first}" if first == last else f"{unit}s {first} to {last}"
+        yield f"In {_STAGES[kind]}, the models chosen by validation loss came from {which}."
+
+
+def _unit(kind: str) -> str:
+    return "epoch" if kind == "personalize" else "round"
 
 
 def _operating_point(run: FinishedRun) -> Iterator[str]:

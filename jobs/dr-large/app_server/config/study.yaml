@@ -10,6 +10,7 @@ model:
 train: {optimizer: lbfgs, rounds: 200, penalty: 2000}
 evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
 final: true
+keep_models: auto
 seed: 0
 arms:
   local:

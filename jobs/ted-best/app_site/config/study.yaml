@@ -12,6 +12,7 @@ train: {optimizer: lbfgs, rounds: 200, penalty: 10}
 evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
 privacy: {secure_aggregation: true}
 final: true
+keep_models: auto
 seed: 0
 arms:
   local: {strategy: local}

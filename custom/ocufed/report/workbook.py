@@ -1,0 +1,87 @@
+"""All of a report's tables as one Excel workbook."""
+
+import io
+import zipfile
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from openpyxl import Workbook
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.styles import Font
+from openpyxl.utils import get_column_letter
+from openpyxl.worksheet._write_only import WriteOnlyWorksheet
+from openpyxl.worksheet.hyperlink import Hyperlink
+from openpyxl.writer.excel import ExcelWriter
+
+from ocufed.report.table import Table
+from ocufed.report.wording import for_xml
+
+WORKBOOK = "tables.xlsx"
+_BOLD, _LINK = Font(bold=True), Font(color="0B5C8F", underline="single")
+# A column's width is in characters.
+_NARROWEST, _WIDEST = 12, 50
+_LONGEST_SHEET_NAME = 31
+
+
+def to_workbook(title: str, tables: Sequence[Table], data_note: str, made: datetime) -> bytes:
+    """Return a workbook with a sheet of contents, and then each table as its CSV file has it."""
+    book = Workbook(write_only=True)
+    book.properties.title, book.properties.creator = for_xml(title), "Ocufed"
+    book.properties.created = book.properties.modified = made.astimezone(UTC).replace(tzinfo=None)
+    names = [table.name[:_LONGEST_SHEET_NAME] for table in tables]
+
+    contents = book.create_sheet("Contents")
+    _set_widths(contents, [["Sheet", "Table"], *zip(names, (each.title for each in tables), strict=True)])
+    contents.append(_cells(contents, [title], _BOLD))
+    contents.append(_cells(contents, [data_note]))
+    contents.append(_cells(contents, ["Sheet", "Table", "Legend"], _BOLD))
+    for name, table in zip(names, tables, strict=True):
+        (link,) = _cells(contents, [name], _LINK)
+        link.hyperlink = Hyperlink("", location=f"'{name}'!A1")
+        contents.append([link, *_cells(contents, [table.title, table.legend])])
+        _fill(book.create_sheet(name), table, data_note)
+
+    written = io.BytesIO()
+    # `Workbook.save` would stamp the file with the present time.
+    ExcelWriter(book, zipfile.ZipFile(written, "w")).save()
+    return _without_times(written)
+
+
+def _fill(sheet: WriteOnlyWorksheet, table: Table, data_note: str) -> None:
+    """Write the table from the first row down, so that a program can read it as it reads the CSV file."""
+    frame = table.frame(data_note)
+    headings, rows = list(frame.columns), list(frame.itertuples(index=False))
+    _set_widths(sheet, [headings, *rows])
+    sheet.freeze_panes = "A2"
+    sheet.append(_cells(sheet, headings, _BOLD))
+    for row in rows:
+        sheet.append(_cells(sheet, row))
+
+
+def _set_widths(sheet: WriteOnlyWorksheet, rows: Sequence[Sequence[object]]) -> None:
+    for number, column in enumerate(zip(*rows, strict=True), 1):
+        longest = max(len(value) for value in column if isinstance(value, str))
+        sheet.column_dimensions[get_column_letter(number)].width = min(max(longest + 2, _NARROWEST), _WIDEST)
+
+
+def _cells(sheet: WriteOnlyWorksheet, values: Iterable[object], font: Font | None = None) -> list:
+    """Return a row for `append`, in which text stays text: openpyxl would take "=A1" for a formula."""
+    cells = []
+    for value in values:
+        if isinstance(value, str):
+            cell = WriteOnlyCell(sheet, for_xml(value))
+            cell.data_type = "s"
+            if font:
+                cell.font = font
+            value = cell
+        cells.append(value)
+    return cells
+
+
+def _without_times(archive: io.BytesIO) -> bytes:
+    """Return the archive compressed, and without its members' times, so that its bytes never vary."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(archive) as source, zipfile.ZipFile(packed, "w") as target:
+        for name in source.namelist():
+            target.writestr(zipfile.ZipInfo(name), source.read(name), zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
