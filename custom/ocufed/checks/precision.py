@@ -1,6 +1,7 @@
 """How wide a site's intervals will be, from its test patients alone, for a model of a usual quality."""
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, ndtri, owens_t
 
 from ocufed.data.site import SiteData
@@ -44,15 +45,20 @@ def expected_intervals(data: SiteData, min_cell: int) -> str:
     """
     study, positive = data.study, data.classes.positive
     tested = [data.split(fold, "test") for fold in range(1 if data.external else study.evaluation.folds)]
-    ill = [each for rows in tested for each in rows["target"].isin(positive).groupby(rows["patient"]).any()]
-    cases, others = sum(ill), len(ill) - sum(ill)
+    rows = pd.concat(tested)
+    is_positive, patients = rows["target"].isin(positive), rows["patient"].nunique()
+    # An AUC compares photographs, so a patient with one of each class counts on both sides.
+    cases, others = (rows["patient"][side].nunique() for side in (is_positive, ~is_positive))
     # A private run draws its own split, of which this is one like it.
-    start = f"tests {'about ' * bool(study.privacy.epsilon)}{len(ill):,} patient{'s' * (len(ill) != 1)}"
-    if not study.privacy.epsilon and len(ill) < max(min_cell, 1):
+    about = "about " if study.privacy.epsilon else ""
+    start = f"tests {about}{patients:,} patient{'' if patients == 1 else 's'}"
+    if not study.privacy.epsilon and patients < max(min_cell, 1):
         return f"{start}, under the minimum cell size, so its figures will be withheld."
     if not positive:
-        return f"{start}: {_told('accuracy', wilson(SHARE, len(ill)))}."
+        return f"{start}: {_told('accuracy', wilson(SHARE, patients))}."
     start += f", {cases:,} of them positive"
+    if cases + others > patients and patients - cases < min_cell:
+        start += f" and {others:,} with a negative photograph"
     if not (cases and others):
         return f"{start}, which gives no AUC."
     if not study.privacy.epsilon and min(cases, others) < min_cell:

@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
 from ocufed.errors import OcufedError
+from ocufed.evaluation.delong import auc_estimate
 from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.messages import (
     AskBins,
@@ -14,9 +17,10 @@ from ocufed.evaluation.messages import (
     SiteBins,
     SiteFigures,
     SiteValidation,
+    Thresholds,
 )
 from ocufed.evaluation.models import Model, models_of
-from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point, shared_operating_point
+from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point, global_operating_point
 from ocufed.evaluation.overall import OverallAuc, overall_auc
 from ocufed.evaluation.record import Evaluation, chooser
 from ocufed.study.classes import classes_of
@@ -51,26 +55,23 @@ def evaluate(study: Study, ask: Ask) -> Evaluation:
 
     requests = {site: Request(body=AskBins(thresholds=thresholds[site])) for site in study.all_sites}
     bins = _exchange(ask, requests, SiteBins)
-    together = {model.key: [site for site in study.sites if model.key in bins[site].test] for model in scored}
+    together = {model.key: _ranked_together(study, model, bins) for model in scored}
 
-    requests = {}
-    for site in study.all_sites:
-        others = {
-            key: [bins[other].test[key] for other in sites if other != site]
-            for key, sites in together.items()
-            if site in sites and len(sites) > 1
-        }
-        requests[site] = Request(body=AskFigures(thresholds=thresholds[site], other_sites=others))
+    requests = {site: _ask_figures(site, thresholds[site], together, bins) for site in study.all_sites}
     figures = _exchange(ask, requests, SiteFigures)
 
     found = Evaluation(
         sites=figures,
         bins={site: reply.test for site, reply in bins.items()},
+        fold_bins={site: reply.folds for site, reply in bins.items() if reply.folds},
+        standing_bins={site: reply.standings for site, reply in bins.items() if reply.standings},
         operating_points=points,
         overall={},
+        within_folds=True,
     )
-    shared = [key for key in together if sum(key in figures[site].models for site in study.sites) > 1]
-    return found.model_copy(update={"overall": {key: _overall(found, key, together[key]) for key in shared}})
+    shared = [m for m in scored if sum(m.key in figures[site].models for site in study.sites) > 1]
+    overall = {model.key: _overall(study, found, model, together[model.key]) for model in shared}
+    return found.model_copy(update={"overall": overall})
 
 
 def empty_reply(request: Request) -> Reply:
@@ -107,20 +108,80 @@ def _operating_points(
             for site, reply in validation.items()
             if site != model.without and model.key in reply.bins and model.key in reply.operating_points
         ]
-        by_fold = [[(bins[k], own[k]) for bins, own in sent] for k in range(folds)]
-        return {GLOBAL: [shared_operating_point(fold, settings) for fold in by_fold]}
-    without_data = [choose_operating_point([], settings)] * folds
+        return {GLOBAL: [global_operating_point(sent, settings)] * folds}
+    without_data = choose_operating_point([], settings)
     chosen = {site: reply.operating_points.get(model.key) for site, reply in validation.items()}
-    return {site: chosen.get(site) or without_data for site in study.sites if model.belongs_to(site)}
+    return {
+        site: [chosen.get(site) or without_data] * folds for site in study.sites if model.belongs_to(site)
+    }
 
 
-def _overall(found: Evaluation, key: str, sites: list[str]) -> OverallAuc:
-    """Return a model's AUC over the given sites, or a note that they are too few."""
-    if len(sites) < 2:
-        return OverallAuc(auc=Estimate(note=Note.TOO_FEW_SITES), sites=sites)
-    parts = {site: part for site in sites if (part := found.part(key, site))}
-    if silent := [site for site in sites if site not in parts]:
-        raise OcufedError(
-            f"Site {silent[0]} sent score bins for the model {key}, and then no figures for it."
+def _has_fold_models(study: Study, model: Model) -> bool:
+    return study.evaluation.folds > 1 and model.arm in study.trained_arms
+
+
+def _ranked_together(study: Study, model: Model, bins: dict[str, SiteBins]) -> list[str]:
+    """Return the training sites that rank a model's scores among each other's bins."""
+    if model.kind == "personalized":
+        return []  # Each site has a model of its own.
+    if not _has_fold_models(study, model):
+        return [site for site in study.sites if model.key in bins[site].test]
+    folds = {site: bins[site].folds.get(model.key, []) for site in study.sites}
+    sites = [site for site in study.sites if len(folds[site]) == study.evaluation.folds]
+    inside = sum(each.images for site in sites for each in folds[site])
+    outside = sum(each.images for site in study.sites if (each := bins[site].test.get(model.key)))
+    return sites if inside > outside else []
+
+
+def _ask_figures(
+    site: str, thresholds: Thresholds, together: dict[str, list[str]], bins: dict[str, SiteBins]
+) -> Request:
+    """Return the request for a site's figures, with the other sites' bins among which it ranks its scores."""
+    whole, by_fold = {}, {}
+    for key, sites in together.items():
+        if site not in sites or not (others := [bins[other] for other in sites if other != site]):
+            continue
+        if key in bins[site].folds:
+            by_fold[key] = [list(fold) for fold in zip(*(each.folds[key] for each in others), strict=True)]
+        else:
+            whole[key] = [each.test[key] for each in others]
+    return Request(body=AskFigures(thresholds=thresholds, other_sites=whole, other_sites_by_fold=by_fold))
+
+
+def _overall(study: Study, found: Evaluation, model: Model, sites: list[str]) -> OverallAuc:
+    """Return a model's AUC over the training sites, of which `sites` ranked their scores together."""
+    key, by_fold = model.key, _has_fold_models(study, model)
+    ranked = OverallAuc(auc=Estimate(note=Note.TOO_FEW_SITES), sites=sites)
+    if len(sites) > 1:
+        parts = {
+            site: found.fold_parts(key, site) or list(filter(None, [found.part(key, site)])) for site in sites
+        }
+        if silent := [site for site in sites if not parts[site]]:
+            raise OcufedError(
+                f"Site {silent[0]} sent score bins for the model {key}, and then no figures for it."
+            )
+        ranked = overall_auc(
+            *(dict(zip(sites, fold, strict=True)) for fold in zip(*parts.values(), strict=True))
         )
-    return overall_auc(parts)
+    if ranked.auc.value is None and (by_fold or model.kind == "personalized"):
+        return _mean_of_sites(study, found, key) or ranked
+    return ranked
+
+
+def _mean_of_sites(study: Study, found: Evaluation, key: str) -> OverallAuc | None:
+    """Return the mean of the training sites' AUCs, weighted by images, or None if under two have one."""
+    rows = {}
+    for site in study.sites:
+        figures = found.sites[site].models.get(key)
+        if figures and figures.confusion and (size := figures.pooled.size) and key in figures.covariance:
+            # To judge the interval, a site that does not count its patients is taken to have pairs of eyes.
+            patients_an_image = size.patients / size.images if size.patients else 0.5
+            fewer = min(sum(figures.confusion[:2]), sum(figures.confusion[2:])) * patients_an_image
+            rows[site] = size.images, figures.pooled.metrics["auc"].value, figures.covariance[key], fewer
+    if len(rows) < 2:
+        return None
+    images, aucs, variances, patients = np.array(list(rows.values())).T
+    weights = images / images.sum()
+    value, variance = min(round(float(weights @ aucs), 12), 1.0), float(weights**2 @ variances)
+    auc = auc_estimate(value, variance, max(round(patients.sum()), 1), study.evaluation.folds > 1)
+    return OverallAuc(auc=auc, sites=list(rows), mean_of_sites=True)

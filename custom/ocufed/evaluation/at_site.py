@@ -9,11 +9,11 @@ from sklearn.metrics import confusion_matrix
 
 from ocufed.errors import OcufedError
 from ocufed.evaluation.baselines import released_baselines
-from ocufed.evaluation.bins import MOST_BINS, Bins, bin_scores, step_of
+from ocufed.evaluation.bins import MOST_BINS, Bins, bin_scores, blurred, step_of
 from ocufed.evaluation.changed_decisions import changed_decisions
 from ocufed.evaluation.compared import compare_column
 from ocufed.evaluation.disclosure import Detail, Disclosure, Group
-from ocufed.evaluation.estimates import Estimate, Floats, Note, count_patients
+from ocufed.evaluation.estimates import Estimate, Note, count_patients
 from ocufed.evaluation.messages import (
     AskBins,
     AskFigures,
@@ -32,14 +32,16 @@ from ocufed.evaluation.messages import (
 )
 from ocufed.evaluation.metrics import PATIENTS, Metric, class_accuracy, class_auc, metrics_for
 from ocufed.evaluation.models import Model, is_guest, models_of
-from ocufed.evaluation.operating_point import OperatingPoint, choose_operating_point
-from ocufed.evaluation.overall import rank_among
+from ocufed.evaluation.operating_point import ChosenOn, OperatingPoint, choose_operating_point
+from ocufed.evaluation.overall import Ranking, rank_among
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD, Sample, SiteScores
 from ocufed.evaluation.update import site_update
 from ocufed.groups.register import Register
 from ocufed.study.classes import classes_of
-from ocufed.study.records import GLOBAL
-from ocufed.study.schema import Study
+from ocufed.study.schema import EvaluationSettings, SplitColumn, Study
+
+ENOUGH_VALIDATION_PATIENTS = 10
+"""Of each class. With fewer, a site's test patients help to choose the threshold of a single split."""
 
 _SMALL_GROUP = Estimate(note=Note.SMALL_GROUP)
 _SMALL_CLASS = Estimate(note=Note.SMALL_CLASS)
@@ -85,23 +87,33 @@ class _Answers:
         self.disclosure = Disclosure(study, scores, register)
 
     def validation(self) -> SiteValidation:
-        """Return, for each fold, the validation bins and the threshold that this site would choose."""
+        """Return, for each model, the bins of the patients who choose its threshold, and their own choice."""
         bins, points = {}, {}
-        if self.classes.positive and self.study.evaluation.operating_point != "default":
-            for model, sample in self._samples("validation").items():
-                folds = [sample.where(sample.fold == fold) for fold in range(self.study.evaluation.folds)]
-                if model.kind == "global":
-                    bins[model.key] = [self._validation_bins(fold) for fold in folds]
-                if model.kind == "global" or model.belongs_to(self.site):
-                    points[model.key] = [self._own_operating_point(fold) for fold in folds]
+        chooses = self.site in self.study.sites and self.study.evaluation.operating_point != "default"
+        for model, sample, chosen_on in self._choosing() if chooses and self.classes.positive else ():
+            patients, settings = sample.by_patient, self.study.evaluation
+            may_choose = self._may_choose_threshold(patients)
+            if model.kind == "global":
+                bins[model.key] = threshold_bins(patients, settings, self.min_cell) if may_choose else None
+            points[model.key] = (
+                own_operating_point(patients, settings, chosen_on)
+                if may_choose
+                else OperatingPoint(problem="no_validation")
+            )
         return SiteValidation(bins=bins, operating_points=points)
 
     def bins(self, asked: AskBins) -> SiteBins:
         """Return the test bins of each model whose bins may leave the site."""
-        found = {
-            model.key: self._test_bins(sample) for model, sample in self._tested(asked.thresholds).items()
-        }
-        return SiteBins(test={key: bins for key, bins in found.items() if bins})
+        test, folds, standings = {}, {}, {}
+        samples = self._tested(asked.thresholds)
+        for model, sample in (self._finals(samples) or samples).items():
+            if by_fold := self._fold_bins(sample):
+                folds[model.key] = by_fold
+            elif whole := self._test_bins(sample):
+                test[model.key] = whole
+                if sample.has_several_models:
+                    standings[model.key] = self._standing_bins(sample)
+        return SiteBins(test=test, folds=folds, standings=standings)
 
     def figures(self, asked: AskFigures, columns: Collection[str]) -> SiteFigures:
         """Return the cohort table, and each model's figures on the test images."""
@@ -119,11 +131,14 @@ class _Answers:
                     f"other models at {self.site}, so they cannot be compared."
                 )
 
-        scorer = Scorer(self.study, self.disclosure, detail)
+        scorer, finals = Scorer(self.study, self.disclosure, detail), self._finals(samples)
         models = {
-            model.key: scorer.score(sample, with_subgroups=not is_guest(self.study, model, self.site))
+            model.key: scorer.score(
+                sample, finals.get(model), with_subgroups=not is_guest(self.study, model, self.site)
+            )
             for model, sample in samples.items()
         }
+        samples = finals or samples
         areas = {
             model.key: sample.area
             for model, sample in samples.items()
@@ -131,17 +146,17 @@ class _Answers:
         }
         for model, sample in samples.items():
             key, ranking = model.key, None
-            if key in asked.other_sites and (own := self._test_bins(sample)):
+            if (
+                key in asked.other_sites
+                and not sample.has_several_models
+                and (own := self._test_bins(sample))
+            ):
                 ranking = rank_among(sample, own, asked.other_sites[key], self.min_cell)
             covariance = {
                 other: float(areas[key].influence @ areas[other].influence) for other in areas if key in areas
             }
-            chooses = self.study.final and self.classes.positive and self.site in self.study.sites
-            own_model = model.arm in self.study.trained_arms and (
-                model.name == GLOBAL or model.belongs_to(self.site)
-            )
-            point = self._own_operating_point(sample) if chooses and own_model else None
-            more = {"ranking": ranking, "covariance": covariance, "final_point": point}
+            fold_rankings = self._fold_rankings(sample, asked.other_sites_by_fold.get(key, []))
+            more = {"ranking": ranking, "fold_rankings": fold_rankings, "covariance": covariance}
             models[key] = models[key].model_copy(update=more)
         at_home = {m.key: sample for m, sample in samples.items() if not is_guest(self.study, m, self.site)}
         return SiteFigures(
@@ -157,27 +172,78 @@ class _Answers:
         """Return the test predictions of the two models of the study's `update`, if the site has any."""
         if not ((update := self.study.update) and (samples := self._tested(thresholds))):
             return None
+        samples = self._finals(samples) or samples
         return samples[Model(update.old, "global")], samples[Model(update.new, "global")]
 
-    def _samples(self, split: str) -> dict[Model, Sample]:
-        samples = self.scores.samples(split, self.classes)
-        return {model: samples[model.key] for model in models_of(self.study) if model.key in samples}
+    def _samples(self, *splits: str) -> dict[Model, Sample]:
+        samples = self.scores.samples(splits, self.classes)
+        return {
+            model: replace(samples[model.key], one_model=model.arm in self.study.given_arms)
+            for model in models_of(self.study)
+            if model.key in samples
+        }
 
-    def _validation_bins(self, sample: Sample) -> Bins | None:
-        """Return the bins of validation scores, unless a few patients are all its positives or negatives."""
-        sides = (count_patients(sample.patient[sample.truth == side]) for side in (False, True))
-        if not self._may_choose_threshold(sample) or any(0 < patients < self.min_cell for patients in sides):
-            return None
-        return bin_scores(sample.truth, sample.score, sample.patient, self.min_cell, MOST_BINS)
+    def _finals(self, tested: dict[Model, Sample]) -> dict[Model, Sample]:
+        """Return the predictions of each tested model's final one, or nothing unless all of them have one.
+
+        A given model is its own final model.
+        """
+        scored, finals = self.scores.final_samples(self.classes), {}
+        for model, sample in tested.items() if scored else ():
+            final = sample.where(sample.fold == 0) if sample.one_model else scored.get(model.key)
+            if final is None:
+                return {}
+            finals[model] = replace(final, threshold=np.full(len(final.case), sample.threshold[0]))
+        return finals
+
+    def _choosing(self) -> Iterator[tuple[Model, Sample, ChosenOn]]:
+        """Yield each model whose threshold the site helps to choose, with the predictions that choose it."""
+        settings, validated = self.study.evaluation, self._samples("validation")
+        held_out = self._samples("test") if settings.folds > 1 else self._samples("validation", "test")
+        for model in models_of(self.study):
+            if model.arm in self.study.given_arms or is_guest(self.study, model, self.site):
+                continue
+            sample = validated.get(model)
+            # Only the site that it left out tests such a model, and a named test set is for testing alone.
+            only_validation = model.without or isinstance(settings.split, SplitColumn)
+            is_enough = sample and min(_patients_by_outcome(sample.by_patient)) >= ENOUGH_VALIDATION_PATIENTS
+            if only_validation or (is_enough and settings.folds == 1 and not self.study.final):
+                if sample:
+                    yield model, sample, "validation"
+            elif model in held_out:
+                yield model, held_out[model], "out_of_fold"
 
     def _test_bins(self, sample: Sample) -> Bins | None:
         test_set = self.disclosure.test_set
         if not (self.classes.positive and test_set and test_set.by_outcome):
             return None
-        # Where the folds' thresholds differ, their summed counts mark no one point among the scores.
-        thresholds = np.unique(sample.threshold)
-        cut = step_of(thresholds[0]) if len(thresholds) == 1 else None
+        cut = step_of(sample.threshold[0])
         return bin_scores(sample.truth, sample.score, sample.patient, self.min_cell, MOST_BINS, cut)
+
+    def _folds_of(self, sample: Sample) -> list[Sample]:
+        return [sample.where(sample.fold == fold) for fold in range(self.study.evaluation.folds)]
+
+    def _fold_bins(self, sample: Sample) -> list[Bins]:
+        """Return the bins of each fold's model, or none unless every fold may be counted by outcome."""
+        if not (
+            sample.has_several_models and all(fold and fold.by_outcome for fold in self.disclosure.folds)
+        ):
+            return []
+        found = [bins for fold in self._folds_of(sample) if (bins := self._test_bins(fold))]
+        return found if len(found) == self.study.evaluation.folds else []
+
+    def _standing_bins(self, sample: Sample) -> Bins:
+        bins = bin_scores(sample.truth, sample.standing, sample.patient, self.min_cell, MOST_BINS)
+        assert bins, "the same patients were enough for bins of their scores"
+        return bins
+
+    def _fold_rankings(self, sample: Sample, others: list[list[Bins]]) -> list[Ranking]:
+        """Return how each fold's scores rank among the other sites' bins of that fold, if both are there."""
+        own = self._fold_bins(sample) if others else []
+        if not own or len(own) != len(others):
+            return []
+        each = zip(self._folds_of(sample), own, others, strict=True)
+        return [rank_among(fold, bins, theirs, self.min_cell) for fold, bins, theirs in each]
 
     def _may_choose_threshold(self, sample: Sample) -> bool:
         by_outcome = any(
@@ -185,30 +251,23 @@ class _Answers:
         )
         return by_outcome and count_patients(sample.patient) >= self.min_cell
 
-    def _own_operating_point(self, sample: Sample) -> OperatingPoint:
-        # These bins stay here, so they can be as fine as the grid. Only the threshold leaves.
-        fine = None
-        if self._may_choose_threshold(sample):
-            fine = bin_scores(sample.truth, sample.score, sample.patient, 1, None)
-        return choose_operating_point([fine] if fine else [], self.study.evaluation)
-
     def _tested(self, thresholds: Thresholds) -> dict[Model, Sample]:
         samples = self._samples("test")
         if not self.classes.positive:
             return samples
         return {
-            model: replace(sample, threshold=self._checked(model, thresholds)[sample.fold])
+            model: replace(sample, threshold=np.full(len(sample.case), self._checked(model, thresholds)))
             for model, sample in samples.items()
         }
 
-    def _checked(self, model: Model, thresholds: Thresholds) -> Floats:
-        """Return the model's threshold for each fold, and refuse any that the study cannot give.
+    def _checked(self, model: Model, thresholds: Thresholds) -> float:
+        """Return the model's one threshold, and refuse any that the study cannot give.
 
         A server that could ask for counts at any threshold could narrow down one patient's score.
         """
         asked, settings = thresholds.get(model.key, []), self.study.evaluation
-        if len(asked) != settings.folds:
-            raise OcufedError(f"The request lacks a threshold for each fold of the model {model.key}.")
+        if len(asked) != settings.folds or len(set(asked)) > 1:
+            raise OcufedError(f"The request lacks one threshold for all folds of the model {model.key}.")
         source = self.study.arms[model.arm].source
         fixed = (
             source.threshold
@@ -217,10 +276,30 @@ class _Answers:
             if settings.operating_point == "default"
             else None
         )
-        for threshold in asked:
-            if not (step_of(threshold) is not None if fixed is None else threshold == fixed):
-                raise OcufedError(f"The request has a threshold for {model.key} that the study cannot give.")
-        return np.array(asked)
+        if not (step_of(asked[0]) is not None if fixed is None else asked[0] == fixed):
+            raise OcufedError(f"The request has a threshold for {model.key} that the study cannot give.")
+        return asked[0]
+
+
+def threshold_bins(patients: Sample, settings: EvaluationSettings, min_cell: int) -> Bins | None:
+    """Return blurred bins of the patients' scores, unless a few are all the positives or negatives."""
+    if any(0 < count < min_cell for count in _patients_by_outcome(patients)):
+        return None
+    bins = bin_scores(patients.truth, patients.score, patients.patient, min_cell, MOST_BINS)
+    return bins and blurred(bins, settings.operating_point != "specificity", min_cell)
+
+
+def own_operating_point(
+    patients: Sample, settings: EvaluationSettings, chosen_on: ChosenOn
+) -> OperatingPoint:
+    """Return the threshold that one site's patients give on their own."""
+    # These bins stay here, so they can be as fine as the grid. Only the threshold leaves.
+    fine = bin_scores(patients.truth, patients.score, patients.patient, 1, None)
+    return choose_operating_point([fine] if fine else [], settings, chosen_on)
+
+
+def _patients_by_outcome(sample: Sample) -> list[int]:
+    return [count_patients(sample.patient[sample.truth == side]) for side in (False, True)]
 
 
 class Scorer:
@@ -240,22 +319,30 @@ class Scorer:
                 continue
             inside = {key: sample.where(group.members[sample.case]) for key, sample in samples.items()}
             size = self._disclosure.size(group)
-            yield compare_column(reading, scores.cases.index, inside, size, not group.by_outcome)
+            hidden = not group.by_outcome or any(map(self._compares_few, inside.values()))
+            yield compare_column(reading, scores.cases.index, inside, size, hidden)
 
-    def score(self, sample: Sample, *, with_subgroups: bool) -> ModelFigures:
-        """Return one model's figures: over all folds, for each fold, and for each subgroup."""
+    def score(self, sample: Sample, final: Sample | None, *, with_subgroups: bool) -> ModelFigures:
+        """Return one model's figures: over all folds, for each fold, and for each subgroup.
+
+        Where the final model was tested too, all but the folds' figures are its own.
+        """
         test_set = self._disclosure.test_set
         folds = [
             self._figures(sample.where(sample.fold == k), fold) for k, fold in enumerate(self._detail.folds)
         ]
         if not test_set:
-            return ModelFigures(pooled=self._withheld(), folds=folds)
+            return ModelFigures(pooled=self._withheld(), folds=folds, of_folds=final and self._withheld())
+        whole, of_folds = self._figures(sample, test_set) if len(folds) > 1 else folds[0], None
+        if final:
+            sample, whole, of_folds = final, self._figures(final, test_set), whole
         confusion = None
         if sample.positive and test_set.by_outcome:
             confusion = confusion_matrix(sample.truth, sample.called, labels=[False, True]).ravel().tolist()
         return ModelFigures(
-            pooled=self._figures(sample, test_set) if len(folds) > 1 else folds[0],
+            pooled=whole,
             folds=folds,
+            of_folds=of_folds,
             confusion=confusion,
             class_confusion=self._class_confusion(sample, test_set) if self._class_count > 2 else [],
             subgroups=list(self._subgroups(sample)) if with_subgroups else [],
@@ -308,6 +395,11 @@ class Scorer:
             for group in sorted(test_set.by_class, key=lambda group: group.classes)
         ]
 
+    def _compares_few(self, sample: Sample) -> bool:
+        """Return whether a large enough group is so spread over the folds that its AUC rests on a few."""
+        compared = sample.area if sample.has_several_models else None
+        return compared is not None and compared.patients < self._disclosure.min_cell
+
     def _measure(self, sample: Sample, metrics: dict[str, Metric], group: Group) -> Figures:
         """Return the group's size, and those metrics of its sample that may leave."""
         patients = count_patients(sample.patient)
@@ -315,6 +407,8 @@ class Scorer:
         def estimate(metric: Metric) -> Estimate:
             if patients < metric.cells * self._disclosure.min_cell:
                 return Estimate(note=Note.TOO_TELLING)
+            if metric.ranks and self._compares_few(sample):
+                return _SMALL_CLASS
             return metric.compute(sample) if group.by_outcome or not metric.by_outcome else _SMALL_CLASS
 
         size = self._disclosure.size(group)

@@ -50,6 +50,10 @@ class Bins(Summary):
         return self
 
     @property
+    def images(self) -> int:
+        return sum(self.positives) + sum(self.negatives)
+
+    @property
     def edges(self) -> Floats:
         """The edges of the bins as scores, including 0 and 1."""
         return _layout(tuple(self.steps), tuple(self.means))[0]
@@ -152,6 +156,27 @@ def bin_scores(
     )
 
 
+def blurred(bins: Bins, exact_positives: bool, min_cell: int) -> Bins:
+    """Return bins of patients in the form that leaves for a threshold, from which no group's size follows.
+
+    One class keeps its count of wrong answers at each edge. The other's count of right answers, and both
+    totals, are rounded down to a multiple of `min_cell`, which errs against any target. No mean is told.
+    """
+
+    def counts(positive: bool) -> list[int]:
+        below = bins.below(positive)
+        wrong = below if positive else below[-1] - below
+        total = below[-1] // min_cell * min_cell
+        if positive != exact_positives:
+            wrong = total - (below[-1] - wrong) // min_cell * min_cell
+        return np.abs(np.diff(np.minimum(wrong, total))).tolist()
+
+    middles = np.round((bins.edges[:-1] + bins.edges[1:]) / 2, MEAN_DECIMALS).tolist()
+    return Bins(
+        steps=bins.steps, positives=counts(True), negatives=counts(False), means=middles, crowded=False
+    )
+
+
 def step_of(threshold: float) -> int | None:
     """Return the step of the grid on which a threshold lies, or None if it lies between two."""
     step = int(np.abs(GRID - threshold).argmin())
@@ -186,20 +211,35 @@ def _roundest(first: int, last: int) -> int:
     return last // size * size
 
 
-def roc_points(bins: Bins) -> tuple[Floats, Floats]:
-    """Return 1 - specificity and the sensitivity at each edge, where both are exact."""
-    negatives, positives = bins.below(False), bins.below(True)
-    return 1 - negatives / negatives[-1], 1 - positives / positives[-1]
+def roc_points(*folds: Bins) -> tuple[Floats, Floats]:
+    """Return 1 - specificity and the sensitivity at each edge, where both are exact.
+
+    With the bins of several folds, each point sums their counts where every fold's model clears the same
+    share of its images (Millard et al. 2014), so no two models' scores are compared. It is then interpolated.
+    """
+    cleared = [(each.below(False) + each.below(True)) / each.images for each in folds]
+    shares = np.unique(np.concatenate(cleared))
+
+    def share_called(positive: bool) -> Floats:
+        parts = [
+            np.interp(shares, own, each.below(positive)) for own, each in zip(cleared, folds, strict=True)
+        ]
+        below = np.sum(parts, axis=0)
+        return 1 - below / below[-1]
+
+    return share_called(False), share_called(True)
 
 
-def calibration_points(bins: Bins) -> tuple[Floats, Floats]:
+def calibration_points(*folds: Bins) -> tuple[Floats, Floats]:
     """Return the mean score and the share of positive images, in groups of about equal size."""
-    sizes = np.add(bins.positives, bins.negatives)
+    table = np.hstack([np.array([each.means, each.positives, each.negatives]) for each in folds])
+    means, positives, negatives = table[:, np.argsort(table[0], kind="stable")]
+    sizes = positives + negatives
     groups = int(np.clip(sizes.sum() // _IMAGES_A_GROUP, 3, _MOST_GROUPS))
     middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
     group = np.unique((middles * groups).astype(int), return_inverse=True)[1]
     images = np.bincount(group, sizes)
-    return np.bincount(group, sizes * bins.means) / images, np.bincount(group, bins.positives) / images
+    return np.bincount(group, sizes * means) / images, np.bincount(group, positives) / images
 
 
 def net_benefit(bins: Bins, thresholds: Floats) -> Floats:
@@ -210,13 +250,15 @@ def net_benefit(bins: Bins, thresholds: Floats) -> Floats:
     true, false = (
         bins.below(positive)[-1] - count_below([bins], positive, thresholds)[1] for positive in (True, False)
     )
-    return (true - false * thresholds / (1 - thresholds)) / (sum(bins.positives) + sum(bins.negatives))
+    return (true - false * thresholds / (1 - thresholds)) / bins.images
 
 
-def can_join(bins: Bins, auc: float) -> bool:
+def can_join(bins: Bins | Sequence[Bins], auc: float) -> bool:
     """Return whether straight lines between the bins' points follow the true curves closely enough.
 
     With a single bin, any model's ROC curve would look like chance.
     """
-    area = -trapezoid(*roc_points(bins)[::-1])
-    return len(bins.means) >= _FEWEST_BINS_A_CURVE and bool(abs(area - auc) <= _MOST_AREA_LOST)
+    folds = [bins] if isinstance(bins, Bins) else bins
+    area = -trapezoid(*roc_points(*folds)[::-1])
+    enough = sum(len(each.means) for each in folds) >= _FEWEST_BINS_A_CURVE
+    return enough and bool(abs(area - auc) <= _MOST_AREA_LOST)

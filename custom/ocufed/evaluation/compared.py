@@ -1,7 +1,7 @@
 """Comparing a grader's or a vendor's column with the labels and with each model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -45,7 +45,9 @@ def compare_column(
     """
     layout = next(iter(samples.values()))
     cells = reading.table.loc[index[layout.case]]
-    column = _Column(**{each.name: getattr(layout, each.name) for each in fields(layout)}, cells=cells)
+    # The column is the same in every fold, so all its values may be compared with each other.
+    same = {each.name: getattr(layout, each.name) for each in fields(layout)}
+    column = replace(_Column(**same, cells=cells), one_model=True)
     names = ["auc"] if layout.positive else []
     if "called" in cells:
         names += ["sensitivity", "specificity"]
@@ -97,7 +99,8 @@ def paired_difference(metric: str, model: Sample, column: Sample) -> Difference:
         among = model.truth == (metric == "sensitivity")
         right = [(each.called == each.truth)[among] for each in (model, column)]
         return mcnemar(right[0], right[1], model.patient[among])
-    assert model.area and column.area
+    if not (model.area and column.area):
+        return Difference(note=Note.MISSING_CLASS)
     influence = model.area.influence - column.area.influence
     return Difference(
         value=model.area.value - column.area.value,

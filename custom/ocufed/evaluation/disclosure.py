@@ -7,6 +7,7 @@ merged with the rest of its table. Tables count photographs alone.
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -83,11 +84,16 @@ class Disclosure:
         self.cohort = Group(self._everyone, cohort_by_outcome) if shows_cohort else None
         self.test_set = Group(tested, test_by_outcome) if shows_test and tested.any() else None
 
-    def detail(self, allowed: Collection[str]) -> Detail:
-        """Decide on every other group, given the columns that the site's policy allows."""
+    @cached_property
+    def folds(self) -> list[Group | None]:
+        """Each fold's test set, or None where it is withheld. The wholes' patients are decided on first."""
         for whole in filter(None, [self.test_set, self.cohort]):
             self._add_patients_and_classes(whole)
-        folds = [self._part_of_test_set(members) for members in self._folds]
+        return [self._part_of_test_set(members) for members in self._folds]
+
+    def detail(self, allowed: Collection[str]) -> Detail:
+        """Decide on every other group, given the columns that the site's policy allows."""
+        folds = self.folds
         cells = self._tables(self.cohort, _permitted(cohort_columns(self._study), allowed))
         subgroups = self._tables(self.test_set, _permitted(subgroup_columns(self._study), allowed))
         compared = [self._compared(each.table.index) if each else None for each in self._scores.readings]

@@ -5,6 +5,7 @@ the figure changes with that image's weight. Summed by patient and squared, it g
 cluster-robust variance.
 """
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated
 
@@ -55,6 +56,7 @@ class Note(StrEnum):
     FEW_MISTAKES = "few_mistakes"
     FEW_DISAGREE = "few_disagree"
     NO_THRESHOLD = "no_threshold"
+    SMALL_FOLDS = "small_folds"
 
 
 class Estimate(Summary):
@@ -101,6 +103,23 @@ def proportion(hit: Bools, patient: Ints, if_empty: Note) -> Estimate:
         images = np.bincount(patient)
         return wilson(share, float(len(hit) ** 2 / (images @ images)))
     return wilson(share, min(len(hit), share * (1 - share) / max(variance, NO_VARIANCE)))
+
+
+def share_over_sites(shares: Sequence[Estimate], sizes: Sequence[int] | None = None) -> Estimate:
+    """Return the share over several sites, from each one's share with Wilson's interval.
+
+    `sizes` are the numbers that the shares are of. Without them, each trial is taken to be independent.
+    """
+    values, trials = np.array([(each.value, _effective_size(each)) for each in shares]).T
+    weights = trials / trials.sum() if sizes is None else np.divide(sizes, sum(sizes))
+    return wilson(min(round(float(weights @ values), 12), 1.0), float(1 / (weights**2 / trials).sum()))
+
+
+def _effective_size(share: Estimate) -> float:
+    """Return the number of independent trials for which `wilson` gives this interval."""
+    assert share.value is not None and share.low is not None and share.high is not None
+    end = share.low if share.value > 0.5 else share.high
+    return Z**2 * end * (1 - end) / (share.value - end) ** 2
 
 
 def on_logit_scale(value: float, variance: float, patients: int) -> Estimate:

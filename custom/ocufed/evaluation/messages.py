@@ -1,7 +1,7 @@
 """What the server asks a site, and all that a site may answer.
 
 A site first sends the bins of its test scores, then its figures and its ranks among the other sites' bins.
-Where the study chooses its thresholds, an exchange about the validation data comes before those two.
+Where the study chooses its thresholds, an exchange about held-out patients comes before those two.
 """
 
 from typing import Annotated, Literal
@@ -87,8 +87,10 @@ class ModelFigures(Summary):
     """All that a site tells of one model's results on its test images."""
 
     pooled: Figures
-    """The figures over the test predictions of all folds together."""
+    """The figures over all folds, or at an external site the final model's, as are all but the next two."""
     folds: list[Figures]
+    of_folds: Figures | None = None
+    """The figures over all folds, where `pooled` holds the final model's."""
     confusion: Annotated[list[Count], Field(min_length=4, max_length=4)] | None = None
     """True negatives, false positives, false negatives and true positives."""
     class_confusion: list[ConfusionRow] = []
@@ -97,8 +99,10 @@ class ModelFigures(Summary):
     covariance: dict[ModelKey, Real] = {}
     """The covariance of this model's pooled AUC with each model's. With itself, it is the variance."""
     ranking: Ranking | None = None
+    fold_rankings: list[Ranking] = []
+    """Each fold's, in place of `ranking`, where the site sent each fold's bins."""
     final_point: OperatingPoint | None = None
-    """The threshold that the site would give the final model, from its own out-of-fold predictions."""
+    """In a run without `Evaluation.within_folds`: the threshold that the site would give the final model."""
 
 
 class Difference(Summary):
@@ -163,10 +167,10 @@ class AskValidation(Summary):
 
 class SiteValidation(Summary):
     kind: Literal["validation"] = "validation"
-    bins: dict[ModelKey, list[Bins | None]]
-    """Each global model's validation bins, for each fold."""
-    operating_points: dict[ModelKey, list[OperatingPoint]]
-    """Each fold's threshold from this site's data alone, for the global models and its own."""
+    bins: dict[ModelKey, Bins | None]
+    """Each global model's blurred bins of the patients who choose its threshold."""
+    operating_points: dict[ModelKey, OperatingPoint]
+    """The threshold from this site's patients alone, for the global models and its own."""
 
 
 class AskBins(Summary):
@@ -177,7 +181,11 @@ class AskBins(Summary):
 class SiteBins(Summary):
     kind: Literal["bins"] = "bins"
     test: dict[ModelKey, Bins]
-    """Each model's bins of the test scores of all folds."""
+    """Each model's bins of all its test scores, unless it has `folds`: the two would differ by a few."""
+    folds: dict[ModelKey, list[Bins]] = {}
+    """Each fold's bins, where the folds have models of their own and every fold may be told of."""
+    standings: dict[ModelKey, Bins] = {}
+    """Where such folds may not be told of: bins of each score's standing in its fold, for the ROC curve."""
 
 
 class AskFigures(Summary):
@@ -185,6 +193,8 @@ class AskFigures(Summary):
     thresholds: Thresholds
     other_sites: dict[ModelKey, list[Bins]]
     """The test bins of the other sites that count in the AUC over all sites."""
+    other_sites_by_fold: dict[ModelKey, list[list[Bins]]] = {}
+    """The same for each fold, where the folds have models of their own."""
 
 
 class SiteFigures(Summary):

@@ -28,24 +28,43 @@ from ocufed.study.classes import Classes
 SMALLEST_PROBABILITY = 1e-7
 NEWTON_STEPS = 100
 PATIENTS = "patients"
+RELIABLE_POSITIVES_A_FOLD = 20
 
 
-def average_precision(truth: Bools, score: Floats, patient: Ints) -> Estimate:
-    """Return the mean, over the positive images, of the precision at each one's score."""
+def average_precision(truth: Bools, score: Floats, patient: Ints, model: Ints | None = None) -> Estimate:
+    """Return the mean, over the positive images, of the precision at each one's score.
+
+    `model` numbers the model that gave each score, and a precision is that among the same model's scores.
+    """
+    model = np.zeros(len(truth), dtype=int) if model is None else model
+    precision, on_others = np.zeros((2, len(truth)))
+    counted, models = np.zeros_like(truth), 0
+    for own in (model == number for number in np.unique(model)):
+        if truth[own].any() and not truth[own].all():
+            precision[own], on_others[own] = _precisions(truth[own], score[own])
+            counted[own], models = truth[own], models + 1
+    if not models:
+        return Estimate(note=Note.MISSING_CLASS)
+    value = float(precision[counted].mean())
+    influence = (counted * (precision - value) + on_others) / counted.sum()
+    found = on_logit_scale(value, clustered_variance(influence, patient), count_patients(patient[counted]))
+    # A positive image counts in its own precision, which raises the figure of a small fold.
+    is_raised = models > 1 and counted.sum() < RELIABLE_POSITIVES_A_FOLD * models
+    return found.model_copy(update={"note": Note.SMALL_FOLDS}) if is_raised else found
+
+
+def _precisions(truth: Bools, score: Floats) -> tuple[Floats, Floats]:
+    """Return the precision at each image's score, and the image's influence on the positives' precisions."""
     # Imported here, since the server and a hospital's idle process read this table and compute nothing.
     from sklearn.metrics import precision_recall_curve
 
-    if truth.all() or not truth.any():
-        return Estimate(note=Note.MISSING_CLASS)
     _, rank = np.unique(score, return_inverse=True)
     positives = np.bincount(rank, truth)
     called = np.cumsum(np.bincount(rank)[::-1])[::-1]
     precision = precision_recall_curve(truth, score)[0][:-1]  # at each distinct score, lowest first
-    value = float(precision[rank[truth]].mean())
-    # An image also moves the precision at every positive image that scores no higher than it does.
+    # An image moves the precision at every positive image that scores no higher than it does.
     on_others = truth * np.cumsum(positives / called)[rank] - np.cumsum(positives * precision / called)[rank]
-    influence = (truth * (precision[rank] - value) + on_others) / truth.sum()
-    return on_logit_scale(value, clustered_variance(influence, patient), count_patients(patient[truth]))
+    return precision[rank], on_others
 
 
 def kappa(target: Ints, predicted: Ints, patient: Ints, ordered: bool = True) -> Estimate:
@@ -152,6 +171,8 @@ class Metric:
     by_outcome: bool = True
     """Whether the metric reveals how many patients are positive, and is withheld where those are few."""
     in_subgroups: bool = False
+    ranks: bool = False
+    """Whether it compares images with each other, and so rests only on folds that have both outcomes."""
     cells: int = 1
     """The fewest patients that the metric needs, as a multiple of the minimum cell size."""
     section: str = "performance"
@@ -177,9 +198,9 @@ def _f1(s: Sample) -> Estimate:
 
 
 METRICS: dict[str, Metric] = {
-    "auc": Metric("AUC", lambda s: _auc(s.area), _always, in_subgroups=True),
+    "auc": Metric("AUC", lambda s: _auc(s.area), _always, in_subgroups=True, ranks=True),
     "average_precision": Metric(
-        "Average precision", lambda s: average_precision(s.truth, s.score, s.patient)
+        "Average precision", lambda s: average_precision(s.truth, s.score, s.patient, s.model), ranks=True
     ),
     "accuracy": Metric(
         "Accuracy",
@@ -221,7 +242,7 @@ METRICS: dict[str, Metric] = {
 
 
 def _by_patient(metric: Metric) -> Metric:
-    return Metric(metric.title, lambda s: metric.compute(s.by_patient), section=PATIENTS)
+    return Metric(metric.title, lambda s: metric.compute(s.by_patient), ranks=metric.ranks, section=PATIENTS)
 
 
 METRICS |= {
@@ -243,4 +264,4 @@ def class_accuracy(s: Sample, k: int) -> Estimate:
 
 def class_auc(s: Sample, k: int) -> Estimate:
     """Return the AUC of class `k` against all the others."""
-    return _auc(area(s.target == k, s.probabilities[:, k], s.patient))
+    return _auc(area(s.target == k, s.probabilities[:, k], s.patient, s.model))

@@ -1,7 +1,8 @@
 """The AUC of several sites' scores taken together, from their summaries.
 
 An AUC is the share of positive-negative pairs that are in the right order. Each site counts its own pairs
-exactly. For the pairs across sites, each site ranks its exact scores among the other sites' bins.
+exactly. For the pairs across sites, each site ranks its exact scores among the other sites' bins. Under
+cross-validation each fold has its own model, so pairs are counted fold by fold.
 """
 
 from collections.abc import Sequence
@@ -71,6 +72,8 @@ class OverallAuc(Summary):
     sensitivity: Estimate | None = None
     specificity: Estimate | None = None
     """Sensitivity and specificity over all sites are given only under differential privacy."""
+    mean_of_sites: bool = False
+    """Whether no scores were ranked across sites, and `auc` is the mean of theirs, weighted by images."""
 
 
 @dataclass(frozen=True)
@@ -99,39 +102,46 @@ def rank_among(sample: Sample, own: Bins, others: Sequence[Bins], min_cell: int)
     )
 
 
-def overall_auc(parts: dict[str, SitePart]) -> OverallAuc:
-    """Return the AUC over all sites, from each site's bins and ranking. This runs at the server."""
-    everyone = [part.bins for part in parts.values()]
-    pairs = _total(everyone, True) * _total(everyone, False)
-    if not pairs:
-        return OverallAuc(auc=Estimate(note=Note.MISSING_CLASS), sites=list(parts))
+def overall_auc(*folds: dict[str, SitePart]) -> OverallAuc:
+    """Return the AUC over all sites, from each site's bins and ranking in each fold, at the server."""
+    sites, each_fold = list(folds[0]), [list(parts.values()) for parts in folds]
+    pairs = np.array([_pairs_in(parts) for parts in each_fold])
+    if not pairs.any():
+        return OverallAuc(auc=Estimate(note=Note.MISSING_CLASS), sites=sites)
 
-    within = sum((p.auc or 0.0) * sum(p.bins.positives) * sum(p.bins.negatives) for p in parts.values())
-    across, low, high, _ = _pairs_across(list(parts.values()))
-    finest = _each([part.finest for part in parts.values()])
+    ordered, doubtful = np.sum([_ordered_pairs(parts) for parts in each_fold], axis=0) / pairs.sum()
+    variances = [sum(part.ranking.variance for part in parts) for parts in each_fold]
+    rankings = [part.ranking for parts in each_fold for part in parts]
+    patients = min(sum(r.positive_patients for r in rankings), sum(r.negative_patients for r in rankings))
+    variance = float((pairs / pairs.sum()) ** 2 @ variances)
+    auc = auc_estimate(min(1.0, round(float(ordered), 12)), variance, max(patients, 1), len(folds) > 1)
+    return allow_for_binning(OverallAuc(auc=auc, error_bound=float(doubtful), sites=sites), *each_fold)
+
+
+def _pairs_in(parts: Sequence[SitePart]) -> int:
+    everyone = [part.bins for part in parts]
+    return _total(everyone, True) * _total(everyone, False)
+
+
+def _ordered_pairs(parts: Sequence[SitePart]) -> tuple[float, float]:
+    """Return the number of one model's pairs that are in the right order, and how far off that can be."""
+    within = sum((p.auc or 0.0) * sum(p.bins.positives) * sum(p.bins.negatives) for p in parts)
+    across, low, high, _ = _pairs_across(parts)
+    finest = _each([part.finest for part in parts])
     by_finest = np.sum([_binned_pairs([own], others) for own, others in finest], axis=0)
     low, high = max(low, by_finest[0]), min(high, by_finest[2])
     across = min(max(across, low), high)
-
-    rankings = [part.ranking for part in parts.values()]
-    patients = min(sum(r.positive_patients for r in rankings), sum(r.negative_patients for r in rankings))
-    value = min(1.0, round((within + across) / pairs, 12))
-    found = OverallAuc(
-        auc=auc_estimate(value, sum(r.variance for r in rankings), max(patients, 1)),
-        error_bound=float(max(across - low, high - across, 0.0) / pairs),
-        sites=list(parts),
-    )
-    return allow_for_binning(found, list(parts.values()))
+    return within + across, max(across - low, high - across, 0.0)
 
 
-def allow_for_binning(found: OverallAuc, parts: Sequence[SitePart]) -> OverallAuc:
+def allow_for_binning(found: OverallAuc, *folds: Sequence[SitePart]) -> OverallAuc:
     """Return the AUC with its interval widened by the error of binning, or withheld if that is large."""
-    auc, everyone = found.auc, [part.bins for part in parts]
+    auc = found.auc
     if auc.value is None or auc.low is None or auc.high is None or not found.error_bound:
         return found
     doubt = found.error_bound
-    if doubt > TOLERANCE and not any(bins.crowded for bins in everyone):
-        doubt = min(doubt, _pairs_across(parts)[3] / (_total(everyone, True) * _total(everyone, False)))
+    if doubt > TOLERANCE and not any(part.bins.crowded for parts in folds for part in parts):
+        doubt = min(doubt, sum(_pairs_across(parts)[3] for parts in folds) / sum(map(_pairs_in, folds)))
     if doubt > TOLERANCE:
         return found.model_copy(update={"auc": Estimate(note=Note.COARSE_BINS), "error_bound": None})
     ends = {

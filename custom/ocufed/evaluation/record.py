@@ -20,11 +20,19 @@ class Evaluation(Summary):
     sites: dict[str, SiteFigures]
     bins: dict[str, dict[ModelKey, Bins]]
     """The bins of the test scores, by site and model."""
+    fold_bins: dict[str, dict[ModelKey, list[Bins]]] = {}
+    standing_bins: dict[str, dict[ModelKey, Bins]] = {}
+    """These two are the sites' `SiteBins.folds` and `SiteBins.standings`."""
     operating_points: dict[ModelKey, dict[str, list[OperatingPoint]]]
     """Each model's threshold for each fold, under `global` or the site that chose it."""
     overall: dict[ModelKey, OverallAuc]
     noise: dict[str, Real] = {}
     """Under differential privacy, the standard deviation of the noise on each site's test counts."""
+    within_folds: bool = False
+    """Whether only scores of one model were ranked, and each model has one threshold, aimed at patients.
+
+    Earlier releases pooled the folds' scores, and chose a threshold for images in each fold.
+    """
 
     @property
     def private(self) -> bool:
@@ -45,6 +53,19 @@ class Evaluation(Summary):
         tested = [site for site in study.sites if key in self.sites[site].models]
         return [site for site in tested if site not in self.overall[key].sites]
 
+    def score_bins(self, key: str, site: str) -> list[Bins]:
+        """Return the bins that hold a model's test scores at a site: one set, each fold's, or none."""
+        whole = self.bins.get(site, {}).get(key)
+        return [whole] if whole else self.fold_bins.get(site, {}).get(key, [])
+
+    def roc_bins(self, key: str, site: str) -> list[Bins]:
+        """Return the bins from which a model's ROC curve at a site is drawn."""
+        standings = self.standing_bins.get(site, {}).get(key)
+        return [standings] if standings else self.score_bins(key, site)
+
+    def has_bins(self, site: str) -> bool:
+        return bool(self.bins[site] or self.fold_bins.get(site))
+
     def part(self, key: str, site: str) -> SitePart | None:
         """Return what a site sent for a model's AUC over all sites, or None if it sent no bins or ranks."""
         bins = self.bins.get(site, {}).get(key)
@@ -57,9 +78,17 @@ class Evaluation(Summary):
             finest = bins.split(thresholds.pop(), figures.confusion[0], figures.confusion[2])
         return SitePart(bins, figures.pooled.metrics["auc"].value, figures.ranking, finest)
 
+    def fold_parts(self, key: str, site: str) -> list[SitePart]:
+        """Return the same for each fold, or an empty list if the site did not send it for all of them."""
+        bins, figures = self.fold_bins.get(site, {}).get(key, []), self.sites[site].models.get(key)
+        if figures is None or not len(bins) == len(figures.folds) == len(figures.fold_rankings):
+            return []
+        each = zip(bins, figures.folds, figures.fold_rankings, strict=True)
+        return [SitePart(own, fold.metrics["auc"].value, ranking, own) for own, fold, ranking in each]
+
 
 def chooser(model: str, site: str) -> str:
-    """Return whose validation data set the threshold of a model tested at `site`: a site, or `global`."""
+    """Return whose patients set the threshold of a model tested at `site`: a site, or `global`."""
     kind, _, owner = model.partition(":")
     return {"local": owner, "personalized": site}.get(kind, GLOBAL)
 

@@ -1,5 +1,6 @@
 """A site's predictions, image by image. They stay at the site."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,11 +9,12 @@ import pandas as pd
 
 from ocufed.data.compared import Reading
 from ocufed.errors import OcufedError
-from ocufed.evaluation.delong import Area, area, mean_area
+from ocufed.evaluation.delong import Area, area, mean_area, share_below
 from ocufed.evaluation.estimates import Bools, Floats, Ints
 from ocufed.evaluation.models import model_key
 from ocufed.evaluation.traits import Traits
 from ocufed.study.classes import Classes, disease_score
+from ocufed.study.plan import FINAL
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -32,11 +34,31 @@ class Sample:
     probabilities: Floats
     threshold: Floats
     positive: tuple[int, ...]
+    one_model: bool = field(default=False, kw_only=True)
+    """Whether the same model scored every fold, as a given model does."""
 
     def where(self, chosen: Bools | Ints) -> "Sample":
         """Return the chosen entries as a sample of their own."""
         arrays = ("case", "fold", "patient", "target", "probabilities", "threshold")
         return replace(self, **{name: getattr(self, name)[chosen] for name in arrays})
+
+    @cached_property
+    def model(self) -> Ints:
+        """The number of the model that gave each score. Scores of different models are never compared."""
+        return np.zeros_like(self.fold) if self.one_model else self.fold
+
+    @property
+    def has_several_models(self) -> bool:
+        return len(np.unique(self.model)) > 1
+
+    @cached_property
+    def standing(self) -> Floats:
+        """The share of the same model's scores that lie below each score."""
+        shares = np.empty(len(self.score))
+        for number in np.unique(self.model):
+            own = self.model == number
+            shares[own] = share_below(self.score[own], self.score[own])
+        return shares
 
     @cached_property
     def truth(self) -> Bools:
@@ -78,8 +100,8 @@ class Sample:
     @cached_property
     def area(self) -> Area | None:
         if self.positive:
-            return area(self.truth, self.score, self.patient)
-        return mean_area(self.target, self.probabilities, self.patient)
+            return area(self.truth, self.score, self.patient, self.model)
+        return mean_area(self.target, self.probabilities, self.patient, self.model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,15 +138,24 @@ class SiteScores:
         chosen = (self.predictions["split"] == "test") & (self.predictions["fold"] == fold)
         return self.cases.index.isin(self.predictions["case"][chosen])
 
-    def samples(self, split: str, classes: Classes) -> dict[str, Sample]:
-        """Return each model's predictions for a split, by the model's key.
+    def samples(self, split: str | Sequence[str], classes: Classes) -> dict[str, Sample]:
+        """Return the folds' predictions for one split or several, by the model's key.
 
         Entries are sorted by fold and then by case, and have the default threshold.
         """
-        if self.predictions.empty:
+        if (rows := self.predictions).empty:
             return {}
+        splits = [split] if isinstance(split, str) else split
+        return self._samples(rows[rows["split"].isin(splits) & (rows["fold"] != FINAL)], classes)
+
+    def final_samples(self, classes: Classes) -> dict[str, Sample]:
+        """Return each final model's predictions, as those of a single fold. Only an external site has any."""
+        if (rows := self.predictions).empty:
+            return {}
+        return self._samples(rows[rows["fold"] == FINAL].assign(fold=0), classes)
+
+    def _samples(self, chosen: pd.DataFrame, classes: Classes) -> dict[str, Sample]:
         found = {}
-        chosen = self.predictions[self.predictions["split"] == split]
         for (arm, model), rows in chosen.groupby(["arm", "model"], observed=True):
             case = self.cases.index.get_indexer(rows["case"])
             fold = rows["fold"].to_numpy(dtype=int)

@@ -229,6 +229,8 @@ def _adapted_info(info: ModelInfo, site: str, sensitivity: float, gain: Gain, fe
         "operating_point": "sensitivity" if info.positive else "default",
         "target": sensitivity if info.positive else None,
         "threshold_problem": None,
+        "threshold_by_patient": False,
+        "threshold_chosen_on": None,
         "trained_at": tuple(dict.fromkeys((*info.trained_at, site))),
         "training_features": info.training_features and _widened(info.training_features, features),
         "estimates": (),

@@ -43,8 +43,12 @@ def about_threshold(info: ModelInfo) -> str:
         return f"The threshold of {threshold:g} was fixed beforehand, and not chosen on data."
     if threshold == DEFAULT_THRESHOLD and info.threshold_unexplained:
         return "The threshold of 0.5 may stand in for one that could not be chosen: see the run's report."
-    data = "the folds' out-of-fold predictions" if info.fold is None else "validation data"
-    return f"The threshold of {threshold:.3g} was chosen on {data}, {aim}."
+    out_of_fold = info.threshold_chosen_on == "out_of_fold" or (
+        info.fold is None and not info.threshold_chosen_on
+    )
+    data = "the study's out-of-fold predictions" if out_of_fold else "validation data"
+    unit = " It counted patients, each by their highest score." if info.threshold_by_patient else ""
+    return f"The threshold of {threshold:.3g} was chosen on {data}, {aim}.{unit}"
 
 
 def predicted_classes(probabilities: np.ndarray, info: ModelInfo) -> np.ndarray:

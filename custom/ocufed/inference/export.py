@@ -5,6 +5,7 @@ import logging
 import re
 import tempfile
 import warnings
+from collections.abc import Collection
 from importlib.resources import files
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from ocufed.folders import require_new_file
 from ocufed.inference.decision import about_threshold, threshold_of
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.model_file import RECORD_KEY, ModelInfo
+from ocufed.study.records import FoldEstimate
 from site_data_prep.files import PARTIAL_SUFFIX, write_atomically
 from site_data_prep.tables import read_csv
 
@@ -27,6 +29,10 @@ INPUT, OUTPUT = "images", "probabilities"
 OPSET = 18
 TOLERANCE = 1e-4
 METRICS = {"auc": "AUC", "sensitivity": "Sensitivity", "specificity": "Specificity", "accuracy": "Accuracy"}
+PATIENT_METRICS = {
+    "patient_sensitivity": "Sensitivity by patient",
+    "patient_specificity": "Specificity by patient",
+}
 _UNRELIABLE = (Note.FEW_PATIENTS, Note.SEPARATED)
 _COLUMNS = {"arm", "model", "site", "fold", "metric", "value", "ci_low", "ci_high", "n", "note"}
 
@@ -116,6 +122,7 @@ def model_card(model: Path, info: ModelInfo, members: int, onnx: Path, differenc
         undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     environment.filters["text"] = _as_text
+    metrics = METRICS | PATIENT_METRICS if info.threshold_by_patient else METRICS
     return environment.from_string((files(__package__) / "model_card.md.j2").read_text("utf-8")).render(
         info=info,
         members=members,
@@ -124,8 +131,11 @@ def model_card(model: Path, info: ModelInfo, members: int, onnx: Path, differenc
         onnx=onnx.name,
         checksum=checksum,
         difference=difference,
-        metrics=METRICS.values(),
-        results=_estimates(info) if info.adapted or info.fold is None else _results(model.resolve(), info),
+        metrics=metrics.values(),
+        results=_estimates(info, metrics)
+        if info.adapted or info.fold is None
+        else _results(model.resolve(), info, metrics),
+        ways={each.how for each in info.estimates},
     )
 
 
@@ -134,8 +144,8 @@ def _as_text(value: object) -> str:
     return re.sub(r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(value).split()))
 
 
-def _estimates(info: ModelInfo) -> list[list[str]]:
-    """Return a row for each site, from the record of a model that was not tested itself."""
+def _estimates(info: ModelInfo, metrics: Collection[str]) -> list[list[str]]:
+    """Return a row for each site, from the record of a final or an adapted model."""
     if record := info.adapted:
         row = [str(record.get(key, "")) for key in ("site", "images", *METRICS.values())]
         return [row] if "AUC" in record else []
@@ -143,16 +153,23 @@ def _estimates(info: ModelInfo) -> list[list[str]]:
     for site in dict.fromkeys(each.site for each in info.estimates):
         found = [each for each in info.estimates if each.site == site]
         cells = {}
-        for each in found:
+        for each in (each for each in found if _holds_at_threshold(each, info)):
             value, low, high = ("" if x is None else str(x) for x in (each.value, each.low, each.high))
             cells[each.metric] = _figure(value, low, high, "unreliable" if each.note in _UNRELIABLE else "")
         images = max(each.images or 0 for each in found) or ""
         name = f"{site} (external)" if found[0].external else site
-        rows.append([name, str(images), *(cells.get(metric, "") for metric in METRICS)])
+        rows.append([name, str(images), *(cells.get(metric, "") for metric in metrics)])
     return rows
 
 
-def _results(model: Path, info: ModelInfo) -> list[list[str]]:
+def _holds_at_threshold(estimate: FoldEstimate, info: ModelInfo) -> bool:
+    """Return whether a figure needs no threshold, or was measured at the model's own."""
+    if estimate.how != "older" or estimate.metric == "auc" or not info.positive:
+        return True
+    return info.operating_point == "default" and not info.threshold_problem
+
+
+def _results(model: Path, info: ModelInfo, metrics: Collection[str]) -> list[list[str]]:
     """Return a row for each test site, from the run that the model file still lies in."""
     runs = [folder.parent for folder in model.parents if folder.name in ("models", "sites")]
     path = next((run / "metrics.csv" for run in runs if (run / "metrics.csv").is_file()), None)
@@ -170,12 +187,12 @@ def _results(model: Path, info: ModelInfo) -> list[list[str]]:
         # The other sites' rows are about their own personalized models.
         table = table[table["site"] == info.site]
     rows = []
-    for site, figures in table[table["metric"].isin(METRICS)].groupby("site", sort=False):
+    for site, figures in table[table["metric"].isin(list(metrics))].groupby("site", sort=False):
         cells = {
             row.metric: _figure(row.value, row.ci_low, row.ci_high, row.note) for row in figures.itertuples()
         }
         images = max(figures["n"], key=lambda n: float(n or 0))
-        rows.append([str(site), images, *(cells.get(metric, "") for metric in METRICS)])
+        rows.append([str(site), images, *(cells.get(metric, "") for metric in metrics)])
     return rows
 
 

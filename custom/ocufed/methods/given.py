@@ -33,6 +33,8 @@ class Source(Settings):
     threshold: Probability
     operating_point: Short = "default"
     target: Fraction | None = None
+    by_patient: bool = False
+    """Whether the target is of patients, by the highest of their scores, and not of images."""
     trained_at: tuple[Short, ...] = ()
     onnx: GraphInterface | None = None
 

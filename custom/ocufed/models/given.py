@@ -172,6 +172,7 @@ def _of_info(info: ModelInfo, path: Path) -> GivenModel:
         threshold=0.5 if info.threshold is None else info.threshold,
         operating_point=info.operating_point,
         target=info.target,
+        by_patient=info.threshold_by_patient,
         trained_at=info.trained_at,
     )
     prepared = PreprocessingSettings(method=info.preprocessing.method, clahe=info.preprocessing.clahe)

@@ -71,6 +71,10 @@ class ModelInfo(BaseModel):
     """The sensitivity or specificity at which that rule aimed."""
     threshold_problem: str | None = None
     """Why the default stands in for the study's rule: `OperatingPoint.problem`."""
+    threshold_by_patient: bool = False
+    """Whether the rule aimed at patients, by the highest of their scores, and not at images."""
+    threshold_chosen_on: str | None = None
+    """`OperatingPoint.chosen_on`, where the file records it."""
     threshold_unexplained: bool = Field(default=False, exclude=True)
     """Whether the file leaves open if the default stood in. It is set as the file is read, and not stored."""
     trained_at: tuple[str, ...] = ()

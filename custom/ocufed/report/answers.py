@@ -153,16 +153,23 @@ def _does_it_work(source: Source, metrics: Mapping[str, Estimate]) -> tuple[Verd
         return "worse", "Worse than guessing: check the order of its classes"
     if auc.low <= 0.5:
         return "unsettled", "Not shown to be better than guessing"
-    aimed = metrics.get(rule, Estimate())
+    unit = (
+        "patient_"
+        if source.by_patient and metrics.get(f"patient_{rule}", Estimate()).value is not None
+        else ""
+    )
+    aimed = metrics.get(unit + rule, Estimate())
     if not target or aimed.low is None or aimed.high is None:
         return "unsettled", "Better than guessing; it names no target to meet"
-    aim = f"its target of {target * 100:g}% {rule}"
+    aim = f"its target of {target * 100:g}% {rule}{' by patient' if unit else ''}"
     other = "specificity" if rule == "sensitivity" else "sensitivity"
+    if source.by_patient and not unit:
+        return "unsettled", f"Better than guessing; {aim} is by patient, and those figures are withheld"
     if aimed.high < target:
         return "worse", f"It misses {aim}"
     if aimed.low < target:
         return "unsettled", f"Better than guessing; it may or may not meet {aim}"
-    if (metrics[other].high or 0) < target:
+    if (metrics[unit + other].high or 0) < target:
         return "mixed", f"It passes {aim}, at a cost in {DECISIONS[other][1]}"
     return "better", f"It meets {aim}"
 

@@ -155,11 +155,13 @@ def threshold_problems(run: FinishedRun) -> Iterator[str]:
                 if model.kind == "personalized":
                     name += f" at {chooser}"
                 found.setdefault(text, {})[name] = None
+    if run.evaluation.within_folds:
+        return (text.format("; ".join(names)) for text, names in found.items())
     return (text.format(_in_folds(run, names)) for text, names in found.items())
 
 
 def _withheld(run: FinishedRun) -> Iterator[str]:
-    sites = [site for site in run.record.remaining(run.study.sites) if not run.evaluation.bins[site]]
+    sites = [site for site in run.record.remaining(run.study.sites) if not run.evaluation.has_bins(site)]
     if run.evaluation.private:
         yield (
             "The sites added noise to their counts (differential privacy), which widens the intervals. They "

@@ -24,6 +24,8 @@ COLUMNS = {
     **dict.fromkeys(["fold_mean", "fold_sd", "error_bound"], "float"),
     **dict.fromkeys(["note", "data_note"], "str"),
 }
+# An interval of this width holds both guessing and a perfect model.
+_USELESS_WIDTH = 0.5
 Row = dict[str, object]
 # Programs select rows of `metrics.csv` by their note, so these stay fixed whatever the page says.
 _CSV_NOTES = NOTES | {
@@ -63,13 +65,19 @@ def headline(run: str | Path) -> str:
         }
         if model.key in finished.evaluation.overall:
             found[ALL_SITES] = finished.evaluation.overall[model.key].auc
-        cells[model_title(model)] = {site: _short(auc) for site, auc in found.items()}
+        cells[model_title(model)] = {
+            site: _short(auc, finished.evaluation.private) for site, auc in found.items()
+        }
     order = [*study.sites, ALL_SITES, *(site_title(study, site) for site in study.external)]
     table = pd.DataFrame(cells).T.reindex(columns=order).dropna(axis=1, how="all").fillna("")
     mean = "" if finished.classes.positive else ", as a mean over the classes"
-    lines = [study.data_note, f"AUC on the test images{mean}", table.to_string()]
-    if "*" in lines[-1]:
+    noised = ", with 95% intervals that allow for the privacy noise" if finished.evaluation.private else ""
+    lines = [study.data_note, f"AUC on the test images{mean}{noised}", table.to_string()]
+    if "*" in table.to_string():
         lines.append("* This AUC is empty, or its interval is unreliable. The report says why.")
+    if "?" in table.to_string():
+        lines.append("? The noise leaves this AUC unknown: read its interval, and not its value.")
+    lines.append(finished.about_folds().strip())
     for site in study.all_sites:
         for answer in validations(finished, site):
             figures = "; ".join(f"{title} {values[0]}" for title, values in answer.figures)
@@ -102,8 +110,13 @@ def over_folds(estimates: list[Estimate]) -> OverFolds | None:
     return OverFolds(fmean(values), stdev(values), len(values)) if len(values) > 1 else None
 
 
-def _short(auc: Estimate) -> str:
-    return ("" if auc.value is None else number(auc.value)) + ("*" if auc.note else " ")
+def _short(auc: Estimate, is_noised: bool) -> str:
+    """Return an AUC for the console with its mark, and under noise with its interval."""
+    text, mark = "" if auc.value is None else number(auc.value), "*" if auc.note else " "
+    if is_noised and auc.low is not None and auc.high is not None:
+        text += f" ({auc.low:.2f} to {auc.high:.2f})"
+        mark = "?" if auc.high - auc.low >= _USELESS_WIDTH or auc.low <= 0.5 <= auc.high else mark
+    return text + mark
 
 
 def _named(figures: Figures, classes: Classes) -> dict[str, Estimate]:
@@ -131,21 +144,30 @@ def _row(fold: str, metric: str, estimate: Estimate, figures: Figures, *remarks:
 def _site_rows(run: FinishedRun, site: str, figures: ModelFigures) -> Iterator[Row]:
     folds = [_named(fold, run.classes) for fold in figures.folds]
     always = {} if run.classes.positive else {"auc": ["the mean over the classes, each against the rest"]}
-    for metric, estimate in _named(figures.pooled, run.classes).items():
+    whole = figures.of_folds or figures.pooled
+    for metric, estimate in _named(whole, run.classes).items():
         remarks = list(always.get(metric, []))
         spread = over_folds([fold[metric] for fold in folds])
         if spread and spread.folds < len(folds):
             remarks.append(f"fold_mean and fold_sd cover {spread.folds} of {len(folds)} folds")
         if site in run.study.external and len(folds) > 1:
-            remarks.append("every fold's model scored every image, and those predictions are taken together")
-        row = _row("all", metric, estimate, figures.pooled, *remarks)
+            how = (
+                "each is ranked on its own"
+                if run.evaluation.within_folds
+                else "those predictions are taken together"
+            )
+            remarks.append(f"every fold's model scored every image, and {how}")
+        row = _row("all", metric, estimate, whole, *remarks)
         yield row | ({"fold_mean": spread.mean, "fold_sd": spread.sd} if spread else {})
     for k, fold in enumerate(folds):
         for metric, estimate in fold.items():
             yield _row(str(k), metric, estimate, figures.folds[k], *always.get(metric, []))
+    for metric, estimate in _named(figures.pooled, run.classes).items() if figures.of_folds else ():
+        yield _row("final", metric, estimate, figures.pooled, *always.get(metric, []))
 
 
 def _compared_rows(run: FinishedRun, site: str) -> Iterator[Row]:
+    fold = "final" if run.tests_final(site) else "all"
     for column, found in run.compared_at(site).items():
         own = found.figures
         for metric, estimate in own.metrics.items():
@@ -157,7 +179,7 @@ def _compared_rows(run: FinishedRun, site: str) -> Iterator[Row]:
                 low, high = test.interval if test else (None, None)
                 named[f"{metric}_minus:{column}"] = Estimate(value=value, low=low, high=high, note=note)
             for metric, estimate in named.items():
-                yield _row("all", metric, estimate, own) | {
+                yield _row(fold, metric, estimate, own) | {
                     "arm": model.arm,
                     "model": model.name,
                     "site": site,
@@ -170,7 +192,7 @@ def _overall_row(run: FinishedRun, model: Model, metric: str, estimate: Estimate
         size for site in overall.sites if (size := run.evaluation.sites[site].models[model.key].pooled.size)
     ]
     patients, remarks = [size.patients for size in sizes], []
-    if estimate.value is not None:
+    if estimate.value is not None and not overall.mean_of_sites:
         remarks.append(f"the test images of {listed(overall.sites)} taken together, from summaries")
     if lacking := run.without(model):
         remarks.append(lacking)

@@ -9,6 +9,7 @@ from ocufed.errors import OcufedError
 from ocufed.evaluation.columns import SEVERITY
 from ocufed.evaluation.comparisons import Comparison, PairedTest, compare, paired_test, start_differences
 from ocufed.evaluation.estimates import Estimate, Note
+from ocufed.evaluation.final import Shipped, shipped_figures
 from ocufed.evaluation.messages import ComparedFigures, ModelFigures
 from ocufed.evaluation.models import Model, is_guest, models_of
 from ocufed.evaluation.record import ALL_SITES, Evaluation, read_evaluation
@@ -59,6 +60,27 @@ class FinishedRun:
     def comparisons(self) -> dict[str, list[Comparison]]:
         return {site: compare(self.study, site, self.evaluation.sites[site]) for site in self.study.all_sites}
 
+    def shipped(self, model: Model, site: str) -> Shipped:
+        """Return the threshold and figures of a model as it ships. `site` holds it, unless it is global."""
+        return shipped_figures(self.study, self.evaluation, model, site)
+
+    def tests_final(self, site: str) -> bool:
+        """Return whether the figures at a site are those of the final models themselves."""
+        return any(each.of_folds for each in self.evaluation.sites[site].models.values())
+
+    def about_folds(self, external: bool = True) -> str:
+        """Return the sentences that end a legend, on whose figures they are, or "" if that is plain."""
+        sites, text = self.study.external if external else (), ""
+        if self.study.evaluation.folds > 1 and self.evaluation.within_folds:
+            text = " The figures are cross-validated, and scores are ranked only within a fold."
+        elif self.study.evaluation.folds > 1:
+            text = " The test predictions of all folds are pooled."
+        if any(map(self.tests_final, sites)):
+            text += " At an external site, the figures are those of the final models."
+        elif sites and text:
+            text += " At an external site, every fold's model scored every image."
+        return text
+
     def compared_at(self, site: str) -> dict[str, ComparedFigures]:
         """Return the figures of each compared column that the site has."""
         pairs = zip(self.study.evaluation.compared, self.evaluation.sites[site].compared, strict=False)
@@ -92,18 +114,27 @@ class FinishedRun:
 
     @property
     def task_title(self) -> str:
-        task, titles = self.study.task, class_titles(self.study)
+        """The task, with the figure that its AUC is where that is not plain."""
+        task, titles, positive = self.study.task, class_titles(self.study), self.classes.positive
+        remarks = [] if task.column == SEVERITY else [f"label column {quoted(task.column)}"]
         if isinstance(task.labels, str) and not self.ungraded:
             aim = _AIMS[task.labels]
             if not all(site.grading_scale for site in self.record.sites.values()):
                 aim = aim.partition(" (")[0]
+            if len(titles) > 2:
+                remarks.append("the AUC is of referable disease")
+        elif positive:
+            ill, well = (
+                [quoted(t) for k, t in enumerate(titles) if (k in positive) == side] for side in (1, 0)
+            )
+            aim = f"telling {listed(ill)} from {listed(well)}"
         else:
-            aim = f"telling {quoted(titles[-1])} from {listed(map(quoted, titles[:-1]))}"
-        column = "" if task.column == SEVERITY else f" (label column {quoted(task.column)})"
-        return f"{aim} in {task.images} photographs{column}"
+            aim = f"telling apart {listed(map(quoted, titles))}"
+            remarks.append("the AUC is the mean over these classes, each against the rest")
+        return f"{aim} in {task.images} photographs" + (f" ({'; '.join(remarks)})" if remarks else "")
 
     def without(self, model: Model) -> str:
-        """Return words that name the sites that a model's AUC over all sites lacks, or "" if none."""
+        """Return words on what a model's AUC over all sites lacks, such as some sites, or "" if nothing."""
         overall = self.evaluation.overall.get(model.key)
         if not overall or overall.auc.value is None:
             return ""
@@ -111,7 +142,14 @@ class FinishedRun:
             "where patients were too few": self.evaluation.left_out(self.study, model.key),
             "which stopped answering": [site for site in self.study.sites if site in self.record.missing],
         }
-        return "; ".join(f"without {listed(sites)}, {why}" for why, sites in left.items() if sites)
+        parts = [f"without {listed(sites)}, {why}" for why, sites in left.items() if sites]
+        if overall.mean_of_sites and model.kind == "personalized":
+            parts.append(
+                "the mean of the sites' AUCs for personalized models, which differ from site to site"
+            )
+        elif overall.mean_of_sites:
+            parts.append("the mean of the sites' AUCs where folds are too small to rank scores across sites")
+        return "; ".join(parts)
 
     def over_all_sites(self, model: Model) -> dict[str, Estimate]:
         """Return the model's figures over all training sites, by metric."""

@@ -21,13 +21,15 @@ UNIT_TICKS = (0, 0.25, 0.5, 0.75, 1)
 class Curve:
     """One model's curve in one site's panel."""
 
-    bins: Bins
+    bins: Sequence[Bins]
+    """The bins of its scores: one set, or each fold's."""
+    roc_bins: Sequence[Bins]
     figures: ModelFigures
     style: Style
 
     @property
     def joined(self) -> bool:
-        return _joined(self.bins, self.figures)
+        return _joined(self.roc_bins, self.figures)
 
     @property
     def line(self) -> dict[str, Any]:
@@ -36,9 +38,13 @@ class Curve:
         return self.style.line if self.joined else dots
 
 
-def _joined(bins: Bins, figures: ModelFigures) -> bool:
+def _joined(bins: Sequence[Bins], figures: ModelFigures) -> bool:
     auc = figures.pooled.metrics["auc"].value
     return auc is None or can_join(bins, auc)
+
+
+def _has_both_outcomes(bins: Sequence[Bins]) -> bool:
+    return any(any(each.positives) for each in bins) and any(any(each.negatives) for each in bins)
 
 
 def site_strips(
@@ -54,10 +60,10 @@ def site_strips(
         for site in run.study.all_sites:
             curves = []
             for model, figures in run.tested_at(site).items():
-                bins = run.evaluation.bins[site].get(model.key)
-                if model.arm in arms and bins and any(bins.positives) and any(bins.negatives):
+                bins = run.evaluation.score_bins(model.key, site)
+                if model.arm in arms and _has_both_outcomes(bins):
                     style = key[title_at(model, site)] = style_of(run.study, model, site)
-                    curves.append(Curve(bins, figures, style))
+                    curves.append(Curve(bins, run.evaluation.roc_bins(model.key, site), figures, style))
             if curves:
                 description = f"{what} at {site} of {', '.join(arms)}"
                 panels.append(Panel(site_title(run.study, site), description, partial(draw, curves)))
@@ -83,7 +89,7 @@ def about_panels(run: FinishedRun) -> str:
         _joined(bins, found)
         for site in study.all_sites
         for model, found in run.tested_at(site).items()
-        if (bins := run.evaluation.bins[site].get(model.key))
+        if (bins := run.evaluation.roc_bins(model.key, site))
     ):
         text += (
             " Where a site has too few score bins to draw a reliable curve, only the exact points are drawn."
@@ -91,7 +97,7 @@ def about_panels(run: FinishedRun) -> str:
     drawn = [
         site
         for site in study.all_sites
-        if any(any(bins.positives) and any(bins.negatives) for bins in run.evaluation.bins[site].values())
+        if any(_has_both_outcomes(run.evaluation.score_bins(model.key, site)) for model in run.models)
     ]
     if len(drawn) < len(study.all_sites):
         text += " A site has no panel if it tested no model, lacks a class, or has too few patients."

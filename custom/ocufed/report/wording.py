@@ -10,6 +10,7 @@ from ocufed.evaluation.compared import RELIABLE_DISAGREEMENTS
 from ocufed.evaluation.delong import RELIABLE_PATIENTS
 from ocufed.evaluation.estimates import Note
 from ocufed.evaluation.messages import Cell, ComparedFigures
+from ocufed.evaluation.metrics import RELIABLE_POSITIVES_A_FOLD
 from ocufed.evaluation.models import Model
 from ocufed.study.classes import class_title, classes_of
 from ocufed.study.schema import Study
@@ -40,6 +41,9 @@ NOTES = {
     Note.FEW_MISTAKES: "withheld: it would describe the few patients whom the model gets wrong, or right",
     Note.FEW_DISAGREE: f"unreliable test: the two differ on fewer than {RELIABLE_DISAGREEMENTS} patients",
     Note.NO_THRESHOLD: "undefined: the column's scores have no threshold",
+    Note.SMALL_FOLDS: (
+        f"unreliable interval: folds of under {RELIABLE_POSITIVES_A_FOLD} positive images raise this figure"
+    ),
     Note.PRIVATE: "not released under differential privacy",
     Note.NOISE: "withheld: a class has too few patients to show through the noise of differential privacy",
 }
@@ -170,13 +174,3 @@ def cell_title(study: Study, cell: Cell) -> str:
             rare += f" ({listed((class_titles(study)[k] for k in cell.classes), 'or')})"
         values.append(rare)
     return listed(values, "or")
-
-
-def out_of_fold(study: Study, external: bool = True) -> str:
-    """Return the sentences on cross-validation that end a legend, or "" for a single split."""
-    if study.evaluation.folds == 1:
-        return ""
-    text = " The test predictions of all folds are pooled."
-    if external and study.external:
-        text += " At an external site, the predictions of every fold's model are taken together."
-    return text

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from ocufed.evaluation.final import final_point, fold_estimates
+from ocufed.evaluation.final import fold_estimates, shipped_figures
+from ocufed.evaluation.models import models_of
 from ocufed.evaluation.record import Evaluation
 from ocufed.messages import Message
 from ocufed.models.lineage import lessons_of_study, lineages_in, mark_of
@@ -69,11 +70,11 @@ def _evaluate(exchange: Exchange) -> Evaluation:
 
 def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str) -> Provenance:
     """Return what the model's file records of its threshold and its origin, for the site that holds it."""
-    name, final = model.model_name(site), model.fold == FINAL
-    if final:
-        point = final_point(run.study, evaluation, model.arm, name, site)
-    else:
-        point = evaluation.operating_point(model.arm, name, model.fold, site)
+    named = (model.arm, model.model_name(site))
+    evaluated = next(each for each in models_of(run.study) if (each.arm, each.name) == named)
+    shipped = shipped_figures(run.study, evaluation, evaluated, site)
+    point, choosers = shipped.point, run.study.sites if model.kind == "global" else [site]
+    has_ids = model.arm in run.study.given_arms or any(run.record.sites[s].has_patient_ids for s in choosers)
     trained = set() if model.kind == "global" else {site}
     for member in model.members:
         trained |= _shaped_by(run, member)
@@ -82,11 +83,13 @@ def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str)
     return Provenance(
         threshold=point.threshold if point else None,
         threshold_problem=point.problem if point else None,
+        threshold_by_patient=shipped.by_patient and has_ids,
+        threshold_chosen_on=point.chosen_on if point and not source else None,
         trained_at=source.trained_at if source else tuple(dict.fromkeys(names)),
         lineage=_lineage(run, model, site),
         started_from=f"a model file with SHA-256 {source.sha256}" if source else run.record.init,
         pretrained_weights=run.record.pretrained.get(model.arm),
-        estimates=tuple(fold_estimates(run.study, evaluation, model.arm, name, site)) if final else (),
+        estimates=tuple(fold_estimates(shipped)) if model.fold == FINAL else (),
     )
 
 

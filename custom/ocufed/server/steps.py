@@ -64,6 +64,8 @@ def _score(exchange: Exchange, model: FittedModel) -> None:
             for answer in exchange.ask_or_go_on("release", run.config(member=member), [holder]).values():
                 members[key] = answer.tensors["local_model"]
                 run.checkpoints.save_result(f"{key}.{holder}", members[key])
-        others = [site for site in study.all_sites if site != holder]
-        if model.kind == "local" and model.fold != FINAL and holder not in run.record.missing:
+        # A final model has no test patient left at a training site.
+        testers = study.external if model.fold == FINAL else study.all_sites
+        others = [site for site in testers if site != holder]
+        if model.kind == "local" and others and holder not in run.record.missing:
             exchange.ask_or_go_on("score", run.config(holder=holder), others, members)

@@ -31,9 +31,11 @@ def score(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
         for key, weights in zip(keys, members, strict=True):
             site.checkpoints.save_result(key, weights)
     splits = ["test"] if config.holder else fitted.splits_at(site.study, site.name)
-    parts = [site.data.split(fitted.fold, split).assign(split=split, site=site.name) for split in splits]
+    # An external site tests every model on the same images. A training site has none left for a final one.
+    fold = 0 if fitted.fold == FINAL and site.name in site.study.external else fitted.fold
+    parts = [site.data.split(fold, split).assign(split=split, site=site.name) for split in splits]
     # A small site may have no validation patient to score with a model that leaves another out.
-    if fitted.fold == FINAL or not parts or (fitted.without and parts[0].empty):
+    if fold == FINAL or not parts or (fitted.without and parts[0].empty):
         return Message()
 
     rows = pd.concat(parts)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ocufed.study.plan import FINAL
 from site_data_prep.tables import read_csv, write_csv
 
 SCORES = "scores"
@@ -33,7 +34,8 @@ class ScoreFiles:
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
     def _path(self, arm: str, model: str, fold: int) -> Path:
-        return self._folder / arm / f"{model.replace(':', '-')}-fold-{fold}.csv"
+        ending = "final" if fold == FINAL else f"fold-{fold}"
+        return self._folder / arm / f"{model.replace(':', '-')}-{ending}.csv"
 
 
 def probability_columns(classes: int) -> list[str]:

@@ -107,8 +107,12 @@ class Traffic(Record):
     """Sent for a pooled arm, which no hospital can run."""
 
 
+How = Literal["tested", "cross_validated", "older"]
+"""Whose figure it is: the model's own; the folds' models', at its threshold; or theirs, at their own."""
+
+
 class FoldEstimate(Record):
-    """A figure of the folds' models on their test images, which stands in for the final model's."""
+    """A figure of a final model, or of the folds' models where they stand in for it."""
 
     site: Phrase
     external: bool = False
@@ -120,6 +124,7 @@ class FoldEstimate(Record):
     patients: int | None = None
     note: Phrase | None = None
     """A code of `evaluation.estimates.Note`."""
+    how: How = "older"
 
 
 class Lesson(Record, frozen=True):
@@ -151,6 +156,8 @@ class Provenance(Record):
 
     threshold: float | None
     threshold_problem: Phrase | None
+    threshold_by_patient: bool = False
+    threshold_chosen_on: Phrase | None = None
     trained_at: tuple[Phrase, ...]
     lineage: tuple[Lesson, ...] = ()
     started_from: Phrase | None

@@ -61,7 +61,7 @@ class EvaluationSettings(Settings):
     """1 holds out one fifth of the patients."""
     operating_point: Literal["default", "youden", "sensitivity", "specificity"] = "default"
     target: Fraction = 0.9
-    """The sensitivity or specificity that the operating point must reach on validation data."""
+    """The sensitivity or specificity that the operating point must reach on held-out patients."""
     subgroups: tuple[Text, ...] = ()
     """Manifest columns. A site answers for those that its policy allows."""
     split: Literal["stratified", "stable"] | SplitColumn = "stratified"

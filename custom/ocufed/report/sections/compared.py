@@ -7,7 +7,7 @@ from ocufed.evaluation.metrics import METRICS
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.table import Entry, Row, Table, difference, estimated, whole
-from ocufed.report.wording import listed, out_of_fold, quoted, read_as, site_title
+from ocufed.report.wording import listed, quoted, read_as, site_title
 
 
 def compared_section(run: FinishedRun) -> Section:
@@ -43,7 +43,7 @@ def compared_section(run: FinishedRun) -> Section:
             [*titles, "Kappa with the labels", "Images", "Patients"],
             figures,
             f"On the test images for which the column has a value, with 95% intervals."
-            f"{out_of_fold(run.study)} If only a few patients lack a value, the site leaves out "
+            f"{run.about_folds()} If only a few patients lack a value, the site leaves out "
             f"some others too, so that subtraction cannot reveal those few. {kappa}.",
         ),
         Table(

@@ -36,7 +36,9 @@ def confusion_section(run: FinishedRun) -> Section:
     """Return a matrix for each site's main model, and tables of every model's counts."""
     study, graded = run.study, len(run.classes.names) > 2
     repeated = ""
-    if study.evaluation.folds > 1 and study.external:
+    if any(map(run.tests_final, study.external)):
+        repeated = " At an external site, the counts are those of the final models."
+    elif study.evaluation.folds > 1 and study.external:
         repeated = " At an external site, each image counts once for every fold's model."
     legend = "Each is of the model on that site's card. Shading shows the share of the row." + repeated
     panels = list(_panels(run))
@@ -72,7 +74,7 @@ def _threshold(run: FinishedRun, model: Model, site: str) -> Entry:
     note = ""
     if any(point.problem for point in points):
         note = "the study's rule gave no usable threshold"
-        if len(folds) > 1:
+        if len(folds) > 1 and not run.evaluation.within_folds:
             note += " in one fold or more"
     data = {"": values[0]} | ({"highest": values[-1]} if len(values) > 1 else {})
     return Entry(" to ".join(ends), note=note, data=data)

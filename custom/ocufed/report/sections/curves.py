@@ -21,6 +21,13 @@ _THRESHOLDS = np.linspace(0.01, 0.8, 80)
 def roc_section(run: FinishedRun) -> Section:
     """Return the figure of each site's ROC curves."""
     legend = "Curves join exact points, one for each score bin. Markers are the operating points."
+    if run.study.evaluation.folds > 1 and run.evaluation.within_folds:
+        legend = (
+            "A curve is the mean of the folds' own, where each calls the same share of its images positive. "
+            "Markers are the figures at the threshold, which need not lie on it."
+        )
+    if any(map(run.tests_final, run.study.external)):
+        legend += " At an external site, the curves are those of the final models."
     strips = site_strips(run, "ROC curves", _draw_roc, "chance")
     return Section("roc", "ROC curves", [Figure("roc", "ROC curves", strips, legend + about_panels(run))])
 
@@ -28,7 +35,7 @@ def roc_section(run: FinishedRun) -> Section:
 def _draw_roc(curves: Sequence[Curve], axes: Axes) -> None:
     unit_square(axes, "1 \N{MINUS SIGN} specificity", "Sensitivity")
     for curve in curves:
-        axes.plot(*roc_points(curve.bins), **curve.line)
+        axes.plot(*roc_points(*curve.roc_bins), **curve.line)
         metrics = curve.figures.pooled.metrics
         sensitivity, specificity = metrics["sensitivity"].value, metrics["specificity"].value
         if sensitivity is not None and specificity is not None:
@@ -66,17 +73,21 @@ def calibration_section(run: FinishedRun) -> Section:
 def _draw_calibration(curves: Sequence[Curve], axes: Axes) -> None:
     unit_square(axes, "Mean score", "Share positive")
     for curve in curves:
-        axes.plot(*calibration_points(curve.bins), **curve.style.line, **curve.style.marker, ms=3, lw=0.9)
+        axes.plot(*calibration_points(*curve.bins), **curve.style.line, **curve.style.marker, ms=3, lw=0.9)
 
 
 def _draw_decisions(curves: Sequence[Curve], axes: Axes) -> None:
-    bins = curves[0].bins
-    prevalence = sum(bins.positives) / (sum(bins.positives) + sum(bins.negatives))
+    folds = curves[0].bins
+    prevalence = sum(sum(bins.positives) for bins in folds) / sum(bins.images for bins in folds)
     axes.axhline(0, color=RULE, linewidth=0.6)
     axes.plot(_THRESHOLDS, prevalence - (1 - prevalence) * _THRESHOLDS / (1 - _THRESHOLDS), **REFERENCE.line)
     for curve in curves:
-        thresholds = _THRESHOLDS if curve.joined else curve.bins.edges[1:-1]
-        axes.plot(thresholds, net_benefit(curve.bins, thresholds), **curve.line)
+        edges = np.unique(np.concatenate([bins.edges[1:-1] for bins in curve.bins]))
+        thresholds = _THRESHOLDS if curve.joined else edges
+        benefits = [bins.images * net_benefit(bins, thresholds) for bins in curve.bins]
+        axes.plot(
+            thresholds, np.sum(benefits, axis=0) / sum(bins.images for bins in curve.bins), **curve.line
+        )
     axes.set(xlim=(0, _THRESHOLDS[-1]), ylim=(-0.15 * prevalence, 1.05 * prevalence))
     axes.set(xlabel="Threshold probability", ylabel="Net benefit", xticks=[0, 0.2, 0.4, 0.6, 0.8])
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -2,45 +2,99 @@
 
 from collections.abc import Iterator
 
-from ocufed.evaluation.final import final_point
+from ocufed.evaluation.final import final_point, how_estimated
+from ocufed.evaluation.models import Model
 from ocufed.report.run import FinishedRun
-from ocufed.report.sections import Paragraph, Section
-from ocufed.report.table import Entry, Row, Table, plain, whole
+from ocufed.report.sections import Block, Paragraph, Section
+from ocufed.report.table import Entry, Row, Table, estimated, plain, whole
+from ocufed.report.wording import capital, model_title, site_title
 from ocufed.study.plan import FINAL
-from ocufed.study.records import GLOBAL
+from ocufed.study.records import GLOBAL, How
 
 _PROBLEMS = {
     "no_validation": "0.5 stands in: the out-of-fold predictions were too few to choose from",
     "unreachable": "0.5 stands in: no useful threshold met the study's rule",
 }
+_FIGURES = {
+    "auc": "AUC",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "patient_sensitivity": "Sensitivity by patient",
+    "patient_specificity": "Specificity by patient",
+    "accuracy": "Accuracy",
+}
+_WAYS: dict[How, str] = {"tested": "tested", "cross_validated": "estimated", "older": "estimated"}
 
 
 def final_section(run: FinishedRun) -> Section:
     """Return the table of the final models, with each one's threshold and file."""
     columns = ["Training images", "Rounds", "Threshold", "File"]
     table = Table("final", "The final models", ("Arm", "Model"), columns, list(_rows(run)), prominence="open")
-    text = (
-        "These models were trained on all patients, so none was left to test them. Every figure in this "
-        "report is that of the folds' models, and only an estimate for these. To test one at a hospital "
-        "that did not train it, run ocufed validate."
+    text = "These models were trained on all patients of the training sites, so none there can test them."
+    if not any(map(run.tests_final, run.study.external)):
+        text += (
+            " Every figure in this report is that of models trained in the same way without the test "
+            "patients, and only an estimate for these. To test one at a hospital that did not train it, run "
+            "ocufed validate."
+        )
+    blocks: list[Block] = [Paragraph(text), table, _figures_table(run)] if table.rows else []
+    return Section("final", "Final models", blocks)
+
+
+def _figures_table(run: FinishedRun) -> Table:
+    """Return each final model's figures, with how each row was made."""
+    study, rows, ways = run.study, [], {}
+    metrics = [
+        name for name in _FIGURES if run.has(name) and (name != "accuracy" or not run.classes.positive)
+    ]
+    for model in (each for each in run.models if each.arm in study.trained_arms and not each.without):
+        for holder in _holders(run, model):
+            title = model_title(model) + (f" at {holder}" if model.kind == "personalized" else "")
+            for found in run.shipped(model, holder).sites:
+                ways[found.how] = f"{capital(_WAYS[found.how])}: {how_estimated(study, found.how)}"
+                entries = [estimated(found.metrics[m]) if m in found.metrics else Entry() for m in metrics]
+                rows.append(Row(site_title(study, found.site), [Entry(_WAYS[found.how]), *entries], title))
+    columns, legend = (
+        ["How", *(_FIGURES[name] for name in metrics)],
+        " ".join(["With 95% intervals.", *ways.values()]),
     )
-    return Section("final", "Final models", [Paragraph(text), table] if table.rows else [])
+    return Table("final-figures", "Figures of the final models", ("Model", "Site"), columns, rows, legend)
+
+
+def _holders(run: FinishedRun, model: Model) -> list[str]:
+    """Return the sites that hold a version of their own of the model, or any one site if it is global."""
+    if model.kind == "global":
+        return list(run.study.sites[:1])
+    return [site for site in run.record.remaining(run.study.sites) if model.belongs_to(site)]
 
 
 def final_methods(run: FinishedRun) -> Iterator[str]:
     """Yield the Methods section's sentences on how the final models were trained."""
     stepped = [p for p, _ in run.stages if p.fold == FINAL and not p.method.reads_features]
-    yield "After the folds, training was repeated on all patients, for final models that were not tested."
+    is_split = run.study.evaluation.folds == 1
+    tested = (
+        "only the external sites tested"
+        if any(map(run.tests_final, run.study.external))
+        else "were not tested"
+    )
+    yield f"Training was then repeated on all patients, for final models that {tested}."
     if stepped:
+        kept = "round kept in the first training" if is_split else "median of the rounds kept in the folds"
         text = (
             "Lacking validation data, each stage of a final network followed the same schedule, and stopped "
-            "at the median of the rounds kept in the folds"
+            f"at the {kept}"
         )
         if any(getattr(stage.fit, "arriving", False) for stage in stepped):
             text += ", unless its images arrived by round"
         yield f"{text}."
     if run.classes.positive and run.study.evaluation.operating_point != "default":
-        yield "Their thresholds followed the study's rule on the training sites' out-of-fold predictions."
+        if run.evaluation.within_folds:
+            yield "Each has the threshold at which its figures were estimated."
+        else:
+            yield (
+                "Their thresholds followed the study's rule on the training sites' test predictions, and no "
+                "figure was measured at them."
+            )
 
 
 def _rows(run: FinishedRun) -> Iterator[Row]:

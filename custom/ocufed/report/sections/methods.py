@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from ocufed.evaluation.at_site import ENOUGH_VALIDATION_PATIENTS
 from ocufed.evaluation.comparisons import has_primary
 from ocufed.evaluation.delong import RELIABLE_PATIENTS
+from ocufed.evaluation.operating_point import OperatingPoint
 from ocufed.report.arm_sentences import describe_arms
 from ocufed.report.cautions import threshold_problems
 from ocufed.report.run import FinishedRun
@@ -229,6 +231,9 @@ def _operating_point(run: FinishedRun) -> Iterator[str]:
         yield f"The study asked for thresholds with {aim}, but none could be chosen."
     elif run.evaluation.private:
         yield f"Thresholds aimed at {aim} on noised validation counts, which does not assure it."
+    elif run.evaluation.within_folds:
+        points = [point for by_site in by_model for each in by_site.values() for point in each]
+        yield from _one_threshold(run, aim, points)
     else:
         own = ""
         if any(model.kind != "global" for model in run.models):
@@ -238,6 +243,31 @@ def _operating_point(run: FinishedRun) -> Iterator[str]:
             f"training sites' validation summaries{own}, and applied unchanged to the test images."
         )
     yield from threshold_problems(run)
+
+
+def _one_threshold(run: FinishedRun, aim: str, points: list[OperatingPoint]) -> Iterator[str]:
+    """Yield the sentences on whose scores chose the thresholds, and on what that means for the figures."""
+    study, sources = run.study, {point.chosen_on for point in points if not point.problem}
+    patients = "validation patients"
+    if "out_of_fold" in sources and study.evaluation.folds > 1:
+        patients = "out-of-fold patients"
+    elif "out_of_fold" in sources and study.final:
+        patients = "validation and test patients"
+    elif "out_of_fold" in sources:
+        patients += f", joined by a site's test patients where a class had under {ENOUGH_VALIDATION_PATIENTS}"
+    has_ids = any(run.record.sites[site].has_patient_ids for site in study.sites)
+    unit = " by patient, each with their highest score," if has_ids else ""
+    start = "Where possible, each" if any(point.problem for point in points) else "Each"
+    yield f"{start} model had one threshold, chosen for {aim}{unit} on the training sites' {patients}."
+    if any(model.kind != "global" for model in run.models):
+        yield "A site's own models had theirs from its patients alone."
+    if "out_of_fold" in sources:
+        yield (
+            "The training sites' figures at a threshold came from patients who helped to choose it, so it "
+            "was chosen with a margin against flattering them."
+        )
+    else:
+        yield "It was applied unchanged to the test images."
 
 
 def _statistics(run: FinishedRun) -> Iterator[str]:
@@ -257,8 +287,18 @@ def _statistics(run: FinishedRun) -> Iterator[str]:
     yield "Figures were computed at each site, with the image as the unit and the patient as the cluster."
     if run.has("patient_accuracy"):
         yield "For figures by patient, a patient was positive if any image was, and had their highest score."
-    if run.study.evaluation.folds > 1:
-        yield "Figures are given for the pooled out-of-fold predictions, and as mean and SD over folds."
+    if run.study.evaluation.folds > 1 and run.evaluation.within_folds:
+        yield (
+            "Scores were ranked only within a fold: a cross-validated AUC is the mean of the folds' AUCs, "
+            "weighted by their pairs of a positive and a negative image. Counts at the threshold were summed "
+            "over the folds. The folds' mean and SD are also given."
+        )
+    elif run.study.evaluation.folds > 1:
+        yield (
+            "Figures are given for the pooled out-of-fold predictions, and as mean and SD over folds. An "
+            "earlier version of Ocufed made them: pooling ranks different models' scores against each other, "
+            "which lowers an AUC where their calibration differs. The mean over folds is free of that."
+        )
     yield (
         "AUCs have DeLong's variance, summed by patient after Obuchowski, and 95% intervals on the logit "
         f"scale, marked unreliable under {RELIABLE_PATIENTS} patients in a class or at an AUC of 1. "
@@ -286,8 +326,14 @@ def _statistics(run: FinishedRun) -> Iterator[str]:
     ):
         yield "Changes at the threshold were judged by Newcombe's interval, unpaired and uncorrected."
     yield "Intervals and tests reflect the sampling of test patients, not variation between training runs."
-    if run.has_overall:
+    overall = [each for each in run.evaluation.overall.values() if each.auc.value is not None]
+    if not all(each.mean_of_sites for each in overall):
         yield "The AUC over all sites came from the sites' summaries, with an error bound."
+    if any(each.mean_of_sites for each in overall):
+        yield (
+            "Where scores could not be ranked across sites, the AUC over all sites was the mean of the "
+            "sites' AUCs, weighted by images."
+        )
     if has_heterogeneity(run):
         yield "Differences between sites were measured by Q and I\N{SUPERSCRIPT TWO} of the AUCs' logits."
     cells = _by_site({name: counted(site.min_cell, "patient") for name, site in run.record.sites.items()})

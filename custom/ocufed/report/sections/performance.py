@@ -27,7 +27,6 @@ from ocufed.report.wording import (
     listed,
     model_title,
     number,
-    out_of_fold,
     p_value,
     series_title,
     signed,
@@ -51,7 +50,7 @@ _OF_TESTS = (
 
 def performance_section(run: FinishedRun) -> Section:
     """Return the tables and the forest plot of every model's figures at every site."""
-    legend = f"With 95% intervals.{out_of_fold(run.study)} {_decisions(run)}"
+    legend = f"With 95% intervals.{run.about_folds()} {_decisions(run)}"
     table = metrics_table(run, "performance", "Performance at each site", legend)
     if run.evaluation.private:
         together = [
@@ -66,7 +65,7 @@ def performance_section(run: FinishedRun) -> Section:
         title = "Performance with the patient as the unit"
         legend = (
             "A patient is positive if any of their labelled images is, and has the highest of their scores. "
-            f"The threshold is that for images. With 95% intervals.{out_of_fold(run.study)}"
+            f"The threshold is the same as for images. With 95% intervals.{run.about_folds()}"
         )
         blocks.append(metrics_table(run, PATIENTS, title, legend))
     if (folds := run.study.evaluation.folds) > 1:
@@ -144,7 +143,7 @@ def _class_table(run: FinishedRun, figure: str, title: str) -> Table:
         ("Site", "Model"),
         class_titles(run.study),
         run.rows_by_site(lambda found: [estimated(getattr(each, figure)) for each in found.pooled.classes]),
-        f"With 95% intervals.{out_of_fold(run.study)}",
+        f"With 95% intervals.{run.about_folds()}",
     )
 
 
@@ -239,7 +238,7 @@ def _between_sites(run: FinishedRun, models: dict[str, Model]) -> Entry:
 
 
 def _legend(run: FinishedRun, spread: bool) -> str:
-    legend = f"Test images, with 95% intervals.{out_of_fold(run.study)}"
+    legend = f"Test images, with 95% intervals.{run.about_folds()}"
     legend += " A cell is blank where it does not apply to the model."
     if not run.classes.positive:
         legend += " The AUC is the mean over the classes, each against the rest."
@@ -252,6 +251,8 @@ def _legend(run: FinishedRun, spread: bool) -> str:
             f"comes from summaries, with an error bound of {ceil(max(bounds) * 1e4) / 1e4:.4f}: the AUC of "
             "the gathered scores cannot lie further from it."
         )
+    if any(each.mean_of_sites for each in given):
+        legend += " Where a note says so, All sites is the mean of the sites' AUCs, weighted by images."
     if spread:
         legend += (
             " Between sites: the share of the variation between the training sites' AUCs that chance does "

@@ -28,7 +28,8 @@ KINDS = {
         "Test results",
         "Counts and figures for groups of patients, as in the report, and how many images "
         "scored within each of some ranges. Sites that train together may receive those last counts. Also "
-        "how well the diagnosis follows from the way the photographs were taken, and from age and sex.",
+        "how well the diagnosis follows from the way the photographs were taken, and from age and sex. "
+        "To choose a threshold, a site sends its own choice, and such counts of patients, partly rounded.",
     ),
     "curves": ("Training progress", "The model's average error in each round, and the number of images."),
     "description": (

@@ -4,7 +4,7 @@ from ocufed.evaluation.comparisons import compare_left_out
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Section
 from ocufed.report.table import Row, Table, difference, estimated
-from ocufed.report.wording import listed, out_of_fold
+from ocufed.report.wording import listed
 
 
 def unseen_section(run: FinishedRun) -> Section:
@@ -26,7 +26,7 @@ def unseen_section(run: FinishedRun) -> Section:
             rows.append(Row(pair.model.arm, entries, f"Without {site}, tested at {site}"))
     legend = (
         "Each model was trained, and its round and threshold chosen, on the other sites' patients alone. "
-        f"With 95% intervals.{out_of_fold(run.study, external=False)} The last two columns compare it with "
+        f"With 95% intervals.{run.about_folds(external=False)} The last two columns compare it with "
         "the model that the site helped to train, on the same test images: DeLong's paired test, corrected "
         "for the number of the site's rows."
     )
