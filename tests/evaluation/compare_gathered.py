@@ -6,6 +6,7 @@ Usage: python tests/evaluation/compare_gathered.py RUN
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
@@ -24,7 +25,12 @@ def compare(folder):
                 for path in (run.folder / "sites" / site).glob(files)
             ).query("split == 'test'")
             score = sum(rows[f"p_{k}"] for k in run.classes.positive)
-            exact = roc_auc_score(rows["target"].isin(run.classes.positive), score)
+            rows = rows.assign(ill=rows["target"].isin(run.classes.positive), score=score)
+            # A given model is the same in every fold, and an earlier version pooled the folds.
+            by_fold = run.evaluation.within_folds and model.arm in run.study.trained_arms
+            folds = [fold for _, fold in rows.groupby(rows["fold"].to_numpy() * by_fold)]
+            pairs = [fold["ill"].sum() * (~fold["ill"]).sum() for fold in folds]
+            exact = np.average([roc_auc_score(fold["ill"], fold["score"]) for fold in folds], weights=pairs)
             error = abs(overall.auc.value - exact)
             yield model.key, overall.auc.value, exact, error, overall.error_bound
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 
 from ocufed.evaluation.at_server import evaluate
 from ocufed.evaluation.at_site import answer
@@ -13,6 +14,7 @@ from ocufed.evaluation.private import histogram, private_evaluation, private_ope
 from ocufed.evaluation.scores import SiteScores
 from ocufed.groups.register import Register
 from ocufed.study.classes import classes_of
+from ocufed.study.plan import FINAL
 from ocufed.study.schema import Study
 
 ARMS = {"local": {"strategy": "local"}, "fedavg": {"strategy": "fedavg", "personalize": {"epochs": 2}}}
@@ -66,7 +68,8 @@ def make_scores(study, site, cases, rng, skill=None):
         if not own and (model.kind == "personalized" or (model.owner and not study.share_local_models)):
             continue
         strength = skill(model) if skill else {"local": 1.3, "global": 1.9, "personalized": 2.0}[model.kind]
-        for fold in range(folds):
+        has_final = study.final and site in study.external and model.arm in study.trained_arms
+        for fold in [*range(folds), FINAL] if has_final else range(folds):
             noise = difficulty + rng.normal(size=len(cases)) * 0.5 + shift
             position = cases["target"].to_numpy() + noise / strength
             probabilities = softmax(
@@ -140,6 +143,13 @@ def gathered(scores, arm, model, split="test"):
     """One model's predictions beside their cases."""
     rows = scores.predictions.query("arm == @arm and model == @model and split == @split")
     return rows.join(scores.cases, on="case")
+
+
+def auc_within_folds(rows, truth="target", score="p_1"):
+    """scikit-learn's AUC of each fold, weighted by its pairs of a positive and a negative."""
+    folds = [fold for _, fold in rows.groupby("fold") if fold[truth].nunique() == 2]
+    pairs = [fold[truth].sum() * (len(fold) - fold[truth].sum()) for fold in folds]
+    return np.average([roc_auc_score(fold[truth], fold[score]) for fold in folds], weights=pairs)
 
 
 def scores_from(target, scores, patient=None, **columns):

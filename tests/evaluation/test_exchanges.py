@@ -3,7 +3,7 @@
 import pytest
 from sklearn import metrics as sk
 
-from evaluation.synthetic_scores import gathered, make_sites, make_study, run_exchanges
+from evaluation.synthetic_scores import auc_within_folds, gathered, make_sites, make_study, run_exchanges
 from ocufed.errors import OcufedError
 from ocufed.evaluation.at_server import evaluate
 from ocufed.evaluation.comparisons import compare, paired_test, start_groups
@@ -17,7 +17,9 @@ def test_each_sites_figures_are_exact_in_every_fold_class_and_subgroup():
     evaluation = run_exchanges(study, sites)
 
     def auc(rows):
-        return pytest.approx(sk.roc_auc_score(rows["target"] >= 2, rows["p_2"] + rows["p_3"] + rows["p_4"]))
+        return pytest.approx(
+            auc_within_folds(rows.eval("target = target >= 2").eval("p_1 = p_2 + p_3 + p_4"))
+        )
 
     for site, found in evaluation.sites.items():
         rows, figures = gathered(sites[site], "fedavg", "global"), found.models["fedavg/global"]
@@ -28,7 +30,7 @@ def test_each_sites_figures_are_exact_in_every_fold_class_and_subgroup():
         matrix = sk.confusion_matrix(rows["target"], grade).tolist()
         assert [row.predicted for row in figures.class_confusion] == matrix
         assert figures.pooled.classes[4].auc.value == pytest.approx(
-            sk.roc_auc_score(rows["target"] == 4, rows["p_4"])
+            auc_within_folds(rows.eval("target = target == 4"), score="p_4")
         )
         women = next(i for i, cell in enumerate(found.subgroups) if cell.values == ["Female"])
         assert figures.subgroups[women].metrics["auc"].value == auc(rows[rows["sex"] == "Female"])

@@ -1,4 +1,4 @@
-"""Thresholds come from validation data alone, and are then applied everywhere."""
+"""A threshold comes from the training sites' held-out patients, and is then applied everywhere."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from evaluation.random_federations import Clinic, random_clinics, split_scores
 from evaluation.synthetic_scores import gathered, make_sites, make_study, run_exchanges
 from ocufed.errors import OcufedError
 from ocufed.evaluation.at_site import answer
-from ocufed.evaluation.bins import bin_scores
+from ocufed.evaluation.bins import GRID, bin_scores
 from ocufed.evaluation.messages import AskBins, Request
 from ocufed.evaluation.operating_point import choose_operating_point, shared_operating_point
 from ocufed.evaluation.scores import SiteScores
@@ -39,7 +39,10 @@ def test_thresholds_meet_their_aim_on_validation_data_and_decide_the_test_figure
         ("local", "local:south", ["south"]),
     ]:
         threshold = evaluation.threshold(arm, model, 0, "south")
-        validation = pd.concat(gathered(sites[site], arm, model, "validation") for site in choosers)
+        validation = pd.concat(
+            gathered(sites[site], arm, model, "validation").groupby("patient")[["p_1", "target"]].max()
+            for site in choosers
+        )
         reached = rates(validation, threshold)
         if rule == "youden":
             false, true, _ = roc_curve(validation["target"], validation["p_1"])
@@ -54,12 +57,17 @@ def test_thresholds_meet_their_aim_on_validation_data_and_decide_the_test_figure
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_test_scores_and_external_sites_move_no_threshold(rule):
-    study = make_study(evaluation={"operating_point": rule, "folds": 2})
-    sites, upside_down = make_sites(study), {}
+@pytest.mark.parametrize(
+    ("settings", "patients"), [({}, 500), ({"split": {"column": "split"}}, 150), ({"folds": 2}, 150)]
+)
+def test_external_sites_move_no_threshold_nor_do_the_test_scores_of_a_large_or_named_split(
+    rule, settings, patients
+):
+    study = make_study(arms=FEDAVG, evaluation={"operating_point": rule, **settings})
+    sites, upside_down = make_sites(study, patients=patients), {}
     for name, scores in sites.items():
         rows = scores.predictions.copy()
-        tested = rows["split"] == "test"
+        tested = (rows["split"] == "test") & (name in study.external or "folds" not in settings)
         rows.loc[tested, ["p_0", "p_1"]] = rows.loc[tested, ["p_1", "p_0"]].to_numpy()
         if name in study.external:
             rows = pd.concat([rows, rows.assign(split="validation")])
@@ -67,7 +75,7 @@ def test_test_scores_and_external_sites_move_no_threshold(rule):
 
     points = run_exchanges(study, sites).operating_points
     assert points == run_exchanges(study, upside_down).operating_points
-    assert len({point.threshold for point in points["fedavg/global"]["global"]}) == 2
+    assert len({point.threshold for point in points["fedavg/global"]["global"]}) == 1
 
 
 def test_youden_by_hand():
@@ -124,6 +132,14 @@ def test_sites_of_60_patients_in_five_folds_usually_get_a_useful_threshold(sites
     true_rates = [clinic.rates(point.threshold) for point in points if not point.problem]
     assert len(true_rates) > 0.7 * len(points)
     assert (np.median(true_rates, axis=0) > [0.75, 0.4]).all()
+
+
+def test_a_site_refuses_another_threshold_for_each_fold():
+    study = make_study(arms=FEDAVG, evaluation={"operating_point": "youden", "folds": 2})
+    request = Request(body=AskBins(thresholds={"fedavg/global": [0.5, float(GRID[0])]}))
+    scores = make_sites(study, patients=50)["north"]
+    with pytest.raises(OcufedError, match="one threshold for all folds"):
+        answer(request, study, "north", scores, register=Register(scores.patient, 5), columns=[])
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from evaluation.random_federations import (
     random_clinics,
     split_scores,
 )
-from evaluation.synthetic_scores import gathered, make_study, run_exchanges, scores_from
+from evaluation.synthetic_scores import auc_within_folds, gathered, make_study, run_exchanges, scores_from
 from ocufed.evaluation.delong import area
 from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.overall import heterogeneity
@@ -113,10 +113,6 @@ def study_of(clinics, folds, seed=0, **evaluation):
     return study, run_exchanges(study, scores, columns=[]), rows
 
 
-def auc_of(rows):
-    return roc_auc_score(rows["target"], rows["p_1"])
-
-
 def test_twelve_clinics_of_50_that_the_threshold_separates_have_an_auc_of_1():
     _, evaluation, _ = study_of([Clinic(50, 0.5, skill=12, scale=0.4)] * 12, folds=1)
     found = evaluation.overall[KEY]
@@ -140,7 +136,7 @@ def test_three_sites_of_40_test_patients_give_a_figure_although_the_bound_is_wid
     _, evaluation, rows = study_of([Clinic(200, skill=1)] * 3, folds=1)
     found = evaluation.overall[KEY]
     assert found.error_bound > 0.02
-    assert found.auc.value == pytest.approx(auc_of(pd.concat(rows.values())), abs=0.005)
+    assert found.auc.value == pytest.approx(auc_within_folds(pd.concat(rows.values())), abs=0.005)
 
 
 def test_over_random_federations_it_is_right_or_withheld_and_covers_the_truth():
@@ -160,11 +156,18 @@ def test_in_whole_studies_each_figure_from_summaries_is_that_of_the_gathered_sco
         study, evaluation, rows = study_of(clinics, folds, seed, operating_point=rule)
         found, left_out = evaluation.overall[KEY], evaluation.left_out(study, KEY)
         assert sorted(found.sites + left_out) == sorted(study.sites)
-        assert left_out == [site for site in study.sites if not evaluation.bins[site]]
         if found.auc.value is None:
             assert found.auc.note in (Note.COARSE_BINS, Note.TOO_FEW_SITES, Note.MISSING_CLASS)
+        elif found.mean_of_sites:
+            aucs, sizes = zip(
+                *((auc_within_folds(rows[site]), len(rows[site])) for site in found.sites), strict=True
+            )
+            assert found.auc.value == pytest.approx(np.average(aucs, weights=sizes))
+            assert all(KEY not in evaluation.sites[site].models[KEY].covariance for site in left_out)
         else:
-            exact = auc_of(pd.concat(rows[site] for site in found.sites))
+            bins = evaluation.bins if folds == 1 else evaluation.fold_bins
+            assert left_out == [site for site in study.sites if not bins.get(site)]
+            exact = auc_within_folds(pd.concat(rows[site] for site in found.sites))
             assert abs(found.auc.value - exact) <= 0.02 and covers(found.auc, exact)
         seen.update(given=found.auc.value is not None, left_out=len(left_out))
 
@@ -179,7 +182,7 @@ def test_in_whole_studies_each_figure_from_summaries_is_that_of_the_gathered_sco
             )
             for k, fold in enumerate(figures.folds):
                 if (value := fold.metrics["auc"].value) is not None:
-                    assert value == pytest.approx(auc_of(tested[tested["fold"] == k]))
+                    assert value == pytest.approx(auc_within_folds(tested[tested["fold"] == k]))
                     seen.update(folds=1)
     assert min(seen["given"], seen["left_out"], seen["folds"]) > 0
 

@@ -9,7 +9,14 @@ from scipy.special import expit, ndtri
 from scipy.stats import chi2
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
-from evaluation.synthetic_scores import gathered, make_sites, make_study, run_exchanges, scores_from
+from evaluation.synthetic_scores import (
+    auc_within_folds,
+    gathered,
+    make_sites,
+    make_study,
+    run_exchanges,
+    scores_from,
+)
 from ocufed.checks.precision import expected_figures
 from ocufed.data.compared import Reading
 from ocufed.evaluation.compared import mcnemar
@@ -45,7 +52,7 @@ def test_a_patient_is_positive_if_any_eye_is_and_has_the_highest_score(labels):
         called = people["score"] >= [found.threshold("fedavg", "global", k, site) for k in people["fold"]]
         ill, figures = people["ill"], found.sites[site].models[KEY]
         ours = {name: each.value for name, each in figures.pooled.metrics.items()}
-        assert ours["patient_auc"] == pytest.approx(roc_auc_score(ill, people["score"]))
+        assert ours["patient_auc"] == pytest.approx(auc_within_folds(people, "ill", "score"))
         assert ours["patient_sensitivity"] == pytest.approx(called[ill].mean())
         assert ours["patient_specificity"] == pytest.approx(1 - called[~ill].mean())
         assert ours["patient_precision"] == pytest.approx(ill[called].mean())

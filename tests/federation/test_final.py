@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -51,18 +52,31 @@ def test_a_final_head_is_that_of_all_patients_under_masks(federation, all_sites,
 
     def found(model, sites, threshold):
         files = [path for site in sites for path in hospitals.output(site).glob(f"scores/a/{model}-*.csv")]
-        cases = pd.concat(map(pd.read_csv, files)).query("split == 'test' and target == 1")
-        return (cases["p_1"] >= threshold).mean()
+        tested = [pd.read_csv(path).query("split == 'test'") for path in files]
+        patients = pd.concat(each.groupby("patient")[["p_1", "target"]].max() for each in tested)
+        return (patients.query("target == 1")["p_1"] >= threshold).mean()
 
     assert 0.8 <= found("global", study.sites, info.threshold) < 1
     _, own = load_model(hospitals.output("north") / "models/a/personalized-final.safetensors")
     assert 0.8 <= found("personalized", ["north"], own.threshold) < 0.9
     assert not list(hospitals.download.glob("models/a/*/*"))
 
-    results = read_results(hospitals.download).query("model == 'global' and fold == 'all'")
-    reported = results.set_index(["site", "metric"])["value"]
+    results = read_results(hospitals.download).query("model == 'global'")
+    reported = results.set_index(["site", "fold", "metric"])["value"]
+    assert set(results.query("fold == 'final'")["site"]) == {"coast"}
     assert {each.site for each in info.estimates} >= {"north", "south", "coast"}
-    assert all(each.value == reported[each.site, each.metric] for each in info.estimates)
+    for each in (each for each in info.estimates if each.site != "all sites"):
+        assert each.value == reported[each.site, "final" if each.external else "all", each.metric]
+        assert each.how == ("tested" if each.external else "cross_validated")
+    assert load_model(hospitals.download / "models/a/fold-1.safetensors")[1].threshold == info.threshold
+
+    # The external site's figures are those of the file that ships.
+    coast = SiteData(all_sites["coast"], study, external=True).split(0, "test")
+    score = np.asarray(ours(to_tensor(np.stack([read_image(path) for path in coast["path"]]))))[:, 1]
+    assert reported["coast", "final", "auc"] == pytest.approx(roc_auc_score(coast["target"], score))
+    cleared = (score < info.threshold)[coast["target"] == 0].mean()
+    assert reported["coast", "final", "specificity"] == pytest.approx(cleared)
+    assert "Figures of the final models" in build_report(hospitals.download).read_text()
     assert {each.site for each in own.estimates} == {"north"}
 
 
@@ -86,7 +100,7 @@ def test_a_final_network_stops_where_the_folds_did_and_resumes(federation, tmp_p
     assert (calm.download / "models/b/south/final.safetensors").exists()
     page = build_report(calm.download).read_text()
     assert (
-        "median of the rounds kept" in page
+        "round kept in the first training" in page
         and "no validation" not in page
         and "too few to choose" not in page
     )

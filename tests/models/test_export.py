@@ -93,20 +93,37 @@ def test_the_card_quotes_this_models_results_alone(place, changes, rows, model_f
     assert [line for line in card.splitlines() if line.startswith(("| north", "| south"))] == rows
 
 
-def test_a_final_models_card_quotes_the_folds_as_estimates(model_file, tmp_path):
+def final_card(model_file, tmp_path, *estimates):
     (tmp_path / "metrics.csv").write_text(METRICS)
-    estimates = (
-        FoldEstimate(site="north", metric="auc", value=0.8, low=0.0, high=0.9, images=600),
-        FoldEstimate(site="south", external=True, metric="sensitivity", value=0.0, note="few_patients"),
-    )
-    changes = {"fold": None, "estimates": estimates, "threshold": 0.2, "operating_point": "sensitivity"}
+    changes = {"fold": None, "estimates": estimates, "threshold": 0.116, "operating_point": "sensitivity"}
     path = model_file(path=tmp_path / "models/fedavg/final.safetensors", **changes)
     card = model_card(path, load_model(path)[1], 1, path, 0.0)
-    assert [line for line in card.splitlines() if line.startswith(("| north", "| south"))] == [
+    return card, [line for line in card.splitlines() if line.startswith(("| north", "| south"))]
+
+
+def test_a_final_models_card_tells_its_own_test_from_the_folds_estimates(model_file, tmp_path):
+    card, rows = final_card(
+        model_file,
+        tmp_path,
+        FoldEstimate(
+            site="north", metric="auc", value=0.8, low=0.0, high=0.9, images=600, how="cross_validated"
+        ),
+        FoldEstimate(
+            site="south", external=True, metric="sensitivity", value=0.0, note="few_patients", how="tested"
+        ),
+    )
+    assert rows == [
         "| north | 600 | 0.800 (0.000 to 0.900) |  |  |  |",
         "| south (external) |  |  | 0.000 (no interval, unreliable) |  |  |",
     ]
-    assert "These are estimates" in card and "out-of-fold" in card and "None" not in card
+    assert "this very model was tested, at the threshold above" in card and "The others are estimates" in card
+    assert "out-of-fold" in card and "None" not in card
+
+
+def test_an_older_models_card_quotes_no_figure_from_another_threshold(model_file, tmp_path):
+    stored = [FoldEstimate(site="north", metric=name, value=0.8) for name in ("auc", "specificity")]
+    card, rows = final_card(model_file, tmp_path, *stored)
+    assert rows == ["| north |  | 0.800 (no interval) |  |  |  |"] and "earlier version" in card
 
 
 def test_a_users_text_stays_text_in_the_card(model_file):

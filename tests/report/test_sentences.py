@@ -66,7 +66,7 @@ def test_thresholds_are_told_apart_where_only_some_were_chosen(tmp_path):
     points["alone/local:north"]["north"] = [OperatingPoint(threshold=0.0, problem="unreachable")]
     points["alone/local:south"]["south"] = [OperatingPoint(problem="unreachable")]
     told = [
-        "Where possible, thresholds were chosen for a sensitivity of 0.9",
+        "Where possible, each model had one threshold, chosen for a sensitivity of 0.9",
         "The threshold of alone (north) gives every image the same answer",
         "rule for alone (south), so 0.5 stands in",
     ]
@@ -170,7 +170,11 @@ def test_every_head_that_ran_out_of_rounds_gets_a_caution(finished):
         ({"labels": "any_retinopathy"}, "detecting any diabetic retinopathy (grade 1", "referable"),
         ({"labels": "grade_3_and_up"}, "retinopathy of grade 3 and above", "referable"),
         ({"labels": ["no", "yes"], "column": "glaucoma"}, "(label column “glaucoma”)", "retinopathy"),
-        ({"labels": ["a", "b", "c"]}, "telling “c” from “a” and “b”", "threshold fixed"),
+        (
+            {"labels": ["a", "b", "c"]},
+            "telling apart “a”, “b” and “c” in fundus photographs (the AUC is the mean",
+            "threshold fixed",
+        ),
     ],
 )
 def test_the_task_is_the_one_that_ran(finished, task, told, untold):

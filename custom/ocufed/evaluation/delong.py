@@ -35,8 +35,8 @@ def auc_estimate(value: float, variance: float, patients: int, cross_validated: 
 
     `patients` is the number in the smaller class.
 
-    In cross-validation, two folds that resemble each other by chance flatter each other's models. That doubles
-    the variance where the models learned only noise, and fades as they learn more: see
+    In cross-validation, two folds that resemble each other by chance flatter each other's models. That
+    doubles the variance where the models learned only noise, and fades as they learn more: see
     benchmarks/cross_validation.py.
     """
     if cross_validated and variance:

@@ -7,6 +7,7 @@ cross-validation each fold has its own model, so pairs are counted fold by fold.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import hypot
 from typing import Annotated
 
 import numpy as np
@@ -141,7 +142,9 @@ def allow_for_binning(found: OverallAuc, *folds: Sequence[SitePart]) -> OverallA
         return found
     doubt = found.error_bound
     if doubt > TOLERANCE and not any(part.bins.crowded for parts in folds for part in parts):
-        doubt = min(doubt, sum(_pairs_across(parts)[3] for parts in folds) / sum(map(_pairs_in, folds)))
+        # The folds are binned apart, so their likely errors add up as independent ones do.
+        likely = hypot(*(_pairs_across(parts)[3] for parts in folds))
+        doubt = min(doubt, likely / sum(map(_pairs_in, folds)))
     if doubt > TOLERANCE:
         return found.model_copy(update={"auc": Estimate(note=Note.COARSE_BINS), "error_bound": None})
     ends = {
