@@ -192,7 +192,7 @@ def test_a_start_from_another_studys_model(federation, tmp_path):
 
 
 def test_a_model_file_says_when_the_default_threshold_stood_in(federation, tmp_path):
-    hospitals = federation(policy={"min_cell": 10})
+    hospitals = federation(policy={"min_cell": 20})
     hospitals.run(write_study(tmp_path, evaluation={"operating_point": "sensitivity"}), "train.rounds=1")
     _, info = load_model(hospitals.download / "models/fedavg/fold-0.safetensors")
     assert (info.threshold, info.operating_point, info.threshold_problem) == (0.5, "default", "no_validation")

@@ -254,6 +254,17 @@ def test_the_answer_follows_the_intervals(auc, sensitivity, specificity, heading
     assert heading in _does_it_work(source, metrics)[1]
 
 
+def test_a_target_for_patients_is_not_judged_by_images():
+    source = Source(
+        sha256="0" * 64, threshold=0.5, operating_point="sensitivity", target=0.9, by_patient=True
+    )
+    good, low = Estimate(value=0.95, low=0.92, high=0.97), Estimate(value=0.8, low=0.75, high=0.85)
+    by_image = {"auc": good, "sensitivity": low, "specificity": good}
+    by_patient = {"patient_sensitivity": good, "patient_specificity": good}
+    assert _does_it_work(source, by_image | by_patient)[0] == "better"
+    assert _does_it_work(source, by_image)[0] == "unsettled"
+
+
 def test_a_model_that_ranks_backwards_is_called_worse_than_guessing():
     metrics = {"auc": Estimate(value=0.147, low=0.088, high=0.235)}
     verdict, heading = _does_it_work(Source(sha256="0" * 64, threshold=0.5), metrics)

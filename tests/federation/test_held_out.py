@@ -90,8 +90,8 @@ def test_an_external_site_only_evaluates(federation, all_sites, tmp_path):
     assert record.sites["coast"].folds[0].test == 20
 
 
-@pytest.mark.parametrize(("split", "moves"), [("test", False), ("validation", True)])
-def test_thresholds_follow_validation_scores_alone(federation, tmp_path, monkeypatch, split, moves):
+@pytest.mark.parametrize(("split", "moves"), [("test", True), ("validation", False)])
+def test_thresholds_follow_out_of_fold_scores_alone(federation, tmp_path, monkeypatch, split, moves):
     arms = {"a": {"strategy": "fedavg", "personalize": {"epochs": 1}}}
     study = write_study(tmp_path, arms=arms, evaluation={"folds": 2, "operating_point": "youden"})
 

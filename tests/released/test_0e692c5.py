@@ -14,11 +14,14 @@ import pytest
 import ocufed
 from in_process import Federation
 from ocufed.cli.main import main
+from ocufed.evaluation.models import Model
 from ocufed.federation.kit.folder import Kit
 from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.models.model_file import load_model
 from ocufed.release.ledger import Ledger
 from ocufed.release.ledger_setup import set_up_ledger
+from ocufed.report.run import open_run
+from ocufed.report.sections.methods import methods_section
 from ocufed.stored.runs import read_run
 from ocufed.study.policy import Policy, SiteSettings, read_site_settings
 from released.test_4ffec62 import check_flags, command, figures
@@ -70,6 +73,14 @@ def test_a_report_is_rebuilt_with_the_same_figures(name):
     command(["report", str(run)])
     assert before["value"].notna().any() and (run / "report.html").is_file()
     pd.testing.assert_frame_equal(figures(run / "metrics.csv").loc[before.index], before, atol=1e-9)
+
+
+def test_a_cross_validated_run_keeps_its_final_threshold_and_says_how_its_figures_were_made():
+    run, (_, info) = open_run("runs/masked"), load_model(Path("runs/masked/models/head/final.safetensors"))
+    shipped = run.shipped(Model("head", "global"), "north")
+    assert shipped.point.threshold == info.threshold and not shipped.by_patient
+    assert {each.how for each in [*shipped.sites, *info.estimates]} == {"older"}
+    assert "An earlier version of Ocufed made them" in " ".join(b.text for b in methods_section(run).blocks)
 
 
 @pytest.mark.parametrize("name", ["final", "personalized", "adapted", "private"])

@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 from sklearn import metrics as sk
 
-from evaluation.synthetic_scores import gathered, make_sites, make_study
+from evaluation.synthetic_scores import auc_within_folds, gathered, make_sites, make_study
 from ocufed.cli.report import report
 from ocufed.errors import OcufedError
 from ocufed.report.build import build_report
@@ -56,7 +56,7 @@ def test_metrics_csv_holds_the_figures_of_the_gathered_scores(built):
     assert abs(row["value"] - sk.roc_auc_score(rows["target"], rows["p_1"])) <= min(0.005, row["error_bound"])
 
 
-def test_folds_give_a_mean_and_sd_beside_the_pooled_figure(tmp_path):
+def test_folds_give_a_mean_and_sd_beside_the_figure_over_all_folds(tmp_path):
     study = make_study(external=[], evaluation={"folds": 4})
     sites = make_sites(study)
     rows = gathered(sites["north"], "fedavg", "global")
@@ -64,7 +64,7 @@ def test_folds_give_a_mean_and_sd_beside_the_pooled_figure(tmp_path):
 
     table = read_results(write_run(tmp_path, study, sites))
     row = table.query("model == 'global' and site == 'north' and metric == 'auc' and fold == 'all'").iloc[0]
-    expected = [sk.roc_auc_score(rows["target"], rows["p_1"]), aucs.mean(), aucs.std()]
+    expected = [auc_within_folds(rows), aucs.mean(), aucs.std()]
     assert [row["value"], row["fold_mean"], row["fold_sd"]] == pytest.approx(expected)
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from evaluation.synthetic_scores import make_sites, make_study, run_exchanges, run_private
+from ocufed.evaluation.estimates import Estimate
 from ocufed.evaluation.operating_point import OperatingPoint
 from ocufed.report.build import build_report
 from ocufed.report.cautions import cautions
@@ -246,6 +247,23 @@ def test_a_released_runs_traffic_says_where_it_holds_a_pooled_arm(finished):
     (total,) = [row for row in section.blocks[1].rows if row.strong]
     assert ["pooled arm" in entry.note for entry in total.entries] == [True, False]
     assert "not counted" not in section.blocks[-1].text
+
+
+def test_the_console_marks_an_auc_that_the_noise_leaves_unknown(tmp_path):
+    study = make_study(arms={"joint": {"strategy": "private_probe"}}, external=[], privacy={"epsilon": 3})
+    sites = make_sites(study, patients={"north": 1500, "south": 150})
+    evaluation = run_private(study, sites)
+    unknown = Estimate(value=0.264, low=0.0, high=1.0)
+    evaluation.sites["south"].models["joint/global"].pooled.metrics["auc"] = unknown
+    text = headline(write_run(tmp_path, study, sites, evaluation=evaluation))
+    assert "0.264 (0.00 to 1.00)?" in text and text.count(")?") == 1 and "? The noise leaves" in text
+
+
+def test_the_methods_say_how_cross_validated_figures_and_the_threshold_were_made(finished):
+    run = finished(patients=40, evaluation={"folds": 5, "operating_point": "sensitivity"})
+    told = ["only within a fold", "by patient", "out-of-fold patients", "the mean of the sites' AUCs"]
+    check(run, told, ["pooled", "applied unchanged", "error bound"])
+    assert "too small to rank scores across sites" in headline(run.folder)
 
 
 def test_under_differential_privacy_only_what_was_released_is_described(tmp_path):

@@ -163,7 +163,8 @@ def _does_it_work(source: Source, metrics: Mapping[str, Estimate]) -> tuple[Verd
         return "unsettled", "Better than guessing; it names no target to meet"
     aim = f"its target of {target * 100:g}% {rule}{' by patient' if unit else ''}"
     other = "specificity" if rule == "sensitivity" else "sensitivity"
-    if source.by_patient and not unit:
+    # A patient is found if any of their images is, so a sensitivity by image can still show that it is met.
+    if source.by_patient and not unit and not (rule == "sensitivity" and aimed.low >= target):
         return "unsettled", f"Better than guessing; {aim} is by patient, and those figures are withheld"
     if aimed.high < target:
         return "worse", f"It misses {aim}"
