@@ -19,7 +19,7 @@ from ocufed.data.site import NO_CLASS, SiteData
 from ocufed.demo.drawing import HOSPITALS, draw_eyes, draw_fundus
 from ocufed.evaluation.baselines import baselines_of
 from ocufed.evaluation.messages import Baselines
-from ocufed.evaluation.traits import measure, measured_traits, traits_of
+from ocufed.evaluation.photography import measure, measured_traits, traits_of
 from ocufed.study.classes import classes_of
 from ocufed.study.loading import load_study
 from ocufed.study.policy import Policy

@@ -11,8 +11,9 @@ from evaluation.synthetic_scores import make_study, run_exchanges, scores_from
 from ocufed.data.folds import split_patients
 from ocufed.evaluation.baselines import baselines_of
 from ocufed.evaluation.estimates import Note
+from ocufed.evaluation.photography import measure, measured_traits
 from ocufed.evaluation.scores import SiteScores
-from ocufed.evaluation.traits import measure, measured_traits, sheet_traits
+from ocufed.evaluation.traits import sheet_traits
 from ocufed.study.classes import Classes
 
 TWO = Classes(("control", "case"), {}, (1,))

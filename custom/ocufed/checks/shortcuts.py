@@ -9,7 +9,7 @@ from pathlib import Path
 from ocufed.data.site import NO_CLASS, SiteData
 from ocufed.evaluation.baselines import FOLDS, baselines_of, shortcut_phrase
 from ocufed.evaluation.messages import Baseline, Baselines
-from ocufed.evaluation.traits import traits_of
+from ocufed.evaluation.photography import traits_of
 from ocufed.study.policy import Policy
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Study

@@ -11,9 +11,9 @@ from ocufed.data.site import NO_CLASS, SiteData
 from ocufed.errors import OcufedError
 from ocufed.evaluation import at_server, at_site
 from ocufed.evaluation.messages import AskFigures, Reply, Request
+from ocufed.evaluation.photography import traits_of
 from ocufed.evaluation.record import Evaluation
 from ocufed.evaluation.scores import SiteScores
-from ocufed.evaluation.traits import traits_of
 from ocufed.groups.head_sums import Covers
 from ocufed.groups.history import Archive
 from ocufed.groups.run import CohortInRun
