@@ -221,7 +221,8 @@ def _withdrawal() -> Iterator[str]:
         "Nothing that has left can be called back. A trained model cannot forget a patient, and figures and "
         "reports stay as they are. Unless it has added noise, the next study leaves out a few more patients, "
         "so that comparing the two does not describe the one who withdrew. The hospital keeps a scrambled "
-        "form of the patient's id and photographs for that."
+        "form of the patient's id and photographs for that, and so that no model is ever tested on a patient "
+        "whom it has seen."
     )
 
 
