@@ -127,6 +127,18 @@ def test_each_model_of_a_study_has_seen_its_own_patients(first, final, sites):
     )
 
 
+def test_patients_who_chose_the_threshold_are_seen_until_it_is_replaced(sites, tmp_path):
+    hospitals = Federation(tmp_path / "kits", {"north": sites["north"]})
+    evaluation = {"folds": 2, "operating_point": "youden"}
+    hospitals.run(write_study(tmp_path, sites=["north"], evaluation=evaluation, **QUICK))
+    fold = hospitals.download / "models/fedavg/fold-0.safetensors"
+    assert load_model(fold)[1].threshold_chosen_on == "out_of_fold"
+    assert seen_by(fold, sites["north"]).patients == ids(range(50))
+    assert adapt(fold, sites["north"], AdaptOptions()).gain.set_aside == 25
+    study = write_study(tmp_path, sites=["north"], evaluation={"folds": 2}, **QUICK)
+    assert "sets aside 25 patients" in problems(study, {"north": sites["north"]}, init=fold)[0]
+
+
 def test_another_hospital_with_the_same_ids_file_names_and_name_is_tested_whole(final, sites):
     seen = seen_by(final, sites["coast"], "north")
     assert not (seen.patients or seen.unrecorded) and seen.namesakes == ids(range(30))

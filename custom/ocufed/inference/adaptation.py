@@ -48,7 +48,7 @@ from ocufed.seen.study import unwritten
 from ocufed.study.classes import classes_of, disease_score
 from ocufed.study.privacy import guarantee_after_adapting
 from ocufed.study.problems import Problem, refuse
-from ocufed.study.records import Lesson
+from ocufed.study.records import Lesson, of_weights
 from ocufed.study.schema import Arm, PreprocessingSettings, Scheme, Study, Task
 from ocufed.training.features import FeatureExtractor
 from site_data_prep.progress import Progress, Step, ignore
@@ -162,8 +162,9 @@ def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = i
         mark = mark_of(model_identity(model), new.model_dump_json(), adapted.heads.tobytes().hex())
         if not Memory(site).write(mark, Taught.of(data, name)):
             problems.append(Problem(str(site), unwritten(site), warning=True))
+        before = lineage_of(info) if unchanged else of_weights(lineage_of(info))
         # A model that says nothing of its patients leaves a gap, which the lineage must show.
-        lineage = (*(lineage_of(info) or [Lesson(sites=())]), Lesson(mark=mark, sites=(name,)))
+        lineage = (*(before or [Lesson(sites=())]), Lesson(mark=mark, sites=(name,)))
         save_model(out, on_cpu, new.model_copy(update={"lineage": lineage}))
         if lost := _lost_guarantee(info):
             problems.append(Problem(str(out), lost, warning=True))
@@ -179,7 +180,7 @@ def _labels(rows: pd.DataFrame, info: ModelInfo) -> Labels:
 def _is_new(model: Path, info: ModelInfo, data: SiteData, name: str, rows: pd.DataFrame) -> Bools:
     """Return whether each row's patient is one whom the model has not seen."""
     memory = Memory(data.folder, runs=tuple((run.name, run) for run in runs_beside([model])))
-    seen = recall(data, name, lineage_of(info), memory)
+    seen = recall(data, name, of_weights(lineage_of(info)), memory)
     return ~rows["patient"].isin(seen.patients).to_numpy() & (not seen.unrecorded)
 
 
@@ -309,10 +310,12 @@ def _figures(
 ) -> dict[str, tuple[Estimate | None, Estimate]]:
     """Return each figure before and after adapting, by its name."""
     before, (after, called) = probabilities_of(refitter.given), refitter.cross_validate()
-    old, new = labels.area(before), labels.area(after)
+    # Each fold has its own adaptation, so only its own scores are ranked against each other.
+    fold = np.argmax(list(labels.folds()), axis=0)
+    old, new = labels.area(before, fold), labels.area(after, fold)
     variance = float(np.square(new.influence - old.influence).sum())
     figures: dict[str, tuple[Estimate | None, Estimate]] = {
-        "AUC": (old.estimate(), new.estimate()),
+        "AUC": (labels.area(before).estimate(), new.estimate()),
         "Gain in AUC": (None, on_own_scale(new.value - old.value, variance)),
     }
     if labels.positive:

@@ -52,13 +52,18 @@ class Labels:
     def score(self, probabilities: Floats) -> Floats:
         return disease_score(probabilities, self.positive)
 
-    def area(self, probabilities: Floats) -> Area:
-        """Return the AUC of the score or, where there is none, the mean AUC of the classes that occur."""
+    def area(self, probabilities: Floats, fold: Ints | None = None) -> Area:
+        """Return the AUC of the score or, where there is none, the mean AUC of the classes that occur.
+
+        With each image's `fold`, only images of one fold are compared.
+        """
         if self.positive:
-            found = area(self.truth, self.score(probabilities), self.patient)
+            found = area(self.truth, self.score(probabilities), self.patient, fold)
         else:
             present, target = np.unique(self.target, return_inverse=True)
-            found = mean_area(target, probabilities[:, present], self.patient)
+            found = mean_area(target, probabilities[:, present], self.patient, fold)
+        if not found and fold is not None:
+            return self.area(probabilities)  # A rare class has its folds to itself.
         assert found
         return found
 

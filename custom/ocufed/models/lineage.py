@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from ocufed.models.model_file import RECORD_KEY, ModelInfo
 from ocufed.stored.upgrades.models import upgrade_model
 from ocufed.study.plan import FINAL, FittedModel, Stage, contributors
-from ocufed.study.records import INIT, Lesson, public_set_name
+from ocufed.study.records import INIT, Lesson, of_weights, public_set_name
 from ocufed.study.schema import Study
 
 
@@ -31,7 +31,7 @@ def lineage_of(info: ModelInfo | None, trained_at: Iterable[str] = ()) -> tuple[
 
 def lineages_in(study: Study, given: Mapping[str, Path], init: Path | None) -> dict[str, tuple[Lesson, ...]]:
     """Return the lineage of each model that a study is handed: by arm, and under `INIT`."""
-    lineages = {INIT: lineage_of(_record_in(init, is_onnx=False))} if init else {}
+    lineages = {INIT: of_weights(lineage_of(_record_in(init, is_onnx=False)))} if init else {}
     for name, arm in study.given_arms.items():
         if arm.source and name in given:
             info = _record_in(given[name], is_onnx=bool(arm.source.onnx))
@@ -39,8 +39,13 @@ def lineages_in(study: Study, given: Mapping[str, Path], init: Path | None) -> d
     return lineages
 
 
-def lessons_of_study(study: Study, mark: str, model: FittedModel, holder: str) -> tuple[Lesson, ...]:
-    """Return what a study has taught one of its models. `holder` is the site that has it, if it is local."""
+def lessons_of_study(
+    study: Study, mark: str, model: FittedModel, holder: str, choosers: Sequence[str]
+) -> tuple[Lesson, ...]:
+    """Return what a study has taught one of its models. `holder` is the site that has it, if it is local.
+
+    `choosers` are the sites whose test patients helped to choose its threshold.
+    """
     stages: list[Stage] = [model.members[0]]
     while stages[-1].start:
         stages.append(stages[-1].start)
@@ -56,7 +61,9 @@ def lessons_of_study(study: Study, mark: str, model: FittedModel, holder: str) -
         fold=None if model.fold == FINAL else model.fold,
         pretrained=any(stage.kind == "pretrain" for stage in stages),
     )
-    return (*public, own)
+    if not choosers or model.fold == FINAL:
+        return (*public, own)
+    return (*public, own, Lesson(mark=mark, study=study.name, sites=tuple(choosers), only_threshold=True))
 
 
 def _record_in(path: Path, is_onnx: bool) -> ModelInfo | None:

@@ -86,21 +86,21 @@ def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str)
         threshold_by_patient=shipped.by_patient and has_ids,
         threshold_chosen_on=point.chosen_on if point and not source else None,
         trained_at=source.trained_at if source else tuple(dict.fromkeys(names)),
-        lineage=_lineage(run, model, site),
+        lineage=_lineage(run, model, site, choosers if point and point.chosen_on == "out_of_fold" else ()),
         started_from=f"a model file with SHA-256 {source.sha256}" if source else run.record.init,
         pretrained_weights=run.record.pretrained.get(model.arm),
         estimates=tuple(fold_estimates(shipped)) if model.fold == FINAL else (),
     )
 
 
-def _lineage(run: Run, model: FittedModel, site: str) -> tuple[Lesson, ...]:
+def _lineage(run: Run, model: FittedModel, site: str, choosers: Sequence[str]) -> tuple[Lesson, ...]:
     """Return all that the model has learned from: before this study, and in it."""
     earlier = run.record.lineages or lineages_in(run.study, run.given, run.init)
     if model.arm in run.study.given_arms:
         return earlier[model.arm]
     # A starting model that says nothing of its patients leaves a gap, which the lineage must show.
     before = (earlier[INIT] or (Lesson(sites=()),)) if run.init else ()
-    return (*before, *lessons_of_study(run.study, run.mark, model, site))
+    return (*before, *lessons_of_study(run.study, run.mark, model, site, choosers))
 
 
 def _shaped_by(run: Run, stage: Stage) -> set[str]:

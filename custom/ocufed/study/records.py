@@ -139,6 +139,13 @@ class Lesson(Record, frozen=True):
     """The fold whose training and validation patients it saw. None for all patients."""
     pretrained: bool = False
     """Whether it also saw patients who had no label."""
+    only_threshold: bool = False
+    """Whether these patients chose its threshold, and did not shape its weights."""
+
+
+def of_weights(lineage: Sequence[Lesson]) -> tuple[Lesson, ...]:
+    """Return the lessons that pass to a model which starts from these weights, and gets a new threshold."""
+    return tuple(lesson for lesson in lineage if not lesson.only_threshold)
 
 
 def is_traceable(lineage: Sequence[Lesson]) -> bool:
