@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from ocufed.data.folds import split_patients
-from ocufed.evaluation.delong import share_below
+from ocufed.evaluation.delong import area
 from ocufed.evaluation.disclosure import Detail, Group
-from ocufed.evaluation.estimates import Bools, Estimate, Floats, Ints, Note, count_patients, wilson
+from ocufed.evaluation.estimates import Estimate, Floats, Ints, Note, count_patients, wilson
 from ocufed.evaluation.messages import MOST_CELLS, Baseline, Baselines
 from ocufed.evaluation.scores import SiteScores
 from ocufed.evaluation.traits import OF_PATIENT, OF_PHOTOGRAPHY, Trait, Traits
@@ -103,7 +103,7 @@ class _CrossValidation:
         sides = [classes.positive] if classes.positive else [(k,) for k in range(len(classes.names))]
         self._truth = np.column_stack([np.isin(target, side) for side in sides])
         self._ids = cases["patient"].astype(str).tolist()
-        patient = pd.factorize(cases["patient"])[0]
+        self._patient = patient = pd.factorize(cases["patient"])[0]
         self._sizes = np.array([[count_patients(patient[s]) for s in (t, ~t)] for t in self._truth.T])
         self._folds: dict[int, Ints] = {}
 
@@ -140,7 +140,8 @@ class _CrossValidation:
             scores[tested] = terms[tested] @ np.linalg.solve(penalised, known.T @ self._truth[~tested])
         # Equal traits must tie, whatever the order of a sum.
         pairs = zip(self._truth.T, scores.round(9).T, strict=True)
-        return np.array([_auc_within_folds(truth, score, fold) for truth, score in pairs])
+        areas = (area(truth, score, self._patient, model=fold) for truth, score in pairs)
+        return np.array([found.value if found else 0.5 for found in areas])
 
     def _drawn(self, draw: int) -> Ints:
         """Return each photograph's fold. No study's seed plays a part, so every study finds the same."""
@@ -154,17 +155,6 @@ class _CrossValidation:
             fold_of = {each: k for k, split in enumerate(splits) for each in split if split[each] == "test"}
             self._folds[draw] = np.array([fold_of[patient] for patient in self._ids])
         return self._folds[draw]
-
-
-def _auc_within_folds(truth: Bools, score: Floats, fold: Ints) -> float:
-    """Return the AUC over the pairs within each fold, since each fold's scores come from another fit."""
-    won, pairs = 0.0, 0
-    for k in range(FOLDS):
-        cases, controls = score[truth & (fold == k)], score[~truth & (fold == k)]
-        if len(controls):
-            won += float(share_below(cases, controls).sum()) * len(controls)
-            pairs += len(cases) * len(controls)
-    return min(won / pairs, 1.0)
 
 
 def _terms(values: pd.DataFrame) -> Floats:
