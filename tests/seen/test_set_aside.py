@@ -22,7 +22,8 @@ from ocufed.inference.export import export
 from ocufed.models.given import read_given, validation_study
 from ocufed.models.lineage import lineage_of
 from ocufed.models.model_file import load_model, save_model
-from ocufed.report.build import page
+from ocufed.report.build import build_report, page
+from ocufed.report.results import headline, read_results
 from ocufed.report.run import open_run
 from ocufed.seen.old_runs import runs_beside
 from ocufed.seen.recall import recall
@@ -283,6 +284,18 @@ def test_training_from_a_model_tests_only_whom_it_has_not_seen(first, sites, tmp
         assert scored(hospitals, site, "fedavg") <= scored(first, site, "joint")
     assert (record.sites["north"].set_aside == 0) == private
     assert "set aside" in first_screen(hospitals)
+
+
+@pytest.mark.parametrize("evaluation", [{"operating_point": "sensitivity"}, {"folds": 2}])
+def test_training_from_a_model_that_has_seen_everyone_gives_a_model_and_no_figure(
+    first, final, tmp_path, evaluation
+):
+    hospitals = Federation(tmp_path / "kits", first.sites)
+    study = write_study(tmp_path, arms=ARMS, evaluation=evaluation, final=True, **QUICK)
+    assert hospitals.run(study, init=final).finished
+    assert "Nobody was tested at north" in build_report(hospitals.download).read_text()
+    assert read_results(hospitals.download).empty and "Nobody was tested" in headline(hospitals.download)
+    assert not load_model(hospitals.download / "models/joint/final.safetensors")[1].estimates
 
 
 def test_an_external_site_that_copies_a_training_site_tests_the_other_patients(sites, tmp_path):

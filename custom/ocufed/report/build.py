@@ -91,7 +91,7 @@ def page(run: FinishedRun, sections: Sequence[Section]) -> str:
 def _has_content(block: Block) -> bool:
     if isinstance(block, Table):
         return bool(block.rows and block.columns)
-    return bool(block.strips) if isinstance(block, Figure) else True
+    return any(strip.panels for strip in block.strips) if isinstance(block, Figure) else True
 
 
 def _facts(run: FinishedRun) -> list[str]:
