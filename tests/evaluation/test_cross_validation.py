@@ -18,7 +18,7 @@ from ocufed.data.compared import Reading
 from ocufed.evaluation.at_site import answer
 from ocufed.evaluation.bins import bin_scores, blurred, roc_points
 from ocufed.evaluation.comparisons import compare
-from ocufed.evaluation.estimates import Note, share_over_sites, wilson
+from ocufed.evaluation.estimates import Estimate, Note, share_over_sites, wilson
 from ocufed.evaluation.final import shipped_figures
 from ocufed.evaluation.messages import AskValidation, Request
 from ocufed.evaluation.models import Model
@@ -95,11 +95,8 @@ def test_the_auc_over_all_sites_ranks_each_fold_across_the_sites(alike_and_unlik
 
 def test_personalized_models_are_not_ranked_against_each_other():
     study = make_study(arms={"a": {"strategy": "fedavg", "personalize": {}}}, external=[])
-    sites = make_sites(study, patients={"north": 200, "south": 400})
-    sites["south"] = recalibrated(sites["south"], [5])
-    found = run_exchanges(study, sites, columns=[]).overall["a/personalized"]
-    north, south = (auc_within_folds(gathered(sites[site], "a", "personalized")) for site in study.sites)
-    assert found.mean_of_sites and found.auc.value == pytest.approx((north + 2 * south) / 3)
+    overall = run_exchanges(study, make_sites(study, patients=400), columns=[]).overall
+    assert overall["a/global"].auc.value and overall["a/personalized"].auc == Estimate(note=Note.OWN_MODELS)
 
 
 def test_clinics_of_30_get_their_auc_and_a_curve_although_their_folds_are_withheld():

@@ -70,7 +70,12 @@ def evaluate(study: Study, ask: Ask) -> Evaluation:
         within_folds=True,
     )
     shared = [m for m in scored if sum(m.key in figures[site].models for site in study.sites) > 1]
-    overall = {model.key: _overall(study, found, model, together[model.key]) for model in shared}
+    overall = {model.key: _overall(found, model, together[model.key]) for model in shared}
+    if study.evaluation.folds > 1 and any(
+        overall[m.key].auc.value is None for m in shared if m.kind == "global"
+    ):
+        # The mean is another figure than the AUC across sites, so all models get it or none does.
+        overall |= {m.key: mean for m in shared if (mean := _mean_of_sites(study, found, m))}
     return found.model_copy(update={"overall": overall})
 
 
@@ -148,28 +153,25 @@ def _ask_figures(
     return Request(body=AskFigures(thresholds=thresholds, other_sites=whole, other_sites_by_fold=by_fold))
 
 
-def _overall(study: Study, found: Evaluation, model: Model, sites: list[str]) -> OverallAuc:
-    """Return a model's AUC over the training sites, of which `sites` ranked their scores together."""
-    key, by_fold = model.key, _has_fold_models(study, model)
-    ranked = OverallAuc(auc=Estimate(note=Note.TOO_FEW_SITES), sites=sites)
-    if len(sites) > 1:
-        parts = {
-            site: found.fold_parts(key, site) or list(filter(None, [found.part(key, site)])) for site in sites
-        }
-        if silent := [site for site in sites if not parts[site]]:
-            raise OcufedError(
-                f"Site {silent[0]} sent score bins for the model {key}, and then no figures for it."
-            )
-        ranked = overall_auc(
-            *(dict(zip(sites, fold, strict=True)) for fold in zip(*parts.values(), strict=True))
+def _overall(found: Evaluation, model: Model, sites: list[str]) -> OverallAuc:
+    """Return a model's AUC over the sites that ranked their scores together, or a note on why it has none."""
+    key = model.key
+    if len(sites) < 2:
+        note = Note.OWN_MODELS if model.kind == "personalized" else Note.TOO_FEW_SITES
+        return OverallAuc(auc=Estimate(note=note), sites=sites)
+    parts = {
+        site: found.fold_parts(key, site) or list(filter(None, [found.part(key, site)])) for site in sites
+    }
+    if silent := [site for site in sites if not parts[site]]:
+        raise OcufedError(
+            f"Site {silent[0]} sent score bins for the model {key}, and then no figures for it."
         )
-    if ranked.auc.value is None and (by_fold or model.kind == "personalized"):
-        return _mean_of_sites(study, found, key) or ranked
-    return ranked
+    return overall_auc(*(dict(zip(sites, fold, strict=True)) for fold in zip(*parts.values(), strict=True)))
 
 
-def _mean_of_sites(study: Study, found: Evaluation, key: str) -> OverallAuc | None:
-    """Return the mean of the training sites' AUCs, weighted by images, or None if under two have one."""
+def _mean_of_sites(study: Study, found: Evaluation, model: Model) -> OverallAuc | None:
+    """Return the mean of the training sites' cross-validated AUCs, weighted by images, if two have one."""
+    key = model.key
     rows = {}
     for site in study.sites:
         figures = found.sites[site].models.get(key)
@@ -183,5 +185,5 @@ def _mean_of_sites(study: Study, found: Evaluation, key: str) -> OverallAuc | No
     images, aucs, variances, patients = np.array(list(rows.values())).T
     weights = images / images.sum()
     value, variance = min(round(float(weights @ aucs), 12), 1.0), float(weights**2 @ variances)
-    auc = auc_estimate(value, variance, max(round(patients.sum()), 1), study.evaluation.folds > 1)
+    auc = auc_estimate(value, variance, max(round(patients.sum()), 1), cross_validated=True)
     return OverallAuc(auc=auc, sites=list(rows), mean_of_sites=True)

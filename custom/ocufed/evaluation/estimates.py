@@ -57,6 +57,7 @@ class Note(StrEnum):
     FEW_DISAGREE = "few_disagree"
     NO_THRESHOLD = "no_threshold"
     SMALL_FOLDS = "small_folds"
+    OWN_MODELS = "own_models"
 
 
 class Estimate(Summary):

@@ -63,8 +63,8 @@ def headline(run: str | Path) -> str:
             for site, figures in finished.evaluation.sites.items()
             if model.key in figures.models
         }
-        if model.key in finished.evaluation.overall:
-            found[ALL_SITES] = finished.evaluation.overall[model.key].auc
+        if (overall := finished.evaluation.overall.get(model.key)) and overall.auc.note != Note.OWN_MODELS:
+            found[ALL_SITES] = overall.auc
         cells[model_title(model)] = {
             site: _short(auc, finished.evaluation.private) for site, auc in found.items()
         }

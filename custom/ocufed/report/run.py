@@ -143,12 +143,10 @@ class FinishedRun:
             "which stopped answering": [site for site in self.study.sites if site in self.record.missing],
         }
         parts = [f"without {listed(sites)}, {why}" for why, sites in left.items() if sites]
-        if overall.mean_of_sites and model.kind == "personalized":
+        if overall.mean_of_sites:
             parts.append(
-                "the mean of the sites' AUCs for personalized models, which differ from site to site"
+                "the mean of the sites' AUCs, since their folds are too small to rank scores across sites"
             )
-        elif overall.mean_of_sites:
-            parts.append("the mean of the sites' AUCs where folds are too small to rank scores across sites")
         return "; ".join(parts)
 
     def over_all_sites(self, model: Model) -> dict[str, Estimate]:

@@ -44,6 +44,7 @@ NOTES = {
     Note.SMALL_FOLDS: (
         f"unreliable interval: folds of under {RELIABLE_POSITIVES_A_FOLD} positive images raise this figure"
     ),
+    Note.OWN_MODELS: "undefined: each site has a model of its own, and their scores cannot be compared",
     Note.PRIVATE: "not released under differential privacy",
     Note.NOISE: "withheld: a class has too few patients to show through the noise of differential privacy",
 }

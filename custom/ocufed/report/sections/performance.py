@@ -125,6 +125,7 @@ def _forest(run: FinishedRun) -> Figure:
         Tree(model_title(model), run.evaluation.overall[model.key].auc, style_of(study, model))
         for model in run.models
         if model.key in run.evaluation.overall and not model.owner
+        if run.evaluation.overall[model.key].auc.note != Note.OWN_MODELS
     ]
     panels = {site: trees(site) for site in study.sites} | {capital(ALL_SITES): together}
     panels |= {site_title(study, site): trees(site) for site in study.external}
@@ -252,7 +253,7 @@ def _legend(run: FinishedRun, spread: bool) -> str:
             "the gathered scores cannot lie further from it."
         )
     if any(each.mean_of_sites for each in given):
-        legend += " Where a note says so, All sites is the mean of the sites' AUCs, weighted by images."
+        legend += " All sites: the mean of the sites' AUCs, weighted by images."
     if spread:
         legend += (
             " Between sites: the share of the variation between the training sites' AUCs that chance does "
