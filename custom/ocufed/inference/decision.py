@@ -48,6 +48,8 @@ def about_threshold(info: ModelInfo) -> str:
     )
     data = "the study's out-of-fold predictions" if out_of_fold else "validation data"
     unit = " It counted patients, each by their highest score." if info.threshold_by_patient else ""
+    if unit and rule == "sensitivity":
+        unit += " The sensitivity by photograph can lie under that target."
     return f"The threshold of {threshold:.3g} was chosen on {data}, {aim}.{unit}"
 
 

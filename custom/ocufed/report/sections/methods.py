@@ -259,6 +259,8 @@ def _one_threshold(run: FinishedRun, aim: str, points: list[OperatingPoint]) -> 
     unit = " by patient, each with their highest score," if has_ids else ""
     start = "Where possible, each" if any(point.problem for point in points) else "Each"
     yield f"{start} model had one threshold, chosen for {aim}{unit} on the training sites' {patients}."
+    if has_ids and study.evaluation.operating_point == "sensitivity":
+        yield "The sensitivity by image can therefore lie under that target."
     if any(model.kind != "global" for model in run.models):
         yield "A site's own models had theirs from its patients alone."
     if "out_of_fold" in sources:
