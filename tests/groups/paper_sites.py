@@ -1,6 +1,7 @@
 """Sites that are only a manifest, and a study in which nothing trains: each site's release does the rest."""
 
 import uuid
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -82,7 +83,9 @@ class Hospitals:
             answers = {name: releases[name].summarise(sites[name], data[name], asked) for name in requests}
             return {name: each.documents["statistics"] for name, each in answers.items()}
 
-        found = evaluate(study, ask)
+        # These sites have no photographs to measure.
+        with patch("ocufed.release.plain.traits_of", return_value={}):
+            found = evaluate(study, ask)
         for name, each in data.items() if reader else ():
             cases = each.manifest.assign(target=each.rows["target"])
             cases = cases[(cases["target"] != NO_CLASS) & ~cases["patient"].isin(each.held_back)]
