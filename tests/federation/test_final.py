@@ -20,6 +20,7 @@ from ocufed.models.ensemble import load_ensemble
 from ocufed.models.model_file import load_model
 from ocufed.report.build import build_report
 from ocufed.report.results import read_results
+from ocufed.report.run import open_run
 from ocufed.study.loading import load_study
 from ocufed.study.plan import FINAL
 from ocufed.study.planner import plan_study
@@ -121,6 +122,24 @@ def test_a_final_network_stops_where_the_folds_did_and_resumes(federation, tmp_p
         stormy.run(study)
     assert stormy.run(study, resume=True).finished
     np.testing.assert_equal(stormy.weights(), calm.weights())
+
+
+def test_an_external_site_compares_the_final_models_of_all_arms(federation, all_sites, tmp_path):
+    arms = {"joint": {"strategy": "linear_probe"}, "alone": {"strategy": "local"}}
+    study = write_study(
+        tmp_path, final=True, external=["coast"], model=HEAD, arms=arms, share_local_models=True
+    )
+    hospitals = federation(all_sites, policy={"min_cell": 1, "share_local_models": True})
+    assert hospitals.run(study, "train.rounds=3").finished
+
+    def final_auc(model):
+        rows = pd.read_csv(hospitals.output("coast") / f"scores/{model}-final.csv")
+        return roc_auc_score(rows["target"], rows["p_1"])
+
+    pairs = [each for each in open_run(hospitals.download).comparisons["coast"] if each.joining]
+    expected = [final_auc("joint/global") - final_auc(f"alone/local-{site}") for site in ("north", "south")]
+    assert [each.difference for each in pairs] == pytest.approx(expected)
+    assert not list(hospitals.output("north").glob("scores/*/*-final.csv"))
 
 
 def test_differential_privacy_refuses_it():
