@@ -57,7 +57,7 @@ def test_the_methods_give_versions_seed_and_the_study_file(built):
     text = text_of(built[0])
     assert "with seed 0, using Ocufed 0.0.7 and NVIDIA FLARE 2.9.0" in text
     assert "<pre>name: synthetic\n" in text
-    assert "The models chosen by validation loss came from round 8." in text
+    assert "In training, the models chosen by validation loss came from round 8." in text
 
 
 def test_the_methods_name_the_arms_that_a_sentence_holds_for():
