@@ -1,6 +1,7 @@
 """What privacy costs on the three hospitals, through the product's own methods, codecs and noise.
 
-`noise` needs the four sites, and the --features folder of a run of dr-fast. The others need the three.
+`noise` needs the four sites, a public set, and the --features folder of a run of dr-best. The others need the
+three training sites.
 """
 
 import math
@@ -13,6 +14,8 @@ import click
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from ocufed import load_study
@@ -47,17 +50,35 @@ def cache_of(study, features):
     return FeatureCache(study.model, weights, places, choose_device(study.compute), lambda: None)
 
 
-def private_head(study, cache, train):
+def public_basis(study, cache, public):
+    """Return the summary of the study's public set, as its first site makes it."""
+    wanted = study.arms["federated"].public
+    if wanted.name not in public:
+        raise click.UsageError(f"Add --public {wanted.name}=FOLDER.")
+    rows = SiteData(public[wanted.name], study).rows.assign(site=study.sites[0])
+    return wanted.summary(cache.of(rows), HeadFitter(study.train, 2, rows[rows["target"] >= 0], cache))
+
+
+def private_head(study, cache, train, basis=None, shared_noise=False):
     """Return the head of the method's own loop, with a function call in place of each task."""
     method = study.arms["federated"].method
     images = [HeadFitter(study.train, 2, rows, cache) for _, rows in train.groupby("site")]
+    shares = len(images) - 1 if shared_noise else 1
 
     def next_round(task, tensors):
-        sigma = sigma_of(study) / math.sqrt(method.share(task) * (len(images) - 1))
-        sums = [add_noise(method.answer(task, tensors, each).update["sum"], sigma) for each in images]
-        return 0, {"sum": np.mean(sums, 0)}
+        # One draw stands for the sum of the sites' noises, since drawing takes most of the time.
+        sigma = sigma_of(study) * math.sqrt(len(images) / (method.share(task) * shares))
+        total = sum(method.answer(task, tensors, each).update["sum"] for each in images)
+        return 0, {"sum": add_noise(total, sigma) / len(images)}
 
-    sites = SimpleNamespace(count=len(images), sigma=sigma_of(study), next_round=next_round)
+    sites = SimpleNamespace(
+        count=len(images),
+        sigma=sigma_of(study),
+        positive=(1,),
+        may_calibrate=True,
+        public_basis=lambda name: basis,
+        next_round=next_round,
+    )
     return method.solve(sites, blank_head(2, images[0].features.shape[1]), study.train).weights
 
 
@@ -65,22 +86,33 @@ def probabilities(head, features):
     return head_probabilities(head, torch.from_numpy(features).double())
 
 
-def aucs(head, cache, rows):
+def figures(head, cache, rows):
+    """Return each site's AUC, the training sites' mean, and the calibration slope over their test images."""
     rows = rows.assign(score=probabilities(head, cache.of(rows))[:, 1])
     by_site = {site: roc_auc_score(each["target"], each["score"]) for site, each in rows.groupby("site")}
     external, own = by_site.pop("aptos"), rows[rows["site"] != "aptos"]
-    together = roc_auc_score(own["target"], own["score"])
-    return {"mean of sites": np.mean(list(by_site.values())), "all sites": together, "aptos": external}
+    fit = LogisticRegression(C=np.inf).fit(logit(own[["score"]].clip(1e-12, 1 - 1e-12)), own["target"])
+    return by_site | {"mean": np.mean(list(by_site.values())), "aptos": external, "slope": fit.coef_.item()}
 
 
 @main.command()
 @options.sites
+@options.public
+@options.changes
 @click.option("--features", required=True, type=click.Path(path_type=Path))
 @click.option("--draws", default=5, show_default=True)
-def noise(sites, features, draws):
-    """Each draw has a secret split, which the exact head of dr-fast shares."""
-    best, private = load_study("dr-fast"), load_study("dr-private")
-    six_blocks, last_block = cache_of(best, features), cache_of(private, features)
+def noise(sites, public, changes, features, draws):
+    """Each draw has a secret split, which the exact head of dr-best shares. Loss is against that head."""
+    best, private = load_study("dr-best"), load_study("dr-private", changes)
+    exact_cache, cache = cache_of(best, features), cache_of(private, features)
+    basis = public_basis(private, cache, public)
+    heads = {
+        "epsilon 8": (8, basis, False),
+        "epsilon 3": (3, basis, False),
+        "epsilon 3, shared noise": (3, basis, True),
+        "epsilon 3, no public set": (3, None, False),
+        "epsilon 1": (1, basis, False),
+    }
     rows = pd.concat(SiteData(folder, best).rows.assign(site=site) for site, folder in sites.items())
     rows, results = rows[rows["target"] >= 0], []
     for _ in range(draws):
@@ -89,13 +121,17 @@ def noise(sites, features, draws):
             rows["site"] == "aptos", "test", [stable_split(p, key) for p in rows["site"] + rows["patient"]]
         )
         train, test = rows[split == "train"], rows[split == "test"]
-        images = HeadFitter(best.train, 2, train, six_blocks)
-        exact = ExactHead().solve_alone(images, blank_head(2, 6 * 1152), best.train).weights
-        results.append({"head": "exact"} | aucs(exact, six_blocks, test))
-        for epsilon in (8, 3, 1):
-            head = private_head(load_study("dr-private", [f"privacy.epsilon={epsilon}"]), last_block, train)
-            results.append({"head": f"epsilon {epsilon}"} | aucs(head, last_block, test))
-    click.echo(pd.DataFrame(results).groupby("head", sort=False).agg(["mean", "std"]).round(3))
+        images = HeadFitter(best.train, 2, train, exact_cache)
+        exact = ExactHead().solve_alone(images, blank_head(2, images.features.shape[1]), best.train).weights
+        found = {"exact": figures(exact, exact_cache, test), "public set alone": figures(basis, cache, test)}
+        for name, (epsilon, used, shared_noise) in heads.items():
+            study = load_study("dr-private", [*changes, f"privacy.epsilon={epsilon}"])
+            found[name] = figures(private_head(study, cache, train, used, shared_noise), cache, test)
+        for name, each in found.items():
+            results.append({"head": name, **each, "loss": found["exact"]["mean"] - each["mean"]})
+    by_head = pd.DataFrame(results).groupby("head", sort=False)
+    click.echo(by_head.agg(["mean", "std"]).round(3).to_string())
+    click.echo(by_head[["loss", "slope"]].agg(["min", "max"]).round(3).to_string())
 
 
 @main.command()
@@ -104,7 +140,7 @@ def noise(sites, features, draws):
 @click.option("--features", required=True, type=click.Path(path_type=Path))
 @click.option("--draws", default=10, show_default=True)
 def backbones(sites, changes, features, draws):
-    """dr-private on each DINOv2, with the same splits. A figure is the mean of the three sites' AUCs."""
+    """dr-private without public set on each DINOv2, with the same splits, as the mean of the sites' AUCs."""
     names = ("dinov2_small", "dinov2_small_registers", "dinov2_base")
     studies = [load_study("dr-private", [f"model.name={name}", *changes]) for name in names]
     caches, usual, results = [cache_of(study, features) for study in studies], studies[0], []

@@ -16,7 +16,6 @@ It covers one site's training rounds with the whole noise: not the histograms, t
 
 import sys
 from collections.abc import Callable
-from itertools import count, takewhile
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -27,6 +26,7 @@ from scipy.stats import binom
 
 from ocufed.methods import private_head
 from ocufed.methods.head import BIAS, WEIGHT
+from ocufed.methods.head_method import GRADIENT, MOMENTS
 from ocufed.recipe import TrainSettings
 from ocufed.training.head import HeadFitter
 from ocufed.updates.noise import add_noise, clipped_sum, sigma_for
@@ -59,9 +59,10 @@ def right_guesses(clipping: Clipping, noise: float) -> int:
         "weights": {WEIGHT: np.zeros((2, PLANTED), np.float32), BIAS: np.zeros(2, np.float32)},
     }
     with patch.object(private_head, "clipped_sum", clipping):
-        exact = {task: method.answer(task, sent, images).update["sum"] for task in method.sends}
+        exact = {task: method.answer(task, sent, images).update["sum"] for task in (MOMENTS, GRADIENT)}
     evidence = np.zeros(PLANTED)
-    for task in filter(None, takewhile(bool, map(method.task_of, count(1)))):
+    # The server asks for a gradient in every round that pays for one, since a calibration would tell it less.
+    for task in [MOMENTS] * private_head.CENTRING_ROUNDS + [GRADIENT] * method.steps:
         sigma = noise * sigma_for(EPSILON, DELTA) / method.share(task) ** 0.5
         evidence += add_noise(exact[task], sigma).ravel()[:PLANTED] / sigma**2
     ranked = trains[np.argsort(evidence)]

@@ -32,6 +32,8 @@ TASKS = {
     "train": {"curves"},
     "moments": {"curves"},
     "gradient": {"curves"},
+    "calibration": {"curves"},
+    "public_basis": set(),
     "validate": {"curves"},
     "train_alone": {"curves"},
     "personalize": {"curves"},
@@ -138,7 +140,8 @@ CAUSES = {
     "away the patients of a small site. Choose another `seed`, and if that is not enough leave out `final`",
     "history": "it cannot read or write its records of earlier studies. The site should run "
     "`ocufed site setup`, or restore the folder of its ledger",
-    "public": "it lacks the study's public pretraining set",
+    "public": "it lacks the study's public set, or that set does not fit the study",
+    "public_overlap": "the study's public set holds photographs of the site's own patients",
     "image": "a prepared image cannot be read",
     "changed_images": "its images changed after the study began. Restore them, or start afresh",
     "changed_labels": "its labels changed after the study began. Restore them, or start afresh",

@@ -93,7 +93,11 @@ def test_one_patient_moves_a_sum_by_at_most_one_whatever_the_server_sends(seed):
     received = {
         "weights": {"head.weight": rng.normal(size=(classes, 8)) * scale, "head.bias": np.zeros(classes)},
         "frame": {"centre": np.zeros(8), "spread": np.array([1, 0, scale][seed % 3])},
+        "classes": {"positive": rng.normal(size=classes) * scale},
     }
+    if seed >= 10:
+        received["basis"] = {"components": rng.normal(size=(3, 8)) * scale}
+        received["frame"]["centre"] = np.zeros(3)
     rows, cache = pd.DataFrame({"target": targets, "patient": patient}), SimpleNamespace()
     cache.of = lambda rows: features[rows.index]
 
@@ -101,7 +105,7 @@ def test_one_patient_moves_a_sum_by_at_most_one_whatever_the_server_sends(seed):
         images = HeadFitter(TrainSettings(), classes, rows, cache, may_fail=False)
         return PrivateHead().answer(task, received, images).update["sum"]
 
-    for task in ("moments", "gradient"):
+    for task in ("moments", "gradient", "calibration"):
         whole = exact_sum(task, rows)
         for gone in (patient == each for each in range(7)):
             assert np.linalg.norm(whole - exact_sum(task, rows[~gone])) <= 1 + 1e-9

@@ -164,7 +164,8 @@ def test_a_ledger_that_was_lost_before_the_upgrade_is_not_made_anew(lose):
 
 def test_an_unfinished_private_run_resumes_and_pays_once(sites):
     resumed = stored_kits("unfinished-private", sites, total_epsilon=5)
-    assert resumed.run("studies/private.yaml", resume=True).finished
+    record = resumed.run("studies/private.yaml", resume=True)
+    assert record.finished and [stage.uncalibrated for stage in record.stages.values()] == [True]
     assert first_round(resumed) == 7
     assert epsilon_spent("unfinished-private") == [3]
 

@@ -80,6 +80,7 @@ ELSEWHERE = (
         "dates",
         "reference_standard",
     ),
+    "arms.a.public.",
 )
 
 

@@ -32,4 +32,4 @@ class SiteFolders:
 
     sites: Mapping[str, Path] = field(default_factory=dict)
     public: Mapping[str, Path] = field(default_factory=dict)
-    """The public pretraining sets."""
+    """The public sets, for pretraining or for a private head."""

@@ -73,7 +73,7 @@ def unreadable_images(site: str, paths: list[str]) -> Iterator[Problem]:
     if broken:
         yield Problem(
             site,
-            f"{len(broken)} of its images cannot be read ({_some(broken)}). "
+            f"{len(broken)} of its images cannot be read ({some_of(broken)}). "
             "Delete any that are damaged, and run the same `ocufed prepare` command again.",
         )
 
@@ -101,7 +101,7 @@ def label_problems(site: str, data: SiteData) -> Iterator[Problem]:
     elif unknown := sorted(set(data.labels) - set(data.classes.known) - {""}):
         yield Problem(
             site,
-            f"has labels that task.labels does not know ({_some(unknown)}); it knows "
+            f"has labels that task.labels does not know ({some_of(unknown)}); it knows "
             f"{', '.join(data.classes.known)}. Say what they mean with `ocufed prepare --map WORD=LABEL`, "
             "or list the labels in task.labels.",
         )
@@ -122,7 +122,7 @@ def patient_id_problems(site: str, data: SiteData) -> Iterator[Problem]:
     if sources := list(data.manifest["source"][unknown]):
         yield Problem(
             site,
-            f"has no patient id for {len(sources):,} of its labelled photographs ({_some(sources)}), so "
+            f"has no patient id for {len(sources):,} of its labelled photographs ({some_of(sources)}), so "
             "differential privacy would not cover those patients. Give each an id or empty its label, and "
             "prepare the site again.",
         )
@@ -138,7 +138,7 @@ def _unclear_meaning(data: SiteData) -> str | None:
         return None
     labels = sorted(set(data.labels) - {""})
     source = f" from the column '{column.heading}'" if column.heading else ""
-    listing = f"list the labels in the study, the positive one last: labels: [{_some(labels, 6)}]."
+    listing = f"list the labels in the study, the positive one last: labels: [{some_of(labels, 6)}]."
     again = "prepare the site again with " + f'--label-column "{column.heading}" ' * (column.name != "label")
     other_finding = names_another_finding(column.heading)
     if not any(label.isdecimal() for label in labels):
@@ -147,7 +147,7 @@ def _unclear_meaning(data: SiteData) -> str | None:
                 f"has its labels{source}, and labels: {task.labels} is about retinopathy. Instead, {listing}"
             )
         return None
-    problem = f"has numbers{source} ({_some(labels, 6)}) that it does not record as retinopathy grades."
+    problem = f"has numbers{source} ({some_of(labels, 6)}) that it does not record as retinopathy grades."
     if only_0_and_1(labels) and is_negated(column.heading):
         return f"{problem} {yes_or_no_advice([column.heading])}. Otherwise, {listing}"
     if only_0_and_1(labels) and not other_finding:
@@ -200,7 +200,7 @@ def split_column_problems(site: str, data: SiteData) -> Iterator[Problem]:
         yield Problem(site, f"has no {column} for evaluation.split. Its sheet's other columns: {others}.")
         return
     if odd := sorted({word for written in words.values() for word in written} - set(SPLIT_WORDS)):
-        text = f"has values in the {column} ({_some(odd)}) other than train, validation and test."
+        text = f"has values in the {column} ({some_of(odd)}) other than train, validation and test."
         yield Problem(site, f"{text} {remedy}")
     if torn := [p for p in words if len({SPLIT_WORDS[w] for w in words[p] if w in SPLIT_WORDS}) > 1]:
         text = f"has {_patients(torn)} in two splits of the {column}, and all images of a patient must be"
@@ -222,7 +222,7 @@ def compared_problems(site: str, data: SiteData) -> Iterator[Problem]:
             yield Problem(site, f"has numbers in the {column} {_UNCLEAR[reading.unclear]}", warning=True)
             continue
         if reading.odd:
-            text = f"has values in the {column} ({_some(reading.odd)}) that are no {reading.kind}"
+            text = f"has values in the {column} ({some_of(reading.odd)}) that are no {reading.kind}"
             yield Problem(site, f"{text}. They count as missing.", warning=True)
         elif reading.table.empty:
             yield Problem(site, f"has no value in the {column}.", warning=True)
@@ -236,7 +236,7 @@ def compared_problems(site: str, data: SiteData) -> Iterator[Problem]:
 
 
 def _patients(ids: list[str]) -> str:
-    return f"{len(ids):,} patient{'s' * (len(ids) > 1)} ({_some(ids)})"
+    return f"{len(ids):,} patient{'s' * (len(ids) > 1)} ({some_of(ids)})"
 
 
 def class_problems(site: str, data: SiteData) -> Iterator[Problem]:
@@ -285,5 +285,6 @@ def _split_problems(site: str, data: SiteData, patients: dict[str, int]) -> Iter
         yield Problem(site, f"has too few images for {subsets} arriving subsets. Lower train.rounds.")
 
 
-def _some(items: list[str], most: int = _EXAMPLES) -> str:
+def some_of(items: list[str], most: int = _EXAMPLES) -> str:
+    """Return the first few items as text, with dots for any others."""
     return ", ".join(items[:most]) + (", ..." if len(items) > most else "")

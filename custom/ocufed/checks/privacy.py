@@ -4,12 +4,13 @@ The answer rests on exact counts, so it is given only at the site or in a simula
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 from ocufed.checks.precision import AUC, expected_figures
 from ocufed.data.folds import HELD_OUT_PARTS
 from ocufed.data.site import NO_CLASS, SiteData
-from ocufed.study.privacy import sigma_of
+from ocufed.study.privacy import public_sets_of_heads, sigma_of
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Study
 
@@ -45,6 +46,18 @@ def size_problems(study: Study, training: Iterable[SiteData]) -> Iterator[Proble
             f"{_REMEDY}. If the other sites are far larger, this one's noise costs their model more than its "
             "patients bring, so ask to be listed under external.",
         )
+
+
+def missing_public_sets(study: Study, public: Mapping[str, Path]) -> Iterator[Problem]:
+    """Warn of each public set that a private head could use, and that has no folder on this machine."""
+    for name in public_sets_of_heads(study):
+        if name not in public:
+            text = (
+                "has no folder here. Unless a training site holds it, the private head trains without, and "
+                f"may be less accurate. Add --public {name}=FOLDER, or at a hospital "
+                f"`public: {{{name}: FOLDER}}` to its settings."
+            )
+            yield Problem(f"public set {name}", text, warning=True)
 
 
 def _is_ill(data: SiteData) -> list[bool]:

@@ -10,12 +10,16 @@ from ocufed.checks.data import (
     label_problems,
     patient_id_problems,
     preparation_problems,
+    some_of,
     split_column_problems,
 )
+from ocufed.data.overlap import copies_among
 from ocufed.data.site import SiteData
+from ocufed.study.privacy import public_sets_of_heads
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Study
 from site_data_prep.errors import PrepError
+from site_data_prep.site import read_site
 
 _CHECKS = {
     "preparation": preparation_problems,
@@ -31,6 +35,11 @@ def public_sets(study: Study, site: str) -> list[str]:
     """Return the public pretraining sets that the study expects at this site."""
     sets = [arm.pretrain.public for arm in study.arms.values() if arm.pretrain and arm.pretrain.public]
     return sorted({public.name for public in sets if public.site == site})
+
+
+def public_sets_read(study: Study, site: str, public: Mapping[str, Path]) -> list[str]:
+    """Return the pretraining sets expected at this site, and the private heads' sets that it has."""
+    return sorted({*public_sets(study, site), *public_sets_of_heads(study, public)})
 
 
 def site_problems(
@@ -52,7 +61,14 @@ def site_problems(
             text = f"is graded on {scale}. Under {task.labels}, task.scale has no effect. Remove it."
             yield "labels", Problem(where, text, warning=True)
 
-    for name in public_sets(study, site):
+    yield from public_set_problems(study, site, folder, public)
+
+
+def public_set_problems(
+    study: Study, site: str, folder: Path, public: Mapping[str, Path]
+) -> Iterator[tuple[str, Problem]]:
+    """Yield each problem of the public sets that the site reads, after its key in `messages.CAUSES`."""
+    for name in public_sets_read(study, site, public):
         where = f"public set {name}"
         if name not in public:
             remedy = (
@@ -69,3 +85,23 @@ def site_problems(
             yield "public", Problem(where, "holds fewer than two images. Prepare it from more.")
         for check in (preparation_problems, image_problems):
             yield from (("public", problem) for problem in check(where, data))
+        # A head starts from the set's labels, if it has any. Pretraining reads none.
+        if name in public_sets_of_heads(study) and data.labels.ne("").any():
+            yield from (("public", each) for each in label_problems(where, data) if not each.warning)
+        if sources := _own_photographs(study, folder, public[name]):
+            text = (
+                f"holds {len(sources):,} of the photographs of site {site} ({some_of(sources)}). What is "
+                "learnt from a public set leaves without masks or noise. Take those patients out of it."
+            )
+            yield "public_overlap", Problem(where, text)
+
+
+def _own_photographs(study: Study, folder: Path, public: Path) -> list[str]:
+    """Return the public set's names of the site's photographs. Another check names an unreadable site."""
+    try:
+        found = copies_among({"site": folder, "public": public}, study.task.images == "fundus")
+    except PrepError:
+        return []
+    shared = [copies for copies in found if any(holder == "site" for holder, _ in copies)]
+    sources = read_site(public)[1]["source"]
+    return [sources[row] for copies in shared for holder, row in copies if holder == "public"]

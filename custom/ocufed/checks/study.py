@@ -8,7 +8,7 @@ import numpy as np
 
 from ocufed.checks.data import shared_photographs
 from ocufed.checks.groups import simulated_group_problems
-from ocufed.checks.privacy import size_problems
+from ocufed.checks.privacy import missing_public_sets, size_problems
 from ocufed.checks.seen import unseen_sites
 from ocufed.checks.site import site_problems
 from ocufed.data.compared import read_compared
@@ -69,6 +69,7 @@ def simulation_problems(
             text = f"is not in the study, whose sites are {', '.join(study.all_sites)}. Remove or rename it."
             problems.append(Problem(f"--site {site}", text))
     problems += [*shared_photographs(folders, study), *_compared_nowhere(study, folders)]
+    problems += missing_public_sets(study, public)
     if all(problem.warning for problem in problems):
         problems += _trial_problems(study, file.given, folders)
         problems += size_problems(study, (SiteData(folders[site], study) for site in study.sites))

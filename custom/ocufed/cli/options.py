@@ -37,7 +37,7 @@ public = click.option(
     multiple=True,
     metavar="NAME=SITE",
     callback=_named_folders,
-    help="A public pretraining set, and its folder from `ocufed prepare`.",
+    help="A public set for pretraining or a private head, and its folder from `ocufed prepare`.",
 )
 changes = click.option(
     "--set",

@@ -1,4 +1,4 @@
-"""Photographs that lie at two sites. Only a simulation, which has every site's folder, can look for them."""
+"""Photographs that lie in two folders on one machine: a site and a public set, or two simulated sites."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ _SIDE = 64
 def count_shared(folders: Mapping[str, Path], fundus: bool) -> Counter[tuple[str, str]]:
     """Count, by (site, other), the site's photographs that the other has too, under any name and size."""
     shared: Counter[tuple[str, str]] = Counter()
-    for copies in _copies(folders, fundus):
+    for copies in copies_among(folders, fundus):
         here = Counter(site for site, _ in copies)
         shared.update({(site, other): here[site] for site, other in permutations(here, 2)})
     return shared
@@ -37,7 +37,7 @@ def rows_that_train_elsewhere(
     rows: dict[str, list[int]] = {}
     if not study.trained_arms or len(folders) + len(sets) < 2:
         return rows
-    for copies in _copies({**folders, **sets}, study.task.images == "fundus"):
+    for copies in copies_among({**folders, **sets}, study.task.images == "fundus"):
         training = {site for site, _ in copies if site not in study.external}
         for site, row in copies:
             if site in folders and training - {site}:
@@ -45,7 +45,7 @@ def rows_that_train_elsewhere(
     return rows
 
 
-def _copies(folders: Mapping[str, Path], fundus: bool) -> list[list[tuple[str, int]]]:
+def copies_among(folders: Mapping[str, Path], fundus: bool) -> list[list[tuple[str, int]]]:
     """Return each set of identical photographs, as pairs of a site and a row of its manifest."""
     sites = {name: read_site(folder) for name, folder in folders.items()}
     stored = {name: stored_fingerprints(folders[name]) for name in sites}

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from ocufed.data.site import SiteData
 from ocufed.study.policy import SiteSettings
+from ocufed.study.privacy import public_sets_of_heads
 from site_data_prep import uses
 from site_data_prep.files import write_atomically
 from site_data_prep.site import read_site
@@ -48,7 +49,7 @@ def record_use(folder: Path, data: SiteData, settings: SiteSettings | None = Non
     """Record that the run whose folder at this site is `folder` uses `data`.
 
     With the site's `settings`, the folders that hold its features and its log are recorded too, and the run
-    is recorded in the public sets that it pretrains on.
+    is recorded in the public sets that it learns from.
     """
     study, earlier = data.study, read_usage(folder)
     usage = Usage(
@@ -107,12 +108,13 @@ def _names(images: Iterable[str]) -> list[str]:
 
 
 def _public_sets(folder: Path, data: SiteData, settings: SiteSettings) -> list[Path]:
-    """Return the folders of the public sets that this site holds and the study pretrains on."""
+    """Return the folders of the public sets that this site holds and the study learns from."""
     wanted = [arm.pretrain.public for arm in data.study.arms.values() if arm.pretrain and arm.pretrain.public]
     if settings.simulation:
         # Every simulated site is told of every set, and its folder in the run bears its name.
         wanted = [public for public in wanted if public.site == folder.name]
-    return [settings.public[public.name] for public in wanted if public.name in settings.public]
+    names = [public.name for public in wanted] + public_sets_of_heads(data.study)
+    return [settings.public[name] for name in names if name in settings.public]
 
 
 def _shared_folder(folder: Path, settings: SiteSettings) -> Path | None:

@@ -17,6 +17,7 @@ from ocufed.methods.given import Given, Source
 from ocufed.methods.local_steps import LocalSteps
 from ocufed.methods.method import Method
 from ocufed.methods.private_head import PrivateHead
+from ocufed.methods.public_basis import PublicPhotographs
 from ocufed.methods.scaffold import Scaffold
 from ocufed.recipe import Scope
 from ocufed.settings import Settings
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
 
     class MethodSettings(Settings):
         source: Source | None = None
+        public: PublicPhotographs | None = None
 
 else:
     # An arm has the settings of every method as its own keys.

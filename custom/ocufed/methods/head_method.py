@@ -10,6 +10,10 @@ from ocufed.updates.weighting import Arrays, Tensors
 
 MOMENTS, GRADIENT = "moments", "gradient"
 """The two tasks of such a method: to describe the features, and to say how a head should change."""
+CALIBRATION = "calibration"
+"""The task of saying how far a head's scores are from being risks."""
+PUBLIC_BASIS = "public_basis"
+"""The task of summarising a public set, which one site does, and the kind of tensor that it answers with."""
 
 
 class TrainingImages(Protocol):
@@ -49,6 +53,17 @@ class Sites(Protocol):
     def sigma(self) -> float:
         """The noise at which one sum of sensitivity 1 would spend the arm's privacy budget, or 0."""
 
+    @property
+    def positive(self) -> tuple[int, ...]:
+        """The classes that count as disease."""
+
+    @property
+    def may_calibrate(self) -> bool:
+        """False if the stage began without a calibration, and must end as it began."""
+
+    def public_basis(self, name: str) -> Arrays | None:
+        """Return one site's summary of the public set of that name, or None if no training site holds it."""
+
     def mean(self, task: str) -> tuple[Arrays, int]:
         """Return the mean answer to a task that is no round, and the number of training images."""
 
@@ -78,10 +93,13 @@ class HeadMethod(Method):
 
 
 class _OneSite:
-    count, sigma = 1, 0.0
+    count, sigma, positive, may_calibrate = 1, 0.0, (), False
 
     def __init__(self, method: HeadMethod, images: TrainingImages) -> None:
         self._method, self._images = method, images
+
+    def public_basis(self, name: str) -> None:
+        return None
 
     def mean(self, task: str) -> tuple[Arrays, int]:
         return self._method.answer(task, {}, self._images).update, len(self._images.targets)

@@ -1,7 +1,8 @@
 """The release under differential privacy. Nothing leaves but noised sums that the site's ledger has paid for.
 
-A patient's split follows from a key and their id alone, so each patient is in one of three sets, and each
-set may spend the whole epsilon. The arms share it equally.
+The one exception tells of no patient: the summary of a public set. A patient's split follows from a key and
+their id alone, so each patient is in one of three sets, and each set may spend the whole epsilon. The arms
+share it equally.
 """
 
 import math
@@ -13,6 +14,7 @@ import numpy as np
 from scipy.special import logit
 
 from ocufed.checks.data import label_problems, patient_id_problems, preparation_problems
+from ocufed.checks.site import public_set_problems
 from ocufed.data.site import NO_CLASS, SiteData
 from ocufed.data.usage import USAGE_FILE
 from ocufed.evaluation.models import model_key
@@ -20,6 +22,7 @@ from ocufed.evaluation.private import histogram, private_evaluation, private_ope
 from ocufed.evaluation.record import Evaluation
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.messages import Curves, Histograms, Message, Refusal, TaskConfig
+from ocufed.methods.head_method import CALIBRATION, GRADIENT, MOMENTS, PUBLIC_BASIS
 from ocufed.methods.private_head import PrivateHead
 from ocufed.release.ledger import Ledger, question_of_round, sketch_of
 from ocufed.release.ledger_setup import PRIVATE_RUN
@@ -28,8 +31,9 @@ from ocufed.stored.scores import ScoreFiles, probability_columns
 from ocufed.study.classes import disease_score
 from ocufed.study.plan import Plan, Stage
 from ocufed.study.policy import SiteSettings
-from ocufed.study.privacy import peers_sharing_noise, sigma_of
+from ocufed.study.privacy import peers_sharing_noise, public_sets_of_heads, sigma_of
 from ocufed.study.records import GLOBAL, SiteDescription
+from ocufed.study.schema import Study
 from ocufed.training.shapes import layout_of, shapes_of
 from ocufed.updates.codec import Layout
 from ocufed.updates.noise import add_noise
@@ -41,15 +45,17 @@ _SAME_FOR_ANY_PATIENTS = {
     "preprocessing",
     "grading_scale",
     "has_patient_ids",
+    "public_sets",
     "min_cell",
     "releases_models",
     "machine",
 }
+_ROUNDS = (MOMENTS, GRADIENT, CALIBRATION)
 _CHECKS = {"preparation": preparation_problems, "labels": label_problems, "patient_ids": patient_id_problems}
 
 
 class PrivateRelease(Release):
-    tasks = ("describe", "receive", "moments", "gradient", "score", "summarise", "finish")
+    tasks = ("describe", "receive", PUBLIC_BASIS, *_ROUNDS, "score", "summarise", "finish")
     summary = "histograms"
     most_summaries = 2
     tells_failures = False
@@ -110,11 +116,12 @@ class PrivateRelease(Release):
         for cause, check in _CHECKS.items():
             if problems := [str(problem) for problem in check(site.name, data) if not problem.warning]:
                 raise Refusal(cause, "\n".join(problems))
+        refuse_unfit_public_sets(self.study, site)
 
     def check_task(self, plan: Plan, task: str, config: TaskConfig, tensors: Tensors) -> None:
         """Refuse tensors of other shapes: whether the work then failed would tell of the patients."""
         expected: dict[str, Layout] = {}
-        if task in ("receive", "moments", "gradient", "score"):
+        if task in ("receive", *_ROUNDS, "score"):
             stage = plan.stage_at(config.step)
             shapes, head = shapes_of(self.study, stage), layout_of(self.study, stage, "weights")
             if task == "receive":
@@ -122,15 +129,16 @@ class PrivateRelease(Release):
             elif task == "score":
                 expected = {stage.key: head}
             else:
-                expected = _method(stage).received_layouts(task, head)
+                expected = _method(stage).received_layouts(task, head, with_basis="basis" in tensors)
         if {kind: layout_in(arrays) for kind, arrays in tensors.items()} != expected:
             raise Refusal("policy", f"The task '{task}' came with other tensors than the study's.")
 
     def note_task(self, site: SiteRun, plan: Plan, task: str, config: TaskConfig, tensors: Tensors) -> None:
         """Refuse a task that was asked before about other weights or thresholds."""
         about = [tensors[kind][name] for kind in sorted(tensors) for name in sorted(tensors[kind])]
-        if task in ("moments", "gradient"):
-            question = f"{task} of {question_of_round(config)}"
+        if task in _ROUNDS:
+            # A round that may calibrate or descend is paid for once, so it is one question under either task.
+            question = f"{MOMENTS if task == MOMENTS else GRADIENT} of {question_of_round(config)}"
         elif task in ("receive", "score"):
             stage = plan.stage_at(config.step)
             question = f"{task} {stage.frozen_key if task == 'receive' else stage.key}"
@@ -156,7 +164,7 @@ class PrivateRelease(Release):
         self, site: SiteRun, stage: Stage, task: str, config: TaskConfig, exact: Callable[[], Arrays]
     ) -> Arrays:
         method = _method(stage)
-        if method.task_of(config.round) != task:
+        if not method.pays_for(task, config.round):
             raise Refusal("budget", f"The study has not paid for '{task}' in round {config.round}.")
         ledger, question = Ledger(site.settings), question_of_round(config)
         shares = self._shares_of_noise(site, config, ledger.has_shared_noise(site.run, question))
@@ -189,7 +197,11 @@ class PrivateRelease(Release):
         return Message({self.summary: Histograms(split=split, counts=counts)})
 
     def gate_fault(self, settings: SiteSettings, message: Message) -> str | None:
-        if self._is_booked(Ledger(settings), message) and self._holds_nothing_else(message):
+        if PUBLIC_BASIS in message.tensors:
+            is_free = bool(public_sets_of_heads(self.study, settings.public))
+            if is_free and len(message.tensors) == 1 and message.documents.keys() == {"task_id"}:
+                return None
+        elif self._is_booked(Ledger(settings), message) and self._holds_nothing_else(message):
             return None
         return "a release that the privacy ledger has not paid for"
 
@@ -245,6 +257,13 @@ class PrivateRelease(Release):
             and documents.get("curves", Curves()) == Curves()
             and told.keys() <= _SAME_FOR_ANY_PATIENTS
         )
+
+
+def refuse_unfit_public_sets(study: Study, site: SiteRun) -> None:
+    """Raise `Refusal` if a public set that the site holds is unusable, or has the site's own photographs."""
+    found = public_set_problems(study, site.name, site.settings.folder, site.settings.public)
+    if problems := [(cause, problem) for cause, problem in found if not problem.warning]:
+        raise Refusal(problems[0][0], "\n".join(str(problem) for _, problem in problems))
 
 
 def _method(stage: Stage) -> PrivateHead:

@@ -12,6 +12,7 @@ from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
 from ocufed.evaluation.record import Evaluation
 from ocufed.messages import Curves, Message, Refusal, TaskConfig
+from ocufed.methods.head_method import PUBLIC_BASIS
 from ocufed.seen.study import unseen_at_site
 from ocufed.study.plan import Plan, Stage, is_compressed
 from ocufed.study.policy import SiteSettings
@@ -75,7 +76,7 @@ class Release(ABC):
     def tensor_fault(self, stage: Stage, kind: str, arrays: Arrays) -> str | None:
         """Return what is wrong with a message's tensors of this kind, or None if they are sound."""
         layout = layout_of(self.study, stage, kind)
-        if kind != "local_model":
+        if kind not in ("local_model", PUBLIC_BASIS):
             layout = self.codec(stage).encoded_layout(layout)
         if layout_in(arrays) != layout:
             return f"{kind} of the wrong names, shapes or types"

@@ -17,8 +17,8 @@ from ocufed.study.schema import Arm, Study
 
 Sentence = Callable[[Arm], str | None]
 SENTENCES: list[Sentence] = []
-# The Methods section describes these three from the run's record, which says what really happened.
-COVERED = {"model.pretrained", "pretrain.keep", "train.keep"}
+# The Methods section describes these from the run's record, which says what really happened.
+COVERED = {"model.pretrained", "pretrain.keep", "train.keep", "public.name", "public.components"}
 
 _NETWORKS = {
     "resnet18": "ResNet-18",

@@ -4,7 +4,7 @@ import time
 
 from ocufed.messages import TaskConfig
 from ocufed.methods.given import Given
-from ocufed.methods.head_method import HeadMethod
+from ocufed.methods.head_method import PUBLIC_BASIS, HeadMethod
 from ocufed.methods.local_steps import LocalSteps
 from ocufed.methods.method import Solution
 from ocufed.models.given import given_weights
@@ -14,6 +14,7 @@ from ocufed.server.history import History
 from ocufed.server.inquiry import UpdateInquiry
 from ocufed.server.rounds import Rounds
 from ocufed.server.start import Start
+from ocufed.study.classes import classes_of
 from ocufed.study.plan import Stage, trainers
 from ocufed.study.records import GLOBAL
 from ocufed.training.selection import kept_round
@@ -97,7 +98,20 @@ class _HeadSearch:
     def __init__(self, exchange: Exchange, stage: Stage, history: History) -> None:
         self._exchange, self._run, self._stage, self._history = exchange, exchange.run, stage, history
         self.count, self.sigma = len(trainers(self._run.study, stage)), self._run.release.sigma
+        self.positive = classes_of(self._run.study.task).positive
+        self.may_calibrate = not self._run.progress(stage).uncalibrated
         self._number = 0
+
+    def public_basis(self, name: str) -> Arrays | None:
+        run, key = self._run, f"{self._stage.key}.{PUBLIC_BASIS}"
+        holders = [site for site in run.study.sites if name in run.record.sites[site].public_sets]
+        if not holders:
+            return None
+        run.progress(self._stage).public_site = holders[0]
+        if not run.checkpoints.has_result(key):
+            (answer,) = self._exchange.ask(PUBLIC_BASIS, run.config(), holders[:1]).values()
+            run.checkpoints.save_result(key, answer.tensors[PUBLIC_BASIS])
+        return run.checkpoints.load_result(key)
 
     def mean(self, task: str) -> tuple[Arrays, int]:
         inquiry = self._ask(task, self._run.config(), {})

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ocufed.checks.site import public_sets
+from ocufed.checks.site import public_sets_read
 from ocufed.data.site import SiteData
 from ocufed.stored.checkpoints import write_durably
 from ocufed.stored.runs import DIGESTS_FILE
@@ -20,7 +20,7 @@ def what_changed(
     The first call keeps the digests in `output`.
     """
     data = SiteData(folder, study)
-    sets = [data, *(SiteData(public[name], study) for name in public_sets(study, site))]
+    sets = [data, *(SiteData(public[name], study) for name in public_sets_read(study, site, public))]
     now = {
         "images": _digest(Path(path).read_bytes() for each in sets for path in each.rows["path"]),
         "labels": _digest(label.encode() for label in data.labels),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ocufed.messages import Message, TaskConfig
 from ocufed.site.context import Site
 from ocufed.site.masking import validating_folds
+from ocufed.study.privacy import public_sets_of_heads
 from ocufed.study.records import SiteDescription
 from ocufed.updates.weighting import Tensors
 
@@ -23,6 +24,7 @@ def describe(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
         "releases_models": site.releases_models,
         "machine": site.device.describe(),
         "validating_folds": validating_folds(site),
+        "public_sets": public_sets_of_heads(site.study, site.settings.public),
         **site.release.counts(site.in_run, site.data),
     }
     key = {"key": site.keys.public} if site.keys else {}

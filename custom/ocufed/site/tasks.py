@@ -13,7 +13,7 @@ from ocufed.data.images import UnreadableImage
 from ocufed.messages import ERROR_LOG, Failure, Message, Refusal, TaskConfig, is_full_disk
 from ocufed.release.ledger import study_digest
 from ocufed.release.release import Release
-from ocufed.site import changes, enrolment, fitting, heads, results
+from ocufed.site import changes, enrolment, fitting, heads, public_basis, results
 from ocufed.site.context import Site, Work
 from ocufed.site.masking import MaskedTask
 from ocufed.stored.checkpoints import LostState
@@ -39,6 +39,8 @@ _WORK: dict[str, Work] = {
     "receive": fitting.receive,
     "moments": partial(heads.answer_for_head, "moments"),
     "gradient": partial(heads.answer_for_head, "gradient"),
+    "calibration": partial(heads.answer_for_head, "calibration"),
+    "public_basis": public_basis.summarise,
     "train": fitting.train,
     "validate": fitting.validate,
     "train_alone": _train_alone,
@@ -48,8 +50,9 @@ _WORK: dict[str, Work] = {
     "summarise": results.summarise,
     "finish": results.finish,
 }
-_FEDERATED, _ALONE = ("train", "validate", "moments", "gradient"), ("train_alone", "personalize")
-_TRAINING = _FEDERATED + _ALONE
+_FEDERATED = ("train", "validate", "moments", "gradient", "calibration")
+_ALONE = ("train_alone", "personalize")
+_TRAINING = (*_FEDERATED, *_ALONE, "public_basis")
 _CAUSE_OF = {
     UnreadableImage: "image",
     NotFinite: "not_finite",

@@ -64,6 +64,10 @@ class StageRecord(Record):
     """Values of the sites' updates that were too large for secure aggregation, and were cut."""
     from_init: Literal["model", "encoder", "unknown"] | None = None
     """What the stage took from the model of `--init`: all of it, only its encoder, or it was not recorded."""
+    public_site: str | None = None
+    """The site that summarised a private head's public photographs. None if the head had none."""
+    uncalibrated: bool = False
+    """Whether a private head spends all its steps on descent, as it did when the stage began."""
 
     def step_back(self) -> None:
         """Forget the last round after a damaged checkpoint, or all rounds if that was tried before."""

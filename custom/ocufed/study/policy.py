@@ -101,7 +101,7 @@ class SiteSettings(Settings):
     ledger: Path | None = None
     """The folder of the privacy ledger. If a kit's settings name none, it lies beside the kit."""
     public: dict[Name, Path] = {}
-    """Public pretraining sets, by the name that studies use."""
+    """Public sets, for pretraining or for a private head, by the name that studies use."""
     policy: Policy = Policy()
     simulation: "Simulation | None" = None
 

@@ -1,5 +1,7 @@
 """What follows from a study's `privacy` block."""
 
+from collections.abc import Container
+
 from ocufed.study.plan import Stage, trainers
 from ocufed.study.schema import Study
 from ocufed.updates.noise import sigma_for
@@ -18,6 +20,12 @@ def peers_sharing_noise(study: Study, site: str) -> list[str]:
     """
     peers = [peer for peer in study.sites if peer != site]
     return peers if study.privacy.secure_aggregation and site in study.sites and len(peers) > 1 else []
+
+
+def public_sets_of_heads(study: Study, held: Container[str] | None = None) -> list[str]:
+    """Return the names of the public sets that the study's private heads can use, or of those in `held`."""
+    names = {arm.public.name for arm in study.arms.values() if arm.public}
+    return sorted(name for name in names if held is None or name in held)
 
 
 def guarantee_after_adapting(epsilon: float, delta: float) -> str:

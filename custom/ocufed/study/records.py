@@ -80,6 +80,8 @@ class SiteDescription(Record):
     """By fold, with `FINAL` at the end if the study has final models."""
     validating_folds: list[int] = []
     """Under masks: the folds in which it has enough validation patients to add their loss to the sum."""
+    public_sets: list[Phrase] = []
+    """Those that it holds, of the public sets that the study's private heads can use."""
     min_cell: int
     releases_models: bool
     machine: Machine

@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from ocufed.checks.data import unreadable_images
 from ocufed.checks.groups import hospital_group_problems
 from ocufed.checks.precision import expected_intervals
-from ocufed.checks.privacy import size_problems
+from ocufed.checks.privacy import missing_public_sets, size_problems
 from ocufed.checks.shortcuts import baselines_sentence, shortcut_problems, site_baselines
 from ocufed.checks.site import site_problems
 from ocufed.checks.study import machine_problems, weights_problems
@@ -126,6 +126,7 @@ def _data(kit: Kit, study: Study | None) -> Findings:
         yield from problems
         data = SiteData(settings.folder, study, kit.name in study.external)
         yield from size_problems(study, [] if data.external else [data])
+        yield from () if data.external else missing_public_sets(study, settings.public)
         manifest, policy = data.manifest, settings.policy
         if all(each.warning for each in problems):
             yield from hospital_group_problems(kit.name, data, settings)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ocufed.groups.head_sums import has_sums
+from ocufed.methods.head_method import PUBLIC_BASIS
 from ocufed.release import release_of
 from ocufed.study.plan import Stage, trainers
 from ocufed.study.planner import plan_study
@@ -66,7 +67,11 @@ def _training(study: Study, stage: Stage) -> Iterator[tuple[str, Amount]]:
         yield "curves", Amount(1 if method.reads_features else stage.fit.rounds, None)
         return
     for task, kinds in method.sends.items():
-        times = method.most_answers(task, stage.fit)
+        if not (times := method.most_answers(task, stage.fit)):
+            continue
+        if task == PUBLIC_BASIS:
+            yield task, Amount(times, times * _bytes(layout_of(study, stage, task)))
+            continue
         for kind in kinds:
             yield kind, Amount(times, times * _bytes(codec.encoded_layout(layout_of(study, stage, kind))))
         yield "curves", Amount(times, None)

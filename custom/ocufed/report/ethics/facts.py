@@ -12,7 +12,7 @@ from ocufed.report.ethics.leaving import Outflow, outflows, total_sentence
 from ocufed.report.sections.traffic import UNMASKED
 from ocufed.report.wording import class_titles, has_grades, listed, quoted
 from ocufed.study.policy import Policy, SiteSettings
-from ocufed.study.privacy import peers_sharing_noise, unmasked_by_leaving_out
+from ocufed.study.privacy import peers_sharing_noise, public_sets_of_heads, unmasked_by_leaving_out
 from ocufed.study.proposal import Proposal, shortened
 from ocufed.study.schema import SplitColumn, Study
 
@@ -116,6 +116,13 @@ def _read(study: Study, sites: Sequence[str], settings: SiteSettings | None) -> 
     for site in sites:
         for name in public_sets(study, site):
             yield f"At {site}, the public photographs {quoted(name)}."
+    for name in public_sets_of_heads(study, settings.public if settings else None):
+        where = f"in {settings.public[name]}" if settings else "if the hospital holds them"
+        yield (
+            f"The public photographs {quoted(name)} and their diagnoses, {where}. No noise protects those, "
+            "so they must come from none of the study's patients. The hospital's software refuses them if it "
+            "finds one of its own photographs there. It cannot recognise another photograph of a patient."
+        )
     if release_of(study).summary != "statistics":
         return
     columns, compared = cohort_columns(study), [each.column for each in study.evaluation.compared]
@@ -179,8 +186,8 @@ def _risks(study: Study, site: str | None, policy: Policy | None, trains: bool) 
         yield (
             "The noise limits what is learnt of one patient, and not of the hospital's patients as a whole. "
             "Where a hospital has no patient ids, it covers single photographs. It does not cover how long a "
-            "hospital takes to answer, a failure over damaged files, whether its data changed during the "
-            "study, or a model from which the study starts."
+            "hospital takes to answer, a failure over damaged files or over a photograph that is also in a "
+            "public set, whether its data changed during the study, or a model from which the study starts."
         )
         yield from _shared_noise(study, site or study.sites[0], policy)
     elif trains:

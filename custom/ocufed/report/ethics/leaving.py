@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from ocufed.methods.head_method import PUBLIC_BASIS
 from ocufed.release import release_of
 from ocufed.report.ethics.amounts import Amount, amounts_of
 from ocufed.report.sections.traffic import KINDS, meanings, size
@@ -39,7 +40,9 @@ def outflows(study: Study, sites: Sequence[str], releases_models: bool) -> list[
         if kind not in _BOOKKEEPING:
             senders = [site for site in sites if kind in by_site[site]]
             amount = _in_words(kind, _most(by_site, kind))
-            if len(senders) < len(sites):
+            if kind == PUBLIC_BASIS:
+                amount += " Only the first training hospital that holds those photographs."
+            elif len(senders) < len(sites):
                 amount += " Training hospitals only."
             title = KINDS.get(kind, (kind,))[0]
             rows.append(Outflow((kind,), title, meaning.get(kind, ""), amount, _seen_by(study, kind, sites)))
@@ -83,7 +86,7 @@ def _in_words(kind: str, amount: Amount) -> str:
 
 
 def _seen_by(study: Study, kind: str, sites: Sequence[str]) -> str:
-    if kind == "local_model":
+    if kind in ("local_model", PUBLIC_BASIS):
         return "The server, and the other hospitals."
     if kind == "curves" and study.privacy.secure_aggregation and not study.privacy.epsilon:
         return (

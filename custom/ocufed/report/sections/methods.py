@@ -6,6 +6,7 @@ from ocufed.evaluation.at_site import ENOUGH_VALIDATION_PATIENTS
 from ocufed.evaluation.comparisons import has_primary
 from ocufed.evaluation.delong import RELIABLE_PATIENTS
 from ocufed.evaluation.operating_point import OperatingPoint
+from ocufed.methods.private_head import PrivateHead
 from ocufed.report.arm_sentences import describe_arms
 from ocufed.report.cautions import threshold_problems
 from ocufed.report.run import FinishedRun
@@ -122,6 +123,7 @@ def _splits(run: FinishedRun) -> Iterator[str]:
 def _training(run: FinishedRun) -> Iterator[str]:
     yield from describe_arms(run.study)
     yield from _starts(run)
+    yield from _for_arms(run, _private_heads(run))
     for source in dict.fromkeys(filter(None, run.record.pretrained.values())):
         yield f"Pretrained weights: {source}."
     if run.study.privacy.secure_aggregation or run.study.privacy.epsilon:
@@ -188,6 +190,13 @@ def _starts(run: FinishedRun) -> Iterator[str]:
         (stage, f"training started from {start(stage, r)}") for stage, r in run.stages if not stage.start
     )
     return _for_arms(run, first)
+
+
+def _private_heads(run: FinishedRun) -> Iterator[tuple[Stage, str]]:
+    for stage, record in run.stages:
+        if isinstance(stage.method, PrivateHead):
+            for text in stage.method.account(record.public_site, may_calibrate=not record.uncalibrated):
+                yield stage, text
 
 
 def _kept_rounds(run: FinishedRun, stepped: list[tuple[Stage, StageRecord]]) -> Iterator[str]:

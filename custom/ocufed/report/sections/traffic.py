@@ -18,6 +18,15 @@ KINDS = {
     "gradient": ("Suggested changes", "How the model should change, averaged over all training images."),
     "noised_moments": ("Noised averages", "Sums of what the model measures in images, with random noise."),
     "noised_gradient": ("Noised changes", "How the model should change, summed over patients, with noise."),
+    "noised_calibration": (
+        "Noised errors",
+        "How far the model's scores are from the diagnoses, summed over patients, with noise.",
+    ),
+    "public_basis": (
+        "Summary of public photographs",
+        "What the model measures in the public photographs, and a first model from them. It has no noise, "
+        "and is made from no photograph of the hospital's patients.",
+    ),
     "histograms": ("Noised test results", "How many patients scored within fixed ranges, with random noise."),
     "key": ("Keys", "A public key, with which sites agree on random numbers that hide their updates."),
     "local_model": (

@@ -69,6 +69,9 @@ def _upgrade_stage(record: Json, stage: Json, first_release: bool, had_init: boo
         mu = each.pop("mu")
         each["settings"] = {"mu": mu} if stage["method"] == "fedprox" else {}
 
+    # Its sites may have answered, as steps of descent, the rounds that now calibrate.
+    record["uncalibrated"] = stage["method"] == "private_head"
+
     exact_head = stage["method"] == "exact_head"
     record["from_init"] = record.pop("given", None)
     if had_init and not record["from_init"] and not stage["start"]:
