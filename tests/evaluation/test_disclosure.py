@@ -165,14 +165,18 @@ def test_the_one_patient_with_two_photographs_is_not_counted_in_both_units():
     sent, patient = [], np.array([*range(60), 7])
     site = one_site(patient % 2, patient, sent=sent, sex=np.where(patient < 30, "F", "M")).sites["north"]
     assert site.cohort.size.images == 61 and cells(site.cohort.cells) == {("sex", "F"): 31, ("sex", "M"): 30}
+    assert site.subgroups == []  # Their intervals would show which rows hold the pair.
     assert not re.search(r'"patients":\d', "".join(sent))
 
 
 def test_the_two_patients_whose_eyes_differ_are_not_counted():
     patient = np.arange(120) // 2
     target = np.where(np.isin(np.arange(120), [0, 2]), 0, patient < 30)
-    site = one_site(target, patient).sites["north"]
+    label = np.where(target, "3", "1")
+    site = one_site(target, patient, sex=np.where(patient % 2, "F", "M"), label=label).sites["north"]
     assert site.cohort.size.patients == 60
+    # Among pairs, the odd counts by grade, or by sex and outcome, would be theirs.
+    assert [(cell.column, cell.by_outcome) for cell in site.cohort.cells] == [("sex", None)] * 2
     assert [(size.images, size.patients) for size in site.cohort.by_outcome] == [(62, None), (58, None)]
     assert site.models[KEY].pooled.metrics["patient_sensitivity"].note == Note.FEW_WITH_SEVERAL
 
@@ -186,6 +190,19 @@ def test_subgroups_do_not_describe_the_few_patients_that_a_model_misses(missed, 
         assert figures.metrics["specificity"].value == pytest.approx(2 / 3)
         for name in ("sensitivity", "accuracy"):
             assert figures.metrics[name].note == (None if shown else Note.FEW_MISTAKES)
+        assert (figures.metrics["auc"].value is None) == (missed == 1)
+
+
+def test_two_models_subgroups_do_not_describe_the_one_patient_on_whom_they_disagree():
+    study = make_study(sites=["north"], external=[], arms={"alone": {"strategy": "local"}} | FEDAVG)
+    place = np.arange(120)
+    score = np.where((place < 12) | ((place >= 60) & (place < 100)), 0.2, 0.8)
+    both = {"alone/local:north": np.where(place == 60, 0.8, score), KEY: score}
+    scores = scores_from(place < 60, both, sex=np.where(place % 2, "F", "M"))
+    local, shared = run_exchanges(study, {"north": scores}).sites["north"].models.values()
+    for name in ("specificity", "accuracy"):
+        assert [each.metrics[name].note for each in local.subgroups] == [Note.FEW_MISTAKES] * 2
+        assert [each.metrics[name].note for each in shared.subgroups] == [None] * 2
 
 
 def test_values_are_tidied_and_ages_banded():

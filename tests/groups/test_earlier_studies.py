@@ -42,25 +42,36 @@ def hospitals(tmp_path):
 
 
 @pytest.mark.parametrize("gone", [f"north-{k}" for k in (0, 1, 2, 150)])
-def test_a_withdrawal_is_hidden_among_five_in_every_sum_and_count(hospitals, gone):
+def test_a_withdrawal_is_hidden_among_five_of_each_class_and_in_no_table(hospitals, gone):
     tables = sites(north=(300, 0.4), south=(100, 0.5))
     study = study_of(tables, **HEAD, **FOLDS)
     first, before = hospitals.run(study, tables)
     second, after = hospitals.run(study, without(tables, gone))
     before, after = before["north"], after["north"]
-    assert len(after.held_back) == 4
     for fold in (0, 1, 2, 3, 4, -1):
-        old, new = (set(each.split(fold, "train")["patient"]) for each in (before, after))
-        assert new <= old and old - new in (set(), {gone, *after.held_back})
-    old, new = (
-        {(cell.column, *cell.values): cell.size.images for cell in each.sites["north"].cohort.cells}
-        for each in (first, second)
-    )
-    assert {old[key] - new[key] for key in old.keys() & new.keys()} <= {0, 5}
+        old, new = (each.split(fold, "train").set_index("patient")["target"] for each in (before, after))
+        assert set(old.drop(new.index).value_counts()) <= {5}
+    old, new = (each.sites["north"] for each in (first, second))
+    assert [
+        a.images - b.images for a, b in zip(old.cohort.by_outcome, new.cohort.by_outcome, strict=True)
+    ] == [5, 5]
+    assert old.cohort.cells and old.subgroups and not new.cohort.cells and not new.subgroups
+    assert second.sites["south"].cohort == first.sites["south"].cohort
 
     # A third study of the same patients repeats the second.
     third, again = hospitals.run(study, without(tables, gone))
     assert third == second and again["north"].held_back == after.held_back
+
+
+def test_tables_return_once_many_patients_have_joined(hospitals):
+    tables = sites(north=(100, 0.4))
+    study, rest = study_of(tables, **FOLDS), without(tables, "north-70")["north"]
+    hospitals.run(study, tables)
+    many = pd.concat(
+        [rest, draw_patients("north", 100, np.random.default_rng(1), first=100).drop(columns="eye")]
+    )
+    assert not hospitals.run(study, {"north": rest})[0].sites["north"].cohort.cells
+    assert hospitals.run(study, {"north": many})[0].sites["north"].cohort.cells
 
 
 def test_a_few_newcomers_wait_and_many_join(hospitals):
@@ -81,7 +92,7 @@ def test_a_site_prepared_again_under_new_ids_or_at_another_size_is_the_same_site
     study, rest = study_of(tables, **FOLDS), without(tables, "north-70")["north"]
     hospitals.run(study, tables)
     for again in (rest.assign(image=rest["image"] + "2"), rest.assign(patient="new " + rest["patient"])):
-        assert len(hospitals.run(study, {"north": again})[1]["north"].held_back) == 4
+        assert len(hospitals.run(study, {"north": again})[1]["north"].held_back) == 9
 
 
 def test_the_record_is_kept_twice_and_a_damaged_one_stops_the_site(hospitals, tmp_path):
@@ -89,7 +100,7 @@ def test_the_record_is_kept_twice_and_a_damaged_one_stops_the_site(hospitals, tm
     study = study_of(tables, **FOLDS)
     hospitals.run(study, tables)
     shutil.rmtree(tmp_path / "north/ledger")
-    assert len(hospitals.run(study, without(tables, "north-70"))[1]["north"].held_back) == 4
+    assert len(hospitals.run(study, without(tables, "north-70"))[1]["north"].held_back) == 9
     (record,) = tmp_path.glob("north/ledger/released/*.json")
     assert "north" not in record.read_text()
     record.write_text("{")

@@ -1,8 +1,10 @@
 """What the server and the reader of a report get from whole runs, with the minimum and without it."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -13,8 +15,10 @@ from ocufed.data.transforms import to_tensor
 from ocufed.federation.shareables import read_answer
 from ocufed.groups.history import RECORD_FILE, digest, read_record
 from ocufed.models.ensemble import load_ensemble
+from ocufed.recipe import TrainSettings
 from ocufed.report.build import build_report
 from ocufed.study.loading import read_study_file
+from ocufed.training.head import HeadFitter
 from ocufed.withdrawal.plan import Request
 from ocufed.withdrawal.task import withdraw
 from small_sites import MARKER, STUDY, UNMASKED, make_site, write_study
@@ -57,7 +61,7 @@ def test_the_server_gets_a_diseased_patients_features_only_with_the_minimum_off(
 
 
 @pytest.mark.parametrize("arm", ["fedavg", "pooled"])
-def test_two_final_models_around_a_withdrawal_differ_by_five_patients(federation, tmp_path, arm):
+def test_two_final_models_around_a_withdrawal_differ_by_five_of_each_class(federation, tmp_path, arm):
     sites = {
         name: make_site(tmp_path / name, [0, 2] * 30, seed) for seed, name in enumerate(["north", "south"])
     }
@@ -76,20 +80,31 @@ def test_two_final_models_around_a_withdrawal_differ_by_five_patients(federation
             for each in simulation_problems(read_study_file(study), sites, {}, None)
             if "back" in each.text
         )
-        assert warning.warning and "holds back 4 patients" in warning.text
+        assert warning.warning and "holds back 9 patients" in warning.text
         hospitals = federation(sites)
     record = hospitals.run(study)
-    assert [each.held_back for each in record.sites.values()] == [0, 4]
-    assert "Site south held back 4 labelled images" in build_report(hospitals.download).read_text()
+    assert [each.held_back for each in record.sites.values()] == [0, 9]
+    assert "Site south held back 9 labelled images" in build_report(hospitals.download).read_text()
 
     means = [
         load_ensemble(each)[1].training_features.mean
         for each in (old, hospitals.download / "models/a/final.safetensors")
     ]
-    difference = 120 * np.array(means[0]) - 115 * np.array(means[1])
+    difference = 120 * np.array(means[0]) - 110 * np.array(means[1])
 
     kept = hospitals.output("south") / RECORD_FILE
     held = before.rows["patient"].map(digest).isin(read_record(kept).held_back)
-    five = features[held | (before.rows["patient"] == gone)]
-    assert len(five) == 5 and MARKER not in kept.read_text()
-    np.testing.assert_allclose(difference, five.sum(axis=0), atol=1e-3 * np.abs(features).max())
+    ten = features[held | (before.rows["patient"] == gone)]
+    assert len(ten) == 10 and MARKER not in kept.read_text()
+    np.testing.assert_allclose(difference, ten.sum(axis=0), atol=1e-3 * np.abs(features).max())
+
+
+def test_a_feature_that_few_patients_activate_is_in_no_sum():
+    rows = pd.DataFrame(
+        {"site": ["north"] * 12 + ["south"] * 6, "patient": np.arange(18) // 2, "target": [0, 1] * 9}
+    )
+    features = np.ones((18, 3), np.float32)
+    features[4:12, 1], features[6:12, 2] = 0, 0
+    fitter = HeadFitter(TrainSettings(), 2, rows, SimpleNamespace(of=lambda rows: features), fewest_active=3)
+    # At north, the second feature is in four photographs, but of two patients.
+    assert fitter.features.sum(axis=0).tolist() == [18, 6, 12]

@@ -45,6 +45,7 @@ ENOUGH_VALIDATION_PATIENTS = 10
 
 _SMALL_GROUP = Estimate(note=Note.SMALL_GROUP)
 _SMALL_CLASS = Estimate(note=Note.SMALL_CLASS)
+_KINDS_IN_TURN = ("global", "personalized", "local")
 _FEW_MISTAKES = Estimate(note=Note.FEW_MISTAKES)
 
 
@@ -132,12 +133,14 @@ class _Answers:
                 )
 
         scorer, finals = Scorer(self.study, self.disclosure, detail), self._finals(samples)
-        models = {
-            model.key: scorer.score(
-                sample, finals.get(model), with_subgroups=not is_guest(self.study, model, self.site)
+        # A model's subgroups can stand in the way of a later one's, so the shared models go first.
+        scored = {
+            model: scorer.score(
+                samples[model], finals.get(model), with_subgroups=not is_guest(self.study, model, self.site)
             )
-            for model, sample in samples.items()
+            for model in sorted(samples, key=lambda model: _KINDS_IN_TURN.index(model.kind))
         }
+        models = {model.key: scored[model] for model in samples}
         samples = finals or samples
         areas = {
             model.key: sample.area
@@ -354,7 +357,7 @@ class Scorer:
         for group, shares in zip(groups, self._disclosure.subgroup_metrics(sample, groups), strict=True):
             figures = self._measure(sample.where(group.members[sample.case]), metrics, group)
             for name, estimate in figures.metrics.items():
-                if name != "auc" and name not in shares and estimate.value is not None:
+                if name not in shares and estimate.value is not None:
                     figures.metrics[name] = _FEW_MISTAKES
             yield figures
 

@@ -81,6 +81,7 @@ class Disclosure:
         shows_cohort, shows_test, test_by_outcome, cohort_by_outcome = (
             register.admit(*counts) for counts in main_counts(self._everyone, tested, self._outcome)
         )
+        self._mistakes: Register | None = None
         self.cohort = Group(self._everyone, cohort_by_outcome) if shows_cohort else None
         self.test_set = Group(tested, test_by_outcome) if shows_test and tested.any() else None
 
@@ -104,12 +105,13 @@ class Disclosure:
         return Detail(folds, cells, subgroups, compared, self._splits())
 
     def subgroup_metrics(self, sample: Sample, subgroups: Sequence[Group]) -> Iterator[set[str]]:
-        """Yield, for each subgroup, which of one model's shares of right answers may leave.
+        """Yield, for each subgroup, which of one model's figures may leave. Models are asked for in turn.
 
-        The model's mistakes are groups too: sensitivity by sex and age would describe one missed patient.
+        Mistakes are groups too. Sensitivity by sex and age would describe one missed patient, and two
+        models' accuracies the one patient on whom they disagree.
         """
-        register, right = Register(sample.patient, self.min_cell), sample.predicted == sample.target
-        shares = {}
+        register = self._mistakes = self._mistakes or Register(sample.patient, self.min_cell)
+        right, shares = sample.predicted == sample.target, {}
         if sample.positive and self.test_set and self.test_set.by_outcome:
             shares["sensitivity"] = sample.truth, sample.called
             shares["specificity"] = ~sample.truth, ~sample.called
@@ -120,9 +122,11 @@ class Disclosure:
             return register.admit(Count(inside & among & is_right), Count(inside & among & ~is_right))
 
         divisible = [name for name in shares if admit(name, True)]
+        # Where mistakes are few, the only subgroups with an AUC under 1 are theirs.
+        auc = {"auc"} if len(divisible) == len(shares) else set()
         for group in subgroups:
             wanted = [name for name in divisible if group.by_outcome or name == "accuracy"]
-            yield {name for name in wanted if admit(name, group.members[sample.case])}
+            yield auc | {name for name in wanted if admit(name, group.members[sample.case])}
 
     def patients_set_aside(self) -> int | None:
         """Return how many patients were set aside, or None if none were or the number may not leave."""
@@ -212,24 +216,36 @@ class Disclosure:
 
     def _tables(self, whole: Group | None, columns: Iterable[str]) -> list[Group]:
         """Return the rows into which these columns divide a group."""
-        if not whole:
+        if not whole or self._few_have_several(whole) or self._few_are_odd([whole.members]):
             return []
+        by_outcome = whole.by_outcome and not self._few_are_odd(self._outcomes(whole.members))
         cells = []
         for column in columns:
             if (values := column_values(self._scores.cases, column)) is None:
                 continue
             # The classes' totals are known, so grades are merged within a class.
             parents, drawn = whole.by_class if column == SEVERITY else [whole], self._is_drawn(whole)
-            rows = [
-                row for each in parents for row in self._merged(self._by_value(column, values, each), drawn)
-            ]
+            groups = [self._by_value(column, values, each) for each in parents]
+            if self._few_are_odd([group.members for each in groups for group in each]):
+                continue
+            rows = [row for each in groups for row in self._merged(each, drawn)]
             # Everyone in one row of several values says nothing.
             if len(rows) == 1 and (rows[0].unnamed or len(rows[0].values) > 1):
                 continue
             for row in rows:
-                row.by_outcome = whole.by_outcome and self._admit(*self._outcomes(row.members), drawn=drawn)
+                row.by_outcome = by_outcome and self._admit(*self._outcomes(row.members), drawn=drawn)
             cells += rows
         return cells
+
+    def _few_have_several(self, whole: Group) -> bool:
+        """Return whether a few test patients have several photographs. Intervals would show their rows."""
+        several = np.bincount(self._patient, whole.members) > 1
+        return whole is self.test_set and 0 < several.sum() < self.min_cell
+
+    def _few_are_odd(self, parts: Sequence[Bools]) -> bool:
+        """Return whether all but a few patients have pairs in these parts, so odd counts would show them."""
+        odd = np.any([np.bincount(self._patient, members) % 2 for members in parts], axis=0)
+        return bool(0 < odd.sum() < self.min_cell)
 
     def _by_value(self, column: str, values: pd.Series, parent: Group) -> list[Group]:
         inside = parent.members
@@ -262,7 +278,9 @@ class Disclosure:
 
     def _splits(self) -> list[list[Group]]:
         """Return each fold's splits by outcome, in as much detail as all folds allow."""
-        for division in _DIVISIONS if self.cohort and self.cohort.by_outcome else ():
+        # Several folds' validation sets would cut the cohort so finely that no later study would fit.
+        divisions = _DIVISIONS if len(self._folds) == 1 else _DIVISIONS[1:]
+        for division in divisions if self.cohort and self.cohort.by_outcome else ():
             folds = [
                 [
                     Group(split.isin(names).to_numpy() & self._everyone, True, "split", names)

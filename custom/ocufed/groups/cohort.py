@@ -28,6 +28,7 @@ from ocufed.study.seeds import seed_for
 
 _MOST_HELD_BACK = 8
 """As a multiple of the minimum cell size."""
+_DECOY_ATTEMPTS = 3
 
 
 class SmallGroup(Exception):
@@ -109,6 +110,21 @@ class Cohort:
         told = (each for each in self.history.records if (each.counts or each.sums) and each is not self._own)
         return list(dict.fromkeys(each.study for each in told))
 
+    @property
+    def nearly_repeats(self) -> bool:
+        """Whether the cohort is an earlier one less a few, some of whom are held back to hide the others.
+
+        The rows in which two such cohorts' tables differ, or do not, would describe the patient who left.
+        """
+        today, patient = np.flatnonzero(~self._held), self.history.patient
+        for record in self.history.records:
+            if rows := [self.history.members(record, each.members) for each in record.counts if each.main]:
+                counted = np.unique(patient[np.any(rows, axis=0)])
+                hides = np.isin(np.flatnonzero(self._held), counted).any()
+                if hides and len(np.setxor1d(counted, today)) <= 2 * _MOST_HELD_BACK * self.min_cell:
+                    return True
+        return False
+
     def register(self) -> Register:
         """Return a register over the labelled photographs that knows what earlier studies counted."""
         return Register(self._patient, self.min_cell, self._earlier_counts)
@@ -181,15 +197,39 @@ class Cohort:
         )
 
     def _hold_back(self) -> None:
-        most = self._held.sum() + min(_MOST_HELD_BACK * self.min_cell, len(self._ids) // 2)
+        before = self._held.copy()
+        if self._hide_small_groups(min(_MOST_HELD_BACK * self.min_cell, len(self._ids) // 2)):
+            # If one class alone had shrunk, it would be that of the patient who left.
+            for target in np.setdiff1d(self._target, self._target[(self._held & ~before)[self._patient]]):
+                self._hold_back_decoys(target)
+
+    def _hide_small_groups(self, most: int) -> bool:
+        """Hold back up to `most` patients until no group is small. Return whether any hide one who left."""
+        most, hides_another = most + self._held.sum(), False
         while (group := self._small_group()) is not None:
             patients = np.unique(self._patient[group[: len(self._patient)]])
             if len(present := patients[~self._held[patients]]):
                 self._held[present], self._splits[present] = True, UNUSED
             else:
                 self._add_look_alike(int(np.flatnonzero(group)[0]))
+                hides_another = True
             if self._held.sum() > most:
                 raise SmallGroup(self.earlier_studies)
+        return hides_another
+
+    def _hold_back_decoys(self, target: int) -> None:
+        """Hold back a group of the class as if one of them had left, if the class can spare them."""
+        of_class = ~self._held & (np.bincount(self._patient, self._target != target) == 0)
+        sides = (of_class & self._testable, of_class & ~self._testable)
+        spare = [each for side in sides if side.sum() >= 4 * self.min_cell for each in np.flatnonzero(side)]
+        for patient in sorted(spare, key=lambda each: seed_for("decoy", self._ids[each]))[:_DECOY_ATTEMPTS]:
+            held, splits = self._held.copy(), self._splits.copy()
+            self._held[patient], self._splits[patient] = True, UNUSED
+            try:
+                self._hide_small_groups(self.min_cell - 1)
+                return
+            except SmallGroup:
+                self._held, self._splits = held, splits
 
     def _small_group(self) -> Bools | None:
         """Return the photographs of a small group that the study's indispensable sums would describe."""
@@ -245,16 +285,14 @@ class Cohort:
         earlier_sums = sums.earlier_rows() if sums else []
         apart = _differing((each.members for each in counts if each.main), missing, len(self._patient))
         apart = apart + _differing((row for row in earlier_sums if row[missing]), missing, len(self._patient))
-        unlike = _differing((each.members for each in counts), missing, len(self._patient))
-        by_patient = pd.DataFrame({"apart": apart, "unlike": unlike}).groupby(self._patient)
+        by_patient = pd.Series(apart).groupby(self._patient)
         photographs = (self.history.patient == self.history.patient[missing]).sum()
         # The order of the columns is that of their importance.
         candidates = pd.DataFrame(
             {
-                "nearest photograph": by_patient["apart"].min(),
-                "farthest photograph": by_patient["apart"].max(),
+                "nearest photograph": by_patient.min(),
+                "farthest photograph": by_patient.max(),
                 "number of photographs": (by_patient.size() - photographs).abs(),
-                "in the tables": by_patient["unlike"].mean(),
                 "lot": [seed_for("held back", id_) for id_ in self._ids],
             }
         )

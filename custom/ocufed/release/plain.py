@@ -179,14 +179,15 @@ class PlainRelease(Release):
         )
         run, request = self._cohort(site), config.requests[site.name]
         with _recording():
-            register = run.as_of_now().register()
+            cohort = run.as_of_now()
+        register = cohort.register()
         reply = at_site.answer(
             request,
             self.study,
             site.name,
             scores,
             register=register,
-            columns=policy.columns,
+            columns=() if cohort.nearly_repeats else policy.columns,
             keep_changes=files.write_changed_decisions,
         )
         with _recording():

@@ -38,7 +38,10 @@ NOTES = {
         "withheld: comparing the figures by patient with those by image would describe a few patients, such "
         "as those with a second image, or with one diseased eye"
     ),
-    Note.FEW_MISTAKES: "withheld: it would describe the few patients whom the model gets wrong, or right",
+    Note.FEW_MISTAKES: (
+        "withheld: it would describe the few patients whom this model gets wrong, or on whom it differs from "
+        "another"
+    ),
     Note.FEW_DISAGREE: f"unreliable test: the two differ on fewer than {RELIABLE_DISAGREEMENTS} patients",
     Note.NO_THRESHOLD: "undefined: the column's scores have no threshold",
     Note.SMALL_FOLDS: (

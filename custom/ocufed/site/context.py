@@ -12,6 +12,7 @@ import torch
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.data.usage import record_use
+from ocufed.groups.head_sums import has_sums, sends_sums
 from ocufed.groups.history import Archive
 from ocufed.groups.run import cohort_in
 from ocufed.messages import Message, Refusal, TaskConfig
@@ -154,7 +155,10 @@ class Site:
         if self._fitter is None or self._fitter[0] != stage:
             assert isinstance(stage.fit, TrainSettings)
             classes, rows = len(self.data.classes.names), self.rows(stage, "train")
-            fitter = HeadFitter(stage.fit, classes, rows, self.features(stage), self.release.tells_failures)
+            fewest = self.settings.policy.min_cell if sends_sums(stage) and has_sums(self.study) else 1
+            fitter = HeadFitter(
+                stage.fit, classes, rows, self.features(stage), self.release.tells_failures, fewest
+            )
             self._fitter = stage, fitter
         return self._fitter[1]
 

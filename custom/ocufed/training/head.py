@@ -50,12 +50,21 @@ class HeadFitter:
     """A site's cached features in one stage. It is the `TrainingImages` that a head's method is handed."""
 
     def __init__(
-        self, fit: TrainSettings, classes: int, rows: pd.DataFrame, cache: FeatureCache, may_fail: bool = True
+        self,
+        fit: TrainSettings,
+        classes: int,
+        rows: pd.DataFrame,
+        cache: FeatureCache,
+        may_fail: bool = True,
+        fewest_active: int = 1,
     ) -> None:
         """`rows` are the training images, with `site`, `path`, `patient` and `target`.
 
-        Without `may_fail`, scoring raises nothing for a logit that is not finite.
+        Without `may_fail`, scoring raises nothing for a logit that is not finite. A feature that is zero for
+        all but under `fewest_active` of a site's training patients is taken to be zero for those too, since
+        its sums would be theirs alone. A ReLU network can have such features.
         """
+        self._fewest_active = fewest_active
         self._fit, self._rows, self._cache, self._may_fail = fit, rows, cache, may_fail
         self.targets: np.ndarray = rows["target"].to_numpy()
         self.class_counts = np.bincount(self.targets, minlength=classes)
@@ -103,7 +112,12 @@ class HeadFitter:
 
     @cached_property
     def _features(self) -> Tensor:
-        return self._features_of(self._rows)
+        features = self._features_of(self._rows)
+        for rows in self._rows.groupby("site").indices.values():
+            active = pd.DataFrame(features.numpy()[rows] != 0).groupby(self.patients[rows]).any()
+            rare = active.sum().to_numpy() < min(self._fewest_active, len(active))
+            features.numpy()[np.ix_(rows, rare)] = 0
+        return features
 
     def _features_of(self, rows: pd.DataFrame) -> Tensor:
         return torch.from_numpy(self._cache.of(rows)).double()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ocufed.checks.site import public_sets
 from ocufed.evaluation.columns import SEVERITY, cohort_columns, column_name
 from ocufed.evaluation.traits import FROM_SHEET
+from ocufed.groups.head_sums import has_sums
 from ocufed.release import release_of
 from ocufed.report.ethics.epsilon import epsilon_sentences
 from ocufed.report.ethics.leaving import Outflow, outflows, total_sentence
@@ -196,6 +197,12 @@ def _risks(study: Study, site: str | None, policy: Policy | None, trains: bool) 
             "something of single patients from updates and models, such as whether a given photograph was "
             "used. A server that sends crafted models can learn more."
         )
+        if has_sums(study):
+            yield (
+                "If only some dozens of patients in all have the disease, the server can work out what the "
+                "model measured in single patients' photographs, and their diagnoses, despite any masks. It "
+                "does not learn their names."
+            )
     else:
         yield "This study has no differential privacy, which is added noise: the test results are exact."
     yield (

@@ -162,7 +162,7 @@ def _cases(run: FinishedRun) -> Table:
             rows.append(Row(listed(cells[0].values), [entry([cell.size for cell in cells]), *entries], site))
         if not folds and any(each.splits for each in run.evaluation.sites.values()):
             rows.append(Row("each split", [_WITHHELD] * (1 + len(outcomes)), site))
-    legend = "Training and validation are merged where either would fall under the site's minimum cell size."
+    legend = "Training and validation are merged under cross-validation, and where either is a small group."
     if run.study.evaluation.folds > 1:
         legend += " A range is from the smallest fold to the largest."
     columns = ["Images", *map(capital, outcomes)] if has_grades(run.study) else ["Images", *outcomes]
