@@ -88,7 +88,10 @@ def test_every_image_is_scored_with_the_weights_and_threshold_untouched(federati
     assert {task for _, task, _, _ in hospitals.answers} == {"describe", "score", "summarise", "finish"}
     page = build_report(hospitals.download).read_text()
     assert "Does it work here?" in page and "Site north set aside" in page
+    assert re.search(r"The given model “given” \(SHA-256 \w{12}\) was tested unchanged", page)
+    assert "At coast, “given” had an AUC of" in page
     for false in (
+        "Which model should I use",
         "Did joining help",
         "training site",
         "were trained",

@@ -61,7 +61,8 @@ def test_the_report_opens_with_it_and_shows_both_baselines(sites, federation, tm
     page = build_report(hospitals.download).read_text()
     (warning,) = shortcut_warnings(open_run(hospitals.download))
     assert warning.startswith("Site north has a shortcut") and "AUC of 1.00" in warning
-    assert page.index("Site north has a shortcut") < page.index('id="cohort"')
+    assert page.index("Site north has a shortcut") < page.index("Which model should I use?")
+    assert "Use “" not in page
     table = pd.read_csv(hospitals.download / "tables/baselines.csv", index_col=["Site", "Baseline"])
     assert table["AUC"]["north", "How the photograph was taken"] == 1
     assert table["AUC"].drop(("north", "How the photograph was taken")).between(0.25, 0.75).all()

@@ -161,6 +161,7 @@ def test_on_a_tie_in_auc_the_card_shows_the_model_with_the_better_decisions(tmp_
     poor, good = ((each(position)[truth == 0] < 0).mean() for each in joined)
     assert poor < 0.45 and good > 0.85
     assert (answer.model.arm, answer.figures[2][1][0]) == ("fedprox", f"{good:.0%}")
+    assert "If their AUCs differ at all, it is by very little." in answer.sentences
 
 
 @pytest.mark.parametrize("others_alone", [40, 95])

@@ -33,7 +33,11 @@ def test_it_loads_nothing_and_opens_with_the_note_and_the_answers(opened):
     page, events = opened
     assert events == [page.url]
     assert page.inner_text(".data-note").startswith('=<script>alert("x")</script>')
-    assert page.locator("h2").first.inner_text() == "Did joining help?"
+    assert page.locator("h2").all_inner_texts()[:3] == [
+        "Which model should I use?",
+        "Did joining help?",
+        "Abstract",
+    ]
     assert [name.split()[0] for name in page.locator(".answer h3").all_inner_texts()] == [
         "north",
         "south",
@@ -65,15 +69,30 @@ def test_nothing_overflows_and_figures_stay_legible(opened, width):
 def test_a_card_explains_itself(opened):
     card = " ".join(opened[0].inner_text("#site-north").split())
     assert re.search(r"\+0\.\d+ gain in AUC .* both corrected for making 2 comparisons", card)
-    assert "Cases found (sensitivity)" in card and "0.5 is guessing, and 1 is perfect" in card
+    assert "Cases found (sensitivity)" in card and "fold-0.safetensors" in card
+    assert "0.5 is guessing, and 1 is perfect" in opened[0].inner_text(".recommended")
 
 
-def test_every_sites_answer_is_on_a_phones_first_screen(opened):
+@pytest.mark.parametrize(("width", "height"), [(390, 664), (1366, 625)])
+def test_the_first_screen_has_the_file_and_its_figures_at_the_unseen_hospital(opened, width, height):
+    page, _ = opened
+    page.set_viewport_size({"width": width, "height": height})
+    assert page.inner_text(".recommended .file code") == "models/fedavg/fold-0.safetensors"
+    row = page.locator(".recommended tr:has(td)").first
+    assert row.locator("th").inner_text() == "west"
+    specificity = row.locator("td").nth(2).bounding_box()
+    assert (
+        specificity["x"] + specificity["width"] <= width
+        and specificity["y"] + specificity["height"] <= height
+    )
+
+
+def test_on_a_phone_every_sites_answer_is_listed_before_the_cards(opened):
     page, _ = opened
     page.set_viewport_size({"width": 390, "height": 600})
     for site in ("north", "south", "west"):
         link = page.locator(".glance a", has_text=site)
-        assert 0 < link.bounding_box()["y"] < 560
+        assert 0 < link.bounding_box()["y"] < page.locator("#site-north").bounding_box()["y"]
         assert page.inner_text(f"#site-{site} .verdict") in link.locator("..").inner_text()
 
 

@@ -9,12 +9,15 @@ from ocufed.evaluation.comparisons import Comparison, is_federated
 from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.models import Model
 from ocufed.methods.given import Source
+from ocufed.report.choice import best, choose
 from ocufed.report.model_files import ModelFile, model_file
 from ocufed.report.run import FinishedRun
 from ocufed.report.set_aside import about_given, why_untested
 from ocufed.report.wording import (
+    DECISIONS,
     NOTES,
     counted,
+    decisions,
     interval,
     listed,
     number,
@@ -34,16 +37,10 @@ _HEADINGS = {
     "unsettled": "Not settled by these data",
     "unknown": "This run cannot tell",
 }
-# What a model's decisions achieve: each figure's title, and the errors that lower it.
-DECISIONS = {
-    "sensitivity": ("Cases found (sensitivity)", "missed cases"),
-    "specificity": ("Others cleared (specificity)", "false alarms"),
-    "accuracy": ("Right answers (accuracy)", "wrong answers"),
-}
-# Models whose AUCs differ by less are tied, and the one with the better decisions is shown.
-_TIE = 0.01
-# A fall at the threshold of this size is told even where it may be chance.
-_LARGE_FALL = 0.1
+# An interval of the difference in AUC that stays this near to 0 leaves little to be settled.
+_SLIGHT = 0.02
+# A difference of this size in the decisions counts even where it may be chance.
+_LARGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -65,6 +62,11 @@ class Answer:
     """Which of the two compared models the site would use, and its file."""
     other_models: list[str] = field(default_factory=list)
     """Sentences on models that are not on the card. They stand below the cards."""
+
+    @property
+    def has_card(self) -> bool:
+        """Whether it has figures to show. Otherwise its reason takes one line."""
+        return bool(self.figures)
 
     @property
     def gain(self) -> tuple[str, str] | None:
@@ -103,6 +105,16 @@ def about_auc(run: FinishedRun) -> str:
     return f"AUC is the chance that {chance}: 0.5 is guessing, and 1 is perfect."
 
 
+def about_decisions(run: FinishedRun) -> str:
+    """Return the sentence that tells a reader what sensitivity and specificity are, if the task has them."""
+    if not run.classes.positive:
+        return ""
+    return (
+        "Sensitivity is the share of those with the condition that the model finds, and specificity the "
+        "share of the others that it clears."
+    )
+
+
 def answer_for(run: FinishedRun, site: str) -> Answer:
     """Return the site's main answer: whether joining helped, or else whether the given model works."""
     if run.study.trained_arms and run.study.primary_arm not in run.study.given_arms:
@@ -135,8 +147,19 @@ def validations(run: FinishedRun, site: str) -> list[Answer]:
             sentences.append(about_given(run, site, model.arm))
         warnings += _left_out(run, site)
         figures, external = _figures(run, site, [model]), site in run.study.external
+        figures += _by_patient(run, metrics) if source.by_patient else []
         answers.append(Answer(site, external, verdict, heading, sentences, model, figures, None, warnings))
     return answers
+
+
+def _by_patient(run: FinishedRun, metrics: Mapping[str, Estimate]) -> list[tuple[str, list[str]]]:
+    """Return the card's rows by patient, by which a threshold that aimed at patients is judged."""
+    found = {name: metrics.get(f"patient_{name}", Estimate()) for name in decisions(run.study)}
+    return [
+        (f"{DECISIONS[name][0]}, by patient", [_written(name, each, with_interval=True)])
+        for name, each in found.items()
+        if each.value is not None
+    ]
 
 
 def _left_out(run: FinishedRun, site: str) -> list[str]:
@@ -193,7 +216,11 @@ def joining(run: FinishedRun, site: str) -> Answer:
     # At an external site, a federated model has the local model of every training site to beat.
     better = [model for model, found in by_model.items() if all(_sign(each) > 0 for each in found)]
     worse = [model for model, found in by_model.items() if any(_sign(each) < 0 for each in found)]
-    model = _best(run, site, better or [m for m in by_model if m not in worse] or list(by_model))
+    recommended = next((each for each in _recommended(run) if each in by_model), None)
+    candidates = better or [each for each in by_model if each not in worse] or list(by_model)
+    model = _best(run, site, candidates)
+    if recommended and recommended in candidates and not _outdoes(run, site, model, recommended):
+        model = recommended
     shown = max(by_model[model], key=lambda each: (model in better or _sign(each) <= 0, aucs[each.baseline]))
     verdict: Verdict = "unsettled"
     if better:
@@ -206,6 +233,14 @@ def joining(run: FinishedRun, site: str) -> Answer:
     if len({each.arm for each in run.models if each.owner}) > 1:
         alone += f" ({shown.baseline.arm})"
     sentences = [f"Joined: {_quoted(model, site)}. Alone: {alone}."]
+    if recommended and recommended != model:
+        sentences.append(
+            f"Here this joined model did better than the recommended {_quoted(recommended, site)}."
+        )
+    if shown.test and not shown.note and not _sign(shown):
+        widest = max(map(abs, shown.test.corrected_interval))
+        if widest < _SLIGHT:
+            sentences.append("If their AUCs differ at all, it is by very little.")
     changes = _changes(run, shown)
     gains = [each for each in changes if each.is_clear and not each.is_fall]
     # Whoever reads of a gain at the threshold must also read what it cost.
@@ -240,14 +275,21 @@ def joining(run: FinishedRun, site: str) -> Answer:
 
 
 def _best(run: FinishedRun, site: str, models: list[Model]) -> Model:
-    """Return the model with the highest AUC or, of those that tie with it, the best decisions."""
+    """Return the model that did best at the site."""
 
-    def figure(model: Model, metric: str) -> float:
-        return run.tested_at(site)[model].pooled.metrics[metric].value or 0.0
+    return best(run, models, lambda each, name: run.tested_at(site)[each].pooled.metrics[name].value or 0.0)
 
-    highest = max(figure(model, "auc") for model in models)
-    tied = [model for model in models if figure(model, "auc") > highest - _TIE]
-    return max(tied, key=lambda m: (sum(figure(m, each) for each in decisions(run)), figure(m, "auc")))
+
+def _recommended(run: FinishedRun) -> list[Model]:
+    return choice.models if (choice := choose(run)) else []
+
+
+def _outdoes(run: FinishedRun, site: str, model: Model, other: Model) -> bool:
+    """Return whether the model has a clearly higher AUC than the other, or far better decisions."""
+    ours, theirs = (run.tested_at(site)[each].pooled.metrics for each in (model, other))
+    lead = sum((ours[name].value or 0) - (theirs[name].value or 0) for name in decisions(run.study))
+    signs = {(pair.model, pair.baseline): _sign(pair) for pair in run.comparisons[site]}
+    return lead >= _LARGE or signs.get((model, other), -signs.get((other, model), 0)) > 0
 
 
 def _other_models(
@@ -292,24 +334,23 @@ def _kept_back(run: FinishedRun) -> list[str]:
     return [site for site in run.study.sites if site not in releasing]
 
 
-def decisions(run: FinishedRun) -> list[str]:
-    """Return the figures that say what a model's decisions achieve in this task."""
-    return ["sensitivity", "specificity"] if run.classes.positive else ["accuracy"]
+def _written(metric: str, found: Estimate, with_interval: bool) -> str:
+    if found.value is None:
+        return NOTES[found.note].partition(":")[0] if found.note else ""
+    write = number if metric == "auc" else percent
+    if with_interval and found.low is not None and found.high is not None:
+        return f"{write(found.value)} ({interval(found.low, found.high, write)})"
+    return write(found.value)
 
 
 def _figures(run: FinishedRun, site: str, models: list[Model]) -> list[tuple[str, list[str]]]:
-    def text(metric: str, found: Estimate) -> str:
-        if found.value is None:
-            return NOTES[found.note].partition(":")[0] if found.note else ""
-        write = number if metric == "auc" else percent
-        # A comparison has the interval of its difference.
-        if len(models) == 1 and found.low is not None and found.high is not None:
-            return f"{write(found.value)} ({interval(found.low, found.high, write)})"
-        return write(found.value)
-
-    titles = {"auc": "AUC"} | {metric: DECISIONS[metric][0] for metric in decisions(run)}
+    # A comparison has the interval of its difference.
+    alone = len(models) == 1
+    titles = {"auc": "AUC"} | {metric: DECISIONS[metric][0] for metric in decisions(run.study)}
     metrics = [run.tested_at(site)[model].pooled.metrics for model in models]
-    return [(title, [text(name, each[name]) for each in metrics]) for name, title in titles.items()]
+    return [
+        (title, [_written(name, each[name], alone) for each in metrics]) for name, title in titles.items()
+    ]
 
 
 @dataclass(frozen=True)
@@ -327,7 +368,7 @@ class _Change:
 
     @property
     def is_large(self) -> bool:
-        return abs(self.joined - self.alone) >= _LARGE_FALL
+        return abs(self.joined - self.alone) >= _LARGE
 
     @property
     def errors(self) -> str:
@@ -352,7 +393,7 @@ def _changes(run: FinishedRun, pair: Comparison) -> list[_Change]:
     where both models err on the same patients.
     """
     tested, changes = run.tested_at(pair.site), []
-    for metric in decisions(run):
+    for metric in decisions(run.study):
         new, old = (tested[model].pooled.metrics[metric] for model in (pair.model, pair.baseline))
         if new.value is None or old.value is None or percent(new.value) == percent(old.value):
             continue
@@ -411,33 +452,26 @@ def _warnings(run: FinishedRun, shown: Comparison) -> list[str]:
 def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -> Answer:
     """Return the answer for a site where nothing can be compared, with the reason why."""
     study, tested = run.study, run.tested_at(site)
-    federated = [model for model in aucs if is_federated(study, model)]
-    primary = [model for model in aucs if _is_primary(run, model)]
-    model = _best(run, site, primary or federated or list(aucs)) if aucs else next(iter(tested), None)
+    recommended = [model for model in _recommended(run) if model in tested]
+    # At an external site of a study without a joint model, several sites' own are recommended.
+    model = _best(run, site, recommended or list(tested)) if tested else None
     if site in run.record.missing:
         sentences = ["This site stopped answering, so it has no figures."]
     elif untested := why_untested(run, site):
         sentences = [untested]
     elif model is None:
-        sentences = ["No model was tested here: local models stayed at their own sites."]
+        sentences = ["No model was tested there: local models stayed at their own sites."]
     elif not aucs:
         note = tested[model].pooled.metrics["auc"].note
         sentences = [about_note("The AUC", note) if note else "There is no AUC."]
     elif len(study.sites) == 1:
         sentences = ["The study has one training site, so nobody joined."]
     elif not any(is_federated(study, each) for each in run.models):
-        sentences = ["The study has no federated arm."]
+        sentences = ["The hospitals trained no model together: the study has no federated arm."]
     elif not any(each.owner for each in run.models):
-        sentences = ["The study has no local arm to compare with."]
+        sentences = ["No hospital trained a model alone, to compare with: the study has no local arm."]
     else:
-        sentences = ["Local models stayed at their own sites, so none was tested here."]
-    if model:
-        sentence = f"The figures are those of {_quoted(model, site)}"
-        if len(primary or federated or aucs) > 1:
-            kind = "primary arm's model" if primary else "federated model" if federated else "model"
-            sentence += f", the {kind} that did best here"
-        if aucs:
-            sentence += ", with 95% intervals"
-        sentences.append(f"{sentence}.")
-    figures = _figures(run, site, [model]) if model else []
-    return Answer(site, site in study.external, "unknown", _HEADINGS["unknown"], sentences, model, figures)
+        sentences = [
+            "The hospitals' own models stayed at their own sites, so none was there to compare with."
+        ]
+    return Answer(site, site in study.external, "unknown", _HEADINGS["unknown"], sentences, model, [])

@@ -6,14 +6,15 @@ from datetime import datetime
 from pathlib import Path
 
 from ocufed.errors import OcufedError
-from ocufed.evaluation.comparisons import has_primary
-from ocufed.report.answers import about_auc, joining, validations
+from ocufed.report.answers import about_auc, about_decisions, joining, validations
 from ocufed.report.cautions import cautions
 from ocufed.report.figure import Figure, render, to_svg
 from ocufed.report.latex import to_latex
+from ocufed.report.recommendation import recommendations
 from ocufed.report.results import results_frame
 from ocufed.report.run import FinishedRun, open_run
 from ocufed.report.sections import Block, Section
+from ocufed.report.sections.abstract import abstract_section
 from ocufed.report.sections.baselines import baselines_section
 from ocufed.report.sections.checklists import checklists_section
 from ocufed.report.sections.cohort import cohort_section, flow_section
@@ -28,6 +29,7 @@ from ocufed.report.sections.subgroups import subgroups_section
 from ocufed.report.sections.traffic import traffic_section
 from ocufed.report.sections.unseen import unseen_section
 from ocufed.report.sections.update import update_section
+from ocufed.report.shortcuts import shortcut_warnings
 from ocufed.report.table import Table
 from ocufed.report.update import update_answer
 from ocufed.report.wording import DISCLAIMER, capital, counted
@@ -37,6 +39,7 @@ from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
 
 _IN_ORDER = (
+    abstract_section,
     update_section,
     cohort_section,
     flow_section,
@@ -70,7 +73,11 @@ def page(run: FinishedRun, sections: Sequence[Section]) -> str:
     """Return the HTML of the report's page."""
     answers = [joining(run, site) for site in run.study.all_sites if run.study.trained_arms]
     given = [answer for site in run.study.all_sites for answer in validations(run, site)]
-    questions = {"Did joining help?": answers, "Does it work here?": given}
+    questions = [
+        ("Did joining help?", "site", answers),
+        ("Does it work here?", "given" if answers else "site", given),
+    ]
+    recommended, alarms = recommendations(run), shortcut_warnings(run)
     ends = [0.0, *(end for answer in answers for end in answer.span or ())]
     return render(
         "report.html",
@@ -78,11 +85,18 @@ def page(run: FinishedRun, sections: Sequence[Section]) -> str:
         task=capital(run.task_title),
         facts=_facts(run),
         update=update_answer(run),
-        questions={question: found for question, found in questions.items() if found},
+        alarms=alarms,
+        recommended=recommended,
+        # Without a recommendation, the model that was given is the one that the reader asks about.
+        questions=[each for each in (questions if recommended else reversed(questions)) if each[2]],
+        about_decisions=about_decisions(run),
         about_auc=about_auc(run),
-        primary=has_primary(run.study),
+        several_joined=len(
+            {pair.model for pairs in run.comparisons.values() for pair in pairs if pair.joining}
+        )
+        > 1,
         scale=(min(ends), max(max(ends) - min(ends), 1e-9)),
-        cautions=cautions(run),
+        cautions=[text for text in cautions(run) if text not in alarms],
         sections=sections,
         disclaimer=DISCLAIMER,
     )
@@ -131,10 +145,11 @@ def build_report(run: str | Path) -> Path:
         write_csv(folder / "metrics.csv", results_frame(finished))
         for name in ("tables", "figures"):
             (folder / name).mkdir(exist_ok=True)
-        for section in sections:
-            for block in section.blocks:
-                _export(finished, block)
-        write_atomically(folder / WORKBOOK, _workbook(finished, sections))
+        blocks: list[Block] = [each.table for each in recommendations(finished) if _has_content(each.table)]
+        blocks += [block for section in sections for block in section.blocks]
+        for block in blocks:
+            _export(finished, block)
+        write_atomically(folder / WORKBOOK, _workbook(finished, blocks))
         write_atomically(folder / "report.html", page(finished, sections).encode())
     except OSError as error:
         raise OcufedError(
@@ -144,8 +159,8 @@ def build_report(run: str | Path) -> Path:
     return folder / "report.html"
 
 
-def _workbook(run: FinishedRun, sections: Sequence[Section]) -> bytes:
-    tables = [block for section in sections for block in section.blocks if isinstance(block, Table)]
+def _workbook(run: FinishedRun, blocks: Sequence[Block]) -> bytes:
+    tables = [block for block in blocks if isinstance(block, Table)]
     title, finished = f"{run.study.name}: {run.task_title}", datetime.fromisoformat(run.record.finished or "")
     return to_workbook(title, tables, run.study.data_note, finished)
 

@@ -5,7 +5,7 @@ tripod-ai:
   source: TRIPOD+AI (Collins et al., BMJ 2024)
   items:
     "1": {topic: title}
-    "2": {topic: abstract}
+    "2": {topic: abstract, where: abstract, supply: the background and the conclusion}
     "3a": {topic: clinical context}
     "3b": {topic: intended patients and users}
     "3c": {topic: known inequalities in health}
@@ -61,7 +61,7 @@ stard-ai:
   source: STARD-AI (Sounderajah et al., Nature Medicine 2025)
   items:
     "1": {topic: title}
-    "2": {topic: abstract}
+    "2": {topic: abstract, where: abstract, supply: the background and the conclusion}
     "3": {topic: background and intended use}
     "4": {topic: aims}
     "5": {topic: prospective or retrospective}
@@ -113,7 +113,7 @@ claim:
   source: CLAIM's 2024 update
   items:
     "1": {topic: title}
-    "2": {topic: abstract}
+    "2": {topic: abstract, where: abstract, supply: the background and the conclusion}
     "3": {topic: background and intended use}
     "4": {topic: aims}
     "5": {topic: prospective or retrospective}

@@ -11,11 +11,11 @@ from ocufed.study.plan import FINAL
 class ModelFile:
     path: str
     kept_at: str | None = None
-    """The hospital in whose own results the path starts. None if it starts in the report's folder."""
+    """The hospital in whose own results the path starts. None if it starts in the run's folder."""
 
     @property
     def place(self) -> str:
-        return f"in the results that stayed at {self.kept_at}" if self.kept_at else "in this report's folder"
+        return f"in the results that stayed at {self.kept_at}" if self.kept_at else "in the run's folder"
 
 
 def model_file(run: FinishedRun, model: Model, site: str) -> ModelFile | None:

@@ -12,6 +12,7 @@ from ocufed.evaluation.messages import Figures, ModelFigures
 from ocufed.evaluation.models import Model
 from ocufed.report.answers import validations
 from ocufed.report.cautions import cautions
+from ocufed.report.recommendation import recommendations
 from ocufed.report.run import ALL_SITES, FinishedRun, open_run
 from ocufed.report.update import update_answer
 from ocufed.report.wording import NOTES, listed, model_title, number, read_as, site_title
@@ -84,6 +85,9 @@ def headline(run: str | Path) -> str:
             lines.append(f"{answer.model and answer.model.arm} at {site}: {answer.heading}. {figures}.")
     if update := update_answer(finished):
         lines.append(" ".join([update.question, f"{update.heading}.", *update.sentences]))
+    for each in recommendations(finished):
+        file = f" Its file is {each.file.path}, {each.file.place}." if each.file else ""
+        lines.append(f"{each.heading}.{file}")
     lines += [f"All sites: {text}." for text in finished.omissions]
     lines += [f"Caution: {text}" for text in cautions(finished)]
     return "\n".join(line for line in lines if line)

@@ -54,6 +54,19 @@ NOTES = {
 """What the page and its tables say of a figure that is empty or unreliable."""
 
 
+# What a model's decisions achieve: each figure's title, and the errors that lower it.
+DECISIONS = {
+    "sensitivity": ("Cases found (sensitivity)", "missed cases"),
+    "specificity": ("Others cleared (specificity)", "false alarms"),
+    "accuracy": ("Right answers (accuracy)", "wrong answers"),
+}
+
+
+def decisions(study: Study) -> list[str]:
+    """Return the figures that say what a model's decisions achieve in the study's task."""
+    return ["sensitivity", "specificity"] if classes_of(study.task).positive else ["accuracy"]
+
+
 def model_title(model: Model) -> str:
     """Return a model's name in the report, such as "fedavg, personalized" or "local (north)"."""
     if model.kind == "global":

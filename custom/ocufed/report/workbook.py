@@ -28,7 +28,13 @@ def to_workbook(title: str, tables: Sequence[Table], data_note: str, made: datet
     book = Workbook(write_only=True)
     book.properties.title, book.properties.creator = for_xml(title), "Ocufed"
     book.properties.created = book.properties.modified = made.astimezone(UTC).replace(tzinfo=None)
-    names = [table.name[:_LONGEST_SHEET_NAME] for table in tables]
+    # A name with a site's name in it can be too long for Excel, and two such names can begin alike.
+    names = [
+        table.name
+        if len(table.name) <= _LONGEST_SHEET_NAME
+        else f"{table.name[: _LONGEST_SHEET_NAME - 4]}~{k}"
+        for k, table in enumerate(tables, 1)
+    ]
 
     contents = book.create_sheet("Contents")
     _set_widths(contents, [["Sheet", "Table"], *zip(names, (each.title for each in tables), strict=True)])

@@ -40,7 +40,7 @@ def confusion_section(run: FinishedRun) -> Section:
         repeated = " At an external site, the counts are those of the final models."
     elif study.evaluation.folds > 1 and study.external:
         repeated = " At an external site, each image counts once for every fold's model."
-    legend = "Each is of the model on that site's card. Shading shows the share of the row." + repeated
+    legend = "Each is of the model named above it. Shading shows the share of the row." + repeated
     panels = list(_panels(run))
     strips = [Strip(panels)] if panels else []
     blocks: list[Block] = [Figure("confusion", "Confusion matrices", strips, legend)]

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from ocufed.evaluation.final import final_point, how_estimated
 from ocufed.evaluation.models import Model
+from ocufed.report.model_files import model_file
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Paragraph, Section
-from ocufed.report.table import Entry, Row, Table, estimated, plain, whole
+from ocufed.report.table import Entry, Row, Table, estimated, missing, plain, whole
 from ocufed.report.wording import capital, model_title, site_title
 from ocufed.study.plan import FINAL
 from ocufed.study.records import GLOBAL, How
@@ -108,13 +109,13 @@ def _rows(run: FinishedRun) -> Iterator[Row]:
             rounds = run.record.stages[first.key].rounds
             took_part = [s for s in study.sites if any(s not in each.absent for each in rounds)]
             images = sum(run.record.sites[s].folds[FINAL].train for s in (took_part if shared else [site]))
+            file = model_file(
+                run, Model(model.arm, model.kind, site if model.kind == "local" else None), site
+            )
             entries = [
                 whole(images),
                 Entry("solved" if first.method.reads_features else ", ".join(map(str, sorted(kept)))),
                 Entry(threshold.text, "", _PROBLEMS.get(str(point and point.problem), ""), threshold.data),
-                Entry(
-                    f"models/{model.arm}/{'' if shared else f'{model.kind}-'}{model.file_name}",
-                    "in the run" if shared else "in the site's results",
-                ),
+                Entry(file.path, file.place) if file else missing("the study kept no file of this model"),
             ]
             yield Row(model.kind if shared else f"{model.kind} at {site}", entries, model.arm)

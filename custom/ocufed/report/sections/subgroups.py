@@ -29,7 +29,7 @@ def subgroups_section(run: FinishedRun) -> Section:
     models = {site: model for site in sites if (model := answer_for(run, site).model)}
     named = [row for site, model in models.items() for row in _rows(run, site, model)]
     every = [row for site in sites for model in run.tested_at(site) for row in _rows(run, site, model)]
-    title = "Subgroups, for the model on each site's card"
+    title = "Subgroups, for each site's main model"
     blocks: list[Block] = [Paragraph(text) for text in _gaps(run)]
     blocks.append(_forest(run, models))
     blocks.append(Table("subgroups", title, headings, columns, named, _LEGEND, "folded"))
@@ -57,7 +57,7 @@ def _forest(run: FinishedRun, models: dict[str, Model]) -> Figure:
             everyone = Tree("Everyone", figures.pooled.metrics["auc"], style)
             panels[f"{site_title(run.study, site)}: {title_at(model, site)}"] = [everyone, *trees]
     legend = (
-        "Each panel is of the model on that site's card. Lines are 95% intervals, dotted where unreliable. "
+        "Each panel is of the model named above it. Lines are 95% intervals, dotted where unreliable. "
         "Subgroups without an AUC, such as a single grade, are only in the table."
     )
     return Figure("subgroups", "AUC by subgroup", [forest(panels, "AUC")] if panels else [], legend)

@@ -1,0 +1,145 @@
+"""The abstract: the study's aim, design, main figures and limits, in a few sentences."""
+
+from collections.abc import Iterator
+
+from ocufed.evaluation.estimates import Estimate
+from ocufed.evaluation.final import SiteEstimate
+from ocufed.report.answers import Answer, joining
+from ocufed.report.cautions import cautions
+from ocufed.report.choice import choose
+from ocufed.report.recommendation import figure_of, is_by_patient, recommendations
+from ocufed.report.run import ALL_SITES, FinishedRun
+from ocufed.report.sections import Paragraph, Section
+from ocufed.report.shortcuts import shortcut_warnings
+from ocufed.report.update import update_answer
+from ocufed.report.wording import (
+    counted,
+    decisions,
+    interval,
+    listed,
+    model_title,
+    number,
+    percent,
+    quoted,
+    signed,
+)
+
+_SHOWN_DIGITS = 12
+
+
+def abstract_section(run: FinishedRun) -> Section:
+    """Return the abstract's paragraphs."""
+    parts = {"Aim.": _aim, "Methods.": _methods, "Results.": _results, "Limits.": _limits}
+    return Section("abstract", "Abstract", [Paragraph(" ".join(write(run)), k) for k, write in parts.items()])
+
+
+def _aim(run: FinishedRun) -> Iterator[str]:
+    verb = "train and test models" if run.study.trained_arms else "test a finished model"
+    yield f"To {verb} for {run.task_title}."
+
+
+def _methods(run: FinishedRun) -> Iterator[str]:
+    study = run.study
+    if study.trained_arms:
+        scopes = {arm.scope for arm in study.trained_arms.values()}
+        ways = {
+            "federated": "by federated learning",
+            "local": "at each site alone",
+            "pooled": "on pooled images",
+        }
+        how = listed(words for scope, words in ways.items() if scope in scopes)
+        folds = study.evaluation.folds
+        test = f"by {folds}-fold cross-validation" if folds > 1 else "on held-out patients"
+        yield f"At {_sites(run, study.sites)}, models were trained {how}, and assessed {test}."
+        if study.external:
+            yield f"They were also tested at {_sites(run, study.external, 'external site')}."
+    for name, arm in study.given_arms.items():
+        assert arm.source
+        yield (
+            f"The given model {quoted(name)} (SHA-256 {arm.source.sha256[:_SHOWN_DIGITS]}) was tested "
+            f"unchanged at {_sites(run, study.all_sites)}."
+        )
+    if study.privacy.epsilon:
+        yield f"All that the sites released had differential privacy, with epsilon {study.privacy.epsilon:g}."
+    if run.record.simulated and study.trained_arms:
+        yield "The sites were simulated on one machine."
+
+
+def _sites(run: FinishedRun, names: tuple[str, ...], noun: str = "site") -> str:
+    """Return words such as "2 sites with 210 patients", without a size that any of the sites withheld."""
+    sizes = [cohort.size for name in names if (cohort := run.evaluation.sites[name].cohort)]
+    text = counted(len(names), noun)
+    if len(sizes) < len(names):
+        return text
+    images = counted(sum(size.images for size in sizes), "photograph")
+    patients = [size.patients for size in sizes if size.patients is not None]
+    if len(patients) < len(names) or not all(run.record.sites[name].has_patient_ids for name in names):
+        return f"{text} with {images}"
+    return f"{text} with {images} of {counted(sum(patients), 'patient')}"
+
+
+def _results(run: FinishedRun) -> Iterator[str]:
+    if update := update_answer(run):
+        yield f"{update.question} {update.heading}. {update.sentences[0]}"
+    for each in recommendations(run):
+        at_home = [row for row in each.shipped.sites if not row.external]
+        rows = [row for row in each.shipped.sites if row.external] + at_home[:1]
+        name = quoted(model_title(each.model))
+        yield from (_figures(run, name, row) for row in rows)
+    for model in (each for each in run.models if each.arm in run.study.given_arms and not update):
+        for row in run.shipped(model, run.study.all_sites[0]).sites:
+            if row.site != ALL_SITES:
+                yield _figures(run, quoted(model.arm), row)
+    answers = [joining(run, site) for site in run.study.all_sites if run.study.trained_arms]
+    if gains := [_gain(answer) for answer in answers if answer.comparison]:
+        yield f"Against training alone, joining changed the AUC by {listed(gains)}."
+    if not any(run.tested_at(site) for site in run.study.all_sites):
+        yield "Nobody could be tested."
+
+
+def _figures(run: FinishedRun, name: str, row: SiteEstimate) -> str:
+    where = "Over the training sites" if row.site == ALL_SITES else f"At {row.site}"
+    where += " (external)" if row.external and run.study.trained_arms else ""
+    unit = " by patient" if is_by_patient(row) else ""
+    parts = [f"an AUC of {text}"] if (text := _written(figure_of(row, "auc"), "auc")) else []
+    if rates := [
+        f"{'an' if metric == 'accuracy' else 'a'} {metric} of {text}"
+        for metric in decisions(run.study)
+        if (text := _written(figure_of(row, metric), metric))
+    ]:
+        parts += [*rates[:-1], rates[-1] + unit]
+    if not parts:
+        return f"{where}, the figures of {name} are withheld or undefined."
+    return f"{where}, {name} {'had' if row.how == 'tested' else 'is estimated to have'} {listed(parts)}."
+
+
+def _written(found: Estimate, metric: str) -> str:
+    write = number if metric == "auc" else percent
+    if found.value is None:
+        return ""
+    if found.low is None or found.high is None:
+        return write(found.value)
+    label = "95% interval " if metric == "auc" else ""
+    return f"{write(found.value)} ({label}{interval(found.low, found.high, write)})"
+
+
+def _gain(answer: Answer) -> str:
+    assert answer.comparison and answer.comparison.difference is not None
+    ends = f" ({interval(answer.span[0], answer.span[2], signed)})" if answer.span else ""
+    return f"{signed(answer.comparison.difference)}{ends} at {answer.site}"
+
+
+def _limits(run: FinishedRun) -> Iterator[str]:
+    if run.study.data_note:
+        yield run.study.data_note
+    yield from shortcut_warnings(run)
+    if (choice := choose(run)) and choice.flattered:
+        yield "The model was picked by its figures at the training sites, which flatters those."
+    if run.study.trained_arms:
+        if not run.study.external:
+            yield "No external site tested the models."
+        yield "The intervals do not allow for the luck of one training run."
+    else:
+        yield "The figures need not hold at other hospitals, or with other cameras."
+    if set(cautions(run)) - set(shortcut_warnings(run)):
+        yield "Further cautions stand at the top of the report."
