@@ -16,7 +16,7 @@ import pandas as pd
 from ocufed.checks.shortcuts import baselines_sentence, site_baselines
 from ocufed.data.images import read_image
 from ocufed.data.site import NO_CLASS, SiteData
-from ocufed.demo.drawing import HOSPITALS, draw_eyes, draw_fundus
+from ocufed.demo.hospitals import FACE_HOSPITALS, FUNDUS_HOSPITALS
 from ocufed.evaluation.baselines import baselines_of
 from ocufed.evaluation.messages import Baselines
 from ocufed.evaluation.photography import measure, measured_traits, traits_of
@@ -71,12 +71,14 @@ def planted(rng: np.random.Generator, trials: int = 100) -> None:
 def drawn(rng: np.random.Generator, patients: int = 200) -> None:
     """The demo's diseases, with one camera for cases and controls. Only the disease itself can show."""
     cases = pd.DataFrame({"patient": np.arange(patients), "target": np.arange(patients) % 2})
-    for name, hospital in HOSPITALS.items():
-        for draw in (draw_fundus, draw_eyes):
-            images = [hospital.photograph(draw(bool(ill), rng), rng) for ill in cases["target"]]
+    for task, hospitals in {"dr": FUNDUS_HOSPITALS, "ted": FACE_HOSPITALS}.items():
+        for name, hospital in hospitals.items():
+            images = [
+                hospital.camera.photograph(hospital.draw(bool(ill), rng), rng) for ill in cases["target"]
+            ]
             small = [cv2.resize(image, (128, 128), interpolation=cv2.INTER_AREA) for image in images]
             found = baselines_of(measured_traits(pd.DataFrame(map(measure, small))), cases, CLASSES)
-            print(f"{name}, {draw.__name__}: {baselines_sentence(found)} Shortcut: {found.shortcut}")
+            print(f"{name}, {task}: {baselines_sentence(found)} Shortcut: {found.shortcut}")
 
 
 def real(folder: Path) -> None:

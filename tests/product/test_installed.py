@@ -1,6 +1,7 @@
 """The demo, from an installation outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -66,7 +67,12 @@ def test_a_wheel_and_a_git_url_install_the_same_and_the_demo_finds_small_lesions
     metrics = pd.read_csv(demo / "run/metrics.csv").query("metric == 'auc' and fold == 'all'")
     federated = metrics.query("arm == 'fedavg' and model == 'global'").set_index("site")["value"]
     assert federated["coast"] >= 0.9
-    assert "Synthetic" in (demo / "run/report.html").read_text()
+    page = (demo / "run/report.html").read_text("utf-8")
+    assert "Synthetic" in page and "shortcut" not in page
+    assert "Joining helped" in page.partition('id="site-north"')[2].partition("</article>")[0]
+    named = set(re.findall(r">([\w/-]+\.safetensors)", page))
+    assert {"models/fedavg/final.safetensors", "sites/north/models/local/local-final.safetensors"} < named
+    assert [path for path in named if not (demo / "run" / path).is_file()] == []
     outside_sites = [p for p in (demo / "run").rglob("*.*") if "sites" not in p.relative_to(demo).parts]
     assert not [path for path in outside_sites if b"synthetic-0" in path.read_bytes()]
 

@@ -3,12 +3,13 @@ data_note: Synthetic data. These figures show the software at work, and say noth
 task: {images: fundus, labels: referable}
 sites: [north, south]
 external: [coast]
-model: {name: tiny_cnn, size: 64, pretrained: false}
-train: {rounds: 5, local_epochs: 3, lr: 0.003}
-evaluation: {subgroups: [sex]}
+model: {name: tiny_cnn, size: 32, pretrained: false}
+# North has too few patients to choose a round by.
+train: {rounds: 5, local_epochs: 8, lr: 0.01, keep: last, augment: {rotation: 0}}
+evaluation: {folds: 2, operating_point: youden, subgroups: [sex]}
 final: true
-share_local_models: true
+primary_arm: fedavg
 arms:
   local: {strategy: local}
   pooled: {strategy: pooled}
-  fedavg: {strategy: fedavg, personalize: {epochs: 2}}
+  fedavg: {strategy: fedavg}

@@ -1,4 +1,4 @@
-"""Synthetic photographs: each hospital's camera, a fundus, and a pair of eyes."""
+"""Synthetic photographs: a camera, a fundus, and a pair of eyes."""
 
 from dataclasses import dataclass
 
@@ -7,20 +7,20 @@ import numpy as np
 
 HEIGHT, WIDTH, RADIUS = 176, 232, 80
 SIDE = 160
+_EXUDATE, _HAEMORRHAGE = (235, 205, 90), (85, 20, 15)
+_REFLECTION, _DUST = (215, 180, 170), (90, 70, 60)
 
 
 @dataclass(frozen=True)
-class Hospital:
-    """A synthetic hospital: its patients, and how its camera tints, blurs and adds noise."""
+class Camera:
+    """How a synthetic camera tints, blurs and adds noise."""
 
-    patients: int
-    prevalence: float
     tint: tuple[float, float, float]
     blur: float
     noise: float
 
     def photograph(self, scene: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return the scene as this hospital's camera takes it, in 8-bit RGB.
+        """Return the scene as this camera takes it, in 8-bit RGB.
 
         Exposure and white balance vary far more than a lesion changes the mean colour, so colour is no
         shortcut.
@@ -31,15 +31,12 @@ class Hospital:
         return image.clip(0, 255).astype(np.uint8)
 
 
-HOSPITALS = {
-    "north": Hospital(patients=130, prevalence=0.35, tint=(1.0, 1.0, 0.9), blur=0.6, noise=2),
-    "south": Hospital(patients=90, prevalence=0.5, tint=(0.85, 1.1, 1.5), blur=0.9, noise=4),
-    "coast": Hospital(patients=60, prevalence=0.45, tint=(0.95, 0.9, 1.2), blur=0.8, noise=3),
-}
+def draw_fundus(diseased: bool, rng: np.random.Generator, lesions: tuple[int, int] = (3, 8)) -> np.ndarray:
+    """Return a fundus on a black surround, as float32 RGB of shape (HEIGHT, WIDTH, 3).
 
-
-def draw_fundus(diseased: bool, rng: np.random.Generator) -> np.ndarray:
-    """Return a fundus on a black surround, as float32 RGB of shape (HEIGHT, WIDTH, 3)."""
+    `lesions` is the fewest and the most that a diseased eye has. Any eye may have reflections and dust of the
+    same size, and a model needs many examples to tell those from lesions.
+    """
     centre = np.array([WIDTH / 2 + rng.uniform(-14, 14), HEIGHT / 2 + rng.uniform(-4, 4)])
     y, x = np.mgrid[:HEIGHT, :WIDTH]
     distance = np.hypot(x - centre[0], y - centre[1]) / RADIUS
@@ -53,11 +50,13 @@ def draw_fundus(diseased: bool, rng: np.random.Generator) -> np.ndarray:
         cv2.polylines(scene, [np.vstack([disc, path]).astype(np.int32)], False, (135, 50, 30), 1)
     _spot(scene, disc, 10, (230, 170, 105))
 
-    for _ in range(rng.integers(2, 7) if diseased else 0):
+    colours = [_REFLECTION] * rng.integers(9) + [_DUST] * rng.integers(9)
+    count = rng.integers(*lesions, endpoint=True) if diseased else 0
+    colours += [_EXUDATE if rng.uniform() < 0.9 else _HAEMORRHAGE for _ in range(count)]
+    for colour in colours:
         angle, reach = rng.uniform(0, 2 * np.pi), 0.8 * RADIUS * np.sqrt(rng.uniform())
         place = centre + reach * np.array([np.cos(angle), np.sin(angle)])
-        exudate = rng.uniform() < 0.6
-        _spot(scene, place, int(rng.integers(2, 4)), (235, 205, 90) if exudate else (85, 20, 15))
+        _spot(scene, place, int(rng.integers(4, 6)), colour)
     scene[distance > 1] = 0
     return scene
 

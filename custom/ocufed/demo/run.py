@@ -3,12 +3,13 @@
 import itertools
 import shutil
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from ocufed.demo.drawing import HOSPITALS, Hospital, draw_eyes, draw_fundus
+from ocufed.demo.hospitals import FACE_HOSPITALS, FUNDUS_HOSPITALS, Hospital
 from ocufed.folders import require_empty
 from ocufed.study.seeds import seed_for
 from site_data_prep.options import Options
@@ -17,10 +18,10 @@ from site_data_prep.progress import Progress, Step, ignore
 from site_data_prep.site import Preprocessing
 from site_data_prep.tables import write_csv
 
-# For each task: how to draw it, its labels for health and disease, and its crop.
+# For each task: its hospitals, its labels for health and disease, and its crop.
 _TASKS = {
-    "dr": (draw_fundus, ("0", "2"), Preprocessing(images="fundus", method="field_of_view", size=128)),
-    "ted": (draw_eyes, ("control", "ted"), Preprocessing(images="face", method="none", size=128)),
+    "dr": (FUNDUS_HOSPITALS, ("0", "2"), Preprocessing(images="fundus", method="field_of_view", size=128)),
+    "ted": (FACE_HOSPITALS, ("control", "ted"), Preprocessing(images="face", method="none", size=128)),
 }
 _SHEET = "labels.csv"
 
@@ -38,32 +39,41 @@ def run_demo(task: str, out: Path, progress: Progress = ignore) -> Path:
         progress(
             Step("Face detection is skipped: it needs real faces, and these drawings show only the eyes.")
         )
-    sites = {}
-    for name, hospital in HOSPITALS.items():
-        progress(Step(f"Drawing and preparing the synthetic hospital {name} ({hospital.patients} patients)"))
-        photographs, sites[name] = out / "photographs" / name, out / "prepared" / name
-        write_hospital(task, hospital, photographs, seed_for(task, name))
-        crop = _TASKS[task][2]
-        options = Options(labels=photographs / _SHEET, method=crop.method, size=crop.size)
-        prepare_site(crop.images, photographs, sites[name], options)
-    study = shutil.copyfile(Path(__file__).with_name(f"{task}.yaml"), out / "study.yaml")
+    sites = prepare_hospitals(task, out, progress)
+    study = shutil.copyfile(study_file(task), out / "study.yaml")
 
     from ocufed.actions.simulation import simulate
 
     return simulate(study, sites, out / "run", say=lambda line: progress(Step(line)))
 
 
-def write_hospital(task: str, hospital: Hospital, folder: Path, seed: int) -> None:
-    """Write two synthetic photographs of each patient, and their label sheet, into a new folder."""
-    draw, labels, _ = _TASKS[task]
+def study_file(task: str) -> Path:
+    return Path(__file__).with_name(f"{task}.yaml")
+
+
+def prepare_hospitals(task: str, out: Path, progress: Progress = ignore, seed: int = 0) -> dict[str, Path]:
+    """Draw and prepare the task's hospitals, and return their site folders. Each seed draws new patients."""
+    sites, (hospitals, labels, crop) = {}, _TASKS[task]
+    for name, hospital in hospitals.items():
+        progress(Step(f"Drawing and preparing the synthetic hospital {name} ({hospital.patients} patients)"))
+        photographs, sites[name] = out / "photographs" / name, out / "prepared" / name
+        write_hospital(hospital, labels, photographs, seed_for(task, name, seed))
+        options = Options(labels=photographs / _SHEET, method=crop.method, size=crop.size)
+        prepare_site(crop.images, photographs, sites[name], options)
+    return sites
+
+
+def write_hospital(hospital: Hospital, labels: tuple[str, str], folder: Path, seed: int) -> None:
+    """Write the patients' synthetic photographs, and their label sheet, into a new folder."""
     rng = np.random.default_rng(seed)
     folder.mkdir(parents=True)
     rows = []
-    for patient in range(hospital.patients):
-        diseased, sex = bool(rng.uniform() < hospital.prevalence), rng.choice(["female", "male"])
-        for shot in "ab":
+    for patient, place in enumerate(rng.permutation(hospital.patients)):
+        diseased, sex = bool(place < hospital.cases), rng.choice(["female", "male"])
+        for shot in ascii_lowercase[: hospital.photographs]:
             image = f"synthetic-{patient:03}{shot}.jpg"
-            Image.fromarray(hospital.photograph(draw(diseased, rng), rng)).save(folder / image, quality=95)
+            pixels = hospital.camera.photograph(hospital.draw(diseased, rng), rng)
+            Image.fromarray(pixels).save(folder / image, quality=95)
             rows.append(
                 {"image": image, "patient": f"synthetic-{patient:03}", "label": labels[diseased], "sex": sex}
             )
