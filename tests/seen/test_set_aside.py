@@ -252,6 +252,16 @@ def test_a_chain_of_a_study_an_adaptation_and_another_study_forgets_nobody(final
     assert counts == [50, 30, 30, 12, 4]
 
 
+def test_a_private_head_has_seen_its_public_set(first, tmp_path):
+    public = make_site(tmp_path / "public", [0, 2] * 10, seed=82)
+    hospitals = Federation(tmp_path / "kits", first.sites, public={"set": public})
+    arm = {"strategy": "linear_probe", "steps": 2, "public": {"name": "set", "components": 8}}
+    assert hospitals.run(write_study(tmp_path, privacy={"epsilon": 50}, train={}, arms={"a": arm})).finished
+    head = hospitals.download / "models/a/fold-0.safetensors"
+    assert seen_by(head, public).patients == ids(range(20))
+    assert seen_by(head, first.sites["south"]).patients == ids(range(30)) - scored(hospitals, "south", "a")
+
+
 def test_beside_an_old_model_every_arm_is_tested_on_the_same_new_patients(final, sites, tmp_path):
     folders = {"renamed": grown(sites["north"], tmp_path, 20, 30), "south": sites["south"]}
     arms = ARMS | {"old": {"strategy": "given"}}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ocufed.study.privacy import public_sets_of_heads
 from ocufed.study.records import public_set_name
 from ocufed.study.schema import Study
 from site_data_prep.crops.crop import resize
@@ -33,6 +34,7 @@ def rows_that_train_elsewhere(
 ) -> dict[str, list[int]]:
     """Return, by site, the rows whose photographs lie at another training site too, or in a public set."""
     wanted = {arm.pretrain.public.name for arm in study.arms.values() if arm.pretrain and arm.pretrain.public}
+    wanted.update(public_sets_of_heads(study))
     sets = {public_set_name(name): folder for name, folder in public.items() if name in wanted}
     rows: dict[str, list[int]] = {}
     if not study.trained_arms or len(folders) + len(sets) < 2:

@@ -49,10 +49,10 @@ def lessons_of_study(
     stages: list[Stage] = [model.members[0]]
     while stages[-1].start:
         stages.append(stages[-1].start)
+    # A stage pretrains on a public set, and a private head starts from one.
+    sets = [*(stage.public_set for stage in stages), study.arms[model.arm].public]
     public = [
-        Lesson(mark=mark, sites=(public_set_name(stage.public_set.name),), pretrained=True)
-        for stage in stages
-        if stage.public_set
+        Lesson(mark=mark, sites=(public_set_name(each.name),), pretrained=True) for each in sets if each
     ]
     own = Lesson(
         mark=mark,

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ocufed.data.overlap import rows_that_train_elsewhere
 from ocufed.data.site import SiteData
 from ocufed.seen.recall import Seen, recall
 from ocufed.seen.records import Memory, Taught
 from ocufed.study.policy import SiteSettings
+from ocufed.study.privacy import public_sets_of_heads
 from ocufed.study.records import Lesson, public_set_name
 from ocufed.study.schema import Study
 
@@ -24,11 +24,7 @@ def without_seen(data: SiteData, seen: Seen, copies: Iterable[int]) -> SiteData:
 
 def unseen_at_site(data: SiteData, name: str, settings: SiteSettings, lineage: Iterable[Lesson]) -> SiteData:
     """Return the data without test patients that the lineage has seen, or that this study trains on."""
-    if settings.simulation:
-        copies = settings.simulation.copies
-    else:
-        held = _held_sets(data.study, name, settings.public)
-        copies = rows_that_train_elsewhere(data.study, {name: data.folder}, held)
+    copies = settings.simulation.copies if settings.simulation else {}
     return without_seen(data, recall(data, name, lineage, Memory.of(settings, name)), copies.get(name, ()))
 
 
@@ -55,6 +51,7 @@ def unwritten(site: Path) -> str:
 
 
 def _held_sets(study: Study, site: str, folders: Mapping[str, Path]) -> dict[str, Path]:
-    """Return the folders of the public sets on which this site pretrains, by name."""
+    """Return the folders of the public sets from which this site has a model learn, by name."""
     sets = [arm.pretrain.public for arm in study.arms.values() if arm.pretrain and arm.pretrain.public]
-    return {each.name: folders[each.name] for each in sets if each.site == site and each.name in folders}
+    names = [each.name for each in sets if each.site == site] + public_sets_of_heads(study)
+    return {name: folders[name] for name in names if name in folders}
