@@ -73,7 +73,10 @@ def seen_by(model, site, name="elsewhere", runs=()):
 
 
 def scored(hospitals, site, arm="given", split="test"):
-    tables = [pd.read_csv(path) for path in hospitals.output(site).glob(f"scores/{arm}/global-*.csv")]
+    folder = hospitals.output(site)
+    folder = folder if folder.exists() else folder.with_name(f"private-{folder.name}")
+    tables = [pd.read_csv(path) for path in folder.glob(f"scores/{arm}/global-*.csv")]
+    assert tables
     return {patient for table in tables for patient in table["patient"][table["split"] == split]}
 
 
