@@ -14,7 +14,7 @@ from ocufed.evaluation.scores import SiteScores
 def test_each_sites_figures_are_exact_in_every_fold_class_and_subgroup():
     study = make_study(task={"images": "fundus", "labels": "grades"}, evaluation={"folds": 3})
     sites = make_sites(study, patients=450)
-    evaluation = run_exchanges(study, sites)
+    evaluation = run_exchanges(study, sites, min_cell=1)
 
     def auc(rows):
         return pytest.approx(

@@ -103,7 +103,7 @@ def test_another_start_and_a_better_local_arm_are_told(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "site", "reason"),
     [
-        ({"arms": {"fedavg": ARMS["fedavg"]}}, "north", "no local arm"),
+        ({"arms": {"fedavg": ARMS["fedavg"]}}, "north", "No hospital trained a model alone"),
         ({"arms": {"local": ARMS["local"]}}, "north", "no federated arm"),
         ({"sites": ["north"]}, "north", "one training site, so nobody joined"),
         ({"share_local_models": False}, "west", "stayed at their own sites"),
@@ -135,7 +135,7 @@ def test_a_fall_at_the_threshold_is_told_though_the_auc_holds(tmp_path):
     before, after = ((position[truth == 0] < cut).mean() for cut in (0, -1.9))
     assert before > 0.95 and after < 0.5
     assert (answer.heading, answer.verdict) == ("No clear gain in AUC, and more false alarms", "mixed")
-    assert answer.gain == ("No change", "in AUC")
+    assert answer.gain == ("0.000", "difference in AUC")
     assert f"specificity falls from {before:.0%} to {after:.0%}." in answer.warnings[0]
     assert answer.figures[2] == ("Others cleared (specificity)", [f"{after:.0%}", f"{before:.0%}"])
 
@@ -161,7 +161,7 @@ def test_on_a_tie_in_auc_the_card_shows_the_model_with_the_better_decisions(tmp_
     poor, good = ((each(position)[truth == 0] < 0).mean() for each in joined)
     assert poor < 0.45 and good > 0.85
     assert (answer.model.arm, answer.figures[2][1][0]) == ("fedprox", f"{good:.0%}")
-    assert "If their AUCs differ at all, it is by very little." in answer.sentences
+    assert "Joined and alone have almost the same AUC." in answer.sentences
 
 
 @pytest.mark.parametrize("others_alone", [40, 95])

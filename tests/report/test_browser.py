@@ -68,7 +68,7 @@ def test_nothing_overflows_and_figures_stay_legible(opened, width):
 
 def test_a_card_explains_itself(opened):
     card = " ".join(opened[0].inner_text("#site-north").split())
-    assert re.search(r"\+0\.\d+ gain in AUC .* both corrected for making 2 comparisons", card)
+    assert re.search(r"\+0\.\d+ gain in AUC .* both adjusted because 2 pairs", card)
     assert "Cases found (sensitivity)" in card and "fold-0.safetensors" in card
     assert "0.5 is guessing, and 1 is perfect" in opened[0].inner_text(".recommended")
 

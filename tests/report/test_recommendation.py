@@ -47,7 +47,7 @@ def test_the_final_file_is_named_with_its_own_figures_at_the_unseen_hospital_fir
     west, _, north, _ = found.table.rows
     assert (west.group, north.group) == (
         "Hospitals that it never saw",
-        "Hospitals that trained it (estimates)",
+        "Hospitals that trained it (estimated from models like it)",
     )
 
     threshold = found.shipped.point.threshold
@@ -75,7 +75,7 @@ def test_the_training_sites_choose_among_arms_and_the_page_says_that_it_flatters
     (found,) = recommendations(run)
     assert found.model.arm == "b" and "At west, “a” had a clearly higher AUC." in found.warnings
     text = top(run)
-    assert "Picking the best flatters its figures there. The other hospitals had no part" in text
+    assert "Picking the best flatters its figures there. The external hospitals had no part" in text
     assert "at the training sites, which flatters those." in text
 
     named = open_run(write_run(tmp_path / "named", make_study(arms=arms, primary_arm="a"), sites))
@@ -93,7 +93,7 @@ def test_a_card_keeps_the_recommended_model_unless_another_did_better_there(tmp_
     run = open_run(write_run(tmp_path, study, sites))
     north, south = (answer_for(run, site) for site in study.sites)
     assert (north.model.kind, south.model.kind) == ("personalized", "global")
-    assert "Here this joined model did better than the recommended “joint”." in north.sentences
+    assert "It is shown in place of the recommended “joint”" in " ".join(north.sentences)
     assert north.file[1].path == "models/joint/north/fold-0.safetensors"
 
 
@@ -145,7 +145,7 @@ def test_a_private_study_has_its_figures_with_the_noise_and_no_sizes(tmp_path):
         roc_auc_score(scores["target"], scores["p_1"]), abs=0.03
     )
     text = top(run)
-    assert "Use “joint” models/joint/fold-0.safetensors" in text and "allows for the noise" in text
+    assert "Use “joint” models/joint/fold-0.safetensors" in text and "blurred the figures with noise" in text
     assert "epsilon 3" in text and "Tested on" not in text and "final: true" not in text
 
 

@@ -29,6 +29,8 @@ from ocufed.study.schema import Study
 from ocufed.study.seeds import seed_for
 
 _DIVISIONS = ((("train",), ("validation",), ("test",)), (("train", "validation"), ("test",)))
+_STEPS_FOR_MISTAKES = 50
+"""A study can have dozens of models, each with dozens of shares, so the search for each is short."""
 _MOST_LEFT_OUT = 8
 """Of a compared column's patients, as a multiple of the minimum cell size."""
 
@@ -110,23 +112,24 @@ class Disclosure:
         Mistakes are groups too. Sensitivity by sex and age would describe one missed patient, and two
         models' accuracies the one patient on whom they disagree.
         """
-        register = self._mistakes = self._mistakes or Register(sample.patient, self.min_cell)
+        self._mistakes = self._mistakes or Register(sample.patient, self.min_cell, steps=_STEPS_FOR_MISTAKES)
+        shared, alone = self._mistakes, Register(sample.patient, self.min_cell)
         right, shares = sample.predicted == sample.target, {}
         if sample.positive and self.test_set and self.test_set.by_outcome:
             shares["sensitivity"] = sample.truth, sample.called
             shares["specificity"] = ~sample.truth, ~sample.called
         shares["accuracy"] = np.ones_like(right), right
 
-        def admit(name: str, inside: Bools | bool) -> bool:
+        def admit(register: Register, name: str, inside: Bools | bool = True) -> bool:
             among, is_right = shares[name]
             return register.admit(Count(inside & among & is_right), Count(inside & among & ~is_right))
 
-        divisible = [name for name in shares if admit(name, True)]
+        divisible = [name for name in shares if admit(shared, name)]
         # Where mistakes are few, the only subgroups with an AUC under 1 are theirs.
-        auc = {"auc"} if len(divisible) == len(shares) else set()
+        auc = {"auc"} if all(admit(alone, name) for name in shares) else set()
         for group in subgroups:
             wanted = [name for name in divisible if group.by_outcome or name == "accuracy"]
-            yield auc | {name for name in wanted if admit(name, group.members[sample.case])}
+            yield auc | {name for name in wanted if admit(shared, name, group.members[sample.case])}
 
     def patients_set_aside(self) -> int | None:
         """Return how many patients were set aside, or None if none were or the number may not leave."""

@@ -75,9 +75,14 @@ class EarlierCounts:
 
 
 class Register:
-    def __init__(self, patient: Ints, min_cell: int, earlier: EarlierCounts | None = None) -> None:
-        """`patient` gives each photograph's patient as a small whole number."""
-        self.patient, self.min_cell = patient, min_cell
+    def __init__(
+        self, patient: Ints, min_cell: int, earlier: EarlierCounts | None = None, steps: int = QUICK
+    ) -> None:
+        """`patient` gives each photograph's patient as a small whole number.
+
+        `steps` limits the search for each count that is not a main one.
+        """
+        self.patient, self.min_cell, self._steps = patient, min_cell, steps
         self.admitted: list[Count] = []
         self._counted = [_Counted.over(patient, min_cell)]
         if earlier and earlier.counts:
@@ -90,7 +95,7 @@ class Register:
 
     def refusal(self, *counts: Count) -> Bools | None:
         """Enter all these counts and return None, or return the small group's photographs."""
-        steps, counted = THOROUGH if any(each.main for each in counts) else QUICK, []
+        steps, counted = THOROUGH if any(each.main for each in counts) else self._steps, []
         for before in self._counted:
             counted.append(before.including(counts))
             if (found := counted[-1].small_group(before, steps)) is not None:

@@ -74,8 +74,8 @@ class Answer:
         if not self.comparison or (difference := self.comparison.difference) is None:
             return None
         if not round(difference, 3):
-            return "No change", "in AUC"
-        return signed(difference), f"{'gain' if difference > 0 else 'loss'} in AUC"
+            return "0.000", "difference in AUC"
+        return signed(difference), f"{'gain' if difference > 0 else 'change'} in AUC"
 
     @property
     def span(self) -> tuple[float, float, float] | None:
@@ -93,7 +93,7 @@ class Answer:
             f"95% interval {interval(*test.corrected_interval, signed)}, p {p_value(test.corrected_p, '= ')}"
         )
         if test.family > 1:
-            text += f", both corrected for making {test.family} comparisons here"
+            text += f", both adjusted because {test.family} pairs of models were compared here"
         return f"{text}."
 
 
@@ -233,21 +233,24 @@ def joining(run: FinishedRun, site: str) -> Answer:
     if len({each.arm for each in run.models if each.owner}) > 1:
         alone += f" ({shown.baseline.arm})"
     sentences = [f"Joined: {_quoted(model, site)}. Alone: {alone}."]
+    if model.kind == "personalized":
+        sentences.append("“Personalized” means tuned further on this site's own patients.")
     if recommended and recommended != model:
         sentences.append(
-            f"Here this joined model did better than the recommended {_quoted(recommended, site)}."
+            f"It is shown in place of the recommended {_quoted(recommended, site)}, because it compares "
+            "better with training alone here."
         )
     if shown.test and not shown.note and not _sign(shown):
         widest = max(map(abs, shown.test.corrected_interval))
         if widest < _SLIGHT:
-            sentences.append("If their AUCs differ at all, it is by very little.")
+            sentences.append("Joined and alone have almost the same AUC.")
     changes = _changes(run, shown)
     gains = [each for each in changes if each.is_clear and not each.is_fall]
     # Whoever reads of a gain at the threshold must also read what it cost.
     falls = [each for each in changes if each.is_fall and (gains or each.is_clear or each.is_large)]
     sentences += [each.sentence for each in gains]
     if len(by_model) > 1:
-        kind = "models of the primary arm" if _is_primary(run, model) else "federated models"
+        kind = "models of the primary arm" if _is_primary(run, model) else "joined models"
         rival = "every site's model tested here" if external else "training alone"
         sentences.append(
             f"Of {len(by_model)} {kind}, {len(better) or 'none'} clearly beat {rival} in AUC, "
@@ -272,6 +275,17 @@ def joining(run: FinishedRun, site: str) -> Answer:
         (which, file) if file else None,
         list(_other_models(run, shown, by_model, aucs)),
     )
+
+
+def clear_costs(run: FinishedRun, model: Model) -> dict[str, list[str]]:
+    """Return the sites where the model clearly makes more errors than training alone, by kind of error."""
+    costs: dict[str, dict[str, None]] = {}
+    for site in run.study.sites:
+        for pair in (each for each in run.comparisons[site] if each.joining and each.model == model):
+            for change in _changes(run, pair):
+                if change.is_clear and change.is_fall:
+                    costs.setdefault(change.errors, {})[site] = None
+    return {errors: list(sites) for errors, sites in costs.items()}
 
 
 def _best(run: FinishedRun, site: str, models: list[Model]) -> Model:
@@ -469,7 +483,7 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
     elif not any(is_federated(study, each) for each in run.models):
         sentences = ["The hospitals trained no model together: the study has no federated arm."]
     elif not any(each.owner for each in run.models):
-        sentences = ["No hospital trained a model alone, to compare with: the study has no local arm."]
+        sentences = ["No hospital trained a model alone, so there is nothing to compare with."]
     else:
         sentences = [
             "The hospitals' own models stayed at their own sites, so none was there to compare with."

@@ -165,7 +165,7 @@ def _withheld(run: FinishedRun) -> Iterator[str]:
     if run.evaluation.private:
         yield (
             "The sites added noise to their counts (differential privacy), which widens the intervals. They "
-            "released no cohort, subgroups, ROC curves or tests between models."
+            "released no description of their patients, subgroups, ROC curves or tests between models."
         )
         if lacking := [site for site, each in run.record.sites.items() if not each.has_patient_ids]:
             yield (

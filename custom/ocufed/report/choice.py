@@ -14,7 +14,7 @@ from ocufed.report.wording import decisions
 _TIE = 0.01
 # In the order of preference: why the only arm of each scope is used. Hospitals cannot pool their images.
 _ONLY = {
-    "federated": "It is the one model that the hospitals trained together, without sharing photographs.",
+    "federated": "The hospitals trained it together, without sharing photographs.",
     "pooled": "It was trained on all the hospitals' photographs in one place.",
     "local": "",
 }
@@ -82,7 +82,7 @@ def _by_figures(run: FinishedRun, arms: list[str]) -> Choice:
     reason = f"{among}, this did best at the training hospitals. "
     reason += "Picking the best flatters its figures there."
     if run.study.external:
-        reason += " The other hospitals had no part in the choice."
+        reason += " The external hospitals had no part in the choice."
     return Choice(arm, _models(run, arm), reason, flattered=True)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ocufed.evaluation.estimates import ALPHA, Estimate, Note
 from ocufed.evaluation.final import Shipped, SiteEstimate, how_estimated
 from ocufed.evaluation.models import Model
-from ocufed.report.answers import Verdict
+from ocufed.report.answers import Verdict, clear_costs
 from ocufed.report.choice import Choice, choose
 from ocufed.report.model_files import ModelFile, model_file
 from ocufed.report.run import ALL_SITES, FinishedRun
@@ -56,8 +56,12 @@ def _recommend(run: FinishedRun, choice: Choice, model: Model) -> Recommendation
     holder = model.owner or run.study.sites[0]
     shipped, file = run.shipped(model, holder), model_file(run, model, holder)
     verdict, heading = _verdict(run, model, shipped)
-    sentences = [choice.reason, _about_file(run, file), _about_threshold(run, shipped)]
-    warnings = [*_threshold_warnings(run, shipped), *_site_warnings(run, model, shipped)]
+    sentences = [choice.reason, _about_threshold(run, shipped), _about_file(run, file)]
+    warnings = [
+        *_threshold_warnings(run, shipped),
+        *missed_targets(run, shipped),
+        *_site_warnings(run, model, shipped),
+    ]
     if not any(row.external for row in shipped.sites):
         warnings.append(
             "No other hospital has tested it. Before using it at one, run `ocufed validate` there."
@@ -115,12 +119,13 @@ def _table(run: FinishedRun, model: Model, shipped: Shipped) -> Table:
         for row in shown
     ):
         metrics = [*metrics, "accuracy"]
-    by_patient, sized = any(map(is_by_patient, shown)), any(row.size for row in shown)
+    by_patient = any(is_by_patient(row) and has_ids(run, row) for row in shown)
+    sized = any(row.size for row in shown)
     rows = []
     for row in shown:
         entries = [_entry(run, model, row, metric, by_patient) for metric in ("auc", *metrics)]
         label = "All together" if row.site == ALL_SITES else row.site
-        rows.append(Row(label, [*entries, _size(row)] if sized else entries, _group(run, model, row)))
+        rows.append(Row(label, [*entries, _size(run, row)] if sized else entries, _group(run, model, row)))
     columns = ["AUC", *(DECISIONS[metric][0] for metric in metrics), *(["Tested on"] if sized else [])]
     name = f"recommended-{model.owner}" if model.owner else "recommended"
     title = f"Figures of the recommended model, {model_title(model)}"
@@ -131,8 +136,8 @@ def _group(run: FinishedRun, model: Model, row: SiteEstimate) -> str:
     if row.external and run.trained_at(row.site, model.arm):
         return "Hospitals that it knows from an earlier study"
     if row.external:
-        return _UNSEEN if row.how == "tested" else f"{_UNSEEN} (estimates)"
-    return f"{_SEEN} ({'patients held out' if row.how == 'tested' else 'estimates'})"
+        return _UNSEEN if row.how == "tested" else f"{_UNSEEN} (estimated from models like it)"
+    return f"{_SEEN} ({'patients held out' if row.how == 'tested' else 'estimated from models like it'})"
 
 
 def _entry(run: FinishedRun, model: Model, row: SiteEstimate, metric: str, by_patient: bool) -> Entry:
@@ -143,16 +148,27 @@ def _entry(run: FinishedRun, model: Model, row: SiteEstimate, metric: str, by_pa
     notes = [entry.note]
     if metric == "auc" and row.site == ALL_SITES:
         notes.append(run.without(model))
-    counts_images = metric == "accuracy" or (metric != "auc" and not is_by_patient(row))
+    counts_images = metric == "accuracy" or (
+        metric != "auc" and not (is_by_patient(row) and has_ids(run, row))
+    )
     if by_patient and counts_images and found.value is not None:
         notes.append("this figure counts photographs, and not patients")
     return replace(entry, note="; ".join(filter(None, notes)))
 
 
-def _size(row: SiteEstimate) -> Entry:
+def has_ids(run: FinishedRun, row: SiteEstimate) -> bool:
+    """Return whether the row's patients are known by their ids. Otherwise photographs stand in for them."""
+    sites = run.study.sites if row.site == ALL_SITES else [row.site]
+    return all(run.record.sites[site].has_patient_ids for site in sites)
+
+
+def _size(run: FinishedRun, row: SiteEstimate) -> Entry:
     if not row.size:
         return Entry()
-    images, patients = counted(row.size.images, "photograph"), row.size.patients
+    images, patients = (
+        counted(row.size.images, "photograph"),
+        row.size.patients if has_ids(run, row) else None,
+    )
     data = {"patients": patients, "photographs": row.size.images}
     return Entry(counted(patients, "patient"), images, data=data) if patients else Entry(images, data=data)
 
@@ -160,13 +176,16 @@ def _size(row: SiteEstimate) -> Entry:
 def _legend(run: FinishedRun, rows: list[SiteEstimate], by_patient: bool) -> str:
     parts = ["Under each figure stands its 95% interval."]
     if run.evaluation.private:
-        parts.append("It allows for the noise that the hospitals added to protect their patients.")
+        parts.append(
+            "To protect their patients, the hospitals blurred the figures with noise, and gave no numbers of "
+            "patients. The intervals allow for that noise."
+        )
     # With one photograph a patient, the two ways of counting agree.
     units_differ = any(not row.size or row.size.patients != row.size.images for row in rows)
     if units_differ and by_patient:
         parts.append(
-            "Sensitivity and specificity count patients: a patient is called positive if any of their "
-            "photographs is. The AUC counts photographs."
+            "Unless marked, sensitivity and specificity count patients: a patient is called positive if any "
+            "of their photographs is. The AUC counts photographs."
         )
     elif units_differ:
         parts.append("The figures count photographs, and not patients.")
@@ -177,7 +196,7 @@ def _legend(run: FinishedRun, rows: list[SiteEstimate], by_patient: bool) -> str
         for external, how in ways.items():
             text = how_estimated(run.study, how)
             parts.append(
-                f"At the {'other' if external else 'training'} hospitals, {text[0].lower()}{text[1:]}"
+                f"Where it {'never trained' if external else 'trained'}, {text[0].lower()}{text[1:]}"
             )
     return " ".join(parts)
 
@@ -195,7 +214,8 @@ def _about_threshold(run: FinishedRun, shipped: Shipped) -> str:
         "specificity": f"to clear at least {rule.target * 100:g}% of the {unit} without the condition",
         "youden": "to balance missed cases against false alarms",
     }
-    return f"{text}, a threshold chosen {aims[rule.operating_point]}."
+    assured = "" if rule.operating_point == "youden" else ", but the table shows what it reached"
+    return f"{text}. That threshold was meant {aims[rule.operating_point]}{assured}."
 
 
 def _threshold_warnings(run: FinishedRun, shipped: Shipped) -> Iterator[str]:
@@ -217,32 +237,56 @@ def _about_file(run: FinishedRun, file: ModelFile | None) -> str:
         return "The study kept no file of it. Run it again with `keep_models: final`."
     if study.final or run.evaluation.private:
         return ""
-    which = "It was trained without the test patients."
+    which = "This file was trained without the test patients."
     if folds > 1:
         which = f"This file is the first of the {folds} models, each trained on a part of the patients."
     return f"{which} For a model trained on all patients, run the study with `final: true`."
 
 
+def missed_targets(run: FinishedRun, shipped: Shipped) -> Iterator[str]:
+    """Yield a sentence on the places where the model clearly falls short of its target, if there are any."""
+    rule = run.study.evaluation
+    if (
+        rule.operating_point not in ("sensitivity", "specificity")
+        or not shipped.point
+        or shipped.point.problem
+    ):
+        return
+    # An older run measured its figures at other thresholds.
+    rows = [r for r in shipped.sites if r.how != "older" and (is_by_patient(r) or not shipped.by_patient)]
+    short = [
+        f"{percent(found.value)} at {'the training hospitals' if row.site == ALL_SITES else row.site}"
+        for row in rows
+        if (found := figure_of(row, rule.operating_point)).value is not None
+        and found.high is not None
+        and found.high < rule.target
+    ]
+    if short:
+        yield (
+            f"It clearly misses its target of {rule.target * 100:g}% {rule.operating_point}, with "
+            f"{listed(short)}. Do not screen there until the threshold has been set on the hospital's own "
+            "graded photographs, with `ocufed adapt`."
+        )
+
+
 def _site_warnings(run: FinishedRun, model: Model, shipped: Shipped) -> Iterator[str]:
-    """Yield the sites where the model fails, misses its target, or is clearly beaten by another."""
-    rows, rule = [row for row in shipped.sites if row.site != ALL_SITES], run.study.evaluation
+    """Yield the sites where the model fails, or does clearly worse than another."""
+    rows = [row for row in shipped.sites if row.site != ALL_SITES]
     failing = [row.site for row in rows if _beats_guessing(row) is False]
     if failing and any(map(_beats_guessing, shipped.sites)):
         yield f"At {listed(failing)}, it is not shown to be better than guessing."
-    if rule.operating_point in ("sensitivity", "specificity") and shipped.point and not shipped.point.problem:
-        # An older run measured its figures at other thresholds.
-        comparable = [r for r in rows if r.how != "older" and (is_by_patient(r) or not shipped.by_patient)]
-        highs = {row.site: figure_of(row, rule.operating_point).high for row in comparable}
-        if short := [site for site, high in highs.items() if high is not None and high < rule.target]:
-            yield (
-                f"At {listed(short)}, it clearly misses its target of {rule.target * 100:g}% "
-                f"{rule.operating_point}. Run `ocufed adapt` there to set a threshold for its patients."
-            )
+    if costs := [f"more {errors} at {listed(sites)}" for errors, sites in clear_costs(run, model).items()]:
+        yield f"Compared with each hospital's own model, it gives {', and '.join(costs)}."
     for site in (row.site for row in rows):
         pairs = [
             (pair.model, pair.baseline) if pair.test.difference > 0 else (pair.baseline, pair.model)
             for pair in run.comparisons[site]
             if pair.test and pair.test.corrected_p < ALPHA
         ]
-        if winners := [quoted(title_at(winner, site)) for winner, loser in pairs if loser == model]:
+        if winners := [_explained(winner, site) for winner, loser in pairs if loser == model]:
             yield f"At {site}, {listed(winners)} had a clearly higher AUC."
+
+
+def _explained(model: Model, site: str) -> str:
+    name = quoted(title_at(model, site))
+    return f"a version tuned to that hospital ({name})" if model.kind == "personalized" else name

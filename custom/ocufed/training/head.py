@@ -113,6 +113,8 @@ class HeadFitter:
     @cached_property
     def _features(self) -> Tensor:
         features = self._features_of(self._rows)
+        if self._fewest_active == 1:
+            return features
         for rows in self._rows.groupby("site").indices.values():
             active = pd.DataFrame(features.numpy()[rows] != 0).groupby(self.patients[rows]).any()
             rare = active.sum().to_numpy() < min(self._fewest_active, len(active))

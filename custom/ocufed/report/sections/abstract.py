@@ -7,7 +7,7 @@ from ocufed.evaluation.final import SiteEstimate
 from ocufed.report.answers import Answer, joining
 from ocufed.report.cautions import cautions
 from ocufed.report.choice import choose
-from ocufed.report.recommendation import figure_of, is_by_patient, recommendations
+from ocufed.report.recommendation import figure_of, has_ids, is_by_patient, missed_targets, recommendations
 from ocufed.report.run import ALL_SITES, FinishedRun
 from ocufed.report.sections import Paragraph, Section
 from ocufed.report.shortcuts import shortcut_warnings
@@ -60,9 +60,12 @@ def _methods(run: FinishedRun) -> Iterator[str]:
             f"unchanged at {_sites(run, study.all_sites)}."
         )
     if study.privacy.epsilon:
-        yield f"All that the sites released had differential privacy, with epsilon {study.privacy.epsilon:g}."
+        yield (
+            "To protect patients, the sites added random noise to all that they sent (differential privacy, "
+            f"with epsilon {study.privacy.epsilon:g}; a smaller epsilon protects more)."
+        )
     if run.record.simulated and study.trained_arms:
-        yield "The sites were simulated on one machine."
+        yield "All sites' data were processed on one machine, as if at separate hospitals."
 
 
 def _sites(run: FinishedRun, names: tuple[str, ...], noun: str = "site") -> str:
@@ -86,13 +89,20 @@ def _results(run: FinishedRun) -> Iterator[str]:
         rows = [row for row in each.shipped.sites if row.external] + at_home[:1]
         name = quoted(model_title(each.model))
         yield from (_figures(run, name, row) for row in rows)
+        yield from (text.partition(". ")[0] + "." for text in missed_targets(run, each.shipped))
     for model in (each for each in run.models if each.arm in run.study.given_arms and not update):
         for row in run.shipped(model, run.study.all_sites[0]).sites:
             if row.site != ALL_SITES:
                 yield _figures(run, quoted(model.arm), row)
     answers = [joining(run, site) for site in run.study.all_sites if run.study.trained_arms]
-    if gains := [_gain(answer) for answer in answers if answer.comparison]:
-        yield f"Against training alone, joining changed the AUC by {listed(gains)}."
+    compared = [answer for answer in answers if answer.comparison and answer.model]
+    for model in dict.fromkeys(answer.model for answer in compared):
+        assert model
+        gains = listed(_gain(answer) for answer in compared if answer.model == model)
+        name = quoted(model_title(model))
+        if model.kind == "personalized":
+            name = f"another model, tuned to each site ({name}),"
+        yield f"Against training alone, {name} changed the AUC by {gains}."
     if not any(run.tested_at(site) for site in run.study.all_sites):
         yield "Nobody could be tested."
 
@@ -100,7 +110,7 @@ def _results(run: FinishedRun) -> Iterator[str]:
 def _figures(run: FinishedRun, name: str, row: SiteEstimate) -> str:
     where = "Over the training sites" if row.site == ALL_SITES else f"At {row.site}"
     where += " (external)" if row.external and run.study.trained_arms else ""
-    unit = " by patient" if is_by_patient(row) else ""
+    unit = ", counting patients" if is_by_patient(row) and has_ids(run, row) else ", counting photographs"
     parts = [f"an AUC of {text}"] if (text := _written(figure_of(row, "auc"), "auc")) else []
     if rates := [
         f"{'an' if metric == 'accuracy' else 'a'} {metric} of {text}"
@@ -138,7 +148,7 @@ def _limits(run: FinishedRun) -> Iterator[str]:
     if run.study.trained_arms:
         if not run.study.external:
             yield "No external site tested the models."
-        yield "The intervals do not allow for the luck of one training run."
+        yield "Training again could give other figures, and the intervals do not allow for that."
     else:
         yield "The figures need not hold at other hospitals, or with other cameras."
     if set(cautions(run)) - set(shortcut_warnings(run)):
