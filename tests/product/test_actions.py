@@ -68,4 +68,4 @@ def test_a_run_is_reported_and_its_model_adapted(federation, all_sites, tmp_path
     assert [(step.done, step.total) for step in steps] == [(done, 20) for done in range(1, 21)]
     # It is the patients that tell whom the model has seen, and not the name that their site goes by.
     at_home = adapt(model, all_sites["north"], AdaptOptions(name="coast"))
-    assert [len(each.problems) for each in (result, at_home)] == [0, 1] and "seen" in at_home.problems[0].text
+    assert not result.problems and at_home.gain.patients == 55 // 5

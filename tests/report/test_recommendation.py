@@ -163,3 +163,14 @@ def test_every_path_on_the_page_is_a_file_of_that_model(federation, tmp_path, re
             _, info = load_model((hospitals.output(site) if file.kept_at else run.folder) / file.path)
             assert (info.arm, info.kind, info.fold) == (model.arm, model.kind, None)
             assert info.site == (None if model.kind == "global" else site)
+
+
+def test_a_missed_target_is_told_with_its_figure_also_in_the_abstract(tmp_path):
+    study = make_study(arms={"joint": FEDAVG}, evaluation=TARGET)
+    sites = make_sites(study, patients=400)
+    scores = sites["west"].predictions
+    scores["p_1"] /= 1 + 30 * scores["p_0"]
+    scores["p_0"] = 1 - scores["p_1"]
+    run = open_run(write_run(tmp_path, study, sites))
+    found = run.evaluation.sites["west"].models["joint/global"].pooled.metrics["patient_sensitivity"].value
+    assert top(run).count(f"misses its target of 80% sensitivity, with {found:.0%} at west") == 2
