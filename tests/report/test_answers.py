@@ -106,7 +106,7 @@ def test_another_start_and_a_better_local_arm_are_told(tmp_path):
         ({"arms": {"fedavg": ARMS["fedavg"]}}, "north", "No hospital trained a model alone"),
         ({"arms": {"local": ARMS["local"]}}, "north", "no federated arm"),
         ({"sites": ["north"]}, "north", "one training site, so nobody joined"),
-        ({"share_local_models": False}, "west", "stayed at their own sites"),
+        ({"share_local_models": False}, "west", "own models stayed with them"),
         ({"share_local_models": False, "arms": {"local": ARMS["local"]}}, "west", "No model was tested"),
     ],
 )
@@ -149,7 +149,8 @@ def test_a_fall_of_a_model_that_is_not_shown_is_told_and_one_within_chance_is_no
     assert (answer.heading, answer.model.arm) == ("Not settled by these data", "fedavg")
     (fall,) = answer.other_models
     assert fall.startswith("At north, “fedprox” clearly gives more missed cases")
-    assert [text for text in answer.sentences + answer.warnings if "fedprox" in text or "falls" in text] == []
+    told = [text for text in answer.sentences + answer.warnings if not text.startswith("Of 2 joined models")]
+    assert [text for text in told if "fedprox" in text or "falls" in text] == []
 
 
 def test_on_a_tie_in_auc_the_card_shows_the_model_with_the_better_decisions(tmp_path):

@@ -93,7 +93,7 @@ def test_a_card_keeps_the_recommended_model_unless_another_did_better_there(tmp_
     run = open_run(write_run(tmp_path, study, sites))
     north, south = (answer_for(run, site) for site in study.sites)
     assert (north.model.kind, south.model.kind) == ("personalized", "global")
-    assert "It is shown in place of the recommended “joint”" in " ".join(north.sentences)
+    assert "This is not the model recommended above, “joint”" in " ".join(north.sentences)
     assert north.file[1].path == "models/joint/north/fold-0.safetensors"
 
 
@@ -145,7 +145,7 @@ def test_a_private_study_has_its_figures_with_the_noise_and_no_sizes(tmp_path):
         roc_auc_score(scores["target"], scores["p_1"]), abs=0.03
     )
     text = top(run)
-    assert "Use “joint” models/joint/fold-0.safetensors" in text and "blurred the figures with noise" in text
+    assert "Use “joint” models/joint/fold-0.safetensors" in text and "added random errors" in text
     assert "epsilon 3" in text and "Tested on" not in text and "final: true" not in text
 
 

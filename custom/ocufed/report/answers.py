@@ -41,6 +41,7 @@ _HEADINGS = {
 _SLIGHT = 0.02
 # A difference of this size in the decisions counts even where it may be chance.
 _LARGE = 0.1
+_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -237,8 +238,8 @@ def joining(run: FinishedRun, site: str) -> Answer:
         sentences.append("“Personalized” means tuned further on this site's own patients.")
     if recommended and recommended != model:
         sentences.append(
-            f"It is shown in place of the recommended {_quoted(recommended, site)}, because it compares "
-            "better with training alone here."
+            f"This is not the model recommended above, {_quoted(recommended, site)}. Against training alone "
+            "it does better than that one here, so this site may prefer it."
         )
     if shown.test and not shown.note and not _sign(shown):
         widest = max(map(abs, shown.test.corrected_interval))
@@ -252,12 +253,16 @@ def joining(run: FinishedRun, site: str) -> Answer:
     if len(by_model) > 1:
         kind = "models of the primary arm" if _is_primary(run, model) else "joined models"
         rival = "every site's model tested here" if external else "training alone"
+        if len(by_model) <= _MOST_NAMED:
+            kind += f" ({listed(_quoted(each, site) for each in by_model)})"
         sentences.append(
             f"Of {len(by_model)} {kind}, {len(better) or 'none'} clearly beat {rival} in AUC, "
             f"and {len(worse) or 'none'} had a clearly lower AUC."
         )
     costs = [f"more {each.errors}" for each in falls if each.is_clear]
     heading = _heading(run, shown, verdict, costs)
+    if verdict == "better" and recommended and recommended not in better:
+        heading += " (not with the recommended model)"
     used, which = (
         (shown.baseline, "the model trained alone") if verdict == "worse" else (model, "the joined model")
     )
@@ -277,15 +282,18 @@ def joining(run: FinishedRun, site: str) -> Answer:
     )
 
 
-def clear_costs(run: FinishedRun, model: Model) -> dict[str, list[str]]:
-    """Return the sites where the model clearly makes more errors than training alone, by kind of error."""
-    costs: dict[str, dict[str, None]] = {}
+def clear_costs(run: FinishedRun, model: Model) -> Iterator[str]:
+    """Yield sentences on the sites where the model clearly makes more errors of some kind than their own."""
+    costly = {}
     for site in run.study.sites:
         for pair in (each for each in run.comparisons[site] if each.joining and each.model == model):
-            for change in _changes(run, pair):
-                if change.is_clear and change.is_fall:
-                    costs.setdefault(change.errors, {})[site] = None
-    return {errors: list(sites) for errors, sites in costs.items()}
+            if any(each.is_clear and each.is_fall for each in _changes(run, pair)):
+                costly[site] = _changes(run, pair)
+    if len(costly) > _MOST_NAMED:
+        yield f"At {listed(costly)}, it makes more errors of some kind than the hospital's own model."
+    elif costly:
+        trades = "; ".join(f"at {site}, {listed(map(str, changes))}" for site, changes in costly.items())
+        yield f"In place of each hospital's own model, and counting photographs: {trades}."
 
 
 def _best(run: FinishedRun, site: str, models: list[Model]) -> Model:
@@ -486,6 +494,7 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
         sentences = ["No hospital trained a model alone, so there is nothing to compare with."]
     else:
         sentences = [
-            "The hospitals' own models stayed at their own sites, so none was there to compare with."
+            "The training hospitals' own models stayed with them, so the joined model could not be compared "
+            "with a model trained alone."
         ]
     return Answer(site, site in study.external, "unknown", _HEADINGS["unknown"], sentences, model, [])

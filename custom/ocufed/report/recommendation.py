@@ -177,8 +177,8 @@ def _legend(run: FinishedRun, rows: list[SiteEstimate], by_patient: bool) -> str
     parts = ["Under each figure stands its 95% interval."]
     if run.evaluation.private:
         parts.append(
-            "To protect their patients, the hospitals blurred the figures with noise, and gave no numbers of "
-            "patients. The intervals allow for that noise."
+            "To protect their patients, the hospitals added random errors to their counts, and did not say "
+            "how many were tested. The intervals allow for those errors."
         )
     # With one photograph a patient, the two ways of counting agree.
     units_differ = any(not row.size or row.size.patients != row.size.images for row in rows)
@@ -254,18 +254,23 @@ def missed_targets(run: FinishedRun, shipped: Shipped) -> Iterator[str]:
         return
     # An older run measured its figures at other thresholds.
     rows = [r for r in shipped.sites if r.how != "older" and (is_by_patient(r) or not shipped.by_patient)]
-    short = [
-        f"{percent(found.value)} at {'the training hospitals' if row.site == ALL_SITES else row.site}"
+    short = {
+        row.site: found.value
         for row in rows
         if (found := figure_of(row, rule.operating_point)).value is not None
         and found.high is not None
         and found.high < rule.target
-    ]
+    }
     if short:
+        sites = [site for site in short if site != ALL_SITES]
+        reached = [f"{percent(short[site])} at {site}" for site in sites]
+        if ALL_SITES in short:
+            reached.append(f"{percent(short[ALL_SITES])} over all the training hospitals together")
+        where = f"at {listed(sites)}" if sites else "anywhere"
         yield (
             f"It clearly misses its target of {rule.target * 100:g}% {rule.operating_point}, with "
-            f"{listed(short)}. Do not screen there until the threshold has been set on the hospital's own "
-            "graded photographs, with `ocufed adapt`."
+            f"{listed(reached)}. Do not screen {where} until the threshold has been set on the hospital's "
+            "own graded photographs, with `ocufed adapt`."
         )
 
 
@@ -275,8 +280,13 @@ def _site_warnings(run: FinishedRun, model: Model, shipped: Shipped) -> Iterator
     failing = [row.site for row in rows if _beats_guessing(row) is False]
     if failing and any(map(_beats_guessing, shipped.sites)):
         yield f"At {listed(failing)}, it is not shown to be better than guessing."
-    if costs := [f"more {errors} at {listed(sites)}" for errors, sites in clear_costs(run, model).items()]:
-        yield f"Compared with each hospital's own model, it gives {', and '.join(costs)}."
+    lacking = [site for site in run.study.sites if not run.record.sites[site].has_patient_ids]
+    if lacking := [row.site for row in rows if row.site in lacking]:
+        yield (
+            f"There are no patient ids at {listed(lacking)}. A test patient's other photographs may have "
+            "trained the model, so its figures there may be too good."
+        )
+    yield from clear_costs(run, model)
     for site in (row.site for row in rows):
         pairs = [
             (pair.model, pair.baseline) if pair.test.difference > 0 else (pair.baseline, pair.model)

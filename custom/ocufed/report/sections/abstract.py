@@ -65,7 +65,7 @@ def _methods(run: FinishedRun) -> Iterator[str]:
             f"with epsilon {study.privacy.epsilon:g}; a smaller epsilon protects more)."
         )
     if run.record.simulated and study.trained_arms:
-        yield "All sites' data were processed on one machine, as if at separate hospitals."
+        yield "The sites' data were all processed on one machine, as if at separate hospitals."
 
 
 def _sites(run: FinishedRun, names: tuple[str, ...], noun: str = "site") -> str:
