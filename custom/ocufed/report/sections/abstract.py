@@ -95,9 +95,8 @@ def _results(run: FinishedRun) -> Iterator[str]:
             if row.site != ALL_SITES:
                 yield _figures(run, quoted(model.arm), row)
     answers = [joining(run, site) for site in run.study.all_sites if run.study.trained_arms]
-    compared = [answer for answer in answers if answer.comparison and answer.model]
-    for model in dict.fromkeys(answer.model for answer in compared):
-        assert model
+    compared = [answer for answer in answers if answer.comparison]
+    for model in dict.fromkeys(answer.model for answer in compared if answer.model):
         gains = listed(_gain(answer) for answer in compared if answer.model == model)
         name = quoted(model_title(model))
         if model.kind == "personalized":
