@@ -108,10 +108,8 @@ def hospital_group_problems(site: str, data: SiteData, settings: SiteSettings) -
     """Yield what a hospital would refuse or hold back, and where it would depend on the other sites."""
     if data.study.privacy.epsilon:
         return
-    where, cohort = (
-        f"site {site}",
-        settled_cohort(f"site {site}", data, settings.policy.min_cell, Archive.of(settings)),
-    )
+    where = f"site {site}"
+    cohort = settled_cohort(where, data, settings.policy.min_cell, Archive.of(settings))
     if isinstance(cohort, Problem):
         yield cohort
         return

@@ -62,9 +62,8 @@ def expected_intervals(data: SiteData, min_cell: int) -> str:
     if not (cases and others):
         return f"{start}, which gives no AUC."
     if not study.privacy.epsilon and min(cases, others) < min_cell:
-        remedy = " With evaluation.folds: 5, every patient is tested." * (
-            len(tested) == 1 and not data.external
-        )
+        tests_a_part = len(tested) == 1 and not data.external
+        remedy = " With evaluation.folds: 5, every patient is tested." if tests_a_part else ""
         return f"{start}. A class is under the minimum cell size, so only accuracy will be given.{remedy}"
     figures = expected_figures(cases, others, sigma_of(study) if study.privacy.epsilon else None)
     return f"{start}: {'; '.join(_told(name, found) for name, found in figures.items())}."

@@ -75,8 +75,8 @@ class Disclosure:
         """Decide on the cohort and the test set. `detail` decides on all the rest."""
         self._study, self._scores, self._register = study, scores, register
         self._classes = classes_of(study.task)
-        self._patient, self.min_cell, positive = scores.patient, register.min_cell, self._classes.positive
-        self._outcome = np.isin(scores.target, positive) * 1 if positive else scores.target
+        self._patient, self.min_cell = scores.patient, register.min_cell
+        self._outcome = self._classes.outcomes(scores.target)
         self._everyone = ~scores.cases["patient"].isin(scores.held_back).to_numpy()
         self._folds = [scores.tested_in(fold) for fold in range(study.evaluation.folds)]
         tested = np.any(self._folds, axis=0)

@@ -37,8 +37,7 @@ class Assignment:
         self.patient: Ints = patient
         """Each photograph's patient, as a position in `ids`."""
         self.target: Ints = labelled["target"].to_numpy()
-        positive = data.classes.positive
-        self.outcome: Ints = np.isin(self.target, positive) * 1 if positive else self.target
+        self.outcome: Ints = data.classes.outcomes(self.target)
 
         folds, whole = range(data.study.evaluation.folds), data.setting_aside(())
         drawn = [whole.split_of_patient(fold) for fold in folds]
@@ -69,11 +68,11 @@ class Assignment:
     def head_sums(self) -> HeadSums | None:
         if not self.sends_sums:
             return None
-        data, task, rows = self.data, task_of(self.data), {}
+        data, task, design, rows = self.data, task_of(self.data), design_of(self.data), {}
         for fold in folds_of(data.study):
             trains = ~self.held if fold == FINAL else self.splits[:, fold] == "train"
             for target in range(len(data.classes.names)):
-                name = SumName(task if fold == FINAL else design_of(data), fold, target)
+                name = SumName(task if fold == FINAL else design, fold, target)
                 rows[name] = trains[self.patient] & (self.target == target)
         return HeadSums(rows, task, self.history, self.min_cell, only_totals_leave(data.study))
 

@@ -51,8 +51,7 @@ class HeadSums:
         self, rows: Mapping[SumName, Bools], task: str, history: History, min_cell: int, masked: bool
     ) -> None:
         """`task` is the design in the names of final models' sums, which depend on no split."""
-        self._task = task
-        self.rows, self._history, self._min_cell, self._masked = rows, history, min_cell, masked
+        self.rows, self._task, self._min_cell, self._masked = rows, task, min_cell, masked
         self._patient: Ints = history.patient
         self._earlier = [record for record in history.records if record.sums]
         self._lowest = min([min_cell, *(record.min_cell for record in self._earlier)])

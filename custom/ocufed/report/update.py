@@ -5,16 +5,11 @@ from dataclasses import dataclass
 
 from ocufed.evaluation.update import Judgement, Shift, Verdict, compared_metrics, judge
 from ocufed.report.run import FinishedRun
-from ocufed.report.wording import interval, listed, number, quoted, signed
+from ocufed.report.wording import DECISIONS, interval, listed, number, quoted, signed
 from ocufed.stored.scores import CHANGED_DECISIONS
 
 _NAMES = {"auc": "AUC", "sensitivity": "sensitivity", "specificity": "specificity", "accuracy": "accuracy"}
-TITLES = {
-    "auc": "AUC",
-    "sensitivity": "Cases found (sensitivity)",
-    "specificity": "Others cleared (specificity)",
-    "accuracy": "Right answers (accuracy)",
-}
+TITLES = {"auc": "AUC"} | {metric: title for metric, (title, _) in DECISIONS.items()}
 _TONES = {"replace": "better", "keep": "worse", "not settled": "unsettled"}
 
 

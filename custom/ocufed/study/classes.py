@@ -28,6 +28,10 @@ class Classes:
     def known(self) -> dict[str, int | None]:
         return {**self.of_label, **self.of_word}
 
+    def outcomes(self, target: np.ndarray) -> np.ndarray:
+        """Return 1 for each positive class and 0 for the others, or the classes if none is positive."""
+        return np.isin(target, self.positive).astype(int) if self.positive else target
+
 
 def disease_score(probabilities: np.ndarray, positive: Sequence[int]) -> np.ndarray:
     """Return each image's score of disease, the summed probability of the `positive` classes.

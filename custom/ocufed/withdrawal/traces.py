@@ -7,14 +7,13 @@ from pathlib import Path
 
 from ocufed.data.usage import USAGE_FILE, read_usage
 from ocufed.errors import OcufedError
+from ocufed.stored.runs import DIGESTS_FILE
 from ocufed.withdrawal.places import Located, Records, files_under, is_run, kit_settings
 from ocufed.withdrawal.runs import Run, inspect_run
 from site_data_prep.files import partial_files
 from site_data_prep.withdrawn import Withdrawal
 
 _LOG = "errors.log"
-# A run of release 0.1.0 has this file and no record of use.
-_DIGESTS = "data.json"
 
 
 @dataclass
@@ -52,7 +51,8 @@ def find_traces(gone: Withdrawal, records: Records, kits: Sequence[Path], result
     hashes = set(gone.crops.values())
     traces.files = [path for path in files if hashes.intersection(re.findall(r"[0-9a-f]{64}", path.name))]
     recorded = {each.place: each for each in records.of_kind("run")}
-    for folder in dict.fromkeys(path.parent for path in files if path.name in (USAGE_FILE, _DIGESTS)):
+    # A run of release 0.1.0 has digests, and no record of use.
+    for folder in dict.fromkeys(path.parent for path in files if path.name in (USAGE_FILE, DIGESTS_FILE)):
         try:
             if run := _run(folder, gone, recorded.get(folder), traces.searched):
                 traces.runs.append(run)
