@@ -12,6 +12,7 @@ from site_data_prep.errors import PrepError
 # Each is a module of this package that holds a command of the same name.
 COMMANDS = (
     "demo",
+    "app",
     "prepare",
     "partition",
     "withdraw",

@@ -1,0 +1,36 @@
+"""Putting the app together from its frame and its sections."""
+
+from pathlib import Path
+
+from flask import Flask
+
+from ocufed.app import chooser, faults, start, work_pages
+from ocufed.app.context import Context
+from ocufed.app.guard import Secrets, guard
+from ocufed.app.paging import url_with
+from ocufed.app.section import Section
+from ocufed.app.workshop import Workshop
+from ocufed.stored.home import Home
+
+# In the order of the navigation.
+SECTIONS: list[Section] = []
+
+
+def create_app(home: Home, kit: Path | None, secrets: Secrets) -> Flask:
+    """Return the WSGI application for a home that exists."""
+    app = Flask(__package__)
+    app.extensions["ocufed"] = Context(home, kit and kit.resolve(), Workshop(home))
+    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_env.globals |= {"sections": SECTIONS, "url_with": url_with}
+    app.jinja_env.filters |= {"number": "{:,}".format, "counted": _counted}
+    guard(app, secrets)
+    for frame in (start, chooser, work_pages, faults):
+        app.register_blueprint(frame.blueprint)
+    for section in SECTIONS:
+        app.register_blueprint(section.blueprint)
+    return app
+
+
+def _counted(count: int, noun: str) -> str:
+    """Return such words as "1 patient" and "1,200 patients"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
