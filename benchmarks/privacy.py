@@ -56,13 +56,13 @@ def public_basis(study, cache, public):
     if wanted.name not in public:
         raise click.UsageError(f"Add --public {wanted.name}=FOLDER.")
     rows = SiteData(public[wanted.name], study).rows.assign(site=study.sites[0])
-    return wanted.summary(cache.of(rows), HeadFitter(study.train, 2, rows[rows["target"] >= 0], cache))
+    return wanted.summary(cache.of(rows), HeadFitter(study.train, [2], rows[rows["target"] >= 0], cache))
 
 
 def private_head(study, cache, train, basis=None, shared_noise=False):
     """Return the head of the method's own loop, with a function call in place of each task."""
     method = study.arms["federated"].method
-    images = [HeadFitter(study.train, 2, rows, cache) for _, rows in train.groupby("site")]
+    images = [HeadFitter(study.train, [2], rows, cache) for _, rows in train.groupby("site")]
     shares = len(images) - 1 if shared_noise else 1
 
     def next_round(task, tensors):
@@ -83,7 +83,7 @@ def private_head(study, cache, train, basis=None, shared_noise=False):
 
 
 def probabilities(head, features):
-    return head_probabilities(head, torch.from_numpy(features).double())
+    return head_probabilities(head, torch.from_numpy(features).double(), [2])
 
 
 def figures(head, cache, rows):
@@ -121,7 +121,7 @@ def noise(sites, public, changes, features, draws):
             rows["site"] == "aptos", "test", [stable_split(p, key) for p in rows["site"] + rows["patient"]]
         )
         train, test = rows[split == "train"], rows[split == "test"]
-        images = HeadFitter(best.train, 2, train, exact_cache)
+        images = HeadFitter(best.train, [2], train, exact_cache)
         exact = ExactHead().solve_alone(images, blank_head(2, images.features.shape[1]), best.train).weights
         found = {"exact": figures(exact, exact_cache, test), "public set alone": figures(basis, cache, test)}
         for name, (epsilon, used, shared_noise) in heads.items():

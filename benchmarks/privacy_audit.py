@@ -52,7 +52,7 @@ def right_guesses(clipping: Clipping, noise: float) -> int:
     patient = np.flatnonzero(trains).repeat(PHOTOGRAPHS)
     features, targets = 4 * np.eye(PLANTED, dtype=np.float32)[patient], np.zeros_like(patient)
     rows = pd.DataFrame({"target": targets, "patient": patient})
-    images = HeadFitter(TrainSettings(), 2, rows, SimpleNamespace(of=lambda _: features))
+    images = HeadFitter(TrainSettings(), [2], rows, SimpleNamespace(of=lambda _: features))
     # The server sends the same in every round, so each task's sum before the noise is the same too.
     sent = {
         "frame": {"centre": np.zeros(PLANTED), "spread": np.array(1.0)},

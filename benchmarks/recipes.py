@@ -53,7 +53,7 @@ class Recipe:
 
     def fit(self, rows, penalty=None, origin=None):
         train = self.study.train.model_copy(update={"penalty": penalty} if penalty else {})
-        fitter = HeadFitter(train, len(self.classes.names), rows, self.cache)
+        fitter = HeadFitter(train, [len(self.classes.names)], rows, self.cache)
         return fitter, ExactHead().solve_alone(fitter, origin or self.blank, train).weights
 
     def scored(self, model, rows):

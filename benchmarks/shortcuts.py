@@ -15,7 +15,8 @@ import pandas as pd
 
 from ocufed.checks.shortcuts import baselines_sentence, site_baselines
 from ocufed.data.images import read_image
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
+from ocufed.data.targets import NO_CLASS
 from ocufed.demo.hospitals import FACE_HOSPITALS, FUNDUS_HOSPITALS
 from ocufed.evaluation.baselines import baselines_of
 from ocufed.evaluation.messages import Baselines
@@ -84,7 +85,7 @@ def drawn(rng: np.random.Generator, patients: int = 200) -> None:
 def real(folder: Path) -> None:
     data = SiteData(folder, STUDY)
     start = time.process_time()
-    found = site_baselines(data, Policy().columns)
+    (found,) = site_baselines(folder.name, data, Policy().columns).values()
     middle = time.process_time()
     for path in data.rows["path"]:
         read_image(path)

@@ -49,7 +49,7 @@ def with_exact_head(study, model, weights, rows):
         places = dict.fromkeys(rows["site"], Path(folder))
         features = FeatureCache(model, weights, places, choose_device(study.compute), lambda: None)
         fit = TrainSettings(optimizer="lbfgs", rounds=200, penalty=1000 if len(model.layers) > 1 else 300)
-        fitter = HeadFitter(fit, len(weights[WEIGHT]), rows, features)
+        fitter = HeadFitter(fit, [len(weights[WEIGHT])], rows, features)
         return weights | ExactHead().solve_alone(fitter, blank_head(*weights[WEIGHT].shape), fit).weights
 
 

@@ -4,6 +4,7 @@ import os
 import pytest
 import torch
 
+from finding_sites import make_finding_site
 from in_process import Federation
 from small_sites import make_site
 
@@ -58,3 +59,16 @@ def federation(tmp_path, two_sites):
     """Makes a new in-process federation at each call."""
     numbers = itertools.count()
     return lambda sites=two_sites, **options: Federation(tmp_path / f"kits-{next(numbers)}", sites, **options)
+
+
+@pytest.fixture(scope="session")
+def finding_sites(tmp_path_factory):
+    """All label retinopathy. `north` also labels oedema, `south` glaucoma, and `coast` both."""
+    folder = tmp_path_factory.mktemp("finding-sites")
+    return {
+        "north": make_finding_site(folder / "north", 70, ["retinopathy", "oedema"], seed=1),
+        "south": make_finding_site(
+            folder / "south", 60, ["retinopathy", "glaucoma"], seed=2, eyes=2, unknown=6
+        ),
+        "coast": make_finding_site(folder / "coast", 50, ["retinopathy", "oedema", "glaucoma"], seed=3),
+    }

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, StringConstraints
 
-from ocufed.evaluation.messages import Reply, Request
+from ocufed.evaluation.messages import Replies, Requests
 from ocufed.settings import Fraction, Name
 from ocufed.study.records import (
     Cover,
@@ -75,7 +75,7 @@ class TaskConfig(TaskId):
     """The member of an ensemble that the site is asked to release."""
     holder: Name | None = None
     """The site whose released model is to be scored."""
-    requests: dict[str, Request] = {}
+    requests: dict[str, Requests] = {}
     missing: list[Name] = []
     """Sites that have dropped out. Their models may lack a fold, so none is summarised."""
     lineage: list[Lesson] = []
@@ -195,7 +195,7 @@ DOCUMENTS: dict[str, type[BaseModel]] = {
     "key": PublicKey,
     "curves": Curves,
     "histograms": Histograms,
-    "statistics": Reply,
+    "statistics": Replies,
     "gate_log": GateLog,
     "error": Failure,
 }

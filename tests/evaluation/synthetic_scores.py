@@ -6,7 +6,7 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from ocufed.evaluation.at_server import evaluate
-from ocufed.evaluation.at_site import answer
+from ocufed.evaluation.at_site import Answers
 from ocufed.evaluation.columns import USUAL_COLUMNS
 from ocufed.evaluation.messages import Reply, Request
 from ocufed.evaluation.models import models_of
@@ -104,9 +104,7 @@ def run_exchanges(study, sites, min_cell=5, columns=USUAL_COLUMNS, sent=None):
         for site, request in requests.items():
             received = Request.model_validate_json(request.model_dump_json())
             register = Register(sites[site].patient, min_cell)
-            text = answer(
-                received, study, site, sites[site], register=register, columns=columns
-            ).model_dump_json()
+            text = Answers(study, site, sites[site], register).reply(received, columns).model_dump_json()
             if sent is not None:
                 sent.append(text)
             replies[site] = Reply.model_validate_json(text)

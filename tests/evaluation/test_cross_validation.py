@@ -15,7 +15,7 @@ from evaluation.random_federations import Clinic, split_scores
 from evaluation.synthetic_scores import auc_within_folds, gathered, make_sites, make_study, run_exchanges
 from evaluation.trained_folds import Design
 from ocufed.data.compared import Reading
-from ocufed.evaluation.at_site import answer
+from ocufed.evaluation.at_site import Answers
 from ocufed.evaluation.bins import bin_scores, blurred, roc_points
 from ocufed.evaluation.comparisons import compare
 from ocufed.evaluation.estimates import Estimate, Note, share_over_sites, wilson
@@ -176,7 +176,7 @@ def test_sites_of_100_patients_get_a_usable_threshold(folds, sites):
         for site in names:
             scores = split_scores(clinic.draw(rng), folds, seed)
             request, register = Request(body=AskValidation()), Register(scores.patient, 5)
-            told.append(answer(request, study, site, scores, register=register, columns=[]).body)
+            told.append(Answers(study, site, scores, register).reply(request, []).body)
         point = global_operating_point(
             [(each.bins[KEY], each.operating_points[KEY]) for each in told], study.evaluation
         )

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_curve
 from evaluation.random_federations import Clinic, random_clinics, split_scores
 from evaluation.synthetic_scores import gathered, make_sites, make_study, run_exchanges
 from ocufed.errors import OcufedError
-from ocufed.evaluation.at_site import answer
+from ocufed.evaluation.at_site import Answers
 from ocufed.evaluation.bins import GRID, bin_scores
 from ocufed.evaluation.messages import AskBins, Request
 from ocufed.evaluation.operating_point import choose_operating_point, shared_operating_point
@@ -139,7 +139,7 @@ def test_a_site_refuses_another_threshold_for_each_fold():
     request = Request(body=AskBins(thresholds={"fedavg/global": [0.5, float(GRID[0])]}))
     scores = make_sites(study, patients=50)["north"]
     with pytest.raises(OcufedError, match="one threshold for all folds"):
-        answer(request, study, "north", scores, register=Register(scores.patient, 5), columns=[])
+        Answers(study, "north", scores, Register(scores.patient, 5)).reply(request, [])
 
 
 @pytest.mark.parametrize(
@@ -150,4 +150,4 @@ def test_a_site_refuses_a_threshold_that_the_study_cannot_give(rule, thresholds)
     request = Request(body=AskBins(thresholds={"fedavg/global": thresholds}))
     with pytest.raises(OcufedError, match="threshold"):
         scores = make_sites(study, patients=50)["north"]
-        answer(request, study, "north", scores, register=Register(scores.patient, 5), columns=[])
+        Answers(study, "north", scores, Register(scores.patient, 5)).reply(request, [])

@@ -20,8 +20,9 @@ from evaluation.synthetic_scores import auc_within_folds, gathered, make_study, 
 from ocufed.evaluation.delong import area
 from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.overall import heterogeneity
-from ocufed.evaluation.record import read_evaluation
+from ocufed.evaluation.record import StudyEvaluation, read_evaluation
 from ocufed.stored.runs import write_figures
+from ocufed.study.schema import UNNAMED
 
 KEY = "fedavg/global"
 FEDAVG = {"fedavg": {"strategy": "fedavg"}}
@@ -189,8 +190,8 @@ def test_in_whole_studies_each_figure_from_summaries_is_that_of_the_gathered_sco
 
 def test_a_stored_figure_that_may_be_wrong_is_withheld_on_reading_and_a_right_one_is_kept(tmp_path):
     def reread(evaluation):
-        write_figures(tmp_path, evaluation)
-        return read_evaluation(tmp_path)
+        write_figures(tmp_path, StudyEvaluation(findings={UNNAMED: evaluation}))
+        return read_evaluation(tmp_path).findings[UNNAMED]
 
     right = study_of([Clinic(200, skill=1)] * 3, folds=1)[1]
     assert reread(right) == right

@@ -11,6 +11,7 @@ from ocufed.evaluation.record import read_evaluation
 from ocufed.evaluation.scores import SiteScores
 from ocufed.study.plan import FittedModel
 from ocufed.study.planner import plan_study
+from ocufed.study.schema import UNNAMED
 from ocufed.training.features import FeatureCache
 from ocufed.training.trainer import Trainer
 from small_sites import write_study
@@ -98,7 +99,7 @@ def test_thresholds_follow_out_of_fold_scores_alone(federation, tmp_path, monkey
     def thresholds():
         hospitals = federation(policy={"min_cell": 1})
         hospitals.run(study, "train.rounds=1")
-        found = read_evaluation(hospitals.download)
+        found = read_evaluation(hospitals.download).findings[UNNAMED]
         return [
             found.threshold("a", model, fold, "north")
             for model in ("global", "personalized")

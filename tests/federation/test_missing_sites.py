@@ -7,6 +7,7 @@ import pytest
 
 from ocufed.evaluation.record import read_evaluation
 from ocufed.report.build import build_report
+from ocufed.study.schema import UNNAMED
 from small_sites import UNMASKED, write_study
 
 ARMS = {
@@ -29,7 +30,9 @@ def gone_from(hospitals, name, moment):
 
 
 def at_figures(task, config):
-    return any(request.body.kind == "figures" for request in config.requests.values())
+    return any(
+        each.body.kind == "figures" for asked in config.requests.values() for each in asked.findings.values()
+    )
 
 
 def test_a_site_lost_between_two_exchanges_leaves_no_trace_in_the_figures(federation, all_sites, tmp_path):
@@ -43,7 +46,7 @@ def test_a_site_lost_between_two_exchanges_leaves_no_trace_in_the_figures(federa
         hospitals = federation(all_sites, policy={"min_cell": 1})
         gone = gone_from(hospitals, "north", moment)
         assert hospitals.run(study).missing == ["north"] and len(gone) == 1
-        found.append(read_evaluation(hospitals.download))
+        found.append(read_evaluation(hospitals.download).findings[UNNAMED])
     assert found[0] == found[1] and found[0].overall["fedavg/global"].sites == ["south", "coast"]
 
 

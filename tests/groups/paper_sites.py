@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ocufed.data.site import NO_CLASS
-from ocufed.evaluation.at_server import evaluate
+from ocufed.data.targets import NO_CLASS
+from ocufed.evaluation.findings import evaluate
 from ocufed.messages import TaskConfig
 from ocufed.release.plain import PlainRelease
 from ocufed.release.release import SiteRun
@@ -16,6 +16,7 @@ from ocufed.stored.scores import ScoreFiles
 from ocufed.study.loading import read_study_file
 from ocufed.study.planner import folds_of
 from ocufed.study.policy import Policy, SiteSettings
+from ocufed.study.schema import UNNAMED
 from site_data_prep.site import Preprocessing, SiteInfo, write_info
 from site_data_prep.tables import write_csv
 from small_sites import STUDY
@@ -85,7 +86,7 @@ class Hospitals:
 
         # These sites have no photographs to measure.
         with patch("ocufed.release.plain.traits_of", return_value={}):
-            found = evaluate(study, ask)
+            found = evaluate(study, {UNNAMED: list(sites)}, ask).findings[UNNAMED]
         for name, each in data.items() if reader else ():
             cases = each.manifest.assign(target=each.rows["target"])
             cases = cases[(cases["target"] != NO_CLASS) & ~cases["patient"].isin(each.held_back)]

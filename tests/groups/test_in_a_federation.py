@@ -105,6 +105,8 @@ def test_a_feature_that_few_patients_activate_is_in_no_sum():
     )
     features = np.ones((18, 3), np.float32)
     features[4:12, 1], features[6:12, 2] = 0, 0
-    fitter = HeadFitter(TrainSettings(), 2, rows, SimpleNamespace(of=lambda rows: features), fewest_active=3)
+    fitter = HeadFitter(
+        TrainSettings(), [2], rows, SimpleNamespace(of=lambda rows: features), fewest_active=3
+    )
     # At north, the second feature is in four photographs, but of two patients.
     assert fitter.features.sum(axis=0).tolist() == [18, 6, 12]

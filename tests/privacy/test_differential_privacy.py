@@ -102,7 +102,7 @@ def test_one_patient_moves_a_sum_by_at_most_one_whatever_the_server_sends(seed):
     cache.of = lambda rows: features[rows.index]
 
     def exact_sum(task, rows):
-        images = HeadFitter(TrainSettings(), classes, rows, cache, may_fail=False)
+        images = HeadFitter(TrainSettings(), [classes], rows, cache, may_fail=False)
         return PrivateHead().answer(task, received, images).update["sum"]
 
     for task in ("moments", "gradient", "calibration"):

@@ -74,7 +74,7 @@ def test_at_epsilon_3_the_score_of_disease_is_calibrated_and_without_those_round
     features = np.float32(rng.normal(size=(len(ill), 20)) + 0.45 * ill[:, None])
     rows = pd.DataFrame({"target": targets, "patient": np.arange(len(ill))})
     cache, sigma = SimpleNamespace(of=lambda rows: features[rows.index]), sigma_for(3, 1e-6)
-    images = HeadFitter(TrainSettings(), classes, rows[:2000], cache)
+    images = HeadFitter(TrainSettings(), [classes], rows[:2000], cache)
 
     def next_round(task, tensors):
         exact = method.answer(task, tensors, images).update["sum"]

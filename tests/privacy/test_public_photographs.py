@@ -47,7 +47,7 @@ def public(tmp_path_factory):
 
 def images_of(features, targets):
     rows = pd.DataFrame({"target": targets, "patient": np.arange(len(targets))})
-    return HeadFitter(TrainSettings(), 2, rows, SimpleNamespace(of=lambda _: np.float32(features)))
+    return HeadFitter(TrainSettings(), [2], rows, SimpleNamespace(of=lambda _: np.float32(features)))
 
 
 def summaries(hospitals):

@@ -15,6 +15,7 @@ from ocufed.evaluation.record import read_evaluation
 from ocufed.report.build import build_report
 from ocufed.report.run import open_run
 from ocufed.report.shortcuts import shortcut_warnings
+from ocufed.study.schema import UNNAMED
 from prep.commands import run
 from site_data_prep.options import Options
 from site_data_prep.prepare import prepare_site
@@ -72,6 +73,6 @@ def test_the_report_opens_with_it_and_shows_both_baselines(sites, federation, tm
 def test_columns_that_the_policy_keeps_back_are_not_used(sites, federation, tmp_path):
     hospitals = federation(sites, policy={"columns": ["sex"]})
     hospitals.run(write_study(tmp_path), "train.rounds=1")
-    found = read_evaluation(hospitals.download).sites["north"].baselines
+    found = read_evaluation(hospitals.download).findings[UNNAMED].sites["north"].baselines
     assert found.photography.traits == ["colour", "brightness", "sharpness"] and found.age_and_sex is None
     assert "colour" in found.shortcut and "camera" not in found.shortcut

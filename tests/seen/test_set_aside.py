@@ -29,6 +29,7 @@ from ocufed.seen.old_runs import runs_beside
 from ocufed.seen.recall import recall
 from ocufed.seen.records import Memory
 from ocufed.study.loading import load_study
+from ocufed.study.schema import UNNAMED
 from site_data_prep.options import Options
 from site_data_prep.partition import Shares, partition_site
 from site_data_prep.prepare import prepare_site
@@ -199,7 +200,7 @@ def test_only_the_new_patients_are_tested_and_the_others_are_counted(final, site
     for model in (final, tmp_path / "theirs.onnx"):
         hospitals, told = validated(tmp_path / f"kits{model.suffix}", model, site, onnx_models=True)
         assert scored(hospitals, "ours") == {f"new{number}" for number in range(20)}
-        figures = read_evaluation(hospitals.download).sites["ours"]
+        figures = read_evaluation(hospitals.download).findings[UNNAMED].sites["ours"]
         assert (told.set_aside, figures.patients_set_aside, figures.cohort.size.images) == (12, 12, 20)
         assert "Site ours set aside 12 patients (12 images)" in first_screen(hospitals)
     assert MARKER.encode() not in final.read_bytes() and not marked_files(hospitals.download)
@@ -210,7 +211,9 @@ def test_a_few_seen_patients_are_hidden_among_others(final, sites, tmp_path):
     hospitals, told = validated(tmp_path / "kits", final, site)
     tested = scored(hospitals, "ours")
     assert told.set_aside == 5 and len(tested) == 27 and not tested & {"old0", "old1"}
-    assert read_evaluation(hospitals.download).sites["ours"].models["given/global"].confusion
+    assert (
+        read_evaluation(hospitals.download).findings[UNNAMED].sites["ours"].models["given/global"].confusion
+    )
 
 
 def test_two_models_test_sets_never_differ_by_a_few_patients_of_a_class(first, final, sites, tmp_path):
@@ -220,7 +223,11 @@ def test_two_models_test_sets_never_differ_by_a_few_patients_of_a_class(first, f
     for model in (stranger, final, stranger):
         assert hospitals.run(validation_study(model, ["ours"]), given={"given": model}).finished
         cleared, alarms, missed, found = (
-            read_evaluation(hospitals.download).sites["ours"].models["given/global"].confusion
+            read_evaluation(hospitals.download)
+            .findings[UNNAMED]
+            .sites["ours"]
+            .models["given/global"]
+            .confusion
         )
         counts.append((cleared + alarms, missed + found))
     # Four of the seven are healthy and three are not, so more of each are set aside.
@@ -238,7 +245,10 @@ def test_an_adapted_model_is_not_validated_on_its_own_patients(final, sites, tmp
     assert not (tmp_path / "run").exists() and read_given(ours).source.target == 0.97
 
     hospitals, told = validated(tmp_path / "kits", ours, site)
-    assert told.set_aside == 30 and not read_evaluation(hospitals.download).sites["ours"].models
+    assert (
+        told.set_aside == 30
+        and not read_evaluation(hospitals.download).findings[UNNAMED].sites["ours"].models
+    )
     assert "Nobody was tested at ours" in first_screen(hospitals)
 
 

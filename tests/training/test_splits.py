@@ -42,6 +42,6 @@ def test_oversampling_evens_the_classes():
 
 def test_arriving_subsets_share_out_every_image_once():
     rows = pd.DataFrame({"target": [0] * 28 + [1] * 12})
-    subsets = [arrival(rows, 4, index, seed=0) for index in range(4)]
+    subsets = [arrival(rows, rows["target"].to_numpy(), 4, index, seed=0) for index in range(4)]
     assert sorted(pd.concat(subsets).index) == list(range(40))
     assert [subset["target"].sum() for subset in subsets] == [3] * 4

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ocufed.actions.estimate import Estimate, estimate
 from ocufed.actions.options import SiteFolders, StudyOptions
+from ocufed.checks.data import site_and_finding
 from ocufed.checks.precision import expected_intervals
 from ocufed.checks.seen import unseen_sites
 from ocufed.checks.shortcuts import baselines_sentence, shortcut_problems, simulated_baselines
@@ -24,10 +25,10 @@ class StudyCheck:
     """None if any problem is more than a warning. Nothing else was done then."""
     ethics_page: Path | None = None
     intervals: dict[str, str] = field(default_factory=dict)
-    """For each site, a sentence on the confidence intervals to expect."""
+    """For each site and finding, a sentence on the confidence intervals to expect."""
     cost: Estimate | None = None
     baselines: dict[str, str] = field(default_factory=dict)
-    """For each site, a sentence on how well its labels follow from the photography, and from age and sex."""
+    """For each site and finding, how well its labels follow from the photography, and from age and sex."""
 
 
 def check_study(
@@ -55,8 +56,9 @@ def check_study(
         return StudyCheck(problems, study, ethics_page)
     tested = unseen_sites(study, sites, folders.public, file.given, options.init).data
     intervals = {
-        site: expected_intervals(data, Policy().min_cell)
+        site_and_finding(site, name): expected_intervals(data.about(name), Policy().min_cell)
         for site, data in tested.items()
+        for name in data.findings
         if data.tested_patients
     }
     progress(Step("Measuring the photographs"))

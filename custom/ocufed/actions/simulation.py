@@ -153,7 +153,10 @@ def _policy_for(study: Study, min_cell: int | None) -> Policy:
         studies="any",
         onnx_models=True,
         columns=(*Policy().columns, *study.evaluation.subgroups),
-        label_columns=(study.task.column, *(each.column for each in study.evaluation.compared)),
+        label_columns=(
+            *(column for finding in study.task.by_name.values() for column in finding.columns),
+            *(each.column for each in study.evaluation.compared),
+        ),
     )
 
 

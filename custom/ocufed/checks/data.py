@@ -12,8 +12,9 @@ from ocufed.data.compared import read_compared
 from ocufed.data.folds import HELD_OUT_PARTS, SPLIT_WORDS
 from ocufed.data.labels import sheet_columns
 from ocufed.data.overlap import count_shared
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
 from ocufed.study.classes import ON_ANY_SCALE
+from ocufed.study.positives import unexplained_words
 from ocufed.study.problems import Problem
 from ocufed.study.schema import SplitColumn, Study
 from site_data_prep.errors import PrepError
@@ -89,25 +90,59 @@ def _is_readable(path: str) -> bool:
 
 
 def label_problems(site: str, data: SiteData) -> Iterator[Problem]:
+    lacking = [name for name, each in data.by_finding.items() if not each.column]
+    if data.study.task.findings and len(lacking) == len(data.by_finding):
+        wanted = ", ".join(dict.fromkeys(each.column for each in data.study.task.findings.values()))
+        others = ", ".join(["label", *sheet_columns(data.manifest)])
+        yield Problem(site, f"has no column of any finding ({wanted}) that it may learn. It has: {others}.")
+    for name in data.by_finding:
+        if not (data.study.task.findings and name in lacking):
+            yield from _finding_problems(site_and_finding(site, name), data.about(name))
+    if not data.info.has_patient_ids:
+        text = "has no patient ids, so two eyes of a patient may fall in different splits. Add them."
+        yield Problem(site, text, warning=True)
+
+
+def site_and_finding(site: str, finding: str) -> str:
+    """Return the words that head a problem, or a line, about one finding at a site."""
+    return ", ".join(filter(None, (site, finding)))
+
+
+def _finding_problems(site: str, data: SiteData) -> Iterator[Problem]:
     task, scale = data.study.task, data.info.grading_scale
-    if isinstance(task.labels, str) and task.labels not in ON_ANY_SCALE and scale not in (None, task.scale):
+    finding, place, unread = task.finding, task.place_of(task.name), data.by_finding[task.name].unread
+    if finding.scheme not in (None, *ON_ANY_SCALE) and scale not in (None, finding.scale):
         yield Problem(
             site,
-            f"is graded on the {scale} scale, and the study's task.scale is {task.scale}. "
+            f"is graded on the {scale} scale, and the study's {place}.scale is {finding.scale}. "
             f"Sites on different scales can be joined only under labels: {' or '.join(ON_ANY_SCALE)}.",
         )
     if unclear := _unclear_meaning(data):
         yield Problem(site, unclear)
-    elif unknown := sorted(set(data.labels) - set(data.classes.known) - {""}):
+    elif finding.positive:
+        yield from _positive_list_problems(site, data, unread)
+    elif unread:
         yield Problem(
             site,
-            f"has labels that task.labels does not know ({some_of(unknown)}); it knows "
+            f"has labels that {place}.labels does not know ({some_of(unread)}); it knows "
             f"{', '.join(data.classes.known)}. Say what they mean with `ocufed prepare --map WORD=LABEL`, "
-            "or list the labels in task.labels.",
+            f"or list the labels in {place}.labels.",
         )
-    if not data.info.has_patient_ids:
-        text = "has no patient ids, so two eyes of a patient may fall in different splits. Add them."
-        yield Problem(site, text, warning=True)
+
+
+def _positive_list_problems(site: str, data: SiteData, unread: list[str]) -> Iterator[Problem]:
+    task = data.study.task
+    finding, place = task.finding, task.place_of(task.name)
+    remedy = f"List each under {place}.positive or {place}.negative, or mend the sheet and prepare it again."
+    if unread:
+        text = f"has values ({some_of(unread)}) that may mean disease, though the study lists only"
+        yield Problem(site, f"{text} {', '.join(finding.positive)}. {remedy}")
+    elif len(assumed := unexplained_words(set(data.labels), finding.positive, finding.negative)) > 1:
+        if (data.rows["target"] == 1).any():
+            yield Problem(site, f"counts these values as negative: {some_of(assumed, 6)}.", warning=True)
+        else:
+            text = f"has the values {some_of(assumed, 6)}, and none of {', '.join(finding.positive)}."
+            yield Problem(site, f"{text} {remedy}")
 
 
 def patient_id_problems(site: str, data: SiteData) -> Iterator[Problem]:
@@ -118,7 +153,7 @@ def patient_id_problems(site: str, data: SiteData) -> Iterator[Problem]:
     if not (data.study.privacy.epsilon and data.info.has_patient_ids):
         return
     # Where no id was read, the name of a photograph stands in for it.
-    unknown = data.manifest["patient"].isin(data.manifest["source"]) & (data.rows["target"] != NO_CLASS)
+    unknown = data.manifest["patient"].isin(data.manifest["source"]) & data.is_labelled
     if sources := list(data.manifest["source"][unknown]):
         yield Problem(
             site,
@@ -130,11 +165,11 @@ def patient_id_problems(site: str, data: SiteData) -> Iterator[Problem]:
 
 def _unclear_meaning(data: SiteData) -> str | None:
     """Return why the study cannot take these labels for what it is about, and the remedy."""
-    task, column = data.study.task, data.column
+    scheme, column = data.study.task.finding.scheme, data.column
     if column is None:
         others = ", ".join(["label", *sheet_columns(data.manifest)])
-        return f"has no column '{task.column}'. Set task.column to one of: {others}."
-    if not isinstance(task.labels, str) or column.scale:
+        return f"has no column '{data.study.task.column}'. Set task.column to one of: {others}."
+    if not scheme or column.scale:
         return None
     labels = sorted(set(data.labels) - {""})
     source = f" from the column '{column.heading}'" if column.heading else ""
@@ -143,9 +178,7 @@ def _unclear_meaning(data: SiteData) -> str | None:
     other_finding = names_another_finding(column.heading)
     if not any(label.isdecimal() for label in labels):
         if labels and other_finding and not names_retinopathy(column.heading):
-            return (
-                f"has its labels{source}, and labels: {task.labels} is about retinopathy. Instead, {listing}"
-            )
+            return f"has its labels{source}, and labels: {scheme} is about retinopathy. Instead, {listing}"
         return None
     problem = f"has numbers{source} ({some_of(labels, 6)}) that it does not record as retinopathy grades."
     if only_0_and_1(labels) and is_negated(column.heading):
@@ -205,13 +238,14 @@ def split_column_problems(site: str, data: SiteData) -> Iterator[Problem]:
     if torn := [p for p in words if len({SPLIT_WORDS[w] for w in words[p] if w in SPLIT_WORDS}) > 1]:
         text = f"has {_patients(torn)} in two splits of the {column}, and all images of a patient must be"
         yield Problem(site, f"{text} in one. Identical photographs count as one patient's. {remedy}")
-    labelled = data.rows["patient"][data.rows["target"] != NO_CLASS].unique()
+    labelled = data.rows["patient"][data.is_labelled].unique()
     if blank := [patient for patient in labelled if not words[patient]]:
         yield Problem(site, f"has {_patients(blank)} with a label, and no split in the {column}. {remedy}")
 
 
 def compared_problems(site: str, data: SiteData) -> Iterator[Problem]:
     """Yield warnings alone: a site's refusal would tell of a column that its policy may keep back."""
+    data = data.about(next(iter(data.by_finding)))
     for wanted in data.study.evaluation.compared:
         column, reading = f"column '{wanted.column}'", read_compared(data, wanted)
         if reading is None:
@@ -240,13 +274,33 @@ def _patients(ids: list[str]) -> str:
 
 
 def class_problems(site: str, data: SiteData) -> Iterator[Problem]:
-    if _unclear_meaning(data) or any(split_column_problems(site, data)):
+    """Yield what the site's classes lack. Among several findings, other sites make up for a rare one."""
+    narrowed = {name: data.about(name) for name, each in data.by_finding.items() if each.column}
+    if (
+        not narrowed
+        or any(map(_unclear_meaning, narrowed.values()))
+        or any(split_column_problems(site, data))
+    ):
         return
-    labelled = data.rows[data.rows["target"] != NO_CLASS]
-    patients = {data.classes.names[t]: n for t, n in labelled.groupby("target")["patient"].nunique().items()}
-    if not patients:
+    if not data.is_labelled.any():
         yield Problem(site, "has no image with a label of this study. Prepare it with --labels.")
-    elif len(patients) == 1:
+    elif len(data.by_finding) == 1:
+        yield from _class_problems(site, *narrowed.values())
+    else:
+        for name in data.findings:
+            yield from _rare_classes(site_and_finding(site, name), narrowed[name])
+        yield from _empty_splits(site, data)
+
+
+def patients_by_class(data: SiteData) -> dict[str, int]:
+    """Return the number of patients in each class of one finding, where there are any."""
+    counts = data.rows[data.is_labelled].groupby("target")["patient"].nunique()
+    return {data.classes.names[target]: count for target, count in counts.items()}
+
+
+def _class_problems(site: str, data: SiteData) -> Iterator[Problem]:
+    patients = patients_by_class(data)
+    if len(patients) == 1:
         text = f"has one class only ({next(iter(patients))}). "
         if data.external:
             yield Problem(site, text + "Its AUC will be empty.", warning=True)
@@ -254,6 +308,28 @@ def class_problems(site: str, data: SiteData) -> Iterator[Problem]:
             yield Problem(site, text + "Add patients of another class, or list the site under external.")
     elif not data.external:
         yield from _split_problems(site, data, patients)
+
+
+def _rare_classes(site: str, data: SiteData) -> Iterator[Problem]:
+    patients = patients_by_class(data)
+    if len(patients) == 1:
+        yield Problem(site, f"has one class only ({next(iter(patients))}). Its AUC will be empty.", True)
+    for name, count in patients.items():
+        if count < max(data.study.evaluation.folds, HELD_OUT_PARTS):
+            text = (
+                f"has only {count} patient{'s' * (count > 1)} of class {name}, so its figures may be empty."
+            )
+            yield Problem(site, text, warning=True)
+
+
+def _empty_splits(site: str, data: SiteData) -> Iterator[Problem]:
+    sizes = [] if data.external else data.sizes()[: data.study.evaluation.folds]
+    if any(fold.train < 2 or not fold.test for fold in sizes):
+        yield Problem(
+            site, "has too few patients both to train and to test. Lower evaluation.folds, or add some."
+        )
+    else:
+        yield from _arrival_problems(site, data, [fold.train for fold in sizes])
 
 
 def _split_problems(site: str, data: SiteData, patients: dict[str, int]) -> Iterator[Problem]:
@@ -280,8 +356,12 @@ def _split_problems(site: str, data: SiteData, patients: dict[str, int]) -> Iter
     training = [data.split(fold, "train") for fold in range(folds)]
     if any(rows["target"].nunique() < 2 for rows in training):
         yield Problem(site, "keeps one class only for training, once patients are held out. Add patients.")
+    yield from _arrival_problems(site, data, [len(rows) for rows in training])
+
+
+def _arrival_problems(site: str, data: SiteData, training_images: list[int]) -> Iterator[Problem]:
     subsets = max((arm.train.rounds for arm in data.study.arms.values() if arm.train.arriving), default=1)
-    if subsets > 1 and min(map(len, training)) < 2 * subsets:
+    if subsets > 1 and any(count < 2 * subsets for count in training_images):
         yield Problem(site, f"has too few images for {subsets} arriving subsets. Lower train.rounds.")
 
 

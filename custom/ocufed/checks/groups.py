@@ -13,11 +13,21 @@ from ocufed.groups.head_sums import Covers, has_sums
 from ocufed.groups.history import Archive
 from ocufed.groups.run import cohort_in
 from ocufed.stored.runs import RUN_FILE, read_run
+from ocufed.study.classes import classes_by_finding
 from ocufed.study.policy import SiteSettings
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Study
 
 _SMALLER = "Lower evaluation.folds, leave out final, or choose a label scheme with fewer classes"
+
+
+def _class_names(study: Study) -> list[str]:
+    """Return a name for each row of the head, with its finding's where the class's own does not say it."""
+    return [
+        name if finding in name else f"{name} of {finding}"
+        for finding, classes in classes_by_finding(study.task).items()
+        for name in classes.names
+    ]
 
 
 def settled_cohort(
@@ -84,7 +94,7 @@ def cover_problems(site: str, cohort: Cohort, covers: Covers) -> Iterator[tuple[
     """Yield why the other sites do not cover for this one's sums, after the key in `messages.CAUSES`."""
     if not cohort.sums:
         return
-    where, names = f"site {site}", cohort.data.classes.names
+    where, names = f"site {site}", _class_names(cohort.data.study)
     if cohort.sums.small_group() is not None:
         text = "has sent other sums since this run began, and a few patients would follow from both."
         yield "small_group", Problem(where, text)
@@ -116,7 +126,7 @@ def hospital_group_problems(site: str, data: SiteData, settings: SiteSettings) -
     yield from held_back_warnings(where, cohort)
     covers = cohort.sums.covers if cohort.sums else []
     if rare := [
-        name for name, own in zip(data.classes.names, covers, strict=False) if own.needs != "nothing"
+        name for name, own in zip(_class_names(data.study), covers, strict=False) if own.needs != "nothing"
     ]:
         text = (
             f"has so few patients of class {', '.join(rare)} that it takes part only if the other sites have "

@@ -39,7 +39,7 @@ def expected_figures(positives: int, negatives: int, sigma: float | None = None)
 
 
 def expected_intervals(data: SiteData, min_cell: int) -> str:
-    """Return one line on the site's test patients, and on the intervals that they will give.
+    """Return one line on the site's test patients of one finding, and on the intervals that they will give.
 
     The line holds exact counts, so it is shown only at the site or in a simulation.
     """

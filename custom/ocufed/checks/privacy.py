@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ocufed.checks.precision import AUC, expected_figures
 from ocufed.data.folds import HELD_OUT_PARTS
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
 from ocufed.study.privacy import public_sets_of_heads, sigma_of
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Study
@@ -62,5 +62,5 @@ def missing_public_sets(study: Study, public: Mapping[str, Path]) -> Iterator[Pr
 
 def _is_ill(data: SiteData) -> list[bool]:
     """Return, for each labelled patient, whether any of their photographs shows the disease."""
-    rows = data.rows[data.rows["target"] != NO_CLASS]
+    rows = data.rows[data.is_labelled]
     return list(rows["target"].isin(data.classes.positive).groupby(rows["patient"]).any())

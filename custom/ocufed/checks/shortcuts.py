@@ -6,7 +6,8 @@ Only the warning uses the word "shortcut", so that a search for it finds nothing
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.checks.data import site_and_finding
+from ocufed.data.site import SiteData
 from ocufed.evaluation.baselines import FOLDS, baselines_of, shortcut_phrase
 from ocufed.evaluation.messages import Baseline, Baselines
 from ocufed.evaluation.photography import traits_of
@@ -15,16 +16,21 @@ from ocufed.study.problems import Problem
 from ocufed.study.schema import Study
 
 
-def site_baselines(data: SiteData, allowed: Collection[str]) -> Baselines:
-    """Return the baselines on all of a site's labelled photographs, given the columns that it allows."""
-    return baselines_of(traits_of(data, allowed), data.rows[data.rows["target"] != NO_CLASS], data.classes)
+def site_baselines(site: str, data: SiteData, allowed: Collection[str]) -> dict[str, Baselines]:
+    """Return the baselines of each finding, under the site's name and its own, given the allowed columns."""
+    traits, narrowed = traits_of(data, allowed), {name: data.about(name) for name in data.findings}
+    return {
+        site_and_finding(site, name): baselines_of(traits, each.rows[each.is_labelled], each.classes)
+        for name, each in narrowed.items()
+    }
 
 
 def simulated_baselines(study: Study, folders: Mapping[str, Path]) -> dict[str, Baselines]:
-    """Return each site's baselines under a new kit's policy."""
-    return {
-        site: site_baselines(SiteData(folders[site], study), Policy().columns) for site in study.all_sites
-    }
+    """Return every site's baselines under a new kit's policy."""
+    found: dict[str, Baselines] = {}
+    for site in study.all_sites:
+        found |= site_baselines(site, SiteData(folders[site], study), Policy().columns)
+    return found
 
 
 def shortcut_problems(baselines: Mapping[str, Baselines]) -> Iterator[Problem]:

@@ -13,8 +13,11 @@ from ocufed.checks.data import (
     some_of,
     split_column_problems,
 )
+from ocufed.data.labels import find_labels
 from ocufed.data.overlap import copies_among
 from ocufed.data.site import SiteData
+from ocufed.study.classes import ON_ANY_SCALE
+from ocufed.study.policy import Policy
 from ocufed.study.privacy import public_sets_of_heads
 from ocufed.study.problems import Problem
 from ocufed.study.schema import Study
@@ -43,25 +46,40 @@ def public_sets_read(study: Study, site: str, public: Mapping[str, Path]) -> lis
 
 
 def site_problems(
-    study: Study, site: str, folder: Path, public: Mapping[str, Path]
+    study: Study, site: str, folder: Path, public: Mapping[str, Path], policy: Policy | None = None
 ) -> Iterator[tuple[str, Problem]]:
     """Yield each problem, after its key in `messages.CAUSES`, which is all that the server may hear of it."""
     where = f"site {site}"
     try:
-        data = SiteData(folder, study, external=site not in study.sites)
+        data = SiteData(folder, study, site not in study.sites, policy)
     except PrepError as error:
         yield "folder", Problem(where, str(error))
     else:
         for cause, check in _CHECKS.items():
             yield from ((cause, problem) for problem in check(where, data))
         yield from (("labels", problem) for problem in compared_problems(where, data))
-        task, scale = study.task, data.info.grading_scale
-        stated = "scale" in task.model_fields_set and task.labels in ("referable", "any_retinopathy")
-        if stated and not data.external and scale not in (None, task.scale):
-            text = f"is graded on {scale}. Under {task.labels}, task.scale has no effect. Remove it."
-            yield "labels", Problem(where, text, warning=True)
+        yield from (("labels", problem) for problem in _idle_scales(where, data))
+        yield from (("labels", problem) for problem in _columns_kept_back(data, policy))
 
     yield from public_set_problems(study, site, folder, public)
+
+
+def _idle_scales(site: str, data: SiteData) -> Iterator[Problem]:
+    for name, finding in data.study.task.by_name.items():
+        column, place = data.by_finding[name].column, data.study.task.place_of(name)
+        is_idle = "scale" in finding.model_fields_set and finding.scheme in ON_ANY_SCALE
+        if is_idle and not data.external and column and column.scale not in (None, finding.scale):
+            text = f"is graded on {column.scale}. Under {finding.scheme}, {place}.scale has no effect."
+            yield Problem(site, f"{text} Remove it.", warning=True)
+
+
+def _columns_kept_back(data: SiteData, policy: Policy | None) -> Iterator[Problem]:
+    """Warn of each finding that the site has a column for, and that its policy keeps it out of."""
+    for name, finding in data.study.task.findings.items() if policy else ():
+        at_hand = (each for each in finding.columns if find_labels(data.info, data.manifest, each))
+        if not data.by_finding[name].column and (column := next(at_hand, None)):
+            text = f"lacks '{column}', so this site takes no part in the finding {name}. Add it to take part."
+            yield Problem("policy.label_columns", text, warning=True)
 
 
 def public_set_problems(
@@ -86,7 +104,9 @@ def public_set_problems(
         for check in (preparation_problems, image_problems):
             yield from (("public", problem) for problem in check(where, data))
         # A head starts from the set's labels, if it has any. Pretraining reads none.
-        if name in public_sets_of_heads(study) and data.labels.ne("").any():
+        if name in public_sets_of_heads(study) and any(
+            each.labels.ne("").any() for each in data.by_finding.values()
+        ):
             yield from (("public", each) for each in label_problems(where, data) if not each.warning)
         if sources := _own_photographs(study, folder, public[name]):
             text = (

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ocufed.checks.data import shared_photographs
+from ocufed.checks.data import patients_by_class, shared_photographs
 from ocufed.checks.groups import simulated_group_problems
 from ocufed.checks.privacy import missing_public_sets, size_problems
 from ocufed.checks.seen import unseen_sites
 from ocufed.checks.site import site_problems
 from ocufed.data.compared import read_compared
 from ocufed.data.images import read_image
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
+from ocufed.data.targets import is_labelled
 from ocufed.data.transforms import to_model_size
 from ocufed.errors import OcufedError
 from ocufed.models.model_file import load_model
@@ -21,6 +22,7 @@ from ocufed.models.networks import model_problems
 from ocufed.models.weights import pixel_scaling
 from ocufed.recipe import ModelSettings, ObjectiveName
 from ocufed.study.classes import classes_of
+from ocufed.study.findings import about
 from ocufed.study.loading import StudyFile
 from ocufed.study.planner import plan_study
 from ocufed.study.policy import Policy
@@ -71,12 +73,28 @@ def simulation_problems(
     problems += [*shared_photographs(folders, study), *_compared_nowhere(study, folders)]
     problems += missing_public_sets(study, public)
     if all(problem.warning for problem in problems):
+        problems += _findings_unlearned(study, folders)
         problems += _trial_problems(study, file.given, folders)
         problems += size_problems(study, (SiteData(folders[site], study) for site in study.sites))
         unseen = unseen_sites(study, folders, public, file.given, init)
         problems += unseen.problems
         problems += simulated_group_problems(study, unseen.data, min_cell or Policy().min_cell, run)
     return problems + machine_problems(study) + ([] if init else weights_problems(study))
+
+
+def _findings_unlearned(study: Study, folders: Mapping[str, Path]) -> Iterator[Problem]:
+    """Refuse each of several findings that the training sites cannot teach between them."""
+    if len(study.task.by_name) == 1 or not study.trained_arms:
+        return
+    sites = [SiteData(folders[site], study) for site in study.sites]
+    for name, finding in study.task.findings.items():
+        classes = {each for data in sites for each in patients_by_class(data.about(name))}
+        if not classes:
+            text = f"no training site has labels in a column '{finding.column}'. Mend the name, or remove it."
+            yield Problem(study.task.place_of(name), text)
+        elif len(classes) == 1:
+            text = f"the training sites have one class only ({classes.pop()}). Add patients, or remove it."
+            yield Problem(study.task.place_of(name), text)
 
 
 def _trial_problems(
@@ -94,7 +112,7 @@ def _trial_problems(
             for site in study.all_sites:
                 rows = SiteData(folders[site], study).rows
                 try:
-                    labelled = rows[rows["target"] != NO_CLASS]
+                    labelled = rows[is_labelled(rows)]
                     try_on_photographs(graph, arm.source.threshold, classes, labelled, load)
                 except UnusableGraph as error:
                     yield Problem(f"{given[name]} at site {site}", str(error))
@@ -106,7 +124,8 @@ def _read_at_size(path: str, size: int) -> np.ndarray:
 
 def _compared_nowhere(study: Study, folders: Mapping[str, Path]) -> Iterator[Problem]:
     try:
-        sites = [SiteData(folder, study) for folder in folders.values() if study.evaluation.compare]
+        first = about(study, next(iter(study.task.by_name)))
+        sites = [SiteData(folder, first) for folder in folders.values() if study.evaluation.compare]
     except PrepError:
         return
     for wanted in study.evaluation.compared if sites else ():

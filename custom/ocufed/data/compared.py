@@ -48,6 +48,8 @@ def read_compared(data: SiteData, wanted: ComparedColumn) -> Reading | None:
         return None
     classes, cells = data.classes, data.manifest[name].map(spelling)
     known = {spelling(label): target for label, target in classes.known.items()}
+    if data.study.task.finding.positive:
+        known |= {label: target for label, target in classes.read(set(cells)).items() if target is not None}
     written, cells = cells, _mapped(data, cells) if wanted.threshold is None else cells
     by_the_map = bool(((cells != written) & cells.str.isdecimal()).any())
     cells = cells[[c in known or not (says_nothing(c) or is_ungradable(c)) for c in cells]]
@@ -56,7 +58,7 @@ def read_compared(data: SiteData, wanted: ComparedColumn) -> Reading | None:
     numbers = numbers[np.isfinite(numbers.astype(float))].astype(float)
     numbers = numbers[~cells[numbers.index].isin(_missing_codes(numbers, wanted.threshold) - set(known))]
     numerals = set(cells[numbers.index])
-    graded = isinstance(data.study.task.labels, str)
+    graded = data.study.task.finding.scheme is not None
     are_labels = numerals <= set(known)
     if graded and numerals and wanted.threshold is None:
         of_grades = is_usual_heading(name) or names_only_a_source(name)

@@ -1,7 +1,8 @@
 """Patient-level splits. They depend on the seed and the site's manifest alone, so all arms share them."""
 
 import hmac
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from ocufed.study.seeds import seed_for
 
@@ -65,3 +66,34 @@ def split_patients(classes: Mapping[str, frozenset[int]], folds: int, fold: int,
         )
     )
     return splits
+
+
+def balance_patients(
+    classes: Mapping[str, frozenset[int]], folds: int, fold: int, seed: int
+) -> dict[str, str]:
+    """Return the same as `split_patients`, for the classes of several findings, which overlap."""
+    line = sorted((each for each in classes if classes[each]), key=lambda each: (seed_for(seed, each), each))
+    splits = dict.fromkeys(classes, "train")
+    splits |= dict.fromkeys(_deal(line, classes, folds if folds > 1 else HELD_OUT_PARTS)[fold], "test")
+    others = [patient for patient in line if splits[patient] != "test"]
+    parts = _deal(others, classes, VALIDATION_PARTS)
+    return splits | dict.fromkeys(parts[(fold + VALIDATION_PARTS // 2) % VALIDATION_PARTS], "validation")
+
+
+def _deal(line: Sequence[str], classes: Mapping[str, frozenset[int]], parts: int) -> list[list[str]]:
+    """Return the patients in so many parts, by iterative stratification (Sechidis et al. 2011).
+
+    Patients of the rarest classes go first, each to the part that has the fewest of their rarest class, then
+    of their next rarest, and so on.
+    """
+    totals = Counter(target for patient in line for target in classes[patient])
+    rarest_first = {patient: sorted((totals[k], k) for k in classes[patient]) for patient in line}
+    dealt: list[list[str]] = [[] for _ in range(parts)]
+    held = {target: [0] * parts for target in totals}
+    for patient in sorted(line, key=rarest_first.__getitem__):
+        counts = [held[target] for _, target in rarest_first[patient]]
+        *_, part = min(zip(*counts, map(len, dealt), range(parts), strict=True))
+        dealt[part].append(patient)
+        for of_class in counts:
+            of_class[part] += 1
+    return dealt

@@ -1,11 +1,15 @@
-"""The label column that a study asks of a site, and what the site says that it means."""
+"""The label columns that a study asks of a site, and what the site says that they mean."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from ocufed.data.targets import NO_CLASS
 from ocufed.stored.upgrades.sites import upgrade_scale
+from ocufed.study.classes import Classes
+from ocufed.study.policy import Policy
+from ocufed.study.schema import Finding
 from site_data_prep.labels import messidor
 from site_data_prep.labels.meaning import (
     is_ungradable,
@@ -28,6 +32,43 @@ class LabelColumn:
     cells: pd.Series
     scale: str | None
     """None unless the site says that the numbers are retinopathy grades."""
+
+
+@dataclass(frozen=True)
+class FindingLabels:
+    """What a site knows of one finding."""
+
+    classes: Classes
+    column: LabelColumn | None
+    """None if the site has none that its policy allows. Every label is then unknown."""
+    labels: pd.Series
+    """Each image's, in lower case."""
+    targets: pd.Series
+    """Each image's class, or `NO_CLASS`."""
+
+    @property
+    def has_any(self) -> bool:
+        return bool((self.targets != NO_CLASS).any())
+
+    @property
+    def unread(self) -> list[str]:
+        """The labels that the study does not know."""
+        return sorted(set(self.labels) - self.classes.read(set(self.labels)).keys())
+
+    def without_unread(self) -> "FindingLabels":
+        """Return the same, with an empty label for each image that has no class."""
+        return replace(self, labels=self.labels.where(self.targets != NO_CLASS, ""))
+
+
+def read_finding(
+    info: SiteInfo, manifest: pd.DataFrame, finding: Finding, classes: Classes, policy: Policy | None
+) -> FindingLabels:
+    """Return a finding's labels, from the first of its columns that the site has and its policy allows."""
+    allowed = (name for name in finding.columns if not policy or policy.allows_labels(name))
+    column = next(filter(None, (find_labels(info, manifest, name) for name in allowed)), None)
+    labels = column.cells.str.strip().str.casefold() if column else pd.Series("", manifest.index)
+    targets = labels.map(classes.read(set(labels))).astype(float).fillna(NO_CLASS).astype(int)
+    return FindingLabels(classes, column, labels, targets)
 
 
 def sheet_columns(manifest: pd.DataFrame) -> list[str]:

@@ -1,4 +1,4 @@
-"""A site folder as a study sees it: a class and a split for each image."""
+"""A site folder as a study sees it: for each image a split, and a class of each finding."""
 
 import copy
 import hashlib
@@ -6,56 +6,108 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from ocufed.data.folds import key_of, named_splits, split_patients, stable_split
-from ocufed.data.labels import find_column, find_labels
+from ocufed.data.folds import balance_patients, key_of, named_splits, split_patients, stable_split
+from ocufed.data.labels import FindingLabels, LabelColumn, find_column, read_finding
+from ocufed.data.targets import class_members, is_labelled, target_columns, targets_of
 from ocufed.stored.upgrades.sites import upgrade_manifest
-from ocufed.study.classes import classes_of
+from ocufed.study.classes import Classes, classes_by_finding, head_sizes
+from ocufed.study.findings import about
 from ocufed.study.plan import FINAL
 from ocufed.study.planner import folds_of
+from ocufed.study.policy import Policy
 from ocufed.study.records import SplitSizes
 from ocufed.study.schema import SplitColumn, Study
 from site_data_prep.labels.meaning import says_nothing
 from site_data_prep.site import MANIFEST_FILE, read_site
 
-NO_CLASS = -1
 UNUSED = "unused"
 
 
 class SiteData:
-    """`rows` has a row an image, with `path`, `patient` and `target`; `manifest` has the same index.
+    """`rows` has a row an image, with `path`, `patient` and the `target_columns`.
 
-    The manifest's `label`, and the grading scale in `info`, are those of the study's `task.column`.
+    `manifest` has the same index. Its `label` is the first finding's, and the grading scale in `info` that of
+    the first with grades. `about` narrows the data to any one finding.
     """
 
-    def __init__(self, folder: Path, study: Study, external: bool = False) -> None:
+    def __init__(
+        self, folder: Path, study: Study, external: bool = False, policy: Policy | None = None
+    ) -> None:
+        """Without a `policy`, every column may be learned."""
         self.folder = folder
-        self.study = study
         self.external = external
         self.split_key = key_of(study.seed)
         self._splits: tuple[int, pd.Series] | None = None
         self._settled: Mapping[str, Sequence[str]] = {}
+        self._dealt: dict[int, dict[str, str]] = {}
         self.held_back: frozenset[str] = frozenset()
         """Patients whom the site leaves out of its counts and tests, and of the final models."""
         self.set_aside: frozenset[str] = frozenset()
         """Patients who are never tested, because a model of the study has seen them. They may still train."""
         self.is_unrecorded = False
         """Whether everyone is set aside for want of a record."""
-        self.classes = classes_of(study.task)
-        info, manifest = read_site(folder)
-        # A public pretraining set need not have the column, so its absence is left to the checks.
-        self.column = find_labels(info, manifest, study.task.column)
-        self.info = info.model_copy(update={"grading_scale": self.column and self.column.scale})
-        self.manifest = upgrade_manifest(manifest).assign(label=self.column.cells if self.column else "")
-        self.labels = self.manifest["label"].str.strip().str.casefold()
-        self.rows = pd.DataFrame(
-            {
-                "path": [str(folder / image) for image in self.manifest["image"]],
-                "patient": self.manifest["patient"],
-                "target": self.labels.map(self.classes.known).astype(float).fillna(NO_CLASS).astype(int),
-            }
-        )
+        self.info, manifest = read_site(folder)
+        classes = classes_by_finding(study.task)
+        # A public pretraining set need not have a column, so its absence is left to the checks.
+        found = {
+            name: read_finding(self.info, manifest, finding, classes[name], policy)
+            for name, finding in study.task.by_name.items()
+        }
+        self.manifest = upgrade_manifest(manifest)
+        self.rows = manifest[["patient"]].assign(path=[str(folder / image) for image in manifest["image"]])
+        self._take(study, found)
+        self.deal = balance_patients if len(found) > 1 else split_patients
+        """How patients are dealt into stratified splits."""
+        self.classes_of_patient = _classes_of_patients(self.rows, head_sizes(study.task))
+        """The classes of each patient's images, as rows of the head. All findings share the splits."""
+
+    def _take(self, study: Study, found: dict[str, FindingLabels]) -> None:
+        self.study, self.by_finding = study, found
+        column = next(iter(found.values())).column
+        scales = (each.column.scale for each in found.values() if each.column and each.column.scale)
+        self.info = self.info.model_copy(update={"grading_scale": next(scales, None)})
+        self.manifest = self.manifest.assign(label=column.cells if column else "")
+        targets = zip(target_columns(list(found)), (each.targets for each in found.values()), strict=True)
+        self.rows = self.rows[["path", "patient"]].assign(**dict(targets))
+
+    def about(self, finding: str, labellers: Collection[str] | None = None) -> "SiteData":
+        """Return the data of one finding, under the same splits, for the study of `study.findings.about`."""
+        narrowed = copy.copy(self)
+        narrowed._take(about(self.study, finding, labellers), {finding: self.by_finding[finding]})
+        return narrowed
+
+    @property
+    def findings(self) -> list[str]:
+        """The findings that the site takes part in.
+
+        Under differential privacy an empty column counts too, since one patient's cell must not decide that.
+        """
+        private = self.study.privacy.epsilon
+        return [name for name, each in self.by_finding.items() if each.column and (private or each.has_any)]
+
+    @property
+    def is_labelled(self) -> pd.Series:
+        """Whether each image has a class of any finding."""
+        return is_labelled(self.rows)
+
+    # Of the data of one finding.
+
+    @property
+    def classes(self) -> Classes:
+        return self.by_finding[self.study.task.name].classes
+
+    @property
+    def column(self) -> LabelColumn | None:
+        return self.by_finding[self.study.task.name].column
+
+    @property
+    def labels(self) -> pd.Series:
+        return self.by_finding[self.study.task.name].labels
+
+    # Splits.
 
     def with_splits(self, splits: Mapping[str, Sequence[str]], held_back: Collection[str]) -> "SiteData":
         """Return the same data with these patients' splits, by fold, in place of the study's own draw."""
@@ -80,17 +132,10 @@ class SiteData:
         """A short digest, which changes with any photograph, id or cell of the manifest."""
         return hashlib.sha256((self.folder / MANIFEST_FILE).read_bytes()).hexdigest()[:16]
 
-    @cached_property
-    def classes_of_patient(self) -> dict[str, frozenset[int]]:
-        targets: dict[str, set[int]] = {}
-        for patient, target in zip(self.rows["patient"], self.rows["target"], strict=True):
-            targets.setdefault(patient, set()).add(target)
-        return {patient: frozenset(found - {NO_CLASS}) for patient, found in targets.items()}
-
     def split(self, fold: int, name: str, *, unlabelled: bool = False) -> pd.DataFrame:
         """Return a split's rows. Images without a class follow their patient, and come only if asked."""
         rows = self.rows[self.split_of_row(fold) == name]
-        return rows if unlabelled else rows[rows["target"] != NO_CLASS]
+        return rows if unlabelled else rows[is_labelled(rows)]
 
     def split_of_row(self, fold: int) -> pd.Series:
         if self._splits is None or self._splits[0] != fold:
@@ -128,7 +173,9 @@ class SiteData:
             return named_splits(self.split_words or {}, self.split_key)
         if way == "stable" or self.study.privacy.epsilon:
             return {patient: stable_split(patient, self.split_key, folds, fold) for patient in patients}
-        return split_patients(patients, folds, fold, self.study.seed)
+        if fold not in self._dealt:
+            self._dealt[fold] = self.deal(patients, folds, fold, self.study.seed)
+        return self._dealt[fold]
 
     def sizes(self) -> list[SplitSizes]:
         """Return the number of images in each split, by fold."""
@@ -139,3 +186,10 @@ class SiteData:
             )
             for fold in folds_of(self.study)
         ]
+
+
+def _classes_of_patients(rows: pd.DataFrame, sizes: Sequence[int]) -> dict[str, frozenset[int]]:
+    members = pd.DataFrame(class_members(targets_of(rows), sizes))
+    has = members.groupby(rows["patient"].to_numpy(), sort=False).any()
+    each = zip(has.index, has.to_numpy(), strict=True)
+    return {patient: frozenset(np.flatnonzero(row).tolist()) for patient, row in each}

@@ -34,9 +34,9 @@ from ocufed.evaluation.metrics import PATIENTS, Metric, class_accuracy, class_au
 from ocufed.evaluation.models import Model, is_guest, models_of
 from ocufed.evaluation.operating_point import ChosenOn, OperatingPoint, choose_operating_point
 from ocufed.evaluation.overall import Ranking, rank_among
-from ocufed.evaluation.scores import DEFAULT_THRESHOLD, Sample, SiteScores
+from ocufed.evaluation.scores import Sample, SiteScores, checked_threshold
 from ocufed.evaluation.update import site_update
-from ocufed.groups.register import Register
+from ocufed.groups.register import Admitting
 from ocufed.study.classes import classes_of
 from ocufed.study.schema import EvaluationSettings, SplitColumn, Study
 
@@ -49,43 +49,36 @@ _KINDS_IN_TURN = ("global", "personalized", "local")
 _FEW_MISTAKES = Estimate(note=Note.FEW_MISTAKES)
 
 
-def answer(
-    request: Request,
-    study: Study,
-    site: str,
-    scores: SiteScores,
-    *,
-    register: Register,
-    columns: Collection[str],
-    keep_changes: Callable[[pd.DataFrame], object] | None = None,
-) -> Reply:
-    """Return the site's reply to one of the server's requests for statistics.
+class Answers:
+    """Builds a site's answer about one finding, to each of the three kinds of request."""
 
-    `register` admits the groups that the reply tells of. Its minimum, and `columns`, come from the site's
-    policy, and no request can loosen them. `keep_changes` gets the list of the decisions that an update
-    changes, which is no part of the reply.
-    """
-    answers = _Answers(study, site, scores, register)
-    if isinstance(request.body, AskValidation):
-        return Reply(body=answers.validation())
-    if isinstance(request.body, AskBins):
-        return Reply(body=answers.bins(request.body))
-    figures = answers.figures(request.body, columns)
-    more: dict[str, object] = {"patients_set_aside": answers.disclosure.patients_set_aside()}
-    if pair := answers.old_and_new(request.body.thresholds):
-        more["update"] = site_update(*pair, answers.disclosure.test_set)
-        if keep_changes:
-            keep_changes(changed_decisions(*pair, scores.cases, answers.classes))
-    return Reply(body=figures.model_copy(update=more))
-
-
-class _Answers:
-    """Builds a site's answer to each of the three kinds of request."""
-
-    def __init__(self, study: Study, site: str, scores: SiteScores, register: Register) -> None:
+    def __init__(self, study: Study, site: str, scores: SiteScores, register: Admitting) -> None:
+        """`register` admits the groups that the answers tell of."""
         self.study, self.site, self.scores, self.min_cell = study, site, scores, register.min_cell
         self.classes = classes_of(study.task)
         self.disclosure = Disclosure(study, scores, register)
+
+    def reply(
+        self,
+        request: Request,
+        columns: Collection[str],
+        keep_changes: Callable[[pd.DataFrame], object] | None = None,
+    ) -> Reply:
+        """Return the reply to a request, with tables by those `columns` that the study asks for.
+
+        `keep_changes` gets the list of the decisions that an update changes, which is no part of the reply.
+        """
+        if isinstance(request.body, AskValidation):
+            return Reply(body=self.validation())
+        if isinstance(request.body, AskBins):
+            return Reply(body=self.bins(request.body))
+        figures = self.figures(request.body, columns)
+        more: dict[str, object] = {"patients_set_aside": self.disclosure.patients_set_aside()}
+        if pair := self.old_and_new(request.body.thresholds):
+            more["update"] = site_update(*pair, self.disclosure.test_set)
+            if keep_changes:
+                keep_changes(changed_decisions(*pair, self.scores.cases, self.classes))
+        return Reply(body=figures.model_copy(update=more))
 
     def validation(self) -> SiteValidation:
         """Return, for each model, the bins of the patients who choose its threshold, and their own choice."""
@@ -229,7 +222,8 @@ class _Answers:
     def _fold_bins(self, sample: Sample) -> list[Bins]:
         """Return the bins of each fold's model, or none unless every fold may be counted by outcome."""
         if not (
-            sample.has_several_models and all(fold and fold.by_outcome for fold in self.disclosure.folds)
+            sample.has_several_models
+            and all(fold and fold.by_outcome for fold in self.disclosure.decide_on_folds())
         ):
             return []
         found = [bins for fold in self._folds_of(sample) if (bins := self._test_bins(fold))]
@@ -264,24 +258,11 @@ class _Answers:
         }
 
     def _checked(self, model: Model, thresholds: Thresholds) -> float:
-        """Return the model's one threshold, and refuse any that the study cannot give.
-
-        A server that could ask for counts at any threshold could narrow down one patient's score.
-        """
-        asked, settings = thresholds.get(model.key, []), self.study.evaluation
-        if len(asked) != settings.folds or len(set(asked)) > 1:
+        """Return the model's one threshold for all folds."""
+        asked = thresholds.get(model.key, [])
+        if len(asked) != self.study.evaluation.folds or len(set(asked)) > 1:
             raise OcufedError(f"The request lacks one threshold for all folds of the model {model.key}.")
-        source = self.study.arms[model.arm].source
-        fixed = (
-            source.threshold
-            if source
-            else DEFAULT_THRESHOLD
-            if settings.operating_point == "default"
-            else None
-        )
-        if not (step_of(asked[0]) is not None if fixed is None else asked[0] == fixed):
-            raise OcufedError(f"The request has a threshold for {model.key} that the study cannot give.")
-        return asked[0]
+        return checked_threshold(self.study, model, asked[0])
 
 
 def threshold_bins(patients: Sample, settings: EvaluationSettings, min_cell: int) -> Bins | None:

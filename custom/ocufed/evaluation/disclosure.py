@@ -7,7 +7,6 @@ merged with the rest of its table. Tables count photographs alone.
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -23,7 +22,7 @@ from ocufed.evaluation.columns import (
 from ocufed.evaluation.estimates import Bools, Note, count_patients
 from ocufed.evaluation.messages import MOST_CELLS, Cell, Cohort, Size
 from ocufed.evaluation.scores import Sample, SiteScores
-from ocufed.groups.register import Count, Register, main_counts
+from ocufed.groups.register import Admitting, Count, Register, main_counts
 from ocufed.study.classes import classes_of
 from ocufed.study.schema import Study
 from ocufed.study.seeds import seed_for
@@ -71,7 +70,7 @@ class Detail:
 
 
 class Disclosure:
-    def __init__(self, study: Study, scores: SiteScores, register: Register) -> None:
+    def __init__(self, study: Study, scores: SiteScores, register: Admitting) -> None:
         """Decide on the cohort and the test set. `detail` decides on all the rest."""
         self._study, self._scores, self._register = study, scores, register
         self._classes = classes_of(study.task)
@@ -84,19 +83,21 @@ class Disclosure:
             register.admit(*counts) for counts in main_counts(self._everyone, tested, self._outcome)
         )
         self._mistakes: Register | None = None
+        self._fold_groups: list[Group | None] = []
         self.cohort = Group(self._everyone, cohort_by_outcome) if shows_cohort else None
         self.test_set = Group(tested, test_by_outcome) if shows_test and tested.any() else None
 
-    @cached_property
-    def folds(self) -> list[Group | None]:
-        """Each fold's test set, or None where it is withheld. The wholes' patients are decided on first."""
-        for whole in filter(None, [self.test_set, self.cohort]):
-            self._add_patients_and_classes(whole)
-        return [self._part_of_test_set(members) for members in self._folds]
+    def decide_on_folds(self) -> list[Group | None]:
+        """Return each fold's test set, or None where it is withheld. The wholes' patients come first."""
+        if not self._fold_groups:
+            for whole in filter(None, [self.test_set, self.cohort]):
+                self._add_patients_and_classes(whole)
+            self._fold_groups = [self._part_of_test_set(members) for members in self._folds]
+        return self._fold_groups
 
     def detail(self, allowed: Collection[str]) -> Detail:
         """Decide on every other group, given the columns that the site's policy allows."""
-        folds = self.folds
+        folds = self.decide_on_folds()
         cells = self._tables(self.cohort, _permitted(cohort_columns(self._study), allowed))
         subgroups = self._tables(self.test_set, _permitted(subgroup_columns(self._study), allowed))
         compared = [self._compared(each.table.index) if each else None for each in self._scores.readings]

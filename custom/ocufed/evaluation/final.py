@@ -71,6 +71,24 @@ def shipped_figures(study: Study, found: Evaluation, model: Model, site: str) ->
     return Shipped(point, aims_at_patients(study, found, point), rows)
 
 
+def source_of(study: Study, model: Model, site: str) -> Model | None:
+    """Return the model whose head and threshold `model` has for the study's finding, as `site` holds it.
+
+    Where the site does not label the finding, a personalized model has the global one's, and a local none.
+    """
+    if model.kind == "global":
+        return model
+    if (model.owner or site) in study.sites:
+        return model
+    return Model(model.arm, "global") if model.kind == "personalized" else None
+
+
+def point_of(study: Study, found: Evaluation, model: Model, site: str) -> OperatingPoint | None:
+    """Return a model's threshold for the study's finding, or None if it has none."""
+    source = source_of(study, model, site)
+    return found.operating_point(source.arm, source.name, 0, site) if source else None
+
+
 def aims_at_patients(study: Study, found: Evaluation, point: OperatingPoint | None) -> bool:
     """Return whether this threshold of a trained model was chosen on patients' highest scores."""
     is_chosen = point is not None and not point.problem and study.evaluation.operating_point != "default"

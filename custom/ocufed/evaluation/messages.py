@@ -1,7 +1,8 @@
 """What the server asks a site, and all that a site may answer.
 
 A site first sends the bins of its test scores, then its figures and its ranks among the other sites' bins.
-Where the study chooses its thresholds, an exchange about held-out patients comes before those two.
+Where the study chooses its thresholds, an exchange about held-out patients comes before those two. Where
+it has several findings, one about their combined decision comes last.
 """
 
 from typing import Annotated, Literal
@@ -16,6 +17,8 @@ from ocufed.evaluation.models import ModelKey
 from ocufed.evaluation.operating_point import OperatingPoint
 from ocufed.evaluation.overall import Ranking
 from ocufed.evaluation.traits import Trait
+from ocufed.settings import Name
+from ocufed.study.records import FindingName
 
 # For one column, or for one class of the severity.
 MOST_CELLS = 30
@@ -220,3 +223,44 @@ class Request(Summary):
 
 class Reply(Summary):
     body: Annotated[SiteValidation | SiteBins | SiteFigures, Field(discriminator="kind")]
+
+
+class Decisions(Summary):
+    sensitivity: Estimate
+    specificity: Estimate
+
+
+class ModelReferrals(Summary):
+    """How a model's one decision fares against the referring findings that a site labels."""
+
+    labelled: Decisions
+    """If only those findings referred."""
+    whole: Decisions
+    """With all of the model's. Unless the site labels them all, some of its false alarms may be right."""
+
+
+class SiteReferrals(Summary):
+    findings: list[Name]
+    """The referring findings that the site labels."""
+    by_patient: bool = True
+    """Whether patients are counted, and not photographs."""
+    ill: Count | None = None
+    """How many have one of those findings. None if it is withheld, and then so are the models' figures."""
+    well: Count | None = None
+    """How many are known to have none of them."""
+    models: dict[ModelKey, ModelReferrals] = {}
+
+
+class Requests(Summary):
+    """All that one exchange asks of a site."""
+
+    findings: dict[FindingName, Request] = {}
+    labellers: dict[FindingName, list[Name]] = {}
+    """The sites that take part in each finding. The others' own models have not learned it."""
+    referrals: dict[ModelKey, dict[Name, Share]] | None = None
+    """For the figures of the combined decision: each model's thresholds, by referring finding."""
+
+
+class Replies(Summary):
+    findings: dict[FindingName, Reply] = {}
+    referrals: SiteReferrals | None = None

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ocufed.data.border import inside_border
 from ocufed.data.images import read_image
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
 from ocufed.evaluation.traits import Trait, Traits, sheet_traits
 
 _MEASURES: dict[Trait, list[str]] = {
@@ -29,7 +29,7 @@ _READERS = 4
 
 def traits_of(data: SiteData, allowed: Collection[str]) -> Traits:
     """Return the traits of a site's labelled photographs. Of its sheet, only `allowed` columns are read."""
-    labelled = data.rows["target"] != NO_CLASS
+    labelled = data.is_labelled
     manifest = data.manifest[labelled]
     with ThreadPoolExecutor(_READERS) as pool:
         measures = list(pool.map(lambda path: measure(read_image(path)), data.rows["path"][labelled]))

@@ -4,19 +4,20 @@ from pathlib import Path
 
 from ocufed.evaluation.bins import Bins
 from ocufed.evaluation.estimates import Real, Summary
-from ocufed.evaluation.messages import SiteFigures
+from ocufed.evaluation.messages import SiteFigures, SiteReferrals
 from ocufed.evaluation.models import ModelKey, model_key
 from ocufed.evaluation.operating_point import OperatingPoint
 from ocufed.evaluation.overall import OverallAuc, SitePart, allow_for_binning
 from ocufed.stored.runs import read_figures
-from ocufed.study.records import GLOBAL
+from ocufed.study.records import ALL_SITES, GLOBAL, FindingName
 from ocufed.study.schema import Study
 
-# No site can bear this name, because it has a space.
-ALL_SITES = "all sites"
+__all__ = ["ALL_SITES", "Evaluation", "StudyEvaluation", "chooser", "read_evaluation"]
 
 
 class Evaluation(Summary):
+    """The figures of one finding, from the sites that label it."""
+
     sites: dict[str, SiteFigures]
     bins: dict[str, dict[ModelKey, Bins]]
     """The bins of the test scores, by site and model."""
@@ -87,6 +88,12 @@ class Evaluation(Summary):
         return [SitePart(own, fold.metrics["auc"].value, ranking, own) for own, fold, ranking in each]
 
 
+class StudyEvaluation(Summary):
+    findings: dict[FindingName, Evaluation]
+    referrals: dict[str, SiteReferrals] = {}
+    """By site, the figures of several findings' combined decision."""
+
+
 def chooser(model: str, site: str) -> str:
     """Return whose patients set the threshold of a model tested at `site`: a site, or `global`."""
     kind, _, owner = model.partition(":")
@@ -102,6 +109,9 @@ def _checked(stored: Evaluation) -> Evaluation:
     return stored.model_copy(update={"overall": overall})
 
 
-def read_evaluation(run: Path) -> Evaluation:
+def read_evaluation(run: Path) -> StudyEvaluation:
     """Return the figures of the run in that folder."""
-    return _checked(read_figures(run, Evaluation))
+    stored = read_figures(run, StudyEvaluation)
+    return stored.model_copy(
+        update={"findings": {name: _checked(each) for name, each in stored.findings.items()}}
+    )

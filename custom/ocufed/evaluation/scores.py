@@ -1,6 +1,6 @@
 """A site's predictions, image by image. They stay at the site."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,15 +8,36 @@ import numpy as np
 import pandas as pd
 
 from ocufed.data.compared import Reading
+from ocufed.data.targets import NO_CLASS, only_targets, targets_of
 from ocufed.errors import OcufedError
+from ocufed.evaluation.bins import step_of
 from ocufed.evaluation.delong import Area, area, mean_area, share_below
 from ocufed.evaluation.estimates import Bools, Floats, Ints
-from ocufed.evaluation.models import model_key
+from ocufed.evaluation.models import Model, model_key
 from ocufed.evaluation.traits import Traits
-from ocufed.study.classes import Classes, disease_score
+from ocufed.methods.head import rows_by_finding
+from ocufed.stored.scores import probability_columns
+from ocufed.study.classes import Classes, disease_score, head_sizes
 from ocufed.study.plan import FINAL
+from ocufed.study.schema import Study, Task
 
 DEFAULT_THRESHOLD = 0.5
+
+
+def checked_threshold(study: Study, model: Model, asked: float) -> float:
+    """Return a threshold that the server sent for the study's finding, or refuse one that it cannot give.
+
+    A server that could ask for counts at any threshold could narrow down one patient's score.
+    """
+    if source := study.arms[model.arm].source:
+        is_possible = asked == source.threshold
+    elif study.evaluation.operating_point == "default":
+        is_possible = asked == DEFAULT_THRESHOLD
+    else:
+        is_possible = step_of(asked) is not None
+    if not is_possible:
+        raise OcufedError(f"The request has a threshold for {model.key} that the study cannot give.")
+    return asked
 
 
 @dataclass(frozen=True)
@@ -106,10 +127,10 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class SiteScores:
-    """A site's labelled images, and every model's predictions for them."""
+    """A site's labelled images, and every model's predictions for them. `about` narrows them to a finding."""
 
     cases: pd.DataFrame
-    """A row for each labelled image: `patient`, `target` (the class's index), and the other columns."""
+    """A row for each labelled image: `patient`, the `target_columns`, and the other columns."""
     predictions: pd.DataFrame
     """Columns `arm`, `model`, `fold`, `split`, `case` (from the index of `cases`), `p_0`, `p_1`, ..."""
     splits: list[pd.Series] = field(default_factory=list)
@@ -122,6 +143,36 @@ class SiteScores:
     """Patients among the cases who were not tested, because a model had seen them."""
     traits: Traits = field(default_factory=dict)
     """What the baselines are made from. It is measured only when the figures are asked for."""
+
+    labels: Mapping[str, pd.Series] = field(default_factory=dict)
+    """Each finding's labels as the sheet has them, where they are not the cases' `label`."""
+
+    def target_of(self, task: Task, name: str) -> Ints:
+        """Return each case's class of one of the task's findings."""
+        return targets_of(self.cases)[:, list(task.by_name).index(name)]
+
+    def about(self, task: Task, name: str, with_unknown: bool = False) -> "SiteScores":
+        """Return the cases that have a label of one finding, or else all, with the predictions of it."""
+        at, target, sizes = list(task.by_name).index(name), self.target_of(task, name), head_sizes(task)
+        cases = self.cases.drop(columns=only_targets(self.cases).columns).assign(target=target)
+        cases = cases.assign(label=self.labels[name]) if name in self.labels else cases
+        cases, predictions = cases[(target != NO_CLASS) | with_unknown], self.predictions
+        if not predictions.empty:
+            every = probability_columns(sum(sizes))
+            own = dict(zip(every[rows_by_finding(sizes)[at]], probability_columns(sizes[at]), strict=True))
+            predictions = predictions.drop(columns=set(every) - own.keys()).rename(columns=own)
+            predictions = predictions[~predictions["case"].isin(self.cases.index.difference(cases.index))]
+        return replace(
+            self,
+            cases=cases,
+            predictions=predictions,
+            splits=[split[cases.index] for split in self.splits],
+            readings=self.readings if at == 0 else [],
+        )
+
+    def of_model(self, model: Model) -> "SiteScores":
+        rows = self.predictions
+        return replace(self, predictions=rows[(rows["arm"] == model.arm) & (rows["model"] == model.name)])
 
     @cached_property
     def patient(self) -> Ints:

@@ -5,11 +5,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
+from ocufed.data.targets import NO_CLASS, class_members, targets_of
 from ocufed.groups.head_sums import HeadSums, has_sums, only_totals_leave
 from ocufed.groups.history import History, SumName, digest
+from ocufed.groups.overlap import Overlap
 from ocufed.groups.register import Register, main_counts
 from ocufed.groups.search import Bools, Ints, Sums
+from ocufed.study.classes import head_sizes
 from ocufed.study.plan import FINAL
 from ocufed.study.planner import folds_of
 
@@ -31,13 +34,21 @@ class Assignment:
     def __init__(self, data: SiteData, history: History, min_cell: int) -> None:
         self.data, self.history, self.min_cell = data, history, min_cell
         self.earlier_counts = history.counts()
-        labelled = data.rows[data.rows["target"] != NO_CLASS]
+        labelled = data.rows[data.is_labelled]
         patient, ids = pd.factorize(labelled["patient"])
         self.ids: list[str] = list(ids)
         self.patient: Ints = patient
         """Each photograph's patient, as a position in `ids`."""
-        self.target: Ints = labelled["target"].to_numpy()
-        self.outcome: Ints = data.classes.outcomes(self.target)
+        targets, sizes = targets_of(labelled), head_sizes(data.study.task)
+        self.classes: Bools = class_members(targets, sizes).T
+        """(classes, photographs), with every finding's classes."""
+        self.outcomes: list[Ints] = [
+            np.where(target == NO_CLASS, NO_CLASS, each.classes.outcomes(target))
+            for each, target in zip(data.by_finding.values(), targets.T, strict=True)
+            if each.has_any
+        ]
+        """Each photograph's outcome, for each finding that the site has labels of."""
+        self.overlap = Overlap(targets, sizes) if len(sizes) > 1 else None
 
         folds, whole = range(data.study.evaluation.folds), data.setting_aside(())
         drawn = [whole.split_of_patient(fold) for fold in folds]
@@ -57,6 +68,11 @@ class Assignment:
         """Whether each patient would be tested, and is set aside."""
         return self.testable & self.seen
 
+    @property
+    def gaps(self) -> list[Bools]:
+        """For each finding that lacks some labels, the photographs that lack one."""
+        return [outcome == NO_CLASS for outcome in self.outcomes if NO_CLASS in outcome]
+
     @cached_property
     def sends_sums(self) -> bool:
         return not self.data.external and has_sums(self.data.study)
@@ -71,10 +87,12 @@ class Assignment:
         data, task, design, rows = self.data, task_of(self.data), design_of(self.data), {}
         for fold in folds_of(data.study):
             trains = ~self.held if fold == FINAL else self.splits[:, fold] == "train"
-            for target in range(len(data.classes.names)):
-                name = SumName(task if fold == FINAL else design, fold, target)
-                rows[name] = trains[self.patient] & (self.target == target)
-        return HeadSums(rows, task, self.history, self.min_cell, only_totals_leave(data.study))
+            # With one finding, the sum over everyone is that of its classes.
+            for target, members in enumerate([*self.classes, True] if self.overlap else self.classes):
+                rows[SumName(task if fold == FINAL else design, fold, target)] = (
+                    trains[self.patient] & members
+                )
+        return HeadSums(rows, task, self.history, self.min_cell, only_totals_leave(data.study), self.overlap)
 
     def small_group(self) -> Bools | None:
         """Return the photographs of a small group that the study's indispensable sums would describe."""
@@ -87,14 +105,17 @@ class Assignment:
         """Return the photographs of a small group that follows from the main counts and earlier ones."""
         # An external site's cohort is its test set.
         everyone, tested = ~self.held & ~(self.aside & self.data.external), self.testable & ~self.seen
-        photographs, register = Sums.over(self.patient), self.register()
-        for counts in main_counts(everyone[self.patient], tested[self.patient], self.outcome):
-            more = photographs.including(np.array([each.members for each in counts]))
-            # Holding patients back does not help a small test set or class. Its counts are withheld.
-            if more.small_group(self.min_cell) is None:
-                if (group := register.refusal(*counts)) is not None:
-                    return group
-                photographs = more
+        register = self.register()
+        # The site's description counts the photographs that have a label of any finding.
+        for outcome in [np.zeros_like(self.patient), *self.outcomes] if self.overlap else self.outcomes:
+            photographs = Sums.over(self.patient)
+            for counts in main_counts(everyone[self.patient], tested[self.patient], outcome):
+                more = photographs.including(np.array([each.members for each in counts]))
+                # Holding patients back does not help a small test set or class. Its counts are withheld.
+                if more.small_group(self.min_cell) is None:
+                    if (group := register.refusal(*counts)) is not None:
+                        return group
+                    photographs = more
         return None
 
     def patients_in(self, group: Bools) -> Ints:

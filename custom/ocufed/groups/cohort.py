@@ -13,9 +13,9 @@ from itertools import compress
 
 import numpy as np
 
-from ocufed.data.folds import split_patients
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
 from ocufed.groups.assignment import Assignment, design_of
+from ocufed.groups.gaps import with_gaps_together
 from ocufed.groups.head_sums import HeadSums, only_totals_leave
 from ocufed.groups.hiding import MOST_HELD_BACK, hold_back, set_more_aside
 from ocufed.groups.history import Archive, History, Released, digest, photographs_of
@@ -48,7 +48,7 @@ class Cohort:
     ) -> None:
         """`own` is the record of a run that is being resumed, whose cohort is settled already."""
         self.offered, self.min_cell, self._own, self._design = data, min_cell, own, design_of(data)
-        self._photographs = photographs_of(data.manifest[data.rows["target"] != NO_CLASS])
+        self._photographs = photographs_of(data.manifest[data.is_labelled])
         records = archive.read(data.manifest_digest, self._design)
         if own:
             records = [*(each for each in records if each.identity != own.identity), own]
@@ -63,6 +63,7 @@ class Cohort:
         self.more_set_aside = 0
         """How many patients whom no model has seen are set aside, to hide the few who are."""
         if not (own or inherited):
+            self._gather_gaps()
             self.more_validating = self._add_validation_patients()
             self.more_set_aside = set_more_aside(who)
             if not hold_back(who):
@@ -126,7 +127,7 @@ class Cohort:
             newcomers = {id_: data.classes_of_patient[id_] for id_ in compress(who.ids, ~known)}
             folds = data.study.evaluation.folds
             for fold in range(folds):
-                dealt = split_patients(newcomers, folds, fold, data.study.seed)
+                dealt = data.deal(newcomers, folds, fold, data.study.seed)
                 who.splits[~known, fold] = [dealt[id_] for id_ in newcomers]
 
     def _known_to(self, record: Released) -> Iterator[tuple[int, str]]:
@@ -134,6 +135,13 @@ class Cohort:
         for photograph, column in zip(record.photographs, self._history.columns(record), strict=True):
             if (patient := self._history.patient[column]) < len(self._who.ids):
                 yield patient, photograph.patient
+
+    def _gather_gaps(self) -> None:
+        """Keep together the few who lack one finding's label, unless these splits have been used before."""
+        who, is_dealt = self._who, self.offered.study.evaluation.split == "stratified"
+        were_used = any(record.design == self._design for record in self._history.records)
+        if is_dealt and not (were_used or self.offered.external):
+            who.splits = with_gaps_together(who.splits, who.patient, who.gaps, self.min_cell)
 
     def _add_validation_patients(self) -> int:
         """Add to small classes' validation patients, unless these splits' sums have left. Return how many."""
@@ -143,9 +151,14 @@ class Cohort:
             return 0
         line = np.argsort([seed_for("validation", study.seed, id_) for id_ in who.ids])
         sites = len(study.sites) if only_totals_leave(study) else 1
-        for target in np.unique(who.target):
+        # Nobody covers for the sum over all photographs that several findings have.
+        groups = [(np.ones(len(who.patient), dtype=bool), 1)] if who.overlap else []
+        groups += [(members, sites) for members in who.classes if members.any()]
+        for gap in who.gaps:
+            line = line[~np.isin(line, who.patient[gap])]
+        for members, lenders in groups:
             who.splits = with_more_validation(
-                who.splits, who.patient, who.target == target, line, study.final, self.min_cell, sites
+                who.splits, who.patient, members, line, study.final, self.min_cell, lenders
             )
         return int((who.splits != drawn).sum())
 

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from ocufed.groups.history import History, Released, SumName
+from ocufed.groups.overlap import Overlap
 from ocufed.groups.search import Bools, Floats, Ints, Sums
 from ocufed.study.plan import FINAL, Stage
 from ocufed.study.planner import plan_study
@@ -48,16 +49,24 @@ class HeadSums:
     """The sums that one site is about to send, beside those that it has sent before."""
 
     def __init__(
-        self, rows: Mapping[SumName, Bools], task: str, history: History, min_cell: int, masked: bool
+        self,
+        rows: Mapping[SumName, Bools],
+        task: str,
+        history: History,
+        min_cell: int,
+        masked: bool,
+        overlap: Overlap | None,
     ) -> None:
-        """`task` is the design in the names of final models' sums, which depend on no split."""
+        """`task` is the design in the names of final models' sums, which depend on no split.
+
+        `overlap` is None for a study of one finding.
+        """
+        self._overlap = overlap
         self.rows, self._task, self._min_cell, self._masked = rows, task, min_cell, masked
         self._patient: Ints = history.patient
         self._earlier = [record for record in history.records if record.sums]
         self._lowest = min([min_cell, *(record.min_cell for record in self._earlier)])
-        self._versions = {
-            name: [np.pad(row, (0, len(self._patient) - len(row)))] for name, row in rows.items()
-        }
+        self._versions = {name: [self._padded(row)] for name, row in rows.items()}
         for record in self._earlier:
             for name, bits in record.sums:
                 self._versions.setdefault(name, []).append(history.members(record, bits))
@@ -69,7 +78,8 @@ class HeadSums:
         Nor is their cover known for splits or classes other than this study's.
         """
         alike = all(map(self._is_alike, self._versions))
-        rows = self._differences if self._masked and alike else self._all()
+        uncovered: Sequence[Bools | Floats] = [*self._differences, *self._without_cover()]
+        rows = uncovered if self._masked and alike else self._all()
         found = self._sums(rows).small_group(self._lowest)
         if found is None and not self._masked and self._lowest < self._min_cell:
             return self._sums([self._versions[name][0] for name in self.rows]).small_group(self._min_cell)
@@ -90,7 +100,11 @@ class HeadSums:
     @cached_property
     def covers(self) -> list[Cover]:
         """For each class, what the site lends to other sites, and what it needs from them."""
-        return [self._cover(target) for target in sorted({name.target for name in self.rows})]
+        if not (overlap := self._overlap):
+            return [self._cover(target, True) for target in sorted({name.target for name in self.rows})]
+        return overlap.covers(
+            [self._cover(k, self._padded(overlap.apart(k))) for k in range(overlap.everyone)]
+        )
 
     def among(self, site: str, covers: Covers) -> Covers:
         """Return the covers of the sites whose sums are added to this site's, itself included."""
@@ -126,7 +140,16 @@ class HeadSums:
     def _is_alike(self, name: SumName) -> bool:
         return name in self.rows or name.design == self._task
 
-    def _cover(self, target: int) -> Cover:
+    def _padded(self, row: Bools) -> Bools:
+        """Return a row over today's photographs as one over all that any study had."""
+        return np.pad(row, (0, len(self._patient) - len(row)))
+
+    def _without_cover(self) -> list[Bools]:
+        """Return today's sums that must be safe here alone, even under masks. One finding has none."""
+        rows = self._overlap.without_cover(self.rows, self.covers) if self._overlap else ()
+        return [self._padded(row) for row in rows]
+
+    def _cover(self, target: int, lendable: Bools | bool) -> Cover:
         names = [name for name in self._versions if name.target == target and self._is_alike(name)]
         everyone = np.any(
             [row for name in self.rows if name.target == target for row in self._versions[name]], 0
@@ -138,7 +161,7 @@ class HeadSums:
 
         # Only patients who were the same in every study are in every combination of the studies' sums.
         unchanged = ~np.any(self._differences or [everyone & False], axis=0)
-        steady = self._sums([self._versions[name][0] & unchanged for name in names])
+        steady = self._sums([self._versions[name][0] & unchanged & lendable for name in names])
         # A rare class lends one at most, so that the number does not count its patients.
         lends = fewest_patients(steady, len(names), 1 if is_rare else self._min_cell)
         return Cover(lends=lends, needs="nothing" if is_safe else "always" if is_rare else "in_folds")
@@ -150,5 +173,5 @@ class HeadSums:
     def _all(self) -> list[Bools]:
         return [row for rows in self._versions.values() for row in rows]
 
-    def _sums(self, rows: Sequence[Bools] | Sequence[Floats]) -> Sums:
+    def _sums(self, rows: Sequence[Bools | Floats]) -> Sums:
         return Sums.over(self._patient).including(np.array(rows))

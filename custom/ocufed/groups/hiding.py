@@ -11,7 +11,7 @@ from ocufed.groups.search import Bools, Ints
 from ocufed.study.seeds import seed_for
 
 MOST_HELD_BACK = 8
-"""As a multiple of the minimum cell size."""
+"""As a multiple of the minimum cell size, for each finding."""
 _SPARES_DECOYS_FROM = 4
 """The fewest patients of a class, tested or not, from which decoys are taken, as a multiple likewise."""
 _DECOY_ATTEMPTS = 3
@@ -20,14 +20,14 @@ _DECOY_ATTEMPTS = 3
 def hold_back(who: Assignment) -> bool:
     """Hold patients back until no group is small, and return whether a few were enough."""
     before = who.held.copy()
-    if not _hide_small_groups(who, min(MOST_HELD_BACK * who.min_cell, len(who.ids) // 2)):
+    if not _hide_small_groups(who, min(MOST_HELD_BACK * who.min_cell * len(who.outcomes), len(who.ids) // 2)):
         return False
     newly_held = (who.held & ~before)[who.patient]
     counted = np.any([each.members[: len(newly_held)] for each in who.earlier_counts.counts], axis=0)
     if (newly_held & counted).any():
         # If one class alone had shrunk, it would be that of the patient who left or was graded anew.
-        for target in np.setdiff1d(who.target, who.target[newly_held]):
-            _hold_back_decoys(who, target)
+        for members in who.classes[~who.classes[:, newly_held].any(axis=1)]:
+            _hold_back_decoys(who, members)
     return True
 
 
@@ -44,9 +44,9 @@ def _hide_small_groups(who: Assignment, most: int) -> bool:
     return True
 
 
-def _hold_back_decoys(who: Assignment, target: int) -> None:
-    """Hold back a group of the class as if one of them had left, if the class can spare them."""
-    of_class = ~who.held & (np.bincount(who.patient, who.target != target) == 0)
+def _hold_back_decoys(who: Assignment, members: Bools) -> None:
+    """Hold back a group of a class as if one of them had left, if the class can spare them."""
+    of_class = ~who.held & (np.bincount(who.patient, ~members) == 0)
     sides = (of_class & who.testable, of_class & ~who.testable)
     large = (side for side in sides if side.sum() >= _SPARES_DECOYS_FROM * who.min_cell)
     spare = [patient for side in large for patient in np.flatnonzero(side)]
@@ -91,13 +91,13 @@ def _differing(rows: Iterable[Bools], missing: int, photographs: int) -> Ints:
 
 def set_more_aside(who: Assignment) -> int:
     """Set aside patients like those who are, until no few follow from who is tested. Return how many."""
-    outcome = np.bincount(who.patient, who.outcome) / np.bincount(who.patient)
+    outcomes = [np.bincount(who.patient, each) / np.bincount(who.patient) for each in who.outcomes]
     lot, most = [seed_for("set aside", id_) for id_ in who.ids], MOST_HELD_BACK * who.min_cell
     for count in range(most):
         few, others = _few_set_aside(who), who.testable & ~who.seen
         if not (len(few) and others.any()):
             return count
-        line = np.lexsort((lot, np.abs(outcome - outcome[few].mean())))
+        line = np.lexsort((lot, sum(np.abs(each - each[few].mean()) for each in outcomes)))
         who.seen[line[others[line]][0]] = True
     return most
 

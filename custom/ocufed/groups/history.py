@@ -47,6 +47,7 @@ class SumName(NamedTuple):
     design: str
     fold: int
     target: int
+    """The class, as a row of the head."""
 
 
 class Released(BaseModel):

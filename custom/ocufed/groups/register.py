@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -74,6 +75,15 @@ class EarlierCounts:
     """The lowest minimum under which they left."""
 
 
+class Admitting(Protocol):
+    """A register, or an excerpt of one."""
+
+    @property
+    def min_cell(self) -> int: ...
+
+    def admit(self, *counts: Count) -> bool: ...
+
+
 class Register:
     def __init__(
         self, patient: Ints, min_cell: int, earlier: EarlierCounts | None = None, steps: int = QUICK
@@ -104,16 +114,41 @@ class Register:
         self.admitted += counts
         return None
 
+    def among(self, photographs: Bools) -> Admitting:
+        """Return this register for counts whose members list only these photographs, as one finding's do."""
+        return _Excerpt(self, photographs, self.min_cell)
+
+
+@dataclass(frozen=True, eq=False)
+class _Excerpt:
+    register: Register
+    photographs: Bools
+    min_cell: int
+
+    def admit(self, *counts: Count) -> bool:
+        return self.register.admit(*map(self._among_all, counts))
+
+    def _among_all(self, count: Count) -> Count:
+        members = np.zeros_like(self.photographs)
+        members[self.photographs] = count.members
+        return replace(count, members=members)
+
 
 def main_counts(everyone: Bools, tested: Bools, outcome: Ints) -> list[list[Count]]:
     """Return the counts without which a study shows little, in the order in which they are admitted.
 
     They are of the cohort, of the test set, of the test set by outcome, and of the cohort by outcome.
+    Photographs with an outcome of -1, which is unknown, are in none.
     """
+    everyone, tested, outcomes = (
+        everyone & (outcome >= 0),
+        tested & (outcome >= 0),
+        np.unique(outcome[outcome >= 0]),
+    )
     drawn = not np.array_equal(everyone, tested)
     return [
         [Count(everyone, main=True)],
         [Count(tested, drawn=drawn, main=True)],
-        [Count(tested & (outcome == k), drawn=drawn, main=True) for k in np.unique(outcome)],
-        [Count(everyone & (outcome == k), main=True) for k in np.unique(outcome)],
+        [Count(tested & (outcome == k), drawn=drawn, main=True) for k in outcomes],
+        [Count(everyone & (outcome == k), main=True) for k in outcomes],
     ]

@@ -18,7 +18,7 @@ def with_more_validation(
     """Return the splits, (patients, folds), with up to `min_cell` of the class moved to validation in a fold.
 
     The fewest are moved that make the class's sums safe alone; failing that, the fewest with which it lends
-    its share among `sites`; failing that, none. They are taken in the order of `line`.
+    its share among `sites`; failing that, none. They are taken from `line`, in its order.
     """
     tried, has_others = [splits], np.bincount(patient, ~of_class) > 0
     lends = []
@@ -31,7 +31,7 @@ def with_more_validation(
         lends.append(fewest_patients(sums, len(rows), min_cell))
         fold = int(trains[~has_others].sum(axis=0).argmax())
         free = trains[:, fold] & ~has_others & ~(tried[-1] == "validation").any(axis=1)
-        if len(tried) > min_cell or free.sum() < 2:
+        if len(tried) > min_cell or free[line].sum() < 2:
             break
         tried.append(tried[-1].copy())
         tried[-1][line[free[line]][0], fold] = "validation"

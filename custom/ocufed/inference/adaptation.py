@@ -12,7 +12,8 @@ from scipy.special import logsumexp
 
 from ocufed.checks.data import image_problems, label_problems, preparation_problems
 from ocufed.data.images import read_image
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
+from ocufed.data.targets import NO_CLASS
 from ocufed.data.usage import model_identity, record_adaptation
 from ocufed.errors import OcufedError
 from ocufed.evaluation.estimates import (

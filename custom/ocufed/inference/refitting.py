@@ -191,7 +191,7 @@ def _mean_loss(given: Floats, points: Floats, target: Ints) -> Callable[[Arrays]
             change, features, lambda logits: cross_entropy(offset + logits, classes)
         )
         bias, pull = change[BIAS].astype(float), _BIAS_PULL / len(target)
-        return value + pull / 2 * bias @ bias, gradient | {BIAS: gradient[BIAS] + pull * bias}
+        return float(value) + pull / 2 * bias @ bias, gradient | {BIAS: gradient[BIAS] + pull * bias}
 
     return loss
 

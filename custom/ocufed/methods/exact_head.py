@@ -4,11 +4,11 @@ The loss is a sum over images, so the sites' gradients add up to that of the poo
 reaches the very optimum that pooling does.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ocufed.methods.head import WEIGHT, moments, solve_head
+from ocufed.methods.head import WEIGHT, moments, solve_findings
 from ocufed.methods.head_method import GRADIENT, MOMENTS, Answer, HeadMethod, Sites, TrainingImages
 from ocufed.methods.method import WITHOUT_FEDERATION, Solution
 from ocufed.recipe import FitSettings, Personalize, Recipe, TrainSettings
@@ -16,6 +16,8 @@ from ocufed.updates.codec import Layout
 from ocufed.updates.weighting import Arrays, Tensors
 
 _USUAL_ROUNDS = 100
+_LOSSES = "losses"
+"""With several findings, a gradient comes with each one's loss. Their sum is the round's."""
 _STEP_SETTINGS = (
     "local_epochs",
     "batch_size",
@@ -63,9 +65,9 @@ class ExactHead(HeadMethod):
         if train.rounds < _USUAL_ROUNDS:
             yield f"lbfgs may not converge in {train.rounds} rounds. Allow {_USUAL_ROUNDS}.", True
 
-    def layout(self, kind: str, parameters: Layout) -> Layout:
+    def layout(self, kind: str, parameters: Layout, sizes: Sequence[int]) -> Layout:
         if kind != "moments":
-            return parameters
+            return parameters | ({_LOSSES: ((len(sizes),), "float64")} if len(sizes) > 1 else {})
         classes, width = parameters[WEIGHT][0]
         return {
             "mean": ((width,), "float64"),
@@ -85,17 +87,20 @@ class ExactHead(HeadMethod):
         if task == MOMENTS:
             class_shares = images.class_counts / len(images.targets)
             return Answer(moments(images.features) | {"classes": class_shares})
-        loss, gradient = images.gradient(received["weights"], received["classes"]["counts"])
-        return Answer(gradient, loss)
+        losses, gradient = images.gradient(received["weights"], received["classes"]["counts"])
+        return Answer(gradient | ({_LOSSES: losses} if len(losses) > 1 else {}), float(losses.sum()))
 
     # At the server.
 
     def solve(self, sites: Sites, start: Arrays, train: TrainSettings) -> Solution:
         pooled, images = sites.mean(MOMENTS)
         # Class weights must be those of the pooled images too.
-        classes = {"counts": np.rint(pooled["classes"] * images)}
+        counts = np.rint(pooled["classes"] * images)
 
-        def objective(head: Arrays) -> tuple[float, Arrays]:
-            return sites.next_round(GRADIENT, {"weights": head, "classes": classes})
+        def objective(head: Arrays) -> tuple[np.ndarray, Arrays]:
+            loss, gradient = sites.next_round(GRADIENT, {"weights": head, "classes": {"counts": counts}})
+            return gradient.get(_LOSSES, np.array([loss])), gradient
 
-        return solve_head(objective, start, pooled, train.penalty, images, train.rounds)
+        return solve_findings(
+            objective, start, pooled, train.penalty, images, counts, sites.sizes, train.rounds
+        )

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, StringConstraints
 
 from ocufed.methods.method import Method
 from ocufed.recipe import Recipe
-from ocufed.settings import Count, Fraction, Number, Positive, Probability, Settings
+from ocufed.settings import Count, Fraction, Name, Number, Positive, Probability, Settings
 
 Short = Annotated[str, StringConstraints(max_length=200)]
 
@@ -26,6 +26,16 @@ class GraphInterface(Settings):
     output: Literal["probabilities", "logits"]
 
 
+class Threshold(Settings):
+    """A given model's threshold for one finding, and how it came about."""
+
+    threshold: Probability
+    operating_point: Short = "default"
+    target: Fraction | None = None
+    by_patient: bool = False
+    """Whether the target is of patients, by the highest of their scores, and not of images."""
+
+
 class Source(Settings):
     """What `--given` found in the model's file. It stands in the job's study, so every site can read it."""
 
@@ -34,9 +44,16 @@ class Source(Settings):
     operating_point: Short = "default"
     target: Fraction | None = None
     by_patient: bool = False
-    """Whether the target is of patients, by the highest of their scores, and not of images."""
+    """These four are the `Threshold` of the model's first finding."""
     trained_at: tuple[Short, ...] = ()
     onnx: GraphInterface | None = None
+    # Left out of dumps when empty, since approvals hold a digest of the dump.
+    further: dict[Name, Threshold] = Field(default={}, exclude_if=lambda further: not further)
+    """The thresholds of its other findings, by name."""
+
+    def about(self, finding: str) -> "Source":
+        """Return the source with that finding's threshold as its only one."""
+        return self.model_copy(update=dict(self.further.get(finding, ())) | {"further": {}})
 
 
 class Given(Method):

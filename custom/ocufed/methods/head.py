@@ -1,11 +1,14 @@
 """The tensors of a linear head, and the one solver that finds its optimum, by L-BFGS."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 
+from ocufed.lockstep import in_lockstep
 from ocufed.methods.method import Solution
 from ocufed.updates.weighting import Arrays
 
@@ -28,6 +31,33 @@ def moments(features: np.ndarray) -> Arrays:
 
 def blank_head(classes: int, width: int) -> Arrays:
     return {WEIGHT: np.zeros((classes, width), np.float32), BIAS: np.zeros(classes, np.float32)}
+
+
+def rows_by_finding(sizes: Sequence[int]) -> list[slice]:
+    """Return each finding's rows in a head, given the number of its classes."""
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def part_of(head: Arrays, rows: slice | Sequence[int]) -> Arrays:
+    """Return some rows of a head, or of its gradient."""
+    return {name: head[name][rows] for name in (WEIGHT, BIAS)}
+
+
+def joined(parts: Sequence[Arrays]) -> Arrays:
+    """Return the one head that has the rows of these."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in (WEIGHT, BIAS)}
+
+
+def among_labellers(old: Arrays, mean: Arrays, shares: np.ndarray) -> Arrays:
+    """Return the sites' mean weights, with each row of the head averaged only over the sites that label it.
+
+    The others sent that row of `old` back unchanged. `shares` are the labellers' weight in the mean, by row.
+    """
+    diluted, undiluted = (shares > 0) & (shares < 1), {}
+    for name in (WEIGHT, BIAS):
+        undiluted[name], start = mean[name].copy(), old[name][diluted]
+        undiluted[name][diluted] = start + ((mean[name][diluted] - start).T / shares[diluted]).T
+    return mean | undiluted
 
 
 @dataclass(frozen=True)
@@ -95,3 +125,47 @@ def solve_head(
         converged = True
     _, number, best = min(tried, key=lambda each: each[:2])
     return Solution(space.head(best), number, converged)
+
+
+def solve_findings(
+    objective: Callable[[Arrays], tuple[np.ndarray, Arrays]],
+    origin: Arrays,
+    pooled: Mapping[str, np.ndarray],
+    penalty: float,
+    images: int,
+    class_counts: np.ndarray,
+    sizes: Sequence[int],
+    rounds: int,
+) -> Solution:
+    """Return the head whose rows for each finding are what `solve_head` finds for that finding alone.
+
+    `objective` gives each finding's loss, as a mean over all `images`, and the gradient. The searches share
+    its calls. A finding with labels of fewer than two classes keeps its rows of `origin`.
+    """
+    from threadpoolctl import threadpool_limits
+
+    rows = rows_by_finding(sizes)
+    parts, labelled = [part_of(origin, own) for own in rows], [int(class_counts[own].sum()) for own in rows]
+
+    def answer_all(tried: dict[int, Arrays]) -> dict[int, tuple[float, Arrays]]:
+        for at, part in tried.items():
+            parts[at] = part
+        (losses, gradient), answers = objective(joined(parts)), {}
+        for at in tried:
+            scale = images / labelled[at]
+            own = {name: array * scale for name, array in part_of(gradient, rows[at]).items()}
+            answers[at] = float(losses[at]) * scale, own
+        return answers
+
+    shared = partial(solve_head, pooled=pooled, penalty=penalty, rounds=rounds)
+    searches = {
+        at: partial(shared, origin=parts[at], images=labelled[at])
+        for at, own in enumerate(rows)
+        if np.count_nonzero(class_counts[own]) > 1
+    }
+    # Each search restores the limit that it found, and they do not end in the order in which they began.
+    with threadpool_limits(1, "blas"):
+        found: dict[int, Solution] = in_lockstep(searches, answer_all)
+    head = joined([found[at].weights if at in found else part for at, part in enumerate(parts)])
+    last = max((each.round for each in found.values()), default=0)
+    return Solution(head, last, all(each.converged for each in found.values()))

@@ -1,5 +1,6 @@
 """Methods that fit a linear head on a frozen backbone's features, from sums over the sites' images."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -25,7 +26,11 @@ class TrainingImages(Protocol):
 
     @property
     def targets(self) -> np.ndarray:
-        """Each image's class."""
+        """Each image's classes, (images, findings). An unknown one is -1."""
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        """The number of each finding's classes. Wherever all classes are meant, they lie side by side."""
 
     @property
     def patients(self) -> np.ndarray:
@@ -38,8 +43,8 @@ class TrainingImages(Protocol):
     def probabilities(self, head: Arrays) -> np.ndarray:
         """Return the head's probabilities, (images, classes). They are finite whatever the head."""
 
-    def gradient(self, head: Arrays, class_counts: np.ndarray) -> tuple[float, Arrays]:
-        """Return the mean loss of an image and its gradient. `class_counts` set the loss's class weights."""
+    def gradient(self, head: Arrays, class_counts: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        """Return each finding's mean loss, and the gradient. `class_counts` set the losses' class weights."""
 
 
 class Sites(Protocol):
@@ -54,8 +59,12 @@ class Sites(Protocol):
         """The noise at which one sum of sensitivity 1 would spend the arm's privacy budget, or 0."""
 
     @property
+    def sizes(self) -> Sequence[int]:
+        """The number of each finding's classes."""
+
+    @property
     def positive(self) -> tuple[int, ...]:
-        """The classes that count as disease."""
+        """The head's rows for the classes that count as disease."""
 
     @property
     def may_calibrate(self) -> bool:
@@ -96,7 +105,7 @@ class _OneSite:
     count, sigma, positive, may_calibrate = 1, 0.0, (), False
 
     def __init__(self, method: HeadMethod, images: TrainingImages) -> None:
-        self._method, self._images = method, images
+        self._method, self._images, self.sizes = method, images, images.sizes
 
     def public_basis(self, name: str) -> None:
         return None

@@ -1,6 +1,6 @@
 """What all methods share. Each is one of three kinds: `LocalSteps`, `HeadMethod` or `Given`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from ocufed.recipe import FitSettings, Personalize, Recipe, Scope
@@ -57,6 +57,9 @@ class Method(Settings):
         """Return the changes to `fit` with which a site tunes the finished model on its own images."""
         return {}
 
-    def layout(self, kind: str, parameters: Layout) -> Layout:
-        """Return the shapes and types of one kind of tensor that it sends, given the trained parameters'."""
+    def layout(self, kind: str, parameters: Layout, sizes: Sequence[int]) -> Layout:
+        """Return the shapes and types of one kind of tensor that it sends.
+
+        `parameters` are those that train, and `sizes` the numbers of each finding's classes.
+        """
         return parameters

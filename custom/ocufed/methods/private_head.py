@@ -6,7 +6,7 @@ photographs, if a site holds them, give it fewer features to read and a head to 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -117,7 +117,7 @@ class PrivateHead(HeadMethod):
             CALIBRATION: self.calibration_rounds,
         }[task]
 
-    def layout(self, kind: str, parameters: Layout) -> Layout:
+    def layout(self, kind: str, parameters: Layout, sizes: Sequence[int]) -> Layout:
         classes, width = parameters[WEIGHT][0]
         if kind == PUBLIC_BASIS:
             return parameters | (self.public.layout(width) if self.public else {})
@@ -162,7 +162,9 @@ class PrivateHead(HeadMethod):
             if task == CALIBRATION:
                 positive = received["classes"]["positive"]
                 scores = images.probabilities(received["weights"]) @ positive
-                return Answer({"sum": calibration_sum(scores, positive[images.targets], images.patients)})
+                return Answer(
+                    {"sum": calibration_sum(scores, positive[images.targets[:, 0]], images.patients)}
+                )
             frame, features = received["frame"], images.features
             if "basis" in received:
                 features = features @ received["basis"][COMPONENTS].T
@@ -171,7 +173,7 @@ class PrivateHead(HeadMethod):
                 total = _centring_sum(centred, images.patients)
             else:
                 errors = images.probabilities(received["weights"])
-                errors[np.arange(len(errors)), images.targets] -= 1
+                errors[np.arange(len(errors)), images.targets[:, 0]] -= 1
                 vectors = np.hstack([centred, np.full((len(centred), 1), _CONSTANT)])
                 # The first class's row of the head stays as it is: only differences between rows matter.
                 total = clipped_sum(errors[:, 1:], vectors, images.patients, self.clip)

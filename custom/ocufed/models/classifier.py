@@ -1,7 +1,9 @@
 """An encoder, dropout and a linear head, of which all or a part is trained."""
 
+from collections.abc import Sequence
 from typing import Self
 
+import torch
 from torch import Tensor, nn
 
 from ocufed.errors import OcufedError
@@ -9,13 +11,26 @@ from ocufed.models.encoder import Encoder
 from ocufed.recipe import ModelSettings
 
 
+def softmax_by_finding(logits: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Return probabilities of the same shape. The last axis holds `sizes` classes of each finding in turn."""
+    return torch.cat([part.softmax(dim=-1) for part in logits.split(list(sizes), dim=-1)], dim=-1)
+
+
 class Classifier(nn.Module):
     def __init__(self, model: ModelSettings, classes: int) -> None:
+        """`classes` counts those of all findings."""
         super().__init__()
         self.encoder = Encoder(model)
         self.dropout = nn.Dropout(model.dropout)
         self.head = nn.Linear(self.encoder.width, classes)
-        self._frozen = _frozen_modules(self.encoder.trunk, model)
+        self._freeze(_frozen_modules(self.encoder.trunk, model))
+
+    def freeze_encoder(self) -> None:
+        """From now on, train the head alone."""
+        self._freeze(list(self.encoder.trunk.modules()))
+
+    def _freeze(self, modules: list[nn.Module]) -> None:
+        self._frozen = modules
         for module in self._frozen:
             for parameter in module.parameters(recurse=False):
                 parameter.requires_grad_(False)

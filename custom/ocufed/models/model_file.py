@@ -130,10 +130,8 @@ def describe_model(
     moments: Arrays,
 ) -> ModelInfo:
     """Return the record of a study's finished model. `site` holds it, if it is local or personalized."""
-    classes, chosen = (
-        classes_of(study.task),
-        provenance.threshold is not None and not provenance.threshold_problem,
-    )
+    classes, (found,) = classes_of(study.task), provenance.findings.values()
+    chosen = found.threshold is not None and not found.threshold_problem
     rule = study.arms[model.arm].source or study.evaluation
     return ModelInfo(
         study=study.name,
@@ -147,11 +145,12 @@ def describe_model(
         preprocessing=preprocessing,
         operating_point=rule.operating_point if chosen else "default",
         target=rule.target if chosen and rule.operating_point in ("sensitivity", "specificity") else None,
-        label_column=study.task.column,
+        label_column=study.task.finding.column,
         privacy=study.privacy,
         data_note=study.data_note,
         training_features=FeatureSpread.of_moments(moments) if moments else None,
-        **provenance.model_dump(),
+        **provenance.model_dump(exclude={"findings"}),
+        **found.model_dump(exclude={"labelled_at"}),
     )
 
 

@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from ocufed.checks.groups import cover_problems, settled_cohort
 from ocufed.checks.site import site_problems
 from ocufed.data.compared import read_compared
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
+from ocufed.data.targets import only_targets
 from ocufed.errors import OcufedError
-from ocufed.evaluation import at_server, at_site
-from ocufed.evaluation.messages import AskFigures, Reply, Request
+from ocufed.evaluation import findings
+from ocufed.evaluation.messages import AskFigures, Replies, Requests
 from ocufed.evaluation.photography import traits_of
-from ocufed.evaluation.record import Evaluation
+from ocufed.evaluation.record import StudyEvaluation
 from ocufed.evaluation.scores import SiteScores
 from ocufed.groups.head_sums import Covers
 from ocufed.groups.history import Archive
@@ -32,7 +35,6 @@ from ocufed.updates.weighting import Arrays, Tensors
 class PlainRelease(Release):
     tasks = tuple(TASKS)
     summary = "statistics"
-    most_summaries = 3
     tells_failures = True
 
     def __init__(self, study: Study) -> None:
@@ -56,6 +58,10 @@ class PlainRelease(Release):
     def sigma(self) -> float:
         return 0.0
 
+    @property
+    def most_summaries(self) -> int:
+        return 4 if findings.has_combined_decision(self.study) else 3
+
     def enrolled_images(self, stage: Stage, sites: Mapping[str, SiteDescription]) -> dict[str, int]:
         if stage.fold is None:
             return {}
@@ -64,17 +70,12 @@ class PlainRelease(Release):
             site: size.pretrain if stage.kind == "pretrain" else size.train for site, size in sizes.items()
         }
 
-    def evaluate(self, ask: AskForSummaries) -> Evaluation:
-        def replies(requests: dict[str, Request]) -> dict[str, Reply]:
+    def evaluate(self, labellers: Mapping[str, list[str]], ask: AskForSummaries) -> StudyEvaluation:
+        def replies(requests: dict[str, Requests]) -> dict[str, Replies]:
             answers = ask(list(requests), {"requests": requests})
-            return {
-                site: answers[site].documents[self.summary]
-                if site in answers
-                else at_server.empty_reply(request)
-                for site, request in requests.items()
-            }
+            return {site: answer.documents[self.summary] for site, answer in answers.items()}
 
-        return at_server.evaluate(self.study, replies)
+        return findings.evaluate(self.study, labellers, replies)
 
     # At a site.
 
@@ -84,7 +85,8 @@ class PlainRelease(Release):
     def check_site(self, site: SiteRun) -> None:
         if site.settings.simulation:
             return  # `ocufed simulate` has just run the same checks.
-        found = site_problems(self.study, site.name, site.settings.folder, site.settings.public)
+        settings = site.settings
+        found = site_problems(self.study, site.name, settings.folder, settings.public, settings.policy)
         if problems := [(cause, problem) for cause, problem in found if not problem.warning]:
             raise Refusal(problems[0][0], "\n".join(str(problem) for _, problem in problems))
 
@@ -131,8 +133,8 @@ class PlainRelease(Release):
         return self._settled
 
     def counts(self, site: SiteRun, data: SiteData) -> dict[str, object]:
-        unlabelled, sums = int((data.labels == "").sum()), self._cohort(site).cohort.sums
-        labelled = data.rows[data.rows["target"] != NO_CLASS]
+        unlabelled = int(np.all([each.labels == "" for each in data.by_finding.values()], axis=0).sum())
+        labelled, sums = data.rows[data.is_labelled], self._cohort(site).cohort.sums
         return {
             "held_back": int(labelled["patient"].isin(data.held_back).sum()),
             "set_aside": int(labelled["patient"].isin(data.set_aside).sum()),
@@ -141,7 +143,7 @@ class PlainRelease(Release):
             "kept": len(data.rows),
             "excluded": data.info.excluded,
             "unlabelled": unlabelled,
-            "outside_scheme": int((data.rows["target"] == NO_CLASS).sum()) - unlabelled,
+            "outside_scheme": len(data.rows) - len(labelled) - unlabelled,
             "folds": data.sizes(),
         }
 
@@ -155,37 +157,40 @@ class PlainRelease(Release):
 
     def summarise(self, site: SiteRun, data: SiteData, config: TaskConfig) -> Message:
         policy, settings = site.settings.policy, self.study.evaluation
-        cases = data.manifest.assign(target=data.rows["target"])[data.rows["target"] != NO_CLASS]
+        cases = data.manifest.assign(**only_targets(data.rows))[data.is_labelled]
         files = ScoreFiles(self.run_folder(site))
         predictions = files.read_all()
         if "model" in predictions:
             predictions = predictions[
                 ~predictions["model"].isin([f"local:{name}" for name in config.missing])
             ]
-        wants_figures = isinstance(config.requests[site.name].body, AskFigures)
+        asked, first = config.requests[site.name], data.about(next(iter(data.by_finding)))
+        wants_figures = any(isinstance(each.body, AskFigures) for each in asked.findings.values())
         scores = SiteScores(
             cases,
-            predictions.drop(columns=["source", "patient", "target"], errors="ignore"),
+            predictions.drop(columns=["source", "patient", *only_targets(data.rows)], errors="ignore"),
             splits=[
                 data.split_of_row(fold)[cases.index] for fold in range(0 if data.external else settings.folds)
             ],
             readings=[
-                read_compared(data, each) if policy.allows_labels(each.column) else None
+                read_compared(first, each) if policy.allows_labels(each.column) else None
                 for each in settings.compared
             ],
             held_back=data.held_back | data.set_aside if data.external else data.held_back,
             set_aside=data.set_aside,
             traits=traits_of(data, policy.columns) if wants_figures else {},
+            labels={name: each.column.cells for name, each in data.by_finding.items() if each.column},
         )
-        run, request = self._cohort(site), config.requests[site.name]
+        run = self._cohort(site)
         with _recording():
             cohort = run.as_of_now()
         register = cohort.register()
-        reply = at_site.answer(
-            request,
+        reply = findings.answer(
+            asked,
             self.study,
             site.name,
             scores,
+            data.findings,
             register=register,
             columns=() if cohort.nearly_repeats else policy.columns,
             keep_changes=files.write_changed_decisions,

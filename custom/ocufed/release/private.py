@@ -15,11 +15,11 @@ from scipy.special import logit
 
 from ocufed.checks.data import label_problems, patient_id_problems, preparation_problems
 from ocufed.checks.site import public_set_problems
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
 from ocufed.data.usage import USAGE_FILE
 from ocufed.evaluation.models import model_key
 from ocufed.evaluation.private import histogram, private_evaluation, private_operating_point
-from ocufed.evaluation.record import Evaluation
+from ocufed.evaluation.record import StudyEvaluation
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.messages import Curves, Histograms, Message, Refusal, TaskConfig
 from ocufed.methods.head_method import CALIBRATION, GRADIENT, MOMENTS, PUBLIC_BASIS
@@ -45,6 +45,7 @@ _SAME_FOR_ANY_PATIENTS = {
     "preprocessing",
     "grading_scale",
     "has_patient_ids",
+    "findings",
     "public_sets",
     "min_cell",
     "releases_models",
@@ -57,7 +58,6 @@ _CHECKS = {"preparation": preparation_problems, "labels": label_problems, "patie
 class PrivateRelease(Release):
     tasks = ("describe", "receive", PUBLIC_BASIS, *_ROUNDS, "score", "summarise", "finish")
     summary = "histograms"
-    most_summaries = 2
     tells_failures = False
 
     def weight(self, curves: Curves) -> int:
@@ -79,10 +79,14 @@ class PrivateRelease(Release):
     def sigma(self) -> float:
         return sigma_of(self.study)
 
+    @property
+    def most_summaries(self) -> int:
+        return 2
+
     def enrolled_images(self, stage: Stage, sites: Mapping[str, SiteDescription]) -> dict[str, int]:
         return {}
 
-    def evaluate(self, ask: AskForSummaries) -> Evaluation:
+    def evaluate(self, labellers: Mapping[str, list[str]], ask: AskForSummaries) -> StudyEvaluation:
         study, keys = self.study, {arm: model_key(arm, GLOBAL) for arm in self.study.arms}
 
         def histograms(
@@ -99,7 +103,8 @@ class PrivateRelease(Release):
             for key in keys.values()
         }
         tested = histograms(study.all_sites, {arm: points[key].threshold for arm, key in keys.items()})
-        return private_evaluation(study, tested, dict.fromkeys(tested, self.sigma), points)
+        found = private_evaluation(study, tested, dict.fromkeys(tested, self.sigma), points)
+        return StudyEvaluation(findings={study.task.name: found})
 
     # At a site.
 
@@ -112,7 +117,7 @@ class PrivateRelease(Release):
         """Make only the checks of how the site was prepared, and none of what its patients have."""
         data = self.open_data(site)
         # So a label that the study does not know counts as no label.
-        data.labels = data.labels.where(data.rows["target"] != NO_CLASS, "")
+        data.by_finding = {name: each.without_unread() for name, each in data.by_finding.items()}
         for cause, check in _CHECKS.items():
             if problems := [str(problem) for problem in check(site.name, data) if not problem.warning]:
                 raise Refusal(cause, "\n".join(problems))

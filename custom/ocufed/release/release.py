@@ -10,7 +10,7 @@ import numpy as np
 
 from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
-from ocufed.evaluation.record import Evaluation
+from ocufed.evaluation.record import StudyEvaluation
 from ocufed.messages import Curves, Message, Refusal, TaskConfig
 from ocufed.methods.head_method import PUBLIC_BASIS
 from ocufed.seen.study import unseen_at_site
@@ -46,8 +46,6 @@ class Release(ABC):
     """The tasks that a site answers. It refuses any other."""
     summary: ClassVar[str]
     """The document in which a site summarises its scores."""
-    most_summaries: ClassVar[int]
-    """How often, at most, `evaluate` asks a site for that document."""
     tells_failures: ClassVar[bool]
     """Whether a site may report a failure that one patient's image could have caused."""
 
@@ -104,13 +102,18 @@ class Release(ABC):
     def sigma(self) -> float:
         """The noise at which one sum of sensitivity 1 would spend an arm's privacy budget, or 0."""
 
+    @property
+    @abstractmethod
+    def most_summaries(self) -> int:
+        """How often, at most, `evaluate` asks a site for its `summary`."""
+
     @abstractmethod
     def enrolled_images(self, stage: Stage, sites: Mapping[str, SiteDescription]) -> dict[str, int]:
         """Return the images that each site trains on in a stage, for the sites that have told them."""
 
     @abstractmethod
-    def evaluate(self, ask: AskForSummaries) -> Evaluation:
-        """Return the study's figures, made from the sites' summaries."""
+    def evaluate(self, labellers: Mapping[str, list[str]], ask: AskForSummaries) -> StudyEvaluation:
+        """Return the study's figures, from the summaries of the sites that take part in each finding."""
 
     # At a site.
 
@@ -136,7 +139,9 @@ class Release(ABC):
 
     def offered_data(self, site: SiteRun) -> SiteData:
         """Return the site's data as the study alone would split them, with seen patients set aside."""
-        data = SiteData(site.settings.folder, self.study, external=site.name not in self.study.sites)
+        data = SiteData(
+            site.settings.folder, self.study, site.name not in self.study.sites, site.settings.policy
+        )
         try:
             return unseen_at_site(data, site.name, site.settings, site.lineage)
         except OcufedError as error:

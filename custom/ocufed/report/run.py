@@ -265,7 +265,7 @@ def open_run(folder: str | Path) -> FinishedRun:
         )
     if not _is_whole(record):
         raise OcufedError(f"{run / RUN_FILE} lacks a site or a step of its study. Restore it from a copy.")
-    evaluation = read_evaluation(run)
+    (evaluation,) = read_evaluation(run).findings.values()
     if not _fits(evaluation, record):
         raise OcufedError(f"The two files in {run / 'summaries'} belong to different runs. Restore them.")
     return FinishedRun(run, record, evaluation)

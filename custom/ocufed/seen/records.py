@@ -15,7 +15,7 @@ import pandas as pd
 from click import get_app_dir
 from pydantic import BaseModel
 
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
 from ocufed.seen.photographs import Trace, traces_of
 from ocufed.study.policy import SiteSettings
@@ -51,7 +51,7 @@ class Taught(BaseModel):
         return cls(
             site=site,
             photographs=traces,
-            unlabelled=all_but(data.rows["target"] != NO_CLASS),
+            unlabelled=all_but(data.is_labelled),
             untouched=[all_but(rows) for rows in learning],
         )
 

@@ -4,17 +4,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from ocufed.evaluation.final import fold_estimates, shipped_figures
-from ocufed.evaluation.models import models_of
-from ocufed.evaluation.record import Evaluation
+from ocufed.evaluation.final import fold_estimates, shipped_figures, source_of
+from ocufed.evaluation.models import Model, models_of
+from ocufed.evaluation.record import Evaluation, StudyEvaluation
 from ocufed.messages import Message
 from ocufed.models.lineage import lessons_of_study, lineages_in, mark_of
 from ocufed.models.model_file import describe_model, save_models
 from ocufed.server.exchange import Exchange
 from ocufed.server.run import Run
 from ocufed.stored.runs import write_figures
+from ocufed.study.findings import studies_of
 from ocufed.study.plan import FINAL, FittedModel, Stage, contributors
-from ocufed.study.records import INIT, Lesson, Provenance
+from ocufed.study.records import INIT, FindingProvenance, Lesson, Provenance
+from ocufed.study.schema import Study
 from ocufed.updates.weighting import Arrays
 
 
@@ -25,7 +27,8 @@ def conclude(exchange: Exchange) -> None:
         return
 
     evaluation = _evaluate(exchange)
-    run.mark = mark_of(study.name, str(study.seed), evaluation.model_dump_json())
+    figures = (each.model_dump_json() for each in evaluation.findings.values())
+    run.mark = mark_of(study.name, str(study.seed), *figures)
     models = {step: each for step, each in enumerate(run.plan.steps) if isinstance(each, FittedModel)}
     provenance = {
         site: {
@@ -52,7 +55,7 @@ class _SiteLost(Exception):
     """A site stopped answering. The others' thresholds and ranks may rest on what it had sent."""
 
 
-def _evaluate(exchange: Exchange) -> Evaluation:
+def _evaluate(exchange: Exchange) -> StudyEvaluation:
     """Return the figures. If a site is lost on the way, they are made afresh without it."""
     run = exchange.run
 
@@ -65,31 +68,51 @@ def _evaluate(exchange: Exchange) -> Evaluation:
 
     while True:
         with suppress(_SiteLost):
-            return run.release.evaluate(ask)
+            return run.release.evaluate(run.record.labellers, ask)
 
 
-def _provenance(run: Run, evaluation: Evaluation, model: FittedModel, site: str) -> Provenance:
-    """Return what the model's file records of its threshold and its origin, for the site that holds it."""
+def _provenance(run: Run, evaluation: StudyEvaluation, model: FittedModel, site: str) -> Provenance:
+    """Return what the model's file records of its thresholds and its origin, for the site that holds it."""
     named = (model.arm, model.model_name(site))
     evaluated = next(each for each in models_of(run.study) if (each.arm, each.name) == named)
-    shipped = shipped_figures(run.study, evaluation, evaluated, site)
-    point, choosers = shipped.point, run.study.sites if model.kind == "global" else [site]
-    has_ids = model.arm in run.study.given_arms or any(run.record.sites[s].has_patient_ids for s in choosers)
     trained = set() if model.kind == "global" else {site}
     for member in model.members:
         trained |= _shaped_by(run, member)
+    findings, choosers = {}, set()
+    for name, study in studies_of(run.study, run.record.labellers).items():
+        if source := source_of(study, evaluated, site):
+            found = _of_finding(run, study, evaluation.findings[name], source, site, model.fold)
+            teachers = tuple(each for each in study.sites if each in trained)
+            findings[name] = found.model_copy(update={"labelled_at": teachers})
+            if found.threshold_chosen_on == "out_of_fold":
+                choosers |= set(study.sites) if source.kind == "global" else {site}
     names = [name for name in run.study.sites if name in trained] + run.record.init_trained_at
-    source = run.study.arms[model.arm].source
+    given = run.study.arms[model.arm].source
     return Provenance(
+        findings=findings,
+        trained_at=given.trained_at if given else tuple(dict.fromkeys(names)),
+        lineage=_lineage(run, model, site, [name for name in run.study.sites if name in choosers]),
+        started_from=f"a model file with SHA-256 {given.sha256}" if given else run.record.init,
+        pretrained_weights=run.record.pretrained.get(model.arm),
+    )
+
+
+def _of_finding(
+    run: Run, study: Study, evaluation: Evaluation, model: Model, site: str, fold: int
+) -> FindingProvenance:
+    """Return a model's threshold and figures for the one finding of `study`."""
+    if model not in models_of(study):
+        # It left out a site that does not label the finding, or the only one that does. Nobody tested that.
+        return FindingProvenance(threshold=None, threshold_problem="no_validation")
+    shipped, is_given = shipped_figures(study, evaluation, model, site), model.arm in study.given_arms
+    point, choosers = shipped.point, study.sites if model.kind == "global" else [site]
+    has_ids = is_given or any(run.record.sites[each].has_patient_ids for each in choosers)
+    return FindingProvenance(
         threshold=point.threshold if point else None,
         threshold_problem=point.problem if point else None,
         threshold_by_patient=shipped.by_patient and has_ids,
-        threshold_chosen_on=point.chosen_on if point and not source else None,
-        trained_at=source.trained_at if source else tuple(dict.fromkeys(names)),
-        lineage=_lineage(run, model, site, choosers if point and point.chosen_on == "out_of_fold" else ()),
-        started_from=f"a model file with SHA-256 {source.sha256}" if source else run.record.init,
-        pretrained_weights=run.record.pretrained.get(model.arm),
-        estimates=tuple(fold_estimates(shipped)) if model.fold == FINAL else (),
+        threshold_chosen_on=point.chosen_on if point and not is_given else None,
+        estimates=tuple(fold_estimates(shipped)) if fold == FINAL else (),
     )
 
 
@@ -114,7 +137,7 @@ def _shaped_by(run: Run, stage: Stage) -> set[str]:
     return earlier | {site for each in run.progress(stage).rounds for site in sites - set(each.absent)}
 
 
-def _write_models(run: Run, evaluation: Evaluation) -> None:
+def _write_models(run: Run, evaluation: StudyEvaluation) -> None:
     """Write the global models, and the sites' own where they were released."""
     study, record, load, files = run.study, run.record, run.checkpoints.model_loader(), {}
     released = [site for site in record.remaining(study.sites) if record.sites[site].releases_models]

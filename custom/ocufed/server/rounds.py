@@ -10,13 +10,17 @@ FLARE's `ScatterAndGather` runs the loop and holds the global model. Each of its
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+
+import numpy as np
 
 from ocufed.messages import Message
+from ocufed.methods.head import among_labellers
 from ocufed.methods.local_steps import LocalSteps
 from ocufed.server.history import History
 from ocufed.server.inquiry import UpdateInquiry
 from ocufed.server.run import Run
+from ocufed.study.classes import head_sizes
 from ocufed.study.plan import Stage
 from ocufed.study.records import GLOBAL
 from ocufed.training.selection import kept_round, out_of_patience
@@ -106,6 +110,10 @@ class Rounds:
         assert inquiry
         self._inquiry, self._scattered = None, {}
         means = inquiry.combine(self._method.over_enrolled)
+        if self._stage.scope == "federated" and self._stage.objective == "classify":
+            means["weights"] = among_labellers(
+                old["weights"], means["weights"], self._shares(inquiry.answers)
+            )
         if self.done:
             self._history.add_validation(inquiry.answers)
         self._history.add_round(inquiry.answers, self._started, inquiry.config.settings)
@@ -140,6 +148,17 @@ class Rounds:
             return {}
         brief = {kind: tensors[kind] for kind in tensors if kind not in changes} | tagged(CHANGE, changes)
         return dict.fromkeys(self._history.rounds[-1].sites, brief)
+
+    def _shares(self, present: Collection[str]) -> np.ndarray:
+        """Return, for each row of the head, the share of these sites' images that lie at its labellers."""
+        run = self._run
+        enrolled = run.release.enrolled_images(self._stage, run.record.sites)
+        total = sum(enrolled[site] for site in present)
+        shares = [
+            sum(enrolled[site] for site in present if site in sites) / total
+            for sites in run.record.labellers.values()
+        ]
+        return np.repeat(shares, head_sizes(run.study.task))
 
     def _count_left(self) -> int:
         if out_of_patience(self._stage.fit, self.validation_losses[:-1]):

@@ -14,7 +14,7 @@ from ocufed.server.history import History
 from ocufed.server.inquiry import UpdateInquiry
 from ocufed.server.rounds import Rounds
 from ocufed.server.start import Start
-from ocufed.study.classes import classes_of
+from ocufed.study.classes import head_sizes, positive_rows
 from ocufed.study.plan import Stage, trainers
 from ocufed.study.records import GLOBAL
 from ocufed.training.selection import kept_round
@@ -98,7 +98,7 @@ class _HeadSearch:
     def __init__(self, exchange: Exchange, stage: Stage, history: History) -> None:
         self._exchange, self._run, self._stage, self._history = exchange, exchange.run, stage, history
         self.count, self.sigma = len(trainers(self._run.study, stage)), self._run.release.sigma
-        self.positive = classes_of(self._run.study.task).positive
+        self.sizes, self.positive = head_sizes(self._run.study.task), positive_rows(self._run.study.task)
         self.may_calibrate = not self._run.progress(stage).uncalibrated
         self._number = 0
 

@@ -6,6 +6,7 @@ from ocufed.errors import OcufedError
 from ocufed.server.enrolment import EnrolmentInquiry
 from ocufed.server.exchange import Exchange
 from ocufed.server.stages import run_stage
+from ocufed.study.findings import labellers_of, unlearnable
 from ocufed.study.plan import FINAL, FittedModel
 from ocufed.version import __version__
 
@@ -29,6 +30,11 @@ def enrol(exchange: Exchange, connected: Collection[str]) -> None:
                 f"{description.min_cell}. Undo that to resume, or start afresh."
             )
     run.keys = {site: each.documents["key"] for site, each in answers.items() if "key" in each.documents}
+    if lacking := unlearnable(run.study, labellers_of(run.study, described)):
+        raise OcufedError(
+            f"No training site labels {' or '.join(lacking)}: each lacks the column, or its policy does not "
+            "list it under label_columns. Ask the sites, or remove it from task.findings."
+        )
     run.record.sites = described
     run.save()
     if covers := run.covers:

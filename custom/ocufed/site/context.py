@@ -26,6 +26,7 @@ from ocufed.stored.checkpoints import Checkpoints, remove_partial_files
 from ocufed.stored.plans import read_site_plan, renamed_keys, write_site_plan
 from ocufed.stored.runs import STATE_FOLDER
 from ocufed.stored.scores import ScoreFiles
+from ocufed.study.classes import head_sizes
 from ocufed.study.plan import FittedModel, Stage
 from ocufed.study.planner import plan_study
 from ocufed.study.policy import FEATURES, SiteSettings
@@ -85,7 +86,9 @@ class Site:
         """The site's images and their splits. They are checked and recorded when a task first reads them."""
         data, settings = self.release.open_data(self.in_run), self.settings
         # With other patient ids, for example, one person could train in one job and be tested in the next.
-        if changed := what_changed(self.study, self.name, settings.folder, settings.public, self.folder):
+        if changed := what_changed(
+            self.study, self.name, settings.folder, settings.public, self.folder, settings.policy
+        ):
             raise Refusal(f"changed_{changed}")
         record_use(self.folder, data, settings)
         write_site_plan(self.folder, self.plan)
@@ -154,10 +157,10 @@ class Site:
     def head_fitter(self, stage: Stage) -> HeadFitter:
         if self._fitter is None or self._fitter[0] != stage:
             assert isinstance(stage.fit, TrainSettings)
-            classes, rows = len(self.data.classes.names), self.rows(stage, "train")
+            sizes, rows = head_sizes(self.study.task), self.rows(stage, "train")
             fewest = self.settings.policy.min_cell if sends_sums(stage) and has_sums(self.study) else 1
             fitter = HeadFitter(
-                stage.fit, classes, rows, self.features(stage), self.release.tells_failures, fewest
+                stage.fit, sizes, rows, self.features(stage), self.release.tells_failures, fewest
             )
             self._fitter = stage, fitter
         return self._fitter[1]
@@ -223,7 +226,10 @@ class Site:
         assert simulation
         return {
             name: cohort_in(
-                simulation.runs[name], SiteData(folder, self.study), min_cell, Archive.of_simulations(folder)
+                simulation.runs[name],
+                SiteData(folder, self.study, policy=self.settings.policy),
+                min_cell,
+                Archive.of_simulations(folder),
             ).data
             for name, folder in sorted(simulation.pool.items())
         }

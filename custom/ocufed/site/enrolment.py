@@ -20,6 +20,7 @@ def describe(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
         "preprocessing": info.preprocessing,
         "grading_scale": info.grading_scale,
         "has_patient_ids": info.has_patient_ids,
+        "findings": site.data.findings if site.study.task.findings else [],
         "min_cell": site.settings.policy.min_cell,
         "releases_models": site.releases_models,
         "machine": site.device.describe(),

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ocufed.data.site import NO_CLASS
 from ocufed.messages import Refusal
 from ocufed.methods.given import Source
 from ocufed.models.given import GRAPH
@@ -45,7 +44,7 @@ def _run_graph(site: Site, source: Source, content: bytes, rows: pd.DataFrame) -
             content,
             source,
             site.data.classes,
-            labelled=site.data.rows[site.data.rows["target"] != NO_CLASS],
+            labelled=site.data.rows[site.data.is_labelled],
             paths=rows["path"],
             load=load,
             threads=torch.get_num_threads(),

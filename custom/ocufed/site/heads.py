@@ -42,6 +42,8 @@ def solve_alone(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     site.checkpoints.save_result(stage.key, head)
     if not site.tells_own_losses(stage):
         return Message({"curves": Curves(kept=1, converged=converged)})
-    training = Training(loss=fitter.gradient(head, fitter.class_counts)[0], images=len(fitter.targets))
+    training = Training(
+        loss=float(fitter.gradient(head, fitter.class_counts)[0].sum()), images=len(fitter.targets)
+    )
     validation = if_enough_patients(site, stage, validation_of(site, stage, head))
     return Message({"curves": Curves(training=training, validation=validation, kept=1, converged=converged)})

@@ -1,12 +1,13 @@
 """The task of summarising a public set for a private head. It reads none of the site's patients."""
 
-from ocufed.data.site import NO_CLASS, SiteData
+from ocufed.data.site import SiteData
 from ocufed.messages import Message, Refusal, TaskConfig
 from ocufed.methods.head_method import PUBLIC_BASIS
 from ocufed.methods.private_head import PrivateHead
 from ocufed.recipe import TrainSettings
 from ocufed.release.private import refuse_unfit_public_sets
 from ocufed.site.context import Site
+from ocufed.study.classes import head_sizes
 from ocufed.training.head import HeadFitter
 from ocufed.updates.weighting import Tensors
 
@@ -22,5 +23,5 @@ def summarise(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
 
     data, cache = SiteData(site.settings.public[wanted.name], site.study), site.features(stage)
     rows = data.rows.assign(site=site.name)
-    labelled = HeadFitter(TrainSettings(), len(data.classes.names), rows[rows["target"] != NO_CLASS], cache)
+    labelled = HeadFitter(TrainSettings(), head_sizes(site.study.task), rows[data.is_labelled], cache)
     return Message(tensors={PUBLIC_BASIS: wanted.summary(cache.of(rows), labelled)})

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from ocufed.data.targets import only_targets
 from ocufed.inference.site_page import Entry, write_site_page
 from ocufed.messages import GateLog, Message, Refusal, TaskConfig
 from ocufed.methods.given import Given
@@ -16,6 +17,7 @@ from ocufed.site.fitting import RECONSTRUCTIONS
 from ocufed.site.gate import traffic
 from ocufed.site.given import given_probabilities
 from ocufed.stored.scores import probability_columns
+from ocufed.study.classes import head_sizes
 from ocufed.study.plan import FINAL, FittedModel, Stage
 from ocufed.updates.weighting import Arrays, Tensors
 
@@ -43,7 +45,7 @@ def score(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     probabilities = np.mean([probabilities_of(site, stage, weights, rows) for stage, weights in pairs], 0)
 
     model = fitted.model_name(config.holder or site.name)
-    table = rows[["split", "patient", "target"]].assign(
+    table = rows[["split", "patient", *only_targets(rows)]].assign(
         arm=fitted.arm,
         model=model,
         fold=fitted.fold,
@@ -58,7 +60,7 @@ def score(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
 def probabilities_of(site: Site, stage: Stage, weights: Arrays, rows: pd.DataFrame) -> np.ndarray:
     """Return (images, classes), from a stage's result."""
     if rows.empty:
-        return np.zeros((0, len(site.data.classes.names)))
+        return np.zeros((0, sum(head_sizes(site.study.task))))
     if isinstance(stage.method, Given) and stage.method.source:
         return given_probabilities(site, stage, stage.method.source, weights, rows)
     return site.scorer(stage).probabilities(weights, rows)

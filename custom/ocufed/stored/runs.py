@@ -18,6 +18,7 @@ from ocufed.stored.upgrades.runs import (
     upgrade_evaluation,
     upgrade_run,
 )
+from ocufed.study.findings import labellers_of
 from ocufed.study.plan import Plan
 from ocufed.study.records import Lesson, Record, SiteDescription, Traffic, Training, Validation
 from ocufed.study.schema import Study
@@ -120,6 +121,11 @@ class RunRecord(Record):
         if not self.plan.steps:
             raise ValueError("its plan is empty")
         return self
+
+    @property
+    def labellers(self) -> dict[str, list[str]]:
+        """The sites that take part in each finding, once all have enrolled."""
+        return labellers_of(self.study, self.sites)
 
     def remaining(self, sites: Iterable[str]) -> list[str]:
         """Return those of `sites` that the study has not gone on without."""

@@ -12,7 +12,10 @@ CHANGED_DECISIONS = "changed-decisions.csv"
 
 
 class ScoreFiles:
-    """A table for each model and fold, with each image's probabilities as `p_0`, `p_1`, ..."""
+    """A table for each model and fold, with each image's probabilities as `p_0`, `p_1`, ...
+
+    Several findings' classes lie side by side, and each has its own column of targets.
+    """
 
     def __init__(self, run_folder: Path) -> None:
         self._folder = run_folder / SCORES
@@ -44,5 +47,5 @@ def probability_columns(classes: int) -> list[str]:
 
 def _read(path: Path) -> pd.DataFrame:
     table = read_csv(path)
-    types = dict.fromkeys(["fold", "case", "target"], int) | {c: float for c in table if c.startswith("p_")}
-    return table.astype(types)
+    whole = ["fold", "case", *(name for name in table if name.startswith("target"))]
+    return table.astype(dict.fromkeys(whole, int) | {name: float for name in table if name.startswith("p_")})

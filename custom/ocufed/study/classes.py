@@ -1,12 +1,14 @@
 """Label schemes: which class of the model each label of a manifest stands for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ocufed.study.schema import Task
-from site_data_prep.labels.meaning import REFERRAL_WORDS
+from ocufed.methods.head import rows_by_finding
+from ocufed.study.positives import Meaning, meaning_of
+from ocufed.study.schema import Finding, Task
+from site_data_prep.labels.meaning import REFERRAL_WORDS, is_ungradable, says_nothing
 
 TOP_GRADE = {"icdr": 4, "messidor": 3}
 FIRST_REFERABLE_GRADE = 2
@@ -28,9 +30,29 @@ class Classes:
     def known(self) -> dict[str, int | None]:
         return {**self.of_label, **self.of_word}
 
+    def read(self, labels: Iterable[str]) -> dict[str, int | None]:
+        """Return the class of each of these labels that it knows. None is a label that gives no class."""
+        known = self.known
+        return {
+            label: known.get(label)
+            for label in labels
+            if label in known or says_nothing(label) or is_ungradable(label)
+        }
+
     def outcomes(self, target: np.ndarray) -> np.ndarray:
         """Return 1 for each positive class and 0 for the others, or the classes if none is positive."""
         return np.isin(target, self.positive).astype(int) if self.positive else target
+
+
+@dataclass(frozen=True)
+class PositiveValues(Classes):
+    """Two classes, of which `of_label` need only list the positive one's labels."""
+
+    def read(self, labels: Iterable[str]) -> dict[str, int | None]:
+        target_of = {Meaning.NEGATIVE: 0, Meaning.POSITIVE: 1, Meaning.DOUBTFUL: None}
+        ill, well = ([label for label, k in self.of_label.items() if k == side] for side in (1, 0))
+        meanings = {label: meaning_of(label, ill, well) for label in labels}
+        return {label: target_of[each] for label, each in meanings.items() if each in target_of}
 
 
 def disease_score(probabilities: np.ndarray, positive: Sequence[int]) -> np.ndarray:
@@ -45,12 +67,42 @@ def disease_score(probabilities: np.ndarray, positive: Sequence[int]) -> np.ndar
 
 
 def classes_of(task: Task) -> Classes:
-    """Return the model's classes under the task's labels."""
-    if isinstance(task.labels, tuple):
-        of_label: dict[str, int | None] = {label.casefold(): i for i, label in enumerate(task.labels)}
-        return Classes(task.labels, of_label, (1,) if len(task.labels) == 2 else ())
+    """Return the classes of the task's only finding."""
+    return classes_by_finding(task)[task.name]
 
-    top = max(TOP_GRADE.values()) if task.labels in ON_ANY_SCALE else TOP_GRADE[task.scale]
+
+def classes_by_finding(task: Task) -> dict[str, Classes]:
+    return {name: _classes(name, finding) for name, finding in task.by_name.items()}
+
+
+def head_sizes(task: Task) -> tuple[int, ...]:
+    """Return the number of each finding's classes. A model's one head has their rows, in this order."""
+    return tuple(len(classes.names) for classes in classes_by_finding(task).values())
+
+
+def positive_rows(task: Task) -> tuple[int, ...]:
+    """Return the head's rows for every finding's classes of disease."""
+    each = zip(rows_by_finding(head_sizes(task)), classes_by_finding(task).values(), strict=True)
+    return tuple(rows.start + target for rows, classes in each for target in classes.positive)
+
+
+def referring(task: Task) -> list[str]:
+    """Return the findings that send a patient on. One without a score of disease cannot."""
+    classes = classes_by_finding(task)
+    return [name for name, finding in task.by_name.items() if finding.refer and classes[name].positive]
+
+
+def _classes(name: str, finding: Finding) -> Classes:
+    of_label: dict[str, int | None]
+    if finding.positive:
+        sides = enumerate((finding.negative, finding.positive))
+        of_label = {label.casefold(): side for side, labels in sides for label in labels}
+        return PositiveValues((f"no_{name}", name), of_label, (1,))
+    if isinstance(finding.labels, tuple):
+        of_label = {label.casefold(): i for i, label in enumerate(finding.labels)}
+        return Classes(finding.labels, of_label, (1,) if len(finding.labels) == 2 else ())
+
+    top = max(TOP_GRADE.values()) if finding.labels in ON_ANY_SCALE else TOP_GRADE[finding.scale]
     grades = range(top + 1)
     referable = grades[FIRST_REFERABLE_GRADE:]
     groups: dict[str, list[int]] = {
@@ -60,11 +112,11 @@ def classes_of(task: Task) -> Classes:
         "grades": {f"grade_{g}": [g] for g in grades},
         "grades_01_merged": {"grade_0_or_1": [0, 1]} | {f"grade_{g}": [g] for g in referable},
         "grade_0_against_3": {"grade_0": [0], "grade_3": [3]},
-    }[task.labels]
+    }[finding.labels]
     class_of_grade = {grade: i for i, group in enumerate(groups.values()) for grade in group}
     first_grades = [group[0] for group in groups.values()]
     positive = (1,) if len(groups) == 2 else tuple(i for i, g in enumerate(first_grades) if g in referable)
-    words = {word: i for i, word in enumerate(REFERRAL_WORDS)} if task.labels == "referable" else {}
+    words = {word: i for i, word in enumerate(REFERRAL_WORDS)} if finding.labels == "referable" else {}
     return Classes(tuple(groups), {str(g): class_of_grade.get(g) for g in grades}, positive, words)
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from ocufed.methods import STRATEGIES
 from ocufed.methods.private_head import PrivateHead
-from ocufed.study.classes import classes_of
+from ocufed.study.classes import classes_by_finding
 from ocufed.study.effects import effect_problems
+from ocufed.study.findings import COMBINED
 from ocufed.study.planner import sites_left_out
 from ocufed.study.privacy import has_federated_arm, unmasked_by_leaving_out
 from ocufed.study.problems import Problem
-from ocufed.study.schema import Arm, SplitColumn, Study
+from ocufed.study.schema import Arm, Finding, SplitColumn, Study, Task
 
 _CROPS = {"fundus": (None, "field_of_view", "otsu", "none"), "face": (None, "periocular", "none")}
 # FLARE's simulator keeps these folders beside those of the sites.
@@ -19,7 +20,7 @@ _GO_WITHOUT_MASKS = "set privacy.secure_aggregation to false, which each site's 
 
 
 def consistency_problems(study: Study) -> list[Problem]:
-    problems = list(_study_problems(study))
+    problems = [*_study_problems(study), *_task_problems(study.task)]
     for name, arm in study.arms.items():
         problems += [Problem(f"arms.{name}", text) for text in _arm_problems(study, arm)]
         problems += [Problem(f"arms.{name}", *each) for each in arm.method.problems(arm)]
@@ -49,15 +50,6 @@ def _study_problems(study: Study) -> Iterator[Problem]:
     for name in _repeated(study.arms):
         yield Problem("arms", f"two arms are named '{name}' but for letter case. Rename one.")
     task = study.task
-    if isinstance(task.labels, tuple):
-        for label in _repeated(task.labels):
-            yield Problem("task.labels", f"'{label}' stands twice. List each label once.")
-    elif task.images == "face":
-        yield Problem(
-            "task.labels",
-            f"'{task.labels}' is a scheme for retinopathy grades. "
-            "List the labels of the sheets, the positive one last: [control, ted].",
-        )
     if study.preprocessing.method not in _CROPS[task.images]:
         yield Problem(
             "preprocessing.method",
@@ -65,6 +57,33 @@ def _study_problems(study: Study) -> Iterator[Problem]:
         )
     if (study.federation.min_sites or 0) > len(study.sites):
         yield Problem("federation.min_sites", f"only {len(study.sites)} sites train. Lower it.")
+
+
+def _task_problems(task: Task) -> Iterator[Problem]:
+    for name in _repeated(task.findings):
+        yield Problem("task.findings", f"two are named '{name}' but for letter case. Rename one.")
+    if COMBINED in map(str.casefold, task.findings):
+        yield Problem("task.findings", f"the name '{COMBINED}' is reserved. Give the finding another.")
+    for key in ("labels", "scale", "column") if task.findings else ():
+        if getattr(task, key) != getattr(Finding(), key):
+            yield Problem(f"task.{key}", "is the short form for one finding. Move it under task.findings.")
+    for name, finding in task.by_name.items():
+        for key, text in _finding_problems(finding, task.images):
+            yield Problem(f"{task.place_of(name)}.{key}", text)
+
+
+def _finding_problems(finding: Finding, images: str) -> Iterator[tuple[str, str]]:
+    if finding.positive and finding.labels != Finding().labels:
+        yield "positive", "stands in place of labels. Remove one of the two."
+    if finding.negative and not finding.positive:
+        yield "negative", "goes with positive. List the values that mean disease there."
+    for label in _repeated(finding.positive + finding.negative):
+        yield "positive", f"'{label}' stands twice in positive and negative. List each value once."
+    for label in _repeated(finding.labels) if isinstance(finding.labels, tuple) else ():
+        yield "labels", f"'{label}' stands twice. List each label once."
+    if finding.scheme and images == "face":
+        remedy = "List the labels of the sheets, the positive one last: [control, ted]."
+        yield "labels", f"'{finding.scheme}' is a scheme for retinopathy grades. {remedy}"
 
 
 def _arm_problems(study: Study, arm: Arm) -> Iterator[str]:
@@ -96,8 +115,13 @@ def _evaluation_problems(study: Study) -> Iterator[Problem]:
     columns, where = [each.column for each in evaluation.compared], "evaluation.compare"
     for name in _repeated(columns):
         yield Problem(where, f"'{name}' stands twice. List each column once.")
+    # Columns are compared with the first finding.
+    first, classes = (
+        next(iter(study.task.by_name.values())),
+        next(iter(classes_by_finding(study.task).values())),
+    )
     for name in columns:
-        if name.casefold() in ("label", study.task.column.casefold()):
+        if name.casefold() in ("label", *map(str.casefold, first.columns)):
             yield Problem(where, f"'{name}' holds the labels that it would be tested against. Remove it.")
         elif name in study.arms:
             yield Problem(
@@ -105,7 +129,7 @@ def _evaluation_problems(study: Study) -> Iterator[Problem]:
             )
     if columns and private:
         yield Problem(where, "differential privacy pays for no counts of other columns. Remove it.")
-    if not classes_of(study.task).positive and any(c.threshold is not None for c in evaluation.compared):
+    if not classes.positive and any(c.threshold is not None for c in evaluation.compared):
         yield Problem(where, "among more than two labels there is no score of disease. Remove the threshold.")
     if study.primary_arm and study.primary_arm not in study.arms:
         yield Problem(
@@ -125,6 +149,9 @@ def _evaluation_problems(study: Study) -> Iterator[Problem]:
 def _update_problems(study: Study) -> Iterator[Problem]:
     if not (update := study.update):
         return
+    if len(study.task.by_name) > 1:
+        text = "gives a verdict on one finding. Remove it, and compare the arms in each finding's figures."
+        yield Problem("update", text)
     if update.old not in study.given_arms:
         text = f"the model in use must be given, and there is no arm '{update.old}' with strategy: given."
         yield Problem("update.old", f"{text} Add one.")
@@ -177,8 +204,10 @@ def _privacy_problems(study: Study) -> Iterator[Problem]:
             "training on all patients would spend their epsilon again. Remove it, and use the fold's model."
         )
         yield Problem("final", text)
-    if privacy.epsilon and not classes_of(study.task).positive:
-        yield Problem("task.labels", "differential privacy needs a score of disease. Give two labels.")
+    for name, classes in classes_by_finding(study.task).items():
+        if privacy.epsilon and not classes.positive:
+            text = "differential privacy needs a score of disease. Give two labels."
+            yield Problem(f"{study.task.place_of(name)}.labels", text)
 
 
 def _why_not_private(arm: Arm) -> str:

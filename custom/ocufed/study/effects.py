@@ -5,7 +5,7 @@ from typing import Any
 
 from ocufed.methods import METHODS
 from ocufed.recipe import FitSettings
-from ocufed.study.classes import classes_of
+from ocufed.study.classes import classes_by_finding
 from ocufed.study.overrides import SHARED_SECTIONS
 from ocufed.study.planner import plan_study
 from ocufed.study.problems import Problem
@@ -19,6 +19,7 @@ LARGEST = {
     **dict.fromkeys(("batch_size", "micro_batch", "cache_mb"), 10**7),
     **{"threads": 1024, "timeout": 10**8, "penalty": 10**12},
 }
+_NO_SCORE = "among more than two labels, the most probable wins"
 
 
 def effect_problems(study: Study) -> Iterator[Problem]:
@@ -98,11 +99,20 @@ def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
         yield "privacy.delta", "there is no privacy.epsilon"
     if evaluation.operating_point not in ("sensitivity", "specificity"):
         yield "evaluation.target", f"the operating point is {evaluation.operating_point}"
-    if not classes_of(study.task).positive:
+    classes = classes_by_finding(study.task)
+    if not any(each.positive for each in classes.values()):
         for name in ("operating_point", "target"):
-            yield f"evaluation.{name}", "among more than two labels, the most probable wins"
-    if isinstance(study.task.labels, tuple):
-        yield "task.scale", "the labels are no grades"
+            yield f"evaluation.{name}", _NO_SCORE
+    for name, finding in study.task.by_name.items():
+        place = study.task.place_of(name)
+        if not finding.scheme:
+            yield f"{place}.scale", "the labels are no grades"
+        if evaluation.operating_point not in ("sensitivity", "specificity"):
+            yield f"{place}.target", f"the operating point is {evaluation.operating_point}"
+        if not classes[name].positive:
+            yield f"{place}.target", _NO_SCORE
+        if not classes[name].positive and finding.refer:
+            yield f"{place}.refer", "among more than two labels there is no threshold to reach"
 
 
 def _idle_in_arm(arm: Arm) -> Iterator[tuple[str, str]]:

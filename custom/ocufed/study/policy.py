@@ -52,8 +52,11 @@ class Policy(Settings):
         problems = []
         if isinstance(self.studies, tuple) and study.name not in self.studies:
             problems.append(Problem("studies", f"'{study.name}' is not listed. Add it to take part."))
-        if not self.allows_labels(study.task.column):
-            text = f"the study learns the column '{study.task.column}'. Add it to take part."
+        columns = list(dict.fromkeys(name for each in study.task.by_name.values() for name in each.columns))
+        if not any(map(self.allows_labels, columns)):
+            text = f"the study learns the column '{columns[0]}'. Add it to take part."
+            if len(columns) > 1:
+                text = f"the study learns the columns {', '.join(columns)}. Add those that it may learn here."
             problems.append(Problem("label_columns", text))
         if not self.onnx_models and any(arm.source and arm.source.onnx for arm in study.arms.values()):
             problems.append(

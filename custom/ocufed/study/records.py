@@ -5,17 +5,20 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
+from ocufed.settings import Name
 from site_data_prep.site import Preprocessing
 
 GLOBAL = "global"
 ALL_SITES = "all sites"
-"""Stands for a site's name beside losses that were summed under masks."""
+"""Stands for a site's name beside sums and figures over the sites. No site's name has a space."""
 
 INIT = "--init"
 """Stands for an arm's name beside the lineage of the model that training starts from."""
 
 Mark = Annotated[str, StringConstraints(pattern="^([0-9a-f]{32})?$")]
 Phrase = Annotated[str, StringConstraints(max_length=200)]
+FindingName = Name | Literal[""]
+"""Empty for the finding of a task in the short form."""
 
 
 class Record(BaseModel):
@@ -62,6 +65,8 @@ class SiteDescription(Record):
     preprocessing: Preprocessing
     grading_scale: Literal["icdr", "messidor"] | None
     has_patient_ids: bool
+    findings: list[Name] = []
+    """Those of `task.findings` that it takes part in. An image is labelled if it has a class of any."""
     kept: int = 0
     """Images in the manifest: the labelled, the unlabelled and those outside the label scheme."""
     excluded: dict[Phrase, int] = {}
@@ -75,7 +80,7 @@ class SiteDescription(Record):
     unrecorded: bool = False
     """Whether it sets everyone aside, because it has no record of a model that names it as a trainer."""
     covers: list[Cover] = []
-    """By class, if the site sends an exact head's sums."""
+    """By class, if the site sends an exact head's sums. Several findings add one for all images, last."""
     folds: list[SplitSizes] = []
     """By fold, with `FINAL` at the end if the study has final models."""
     validating_folds: list[int] = []
@@ -91,7 +96,7 @@ class Validation(Record):
     loss: float
     images: int
     correct: int | None
-    """Images whose most probable class is the right one. None in pretraining."""
+    """Images whose most probable class is right for every finding that is known. None in pretraining."""
 
 
 class Training(Record):
@@ -160,15 +165,24 @@ def public_set_name(name: str) -> str:
     return f"public set {name}"
 
 
-class Provenance(Record):
-    """What only the server knows of a finished model."""
+class FindingProvenance(Record):
+    """What only the server knows of one finding of a finished model."""
 
     threshold: float | None
     threshold_problem: Phrase | None
     threshold_by_patient: bool = False
     threshold_chosen_on: Phrase | None = None
+    labelled_at: tuple[Phrase, ...] = ()
+    """The sites whose labels taught it to the model in this study."""
+    estimates: tuple[FoldEstimate, ...] = ()
+
+
+class Provenance(Record):
+    """What only the server knows of a finished model."""
+
+    findings: dict[FindingName, FindingProvenance]
+    """Those that the model has learned. A site's local model lacks those that the site does not label."""
     trained_at: tuple[Phrase, ...]
     lineage: tuple[Lesson, ...] = ()
     started_from: Phrase | None
     pretrained_weights: Phrase | None = None
-    estimates: tuple[FoldEstimate, ...] = ()

@@ -27,14 +27,76 @@ else:
     StrategyName = Literal[tuple(STRATEGIES)]
 
 
-class Task(Settings):
-    images: Literal["fundus", "face"]
-    labels: Scheme | Annotated[tuple[Text, ...], Field(min_length=2)] = "referable"
-    """A scheme for retinopathy grades, or the labels as the sheets spell them, the positive one last."""
+UNNAMED = ""
+"""The name of the one finding of a task that is written in the short form."""
+MOST_FINDINGS = 32
+
+Labels = Scheme | Annotated[tuple[Text, ...], Field(min_length=2)]
+"""A scheme for retinopathy grades, or the labels as the sheets spell them, the positive one last."""
+
+
+class Finding(Settings):
+    """One thing that a model learns to see."""
+
+    labels: Labels = "referable"
     scale: Literal["icdr", "messidor"] = "icdr"
     """The sites' grading scale. `referable` means the same on both, and ignores it."""
     column: Text = "label"
     """The manifest column that holds the labels."""
+    other_columns: tuple[Text, ...] = ()
+    """What other sites call that column. A site uses the first that it has."""
+    positive: tuple[Text, ...] = ()
+    """In place of `labels`: the values that mean disease."""
+    negative: tuple[Text, ...] = ()
+    """The values that mean none, where the others do not plainly."""
+    refer: bool = True
+    """Whether it sends a patient on. Otherwise it is only reported."""
+    target: Fraction | None = None
+    """In place of `evaluation.target`."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column, *self.other_columns)
+
+    @property
+    def scheme(self) -> Scheme | None:
+        """Its scheme, if its labels are retinopathy grades."""
+        return self.labels if isinstance(self.labels, str) and not self.positive else None
+
+
+class Task(Settings):
+    """Read its findings from `by_name`. `labels`, `scale` and `column` are the short form for one."""
+
+    images: Literal["fundus", "face"]
+    labels: Labels = Finding().labels
+    scale: Literal["icdr", "messidor"] = Finding().scale
+    column: Text = Finding().column
+    # Left out of dumps when empty, since the ledgers of earlier runs hold a digest of the dump.
+    findings: Annotated[dict[Name, Finding], Field(max_length=MOST_FINDINGS)] = Field(
+        default={}, exclude_if=lambda findings: not findings
+    )
+
+    @property
+    def by_name(self) -> dict[str, Finding]:
+        """Every finding, in the order of the model's outputs."""
+        short_form = self.model_fields_set & Finding.model_fields.keys()
+        return self.findings or {UNNAMED: Finding(**{key: getattr(self, key) for key in short_form})}
+
+    @property
+    def name(self) -> str:
+        """The name of its only finding. `study.findings.about` narrows a study to one."""
+        (name,) = self.by_name
+        return name
+
+    @property
+    def finding(self) -> Finding:
+        """Its only finding."""
+        return self.by_name[self.name]
+
+    @staticmethod
+    def place_of(name: str) -> str:
+        """Return where a finding's settings stand in the study file."""
+        return "task" if name == UNNAMED else f"task.findings.{name}"
 
 
 class PreprocessingSettings(Settings):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ocufed.data.images import ImageCache
+from ocufed.data.targets import targets_of
 from ocufed.data.transforms import to_tensor
 from ocufed.recipe import Augmentation
 
@@ -29,16 +30,17 @@ def epoch_order(targets: np.ndarray, oversample: bool, seed: int) -> np.ndarray:
     return rng.choice(len(targets), size=len(targets), p=chances / chances.sum())
 
 
-def arrival(rows: pd.DataFrame, subsets: int, index: int, seed: int) -> pd.DataFrame:
-    """Return the images that arrive for one round. The subsets are disjoint, and alike in size and labels."""
-    shuffled = rows.iloc[np.random.default_rng(seed).permutation(len(rows))]
-    return shuffled.sort_values("target", kind="stable").iloc[index::subsets]
+def arrival(rows: pd.DataFrame, strata: np.ndarray, subsets: int, index: int, seed: int) -> pd.DataFrame:
+    """Return the images that arrive for one round. The subsets are disjoint, and alike in size and strata."""
+    shuffled = np.random.default_rng(seed).permutation(len(rows))
+    return rows.iloc[shuffled[np.argsort(strata[shuffled], kind="stable")][index::subsets]]
 
 
 @dataclass(frozen=True)
 class Batch:
     images: Tensor
     targets: Tensor
+    """(images, findings)."""
 
 
 class Batches:
@@ -74,7 +76,7 @@ class Batches:
         images = self._cache.load(rows["path"], self._size) * max(views, 1)
         if views and not self._augments_on_device:
             images = [self._augment(image) for image in images]
-        return np.stack(images), rows["target"].to_numpy()
+        return np.stack(images), targets_of(rows)
 
     def _on_device(self, pixels: np.ndarray, targets: np.ndarray, views: int) -> Batch:
         images = to_tensor(pixels, self._device)

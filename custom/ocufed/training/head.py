@@ -3,7 +3,7 @@
 Features are (images, width) in float64. `methods/head.py` has the solver.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,12 +12,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ocufed.data.targets import class_members, targets_of
 from ocufed.methods.head import BIAS, WEIGHT
+from ocufed.models.classifier import softmax_by_finding
 from ocufed.recipe import TrainSettings
 from ocufed.study.records import Validation
 from ocufed.training.features import FeatureCache
 from ocufed.training.loop import NotFinite
-from ocufed.training.losses import classification_loss
+from ocufed.training.losses import count_correct, finding_losses
 from ocufed.updates.weighting import Arrays
 
 _LARGEST_LOGIT = 1e300
@@ -28,19 +30,20 @@ def head_logits(head: Arrays, features: Tensor) -> Tensor:
     return functional.linear(features, torch.tensor(head[WEIGHT]).double(), torch.tensor(head[BIAS]).double())
 
 
-def head_probabilities(head: Arrays, features: Tensor) -> np.ndarray:
-    """Return (images, classes). They are finite whatever the head and the features are."""
-    return head_logits(head, features).nan_to_num().clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT).softmax(1).numpy()
+def head_probabilities(head: Arrays, features: Tensor, sizes: Sequence[int]) -> np.ndarray:
+    """Return (images, classes), for findings of `sizes` classes. They are finite whatever goes in."""
+    logits = head_logits(head, features).nan_to_num().clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+    return softmax_by_finding(logits, sizes).numpy()
 
 
 def head_gradient(
     head: Arrays, features: Tensor, loss_of: Callable[[Tensor], Tensor]
-) -> tuple[float, Arrays]:
-    """Return the loss that `loss_of` gives for the head's logits, and its gradient by the head."""
+) -> tuple[np.ndarray, Arrays]:
+    """Return the losses that `loss_of` gives for the head's logits, and their sum's gradient by the head."""
     logits = _finite(head_logits(head, features)).requires_grad_()
     loss = loss_of(logits)
-    (errors,) = torch.autograd.grad(loss, logits)
-    return loss.item(), {
+    (errors,) = torch.autograd.grad(loss.sum(), logits)
+    return loss.detach().double().numpy(), {
         WEIGHT: (errors.T @ features).float().numpy(),
         BIAS: errors.sum(dim=0).float().numpy(),
     }
@@ -52,13 +55,15 @@ class HeadFitter:
     def __init__(
         self,
         fit: TrainSettings,
-        classes: int,
+        sizes: Sequence[int],
         rows: pd.DataFrame,
         cache: FeatureCache,
         may_fail: bool = True,
         fewest_active: int = 1,
     ) -> None:
-        """`rows` are the training images, with `site`, `path`, `patient` and `target`.
+        """`rows` are the training images, with `site`, `path`, `patient` and their targets.
+
+        `sizes` are the numbers of each finding's classes.
 
         Without `may_fail`, scoring raises nothing for a logit that is not finite. A feature that is zero for
         all but under `fewest_active` of a site's training patients is taken to be zero for those too, since
@@ -66,9 +71,9 @@ class HeadFitter:
         """
         self._fewest_active = fewest_active
         self._fit, self._rows, self._cache, self._may_fail = fit, rows, cache, may_fail
-        self.targets: np.ndarray = rows["target"].to_numpy()
-        self.class_counts = np.bincount(self.targets, minlength=classes)
-        self._loss = classification_loss(fit, self.class_counts.tolist())
+        self.sizes, self.targets = sizes, targets_of(rows)
+        self.class_counts: np.ndarray = class_members(self.targets, sizes).sum(axis=0)
+        self._loss = finding_losses(fit, self.class_counts.tolist(), sizes)
         self._validated: tuple[pd.DataFrame, Tensor] | None = None
 
     @property
@@ -84,17 +89,15 @@ class HeadFitter:
         features = self._features if rows is None else self._features_of(rows)
         if self._may_fail:
             _finite(head_logits(head, features))
-        return head_probabilities(head, features)
+        return head_probabilities(head, features, self.sizes)
 
-    def gradient(self, head: Arrays, class_counts: np.ndarray) -> tuple[float, Arrays]:
-        """Return the mean loss of a training image, and its gradient.
+    def gradient(self, head: Arrays, class_counts: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        """Return each finding's loss, as a mean over all training images, and the gradient of their sum.
 
         `class_counts` set the loss's class weights, which `validate` then uses too.
         """
-        self._loss, targets = (
-            classification_loss(self._fit, class_counts.tolist()),
-            torch.tensor(self.targets),
-        )
+        self._loss = finding_losses(self._fit, class_counts.tolist(), self.sizes)
+        targets = torch.tensor(self.targets)
         return head_gradient(head, self._features, lambda logits: self._loss(logits, targets))
 
     def validate(self, head: Arrays, rows: pd.DataFrame) -> Validation | None:
@@ -103,12 +106,9 @@ class HeadFitter:
             return None
         if self._validated is None or self._validated[0] is not rows:
             self._validated = rows, self._features_of(rows)
-        logits, targets = (
-            _finite(head_logits(head, self._validated[1])),
-            torch.tensor(rows["target"].to_numpy()),
-        )
-        correct = int((logits.argmax(1) == targets).sum())
-        return Validation(loss=self._loss(logits, targets).item(), images=len(rows), correct=correct)
+        logits, targets = _finite(head_logits(head, self._validated[1])), torch.tensor(targets_of(rows))
+        loss, correct = self._loss(logits, targets).sum().item(), count_correct(logits, targets, self.sizes)
+        return Validation(loss=loss, images=len(rows), correct=correct)
 
     @cached_property
     def _features(self) -> Tensor:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ocufed.data.targets import NO_CLASS
+from ocufed.methods.head import rows_by_finding
 from ocufed.recipe import PretrainSettings, TrainSettings
 
 
@@ -43,15 +45,41 @@ def class_weights(class_counts: Sequence[int]) -> Tensor:
 def classification_loss(
     train: TrainSettings, class_counts: Sequence[int]
 ) -> Callable[[Tensor, Tensor], Tensor]:
-    """Return a function from logits (N, classes) and targets (N,) to the batch's mean loss."""
+    """Return a function from logits (N, classes) and targets (N,) to the batch's mean loss.
+
+    An image whose class is unknown has a loss of 0.
+    """
     weighted = train.balance == "class_weights" or train.loss == "focal"
     weights = class_weights(class_counts) if weighted else None
 
     def loss(logits: Tensor, targets: Tensor) -> Tensor:
-        losses = LOSSES[train.loss](logits.float(), targets, train)
+        is_known, targets = targets != NO_CLASS, targets.clamp_min(0)
+        losses = LOSSES[train.loss](logits.float(), targets, train) * is_known
         return (losses if weights is None else losses * weights.to(losses.device)[targets]).mean()
 
     return loss
+
+
+def finding_losses(
+    train: TrainSettings, class_counts: Sequence[int], sizes: Sequence[int]
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """Return a function from logits (N, classes) and targets (N, findings) to each finding's mean loss.
+
+    The findings' classes lie side by side, and `sizes` are their numbers.
+    """
+    losses = [classification_loss(train, class_counts[rows]) for rows in rows_by_finding(sizes)]
+
+    def each_loss(logits: Tensor, targets: Tensor) -> Tensor:
+        parts = zip(losses, logits.split(list(sizes), dim=1), targets.T, strict=True)
+        return torch.stack([loss(own_logits, own_targets) for loss, own_logits, own_targets in parts])
+
+    return each_loss
+
+
+def count_correct(logits: Tensor, targets: Tensor, sizes: Sequence[int]) -> int:
+    """Return the number of images whose most probable class is right for every finding that is known."""
+    answers = torch.stack([part.argmax(1) for part in logits.split(list(sizes), dim=1)], dim=1)
+    return int(((answers == targets) | (targets == NO_CLASS)).all(dim=1).sum())
 
 
 def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:
@@ -75,13 +103,15 @@ class Objective:
     """(network, images, targets) to the mean loss, and the logits where there are any."""
 
 
-def build_objective(fit: TrainSettings | PretrainSettings, class_counts: Sequence[int]) -> Objective:
+def build_objective(
+    fit: TrainSettings | PretrainSettings, class_counts: Sequence[int], sizes: Sequence[int]
+) -> Objective:
     if isinstance(fit, TrainSettings):
-        criterion = classification_loss(fit, class_counts)
+        criterion = finding_losses(fit, class_counts, sizes)
 
         def classify(network: nn.Module, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
             logits = network(images).float()
-            return criterion(logits, targets), logits
+            return criterion(logits, targets).sum(), logits
 
         return Objective(1, classify)
 

@@ -8,7 +8,7 @@ import torch
 from ocufed.models.classifier import Classifier
 from ocufed.models.networks import build_network
 from ocufed.recipe import ModelSettings, ObjectiveName
-from ocufed.study.classes import classes_of
+from ocufed.study.classes import head_sizes
 from ocufed.study.plan import Stage
 from ocufed.study.schema import Study
 from ocufed.updates.codec import Layout
@@ -35,7 +35,7 @@ def _shapes(model: ModelSettings, objective: ObjectiveName, classes: int) -> Sha
 
 
 def shapes_of(study: Study, stage: Stage) -> Shapes:
-    return _shapes(stage.model, stage.objective, len(classes_of(study.task).names))
+    return _shapes(stage.model, stage.objective, sum(head_sizes(study.task)))
 
 
 def encoder_shapes(model: ModelSettings) -> dict[str, tuple[int, ...]]:
@@ -54,4 +54,4 @@ def layout_of(study: Study, stage: Stage, kind: str) -> Layout:
     if kind in ("weights", "local_model"):
         frozen = frozen_names(study, stage)
         return {name: form for name, form in shapes.whole.items() if name not in frozen}
-    return stage.method.layout(kind, shapes.parameters)
+    return stage.method.layout(kind, shapes.parameters, head_sizes(study.task))

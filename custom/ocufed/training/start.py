@@ -3,7 +3,7 @@
 from ocufed.models.model_file import ModelInfo
 from ocufed.models.weights import starting_weights
 from ocufed.recipe import ModelSettings
-from ocufed.study.classes import classes_of
+from ocufed.study.classes import classes_of, head_sizes
 from ocufed.study.plan import Stage
 from ocufed.study.schema import Study
 from ocufed.study.seeds import seed_for
@@ -13,7 +13,7 @@ from ocufed.updates.weighting import Arrays
 def fresh_weights(study: Study, stage: Stage, pretrained: bool) -> Arrays:
     """Return seeded weights, the same for every arm and fold with this model, but not for each member."""
     model = stage.model if pretrained else stage.model.model_copy(update={"pretrained": False})
-    classes = len(classes_of(study.task).names)
+    classes = sum(head_sizes(study.task))
     weights = starting_weights(model, stage.objective, classes, seed_for(study.seed, "start", stage.member))
     return {name: tensor.numpy() for name, tensor in weights.items()}
 

@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from ocufed.data.images import ImageCache
+from ocufed.data.targets import NO_CLASS, class_members, strata_of, targets_of
+from ocufed.methods.head import BIAS, WEIGHT
 from ocufed.methods.local_steps import LocalSteps, RoundSettings
+from ocufed.models.classifier import Classifier, softmax_by_finding
 from ocufed.models.encoder import Encoder
 from ocufed.models.networks import build_network
 from ocufed.recipe import TrainSettings
-from ocufed.study.classes import classes_of
+from ocufed.study.classes import head_sizes
 from ocufed.study.plan import Stage
 from ocufed.study.records import Training, Validation
 from ocufed.study.schema import Study
@@ -23,7 +26,7 @@ from ocufed.training.batches import Batch, Batches, arrival, cut_into_batches, e
 from ocufed.training.device import Device
 from ocufed.training.kernels import use_fast_kernels
 from ocufed.training.loop import NotFinite, Step, optimize
-from ocufed.training.losses import build_objective
+from ocufed.training.losses import build_objective, count_correct
 from ocufed.training.optimizers import build_optimizer, learning_rate, optimizer_state, trainable
 from ocufed.updates.weighting import Arrays, Tensors
 
@@ -64,15 +67,21 @@ class Trainer:
         device: Device,
         frozen: Arrays | None = None,
     ) -> None:
-        """`rows` are the training images, with `path` and `target`.
+        """`rows` are the training images, with `path` and their targets.
 
         The weights that go in and out are those that are not in `frozen`.
         """
         self.stage, self._rows, self._device = stage, rows, device
         # No seed depends on the arm or the method, so arms that are compared see the same batches.
         self._seed = partial(seed_for, study.seed, stage.kind, stage.fold, stage.member)
-        classes = len(classes_of(study.task).names)
-        self.network = build_network(stage.model, stage.objective, classes)
+        self._sizes, targets = head_sizes(study.task), targets_of(rows)
+        self.network = build_network(stage.model, stage.objective, sum(self._sizes))
+        self._unlabelled = np.flatnonzero(np.repeat((targets == NO_CLASS).all(axis=0), self._sizes)).tolist()
+        """The head's rows for the findings that the site does not label."""
+        if stage.kind == "personalize" and self._unlabelled:
+            # Another backbone would move those findings' scores, with no labels here to set a new threshold.
+            assert isinstance(self.network, Classifier)
+            self.network.freeze_encoder()
         self.network.to(device.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         assert isinstance(self.network.encoder, Encoder)
         device.make_repeatable(attention=self.network.encoder.is_vit)
@@ -81,8 +90,8 @@ class Trainer:
         self._moving = {
             k: tensor for k, tensor in self.network.state_dict().items() if k not in (frozen or {})
         }
-        counts = [int((rows["target"] == target).sum()) for target in range(classes)]
-        self._objective = build_objective(stage.fit, counts)
+        counts = class_members(targets, self._sizes).sum(axis=0).tolist()
+        self._objective = build_objective(stage.fit, counts, self._sizes)
         self._batches = Batches(images, stage.model.size, stage.fit.augment, device.device)
         self._at_once = images_at_once(study, stage)
 
@@ -110,8 +119,9 @@ class Trainer:
 
         rows, fit = self._rows, self.stage.fit
         if isinstance(fit, TrainSettings) and fit.arriving:
-            rows = arrival(rows, fit.rounds, number - 1, self._seed("arrival"))
+            rows = arrival(rows, self._strata(rows), fit.rounds, number - 1, self._seed("arrival"))
         loss = optimize(self._steps(rows, number, check_abort), optimizer, correction)
+        self._restore_unlabelled(received["weights"])
 
         update = {
             kind: to_arrays(each) for kind, each in {"weights": self._moving, **correction.update()}.items()
@@ -123,12 +133,21 @@ class Trainer:
         new_state |= {kind: to_arrays(each) for kind, each in correction.state().items()}
         return RoundResult(update, new_state, Training(loss=loss, images=len(rows)))
 
+    def _restore_unlabelled(self, received: Arrays) -> None:
+        """Undo what weight decay or the method's correction did to the findings that have no label here."""
+        for name in (WEIGHT, BIAS) if self._unlabelled and self.stage.objective == "classify" else ():
+            before = torch.as_tensor(received[name][self._unlabelled], device=self._device.device)
+            self._moving[name][self._unlabelled] = before
+
+    def _strata(self, rows: pd.DataFrame) -> np.ndarray:
+        return strata_of(targets_of(rows), self._sizes)
+
     def _steps(self, rows: pd.DataFrame, number: int, check_abort: Callable[[], None]) -> Iterator[Step]:
         fit = self.stage.fit
         oversample = isinstance(fit, TrainSettings) and fit.balance == "oversample"
         for epoch in range((number - 1) * fit.local_epochs, number * fit.local_epochs):
             self._reseed(epoch)
-            order = epoch_order(rows["target"].to_numpy(), oversample, self._seed("order", epoch))
+            order = epoch_order(self._strata(rows), oversample, self._seed("order", epoch))
             cuts = [cut_into_batches(each, self._at_once) for each in cut_into_batches(order, fit.batch_size)]
             batches = self._batches.of(
                 (rows.iloc[part] for parts in cuts for part in parts), self._objective.views
@@ -158,7 +177,7 @@ class Trainer:
             loss, logits = self._loss(batch)
             total += loss.item() * len(batch.targets)
             if logits is not None:
-                correct += int((logits.argmax(1) == batch.targets).sum())
+                correct += count_correct(logits, batch.targets, self._sizes)
         if not np.isfinite(total):
             raise NotFinite
         classifies = self.stage.objective == "classify"
@@ -173,7 +192,7 @@ class Trainer:
         logits = torch.tensor(found, dtype=torch.float64)
         if not logits.isfinite().all():
             raise NotFinite
-        return logits.softmax(1).numpy()
+        return softmax_by_finding(logits, self._sizes).numpy()
 
     def _in_order(self, rows: pd.DataFrame, views: int) -> Iterator[Batch]:
         parts = cut_into_batches(np.arange(len(rows)), self._at_once)

@@ -122,22 +122,30 @@ def _data(kit: Kit, study: Study | None) -> Findings:
         )
     else:
         yield from (Problem(f"policy.{p.where}", p.text) for p in settings.policy.problems(study, kit.name))
-        problems = [each for _, each in site_problems(study, kit.name, settings.folder, settings.public)]
+        found = site_problems(study, kit.name, settings.folder, settings.public, settings.policy)
+        problems = [each for _, each in found]
         yield from problems
-        data = SiteData(settings.folder, study, kit.name in study.external)
+        data = SiteData(settings.folder, study, kit.name in study.external, settings.policy)
         yield from size_problems(study, [] if data.external else [data])
         yield from () if data.external else missing_public_sets(study, settings.public)
         manifest, policy = data.manifest, settings.policy
         if all(each.warning for each in problems):
             yield from hospital_group_problems(kit.name, data, settings)
-            baselines = site_baselines(data, policy.columns)
-            yield from shortcut_problems({kit.name: baselines})
-            yield f"baselines that a model should beat: {baselines_sentence(baselines)}"
+            baselines = site_baselines(kit.name, data, policy.columns)
+            yield from shortcut_problems(baselines)
+            for name, each in zip(data.findings, baselines.values(), strict=True):
+                yield f"baselines that a model should beat{_of(name)}: {baselines_sentence(each)}"
         for column in (each.column for each in study.evaluation.compared):
             if not policy.allows_labels(column):
                 yield Problem("policy.label_columns", f"lacks '{column}', which will not be compared.", True)
-        yield f"expect these 95% intervals: this site {expected_intervals(data, policy.min_cell)}"
+        for name in data.findings:
+            expected = expected_intervals(data.about(name), policy.min_cell)
+            yield f"expect these 95% intervals{_of(name)}: this site {expected}"
     yield f"{len(manifest):,} images of {manifest['patient'].nunique():,} patients in {settings.folder}"
+
+
+def _of(finding: str) -> str:
+    return f" for {finding}" if finding else ""
 
 
 def _approval(kit: Kit, study: Study | None, init: str | None) -> Findings:

@@ -1,8 +1,9 @@
 """Upgrades of a run's two summaries, `run.json` and `evaluation.json`."""
 
 from ocufed.stored.upgrades.format_1_plan import Json, format_1_plan
+from ocufed.study.schema import UNNAMED
 
-RUN_FORMAT, EVALUATION_FORMAT = 2, 2
+RUN_FORMAT, EVALUATION_FORMAT = 2, 3
 
 
 class NewerFormat(Exception):
@@ -26,7 +27,7 @@ def upgrade_evaluation(evaluation: Json) -> Json:
         for bins in (bins for of_site in evaluation["bins"].values() for bins in of_site.values()):
             patients = bins.pop("patients")
             bins["crowded"] = max(patients) > max(3 * min(patients), 15)
-    return evaluation
+    return evaluation if version == 3 else {"findings": {UNNAMED: evaluation}}
 
 
 def _from_format_1(run: Json) -> Json:

@@ -1,0 +1,38 @@
+"""Keeping together the few patients who lack one finding's label.
+
+Spread over the folds, they would be the small difference between two findings' counts or sums in each. In one
+fold they are one group, and they are still tested.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ocufed.groups.search import Bools, Ints, Sums
+
+
+def with_gaps_together(splits: np.ndarray, patient: Ints, gaps: Sequence[Bools], min_cell: int) -> np.ndarray:
+    """Return the splits, (patients, folds), with a gap's patients tested in one fold where it needs that.
+
+    A gap is the photographs that lack one finding's label. With a single split, its patients all train.
+    """
+    splits, folds = splits.copy(), np.arange(splits.shape[1])
+    groups: list[Bools] = []
+    for gap in sorted(gaps, key=np.count_nonzero):
+        if not _is_scattered(splits, patient, gap, min_cell):
+            continue
+        group = np.bincount(patient, gap) > 0
+        # Gaps that share a patient must share the fold.
+        touching = [each for each in groups if (each & group).any()]
+        group = np.any([group, *touching], axis=0)
+        groups = [*(each for each in groups if not (each & group).any()), group]
+        smallest = (splits[~group] == "test").sum(axis=0).argmin()
+        splits[group] = np.where((folds == smallest) & (len(folds) > 1), "test", "train")
+    return splits
+
+
+def _is_scattered(splits: np.ndarray, patient: Ints, gap: Bools, min_cell: int) -> bool:
+    """Return whether the gap's parts in the folds' training sets, or in their test sets, give away a few."""
+    parts = ([gap, *((splits[patient] == name).T & gap)] for name in ("train", "test"))
+    sums = (Sums.over(patient).including(np.array(rows)) for rows in parts)
+    return any(each.small_group(min_cell) is not None for each in sums)
