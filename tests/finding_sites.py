@@ -35,7 +35,7 @@ def draw(rng, findings):
 
 
 def make_finding_site(folder, patients, labelled, seed=0, eyes=1, unknown=0):
-    """Every finding is in 35% of the patients. The first `unknown` lack the label of the last in `labelled`."""
+    """Each finding is in 35% of the patients. The first `unknown` lack the last finding of `labelled`."""
     rng, photographs, rows = np.random.default_rng(seed), folder / "photographs", []
     photographs.mkdir(parents=True)
     for patient in range(patients):
