@@ -16,7 +16,15 @@ from site_data_prep.manifest import Tables, excluded_table
 from site_data_prep.review.corrections import remove_corrections
 from site_data_prep.review.page import rewrite_review
 from site_data_prep.selection import without_mention
-from site_data_prep.site import EXCLUDED_FILE, MANIFEST_FILE, OPTIONS_FILE, REVIEW_FILE, read_site, write_info
+from site_data_prep.site import (
+    EXCLUDED_FILE,
+    MANIFEST_FILE,
+    OPTIONS_FILE,
+    REVIEW_FILE,
+    REVIEW_LIST_FILE,
+    read_site,
+    write_info,
+)
 from site_data_prep.spelling import as_typed, id_core
 from site_data_prep.tables import write_csv
 from site_data_prep.withdrawn import (
@@ -259,7 +267,8 @@ def carry_out(removal: Removal) -> None:
             journal.erase(set(gone.crops))
             rewrite_review(site, info, after, journal.records())
     else:
-        (site / REVIEW_FILE).unlink(missing_ok=True)
+        for name in (REVIEW_FILE, REVIEW_LIST_FILE):
+            (site / name).unlink(missing_ok=True)
     write_info(site, info)
 
     # Two tables cannot change at once. A row keeps its name until it has left the manifest, so that a second

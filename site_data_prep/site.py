@@ -17,6 +17,8 @@ MANIFEST_FILE = "manifest.csv"
 EXCLUDED_FILE = "excluded.csv"
 DUPLICATES_FILE = "duplicates.csv"
 REVIEW_FILE = "review.html"
+# What that page shows, a photograph on each line, so that the app can read its start alone.
+REVIEW_LIST_FILE = "review.jsonl"
 OPTIONS_FILE = "options.json"
 # Present from the first change to a site until its last file is written.
 UNFINISHED_FILE = "UNFINISHED.txt"

@@ -1,4 +1,4 @@
-"""The decisions that a person made in review.html, and the files that hold them.
+"""The decisions that a person made at review, and the files that hold them.
 
 A decision is about a photograph's content, so it is kept under its source and its content mark together. Of
 two about one photograph, the later holds.
@@ -105,12 +105,24 @@ def _parse(cells: dict[str, str]) -> Correction:
 
 
 def _write(path: Path, corrections: Corrections) -> None:
-    rows = []
-    for (source, mark), each in sorted(corrections.items()):
-        place = [f"{number:g}" for number in (*each.box, 0, each.angle)] if each.box else [""] * 6
-        doubts = "" if each.doubts is None else " ".join(each.doubts) or _NO_DOUBTS
-        rows.append((source, each.action, *place, "oval" if each.oval else "", each.time, mark, doubts))
+    rows = [_cells(source, mark, each) for (source, mark), each in sorted(corrections.items())]
     write_csv(path, pd.DataFrame(rows, columns=list(_COLUMNS)))
+
+
+def _cells(source: str, mark: str, correction: Correction) -> dict[str, str]:
+    box, accepted = correction.box, correction.doubts
+    place = [f"{number:g}" for number in (*box, 0, correction.angle)] if box else [""] * 6
+    doubts = "" if accepted is None else " ".join(accepted) or _NO_DOUBTS
+    row = (
+        source,
+        correction.action,
+        *place,
+        "oval" if correction.oval else "",
+        correction.time,
+        mark,
+        doubts,
+    )
+    return dict(zip(_COLUMNS, row, strict=True))
 
 
 def is_download(path: Path) -> bool:
@@ -127,6 +139,30 @@ def downloads_in(folder: Path) -> list[Path]:
 def applied_corrections(site: Path) -> Corrections:
     """Return the corrections that the site has taken in."""
     return read_corrections(site / _APPLIED_FILE) if (site / _APPLIED_FILE).exists() else {}
+
+
+def pending_corrections(site: Path) -> Corrections:
+    """Return the decisions in the site's corrections.csv that the next `prepare` will apply."""
+    applied, undecided = applied_corrections(site), Correction("reset")
+    pending = {}
+    for key, each in _shown_corrections(site).items():
+        last = applied.get(key, undecided)
+        if each.time > last.time and replace(each, time=last.time, photograph=last.photograph) != last:
+            pending[key] = each
+    return pending
+
+
+def add_correction(site: Path, source: str, correction: Correction) -> None:
+    """Put a decision into the site's corrections.csv, as the latest. The caller holds the site's lock."""
+    try:
+        _parse(_cells(source, correction.photograph, correction))
+    except ValueError as error:
+        raise PrepError(f"This decision cannot be saved: {error}.") from None
+    _write(site / CORRECTIONS_FILE, _shown_corrections(site) | {(source, correction.photograph): correction})
+
+
+def _shown_corrections(site: Path) -> Corrections:
+    return read_corrections(site / CORRECTIONS_FILE) if (site / CORRECTIONS_FILE).exists() else {}
 
 
 def keep_corrections(site: Path, corrections: Corrections) -> list[Path]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from flask import Flask
 
-from ocufed.app import chooser, faults, start, work_pages
+from ocufed.app import chooser, faults, review, start, work_pages
 from ocufed.app.context import Context
 from ocufed.app.guard import Secrets, guard
 from ocufed.app.paging import url_with
@@ -24,7 +24,7 @@ def create_app(home: Home, kit: Path | None, secrets: Secrets) -> Flask:
     app.jinja_env.globals |= {"sections": SECTIONS, "url_with": url_with}
     app.jinja_env.filters |= {"number": "{:,}".format, "counted": _counted}
     guard(app, secrets)
-    for frame in (start, chooser, work_pages, faults):
+    for frame in (start, chooser, review, work_pages, faults):
         app.register_blueprint(frame.blueprint)
     for section in SECTIONS:
         app.register_blueprint(section.blueprint)

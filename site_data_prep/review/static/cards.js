@@ -1,4 +1,5 @@
 // The cards, a page at a time. Users' text reaches the page through textContent only.
+"use strict";
 const PAGE_SIZE = 60;
 const cards = new Map();
 let shown = [];
@@ -24,7 +25,8 @@ const DECISIONS = { crop: "Box drawn by hand", exclude: "Excluded", accept: "Acc
 function act(item, action) {
   const change = (changes) => (decide(item, changes), showDecisions());
   const last = decisionOn(item)?.action;
-  if (action === "draw") openEditor(item, (place) => change({ ...place, action: last === "accept" ? last : "crop" }));
+  const toEdit = { ...item, ...outcomeOf(item), title: item.source, automatic: !decisionOn(item)?.box };
+  if (action === "draw") openEditor(toEdit, (place) => change({ ...place, action: last === "accept" ? last : "crop" }));
   else if (action === "undo") change(last === "crop" ? { box: null } : { action: "crop" });
   else if (action === "accept") change({ action, doubts: outcomeOf(item).doubts.map((doubt) => doubt.key) });
   else if (action) change({ action });
@@ -56,7 +58,7 @@ function notesOn(item) {
   const { reason, doubts } = outcomeOf(item);
   if (item.crop || reason) return [...(reason ? [{ text: reason }] : []), ...doubts];
   const isExcluded = decisionOn(item)?.action === "exclude";
-  return [{ text: isExcluded ? "Excluded by hand at review." : "The next prepare will crop it again." }];
+  return [{ text: isExcluded ? "Excluded by hand at review." : keeper.willCrop }];
 }
 
 function noteElement({ text, accepted }) {
@@ -79,7 +81,7 @@ function showDecision(card, item) {
   card.classList.toggle("excluded", decision?.action === "exclude");
   const isPartly = decision?.action === "accept" && hasOpenDoubt;
   const words = isPartly ? "Accepted in part" : DECISIONS[decision?.action] ?? (pending ? "Undone" : "");
-  part(".decision").textContent = words + (pending ? ", from the next prepare" : "");
+  part(".decision").textContent = words + (pending ? keeper.pending : "");
   // Buttons are disabled and never hidden, so that none moves under the pointer.
   const usable = {
     draw: item.preview,
@@ -98,23 +100,22 @@ function showDecision(card, item) {
 function showDecisions() {
   cards.forEach(showDecision);
   const count = (test) => data.items.filter(test).length.toLocaleString("en");
-  const changed = [...draft.keys()].filter((source) => isPending(source) || needsDownload(source));
-  const isRequested = changed.length > 0 && !changed.some(needsDownload);
-  const state = isRequested ? "download requested" : "not saved yet";
-  byId("unsaved").textContent = changed.length ? `Changes: ${changed.length}, ${state}` : "";
-  byId("next-step").hidden = !isRequested;
-  byId("text").value = isRequested ? correctionsText() : "";
+  keeper.show();
   byId("left").textContent = `Left to check: ${count(isLeftToCheck)}`;
   for (const option of byId("filter").options) option.textContent = `${option.value} (${count(FILTERS[option.value])})`;
 }
 
-function turnTo(wanted) {
+function setPage(wanted) {
   const pages = Math.max(Math.ceil(shown.length / PAGE_SIZE), 1);
   page = Math.min(Math.max(Math.trunc(wanted) || 1, 1), pages);
   byId("page").value = page;
   byId("pages").textContent = "of " + pages;
   byId("previous").disabled = page === 1;
   byId("next").disabled = page === pages;
+}
+
+function turnTo(wanted) {
+  setPage(wanted);
   cards.clear();
   byId("cards").replaceChildren(...shown.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE).map(makeCard));
   if (!shown.length) byId("cards").textContent = "Nothing to show.";
@@ -139,19 +140,9 @@ function applyFilter() {
   turnTo(1);
 }
 
-window.onbeforeunload = (event) => {
-  const couldBeLost = (source) => needsDownload(source) || (!keepsDraft && isPending(source));
-  if ([...draft.keys()].some(couldBeLost)) event.preventDefault();
-};
-window.onstorage = () => (readDraft(), showDecisions());
-byId("save").onclick = () => (downloadCorrections(), showDecisions());
-byId("text").onfocus = () => byId("text").select();
 byId("filter").append(...Object.keys(FILTERS).map((name) => new Option(name, name)));
 byId("filter").onchange = () => ((byId("search").value = ""), applyFilter());
 byId("search").oninput = applyFilter;
 byId("previous").onclick = () => turnTo(page - 1);
 byId("next").onclick = () => turnTo(page + 1);
 byId("page").onchange = () => turnTo(byId("page").valueAsNumber);
-// This drops from the browser what `prepare` has applied, and the names of photographs that have gone.
-changeDraft(() => {});
-applyFilter();

@@ -1,4 +1,6 @@
 // Drawing, moving, resizing and turning a box. A place is {box, angle, oval}, in pixels of the upright original.
+"use strict";
+const byId = (id) => document.getElementById(id);
 const form = document.querySelector("#editor form");
 const boxFields = ["x", "y", "w", "h"].map((name) => form.elements[name]);
 const SMALLEST = 8;
@@ -86,10 +88,12 @@ function setPlace({ box, angle }) {
   showTypedPlace();
 }
 
+// `item` is {title, preview, size, place, aperture, automatic}: the preview's address, the original's width and height,
+// the present place, the box of the round edge or [], and whether nobody drew that place. `done` gets the new place.
 function openEditor(item, done) {
-  const { place, aperture } = outcomeOf(item);
-  editing = { item, done, aperture, automatic: !decisionOn(item)?.box };
-  byId("editor-title").textContent = item.source;
+  const { place, aperture, automatic } = item;
+  editing = { item, done, aperture, automatic };
+  byId("editor-title").textContent = item.title;
   byId("canvas").querySelector("img").src = item.preview;
   byId("canvas").style.width = `min(100%, var(--stage-height) * ${item.size[0] / item.size[1]})`;
   byId("canvas").style.aspectRatio = item.size.join("/");
