@@ -195,7 +195,11 @@ def test_a_model_file_says_when_the_default_threshold_stood_in(federation, tmp_p
     hospitals = federation(policy={"min_cell": 20})
     hospitals.run(write_study(tmp_path, evaluation={"operating_point": "sensitivity"}), "train.rounds=1")
     _, info = load_model(hospitals.download / "models/fedavg/fold-0.safetensors")
-    assert (info.threshold, info.operating_point, info.threshold_problem) == (0.5, "default", "no_validation")
+    assert (info.finding.threshold, info.finding.operating_point, info.finding.threshold_problem) == (
+        0.5,
+        "default",
+        "no_validation",
+    )
 
 
 def test_a_site_that_missed_every_round_did_not_train_the_model(federation, tmp_path):

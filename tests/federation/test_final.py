@@ -49,7 +49,7 @@ def test_a_final_head_is_that_of_all_patients_under_masks(federation, all_sites,
     theirs = make_pipeline(StandardScaler(), LogisticRegression(C=1 / 30, tol=1e-9, max_iter=1000))
     expected = theirs.fit(features, rows["target"]).predict_proba(features)
     np.testing.assert_allclose(ours(pixels), expected, atol=5e-3)
-    assert (info.fold, info.trained_at, info.operating_point) == (None, study.sites, "sensitivity")
+    assert (info.fold, info.trained_at, info.finding.operating_point) == (None, study.sites, "sensitivity")
 
     def found(model, sites, threshold):
         files = [path for site in sites for path in hospitals.output(site).glob(f"scores/a/{model}-*.csv")]
@@ -57,28 +57,31 @@ def test_a_final_head_is_that_of_all_patients_under_masks(federation, all_sites,
         patients = pd.concat(each.groupby("patient")[["p_1", "target"]].max() for each in tested)
         return (patients.query("target == 1")["p_1"] >= threshold).mean()
 
-    assert 0.8 <= found("global", study.sites, info.threshold) < 1
+    assert 0.8 <= found("global", study.sites, info.finding.threshold) < 1
     _, own = load_model(hospitals.output("north") / "models/a/personalized-final.safetensors")
-    assert 0.8 <= found("personalized", ["north"], own.threshold) < 0.9
+    assert 0.8 <= found("personalized", ["north"], own.finding.threshold) < 0.9
     assert not list(hospitals.download.glob("models/a/*/*"))
 
     results = read_results(hospitals.download).query("model == 'global'")
     reported = results.set_index(["site", "fold", "metric"])["value"]
     assert set(results.query("fold == 'final'")["site"]) == {"coast"}
-    assert {each.site for each in info.estimates} >= {"north", "south", "coast"}
-    for each in (each for each in info.estimates if each.site != "all sites"):
+    assert {each.site for each in info.finding.estimates} >= {"north", "south", "coast"}
+    for each in (each for each in info.finding.estimates if each.site != "all sites"):
         assert each.value == reported[each.site, "final" if each.external else "all", each.metric]
         assert each.how == ("tested" if each.external else "cross_validated")
-    assert load_model(hospitals.download / "models/a/fold-1.safetensors")[1].threshold == info.threshold
+    assert (
+        load_model(hospitals.download / "models/a/fold-1.safetensors")[1].finding.threshold
+        == info.finding.threshold
+    )
 
     # The external site's figures are those of the file that ships.
     coast = SiteData(all_sites["coast"], study, external=True).split(0, "test")
     score = np.asarray(ours(to_tensor(np.stack([read_image(path) for path in coast["path"]]))))[:, 1]
     assert reported["coast", "final", "auc"] == pytest.approx(roc_auc_score(coast["target"], score))
-    cleared = (score < info.threshold)[coast["target"] == 0].mean()
+    cleared = (score < info.finding.threshold)[coast["target"] == 0].mean()
     assert reported["coast", "final", "specificity"] == pytest.approx(cleared)
     assert "Figures of the final models" in build_report(hospitals.download).read_text()
-    assert {each.site for each in own.estimates} == {"north"}
+    assert {each.site for each in own.finding.estimates} == {"north"}
 
 
 def test_a_final_network_stops_where_the_folds_did_and_resumes(federation, tmp_path, monkeypatch):

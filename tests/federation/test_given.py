@@ -51,7 +51,7 @@ def model(tmp_path_factory, two_sites):
     hospitals.run(write_study(folder, train={"rounds": 2, "lr": 0.01}), "model.ensemble=2")
     members, info = load_model(hospitals.download / "models/fedavg/fold-0.safetensors")
     aim = {"threshold": 0.4321, "operating_point": "sensitivity", "target": 0.9}
-    save_model(folder / "model.safetensors", members, info.model_copy(update=aim))
+    save_model(folder / "model.safetensors", members, info.with_finding("", **aim))
     return folder / "model.safetensors"
 
 

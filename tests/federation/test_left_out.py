@@ -46,11 +46,11 @@ def test_a_model_without_a_site_is_that_of_the_study_without_it(federation, all_
         ours, info = load_model(whole.download / f"models/{arm}/without-coast-fold-0.safetensors")
         theirs, other = load_model(rest.download / f"models/{arm}/fold-0.safetensors")
         assert all(tensor.equal(theirs[0][name]) for name, tensor in ours[0].items())
-        assert (info.threshold, info.trained_at) == (other.threshold, ("north", "south"))
+        assert (info.finding.threshold, info.trained_at) == (other.finding.threshold, ("north", "south"))
         scores = pd.read_csv(whole.output("coast") / f"scores/{arm}/without-coast-fold-0.csv")
         (auc,) = results.query(f"arm == '{arm}' and metric == 'auc'")["value"]
         assert auc == pytest.approx(roc_auc_score(scores["target"], scores["p_1"]))
-        thresholds.add(info.threshold)
+        thresholds.add(info.finding.threshold)
     assert thresholds - {0.5}
 
     plan = plan_study(record.study)

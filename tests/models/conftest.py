@@ -8,9 +8,10 @@ import torch
 from click.testing import CliRunner
 
 from ocufed.errors import OcufedError
-from ocufed.models.model_file import ModelInfo, save_model
+from ocufed.models.model_file import FindingInfo, ModelInfo, save_model
 from ocufed.models.weights import fetch_weights, starting_weights
 from ocufed.recipe import ModelSettings
+from ocufed.study.schema import Finding
 from site_data_prep.site import Preprocessing
 
 SHARED_DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -56,14 +57,14 @@ def model_file(tmp_path):
             "kind": "global",
             "fold": 0,
             "model": model,
-            "classes": ("healthy", "ill"),
-            "positive": (1,),
             "preprocessing": Preprocessing(images="fundus", method="field_of_view", size=64),
-            "threshold": 0.5,
             "trained_at": ("north", "south"),
         }
-        info = ModelInfo(**fields | changes)
-        members = [starting_weights(model, "classify", len(info.classes), seed) for seed in seeds]
+        finding = {"classes": ("healthy", "ill"), "positive": (1,), "threshold": 0.5}
+        finding |= {key: changes.pop(key) for key in FindingInfo.model_fields if key in changes}
+        definition = Finding(column=changes.pop("label_column", "label"))
+        info = ModelInfo(**fields | changes, findings=[FindingInfo(definition=definition, **finding)])
+        members = [starting_weights(model, "classify", len(info.finding.classes), seed) for seed in seeds]
         for member in members:
             # An untrained network gives all images nearly the same answer, which would hide a mix-up.
             member["head.weight"] *= 20

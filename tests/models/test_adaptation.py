@@ -137,7 +137,11 @@ def test_adapting_changes_the_head_alone_and_predict_meets_the_target(
     ill = new["image"].str.extract(r"file-(\d+)")[0].astype(int) % 2 == 1
     assert f"AUC           {roc_auc_score(ill, old['score']):.3f} (" in result.output
     assert roc_auc_score(ill, new["score"]) >= roc_auc_score(ill, old["score"])
-    assert (new["score"][ill] >= info.threshold).mean() >= 0.8 > (new["score"][~ill] >= info.threshold).mean()
+    assert (
+        (new["score"][ill] >= info.finding.threshold).mean()
+        >= 0.8
+        > (new["score"][~ill] >= info.finding.threshold).mean()
+    )
     card = model_card(out, info, 1, out, 0.0)
     assert "24 patients of east, for a sensitivity of 0.8" in card and "| east | 48 | " in card
 
@@ -164,7 +168,11 @@ def test_at_a_low_prevalence_a_threshold_moves_only_if_it_misses_the_target(
     result = invoke("adapt", path, site, "--out", out)
     (after,), new = load_model(out)
     assert ("were kept: adapting would clearly" in result.output) == is_kept
-    assert (new.threshold == info.threshold) == torch.equal(after["head.bias"], torch.zeros(2)) == is_kept
+    assert (
+        (new.finding.threshold == info.finding.threshold)
+        == torch.equal(after["head.bias"], torch.zeros(2))
+        == is_kept
+    )
 
 
 def test_the_models_own_column_and_words_are_read(model_file, tmp_path, invoke):
@@ -172,7 +180,7 @@ def test_the_models_own_column_and_words_are_read(model_file, tmp_path, invoke):
     changes = {"classes": ("no", "maybe", "yes"), "positive": (), "label_column": "glaucoma"}
     result = invoke("adapt", model_file(**MODEL | changes), site, "--out", tmp_path / "new.safetensors")
     assert result.exit_code == 0 and "12 patients" in result.output and "Sensitivity" not in result.output
-    assert load_model(tmp_path / "new.safetensors")[1].threshold is None
+    assert load_model(tmp_path / "new.safetensors")[1].finding.threshold is None
 
 
 def test_without_labels_it_reports_the_shift_and_writes_nothing(model_file, tmp_path, invoke):

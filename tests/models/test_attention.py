@@ -84,7 +84,7 @@ def test_the_tiny_cnn_learns_a_small_lesion_and_its_map_points_at_it():
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(network(batch()[0]), targets).backward()
         optimizer.step()
-    ensemble = Ensemble([network]).eval()
+    ensemble = Ensemble([network], [2]).eval()
     images, places = batch()
     scores = ensemble(images)[:, 1]
     assert scores[1::2].min() > scores[::2].max()

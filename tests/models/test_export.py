@@ -153,7 +153,9 @@ def test_the_card_and_predict_say_how_the_threshold_came_about(
 
 def test_a_released_models_threshold_of_a_half_is_not_called_chosen(model_file):
     path = model_file(operating_point="sensitivity")
-    released = ModelInfo(**upgrade_model(load_model(path)[1].model_dump(exclude={"threshold_problem"})))
+    record = load_model(path)[1].header()
+    del record["threshold_problem"]
+    released = ModelInfo(**upgrade_model(record))
     card = model_card(path, released, 1, path, 0.0)
     assert "0.5 may stand in" in card and "was chosen" not in card
 

@@ -31,7 +31,7 @@ def test_every_tensor_returns_with_its_shape_and_type(count, model_file, tmp_pat
     save_model(path, members, info)
     loaded, loaded_info = load_model(path)
     torch.testing.assert_close(loaded, members, rtol=0, atol=0)
-    assert loaded_info == info and loaded_info.threshold == 0.1 + 0.2
+    assert loaded_info == info and loaded_info.finding.threshold == 0.1 + 0.2
     save_model(again, loaded, loaded_info)
     assert again.read_bytes() == path.read_bytes()
 
@@ -104,9 +104,9 @@ def test_every_command_names_the_true_format_of_a_foreign_file(invoke, tmp_path,
 
 def test_a_newer_format_asks_for_a_newer_version(model_file, tmp_path):
     path = model_file()
-    record = record_of(path) | {"format_version": 2}
+    record = record_of(path) | {"format_version": 3}
     save_file(load_file(path), tmp_path / "newer", {"ocufed": json.dumps(record)})
-    with pytest.raises(OcufedError, match=r"has format 2.*Install a newer"):
+    with pytest.raises(OcufedError, match=r"has format 3.*Install a newer"):
         load_model(tmp_path / "newer")
 
 

@@ -14,10 +14,11 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import ocufed
 from ocufed.inference.scoring import examine
-from ocufed.models.model_file import ModelInfo, save_model
+from ocufed.models.model_file import FindingInfo, ModelInfo, save_model
 from ocufed.models.networks import build_network
 from ocufed.models.weights import starting_weights
 from ocufed.recipe import ModelSettings
+from ocufed.study.schema import Finding
 from prep.drawings import fundus, save
 from prep.test_formats import write_dicom
 from prep.test_sheets import workbook
@@ -39,17 +40,21 @@ def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     settings = ModelSettings(name="tiny_cnn", size=32, pretrained=False)
     weights = starting_weights(settings, "classify", 2, 0)
+    finding = FindingInfo(
+        definition=Finding(),
+        classes=("healthy", "ill"),
+        positive=(1,),
+        threshold=0.4,
+        operating_point="youden",
+    )
     info = ModelInfo(
         study="trial",
         arm="fedavg",
         kind="global",
         fold=0,
         model=settings,
-        classes=("healthy", "ill"),
-        positive=(1,),
+        findings=[finding],
         preprocessing=Preprocessing(images="fundus", method="field_of_view", size=64),
-        threshold=0.4,
-        operating_point="youden",
     )
     paths = [save(folder / f"{ill}-{n}.png", retina(n, ill)) for ill in (0, 1) for n in range(20)]
     pixels = np.stack([cv2.resize(examine(path, info.preprocessing)[0], (32, 32)) for path in paths])

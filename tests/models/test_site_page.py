@@ -33,7 +33,7 @@ def table(photographs):
 
 def entry(path, table):
     members, info = load_model(path)
-    return Entry(members.copy, info, table)
+    return Entry(members.copy, info, {"": table})
 
 
 def test_the_worst_errors_of_each_class_are_shown_as_text(model_file, table, tmp_path):
@@ -61,9 +61,9 @@ def test_a_doctor_can_look_up_every_error(model_file, table, tmp_path):
 
 def test_classes_are_named_as_a_reader_would_write_them(model_file, table, tmp_path):
     members, info = load_model(model_file(threshold=0.7))
-    info = info.model_copy(update={"classes": ("non_referable", "referable")})
+    info = info.with_finding("", classes=("non_referable", "referable"))
     table.loc[0, "label"] = "non_referable"
-    write_site_page(tmp_path / "errors.html", [Entry(members.copy, info, table)], [], site="north")
+    write_site_page(tmp_path / "errors.html", [Entry(members.copy, info, {"": table})], [], site="north")
     text = " ".join(re.sub("<[^>]*>", "", (tmp_path / "errors.html").read_text()).split())
     assert "Labelled non-referable, predicted referable" in text and "predicted non-referable" in text
     assert "non_referable" not in text

@@ -223,12 +223,14 @@ def test_an_adapted_model_says_what_is_no_longer_private(federation, two_sites, 
 
     # As release 0.2.0 wrote it.
     members, info = load_model(files[1])
-    record = {key: value for key, value in info.adapted.items() if key != "privacy"}
-    earlier = info.model_copy(update={"adapted": record, "privacy": load_model(files[0])[1].privacy})
+    record = {key: value for key, value in info.finding.adapted.items() if key != "privacy"}
+    earlier = info.with_finding("", adapted=record).model_copy(
+        update={"privacy": load_model(files[0])[1].privacy}
+    )
     save_model(tmp_path / "earlier", members, earlier)
     for model in (*files[1:], tmp_path / "earlier"):
         _, info = load_model(model)
         card = model_card(model, info, 1, model, 0)
         assert info.privacy.epsilon is None and "within that epsilon" not in card
-        for text in (info.adapted["privacy"], card):
+        for text in (info.finding.adapted["privacy"], card):
             assert "does not cover the patients that the model was adapted to" in text and "Epsilon 3" in text

@@ -78,8 +78,8 @@ def test_a_report_is_rebuilt_with_the_same_figures(name):
 def test_a_cross_validated_run_keeps_its_final_threshold_and_says_how_its_figures_were_made():
     run, (_, info) = open_run("runs/masked"), load_model(Path("runs/masked/models/head/final.safetensors"))
     shipped = run.shipped(Model("head", "global"), "north")
-    assert shipped.point.threshold == info.threshold and not shipped.by_patient
-    assert {each.how for each in [*shipped.sites, *info.estimates]} == {"older"}
+    assert shipped.point.threshold == info.finding.threshold and not shipped.by_patient
+    assert {each.how for each in [*shipped.sites, *info.finding.estimates]} == {"older"}
     assert "An earlier version of Ocufed made them" in " ".join(b.text for b in methods_section(run).blocks)
 
 

@@ -137,7 +137,7 @@ def test_patients_who_chose_the_threshold_are_seen_until_it_is_replaced(sites, t
     evaluation = {"folds": 2, "operating_point": "youden"}
     hospitals.run(write_study(tmp_path, sites=["north"], evaluation=evaluation, **QUICK))
     fold = hospitals.download / "models/fedavg/fold-0.safetensors"
-    assert load_model(fold)[1].threshold_chosen_on == "out_of_fold"
+    assert load_model(fold)[1].finding.threshold_chosen_on == "out_of_fold"
     assert seen_by(fold, sites["north"]).patients == ids(range(50))
     assert adapt(fold, sites["north"], AdaptOptions()).gain.set_aside == 25
     study = write_study(tmp_path, sites=["north"], evaluation={"folds": 2}, **QUICK)
@@ -318,7 +318,7 @@ def test_training_from_a_model_that_has_seen_everyone_gives_a_model_and_no_figur
     assert hospitals.run(study, init=final).finished
     assert "Nobody was tested at north" in build_report(hospitals.download).read_text()
     assert read_results(hospitals.download).empty and "Nobody was tested" in headline(hospitals.download)
-    assert not load_model(hospitals.download / "models/joint/final.safetensors")[1].estimates
+    assert not load_model(hospitals.download / "models/joint/final.safetensors")[1].finding.estimates
 
 
 def test_an_external_site_that_copies_a_training_site_tests_the_other_patients(sites, tmp_path):
@@ -364,7 +364,7 @@ def test_the_models_of_an_earlier_release_are_traced_through_their_runs_or_by_na
     assert seen_by(models["final"], renamed, "north").unrecorded
     assert seen_by(models["adapted"], tmp_path / "sites/coast", "ours").unrecorded
     info = load_model(models["adapted"])[1]
-    assert info.target == info.adapted["target"]
+    assert info.finding.target == info.finding.adapted["target"]
     model = Path(shutil.copy(models["final"], tmp_path / "moved"))
     text, is_ready = problems(validation_study(model, ["ours"]), {"ours": clinic}, given={"given": model})
     assert is_ready and "does not record where all its patients came from" in text

@@ -118,7 +118,7 @@ def test_a_hospital_joins_and_each_site_gets_its_own_list(tmp_path):
     first.run(write_study(tmp_path, sites=["north"], **settings))
     members, info = load_model(first.download / "models/fedavg/final.safetensors")
     # Version 1 refers nobody.
-    save_model(v1 := tmp_path / "v1.safetensors", members, info.model_copy(update={"threshold": 0.999}))
+    save_model(v1 := tmp_path / "v1.safetensors", members, info.with_finding("", threshold=0.999))
 
     settings |= {
         "train": {"rounds": 4, "lr": 0.01, "batch_size": 8},

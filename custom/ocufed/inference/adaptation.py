@@ -8,6 +8,7 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 import torch
+from pydantic_core import to_json
 from scipy.special import logsumexp
 
 from ocufed.checks.data import image_problems, label_problems, preparation_problems
@@ -124,7 +125,7 @@ def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = i
     name, (data, problems) = options.name or site.resolve().name, _read(site, info)
     rows = data.rows[data.rows["target"] != NO_CLASS]
     if rows.empty:
-        shift = [f"{site} has no labels for this model, in the column '{info.label_column}'."]
+        shift = [f"{site} has no labels for this model, in the column '{info.finding.definition.column}'."]
         shift += _shift(_heads(ensemble), _features(ensemble, info, data.rows, progress), info)
         return Adaptation([*problems, Problem("--out", _NEEDS_LABELS)] if out else problems, shift=shift)
 
@@ -138,17 +139,17 @@ def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = i
         problems.append(Problem(str(site), _ALL_SEEN, warning=True))
     labels, features = _labels(used, info), _features(ensemble, info, used, progress)
     refitter = Refitter(_heads(ensemble), features, labels, sensitivity)
-    adapted, figures = refitter.adapt(), _figures(refitter, labels, threshold_of(info))
+    adapted, figures = refitter.adapt(), _figures(refitter, labels, threshold_of(info.finding))
     diseased = count_patients(labels.patient[labels.truth])
-    if unchanged := has_chosen_threshold(info) and _does_harm(figures, diseased, sensitivity):
-        adapted = Adapted(_heads(ensemble), False, threshold_of(info))
+    if unchanged := has_chosen_threshold(info.finding) and _does_harm(figures, diseased, sensitivity):
+        adapted = Adapted(_heads(ensemble), False, threshold_of(info.finding))
         figures = {metric: (before, before) for metric, (before, _) in figures.items() if before}
     gain = Gain(
         images=len(used),
         patients=count_patients(labels.patient),
         figures=figures if is_measured else {},
         refitted=adapted.refitted,
-        threshold=adapted.threshold if info.positive else None,
+        threshold=adapted.threshold if info.finding.positive else None,
         diseased=diseased,
         set_aside=rows["patient"].nunique() - used["patient"].nunique(),
         unchanged=unchanged,
@@ -160,7 +161,7 @@ def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = i
         ]
         on_cpu = [{key: tensor.cpu() for key, tensor in state.items()} for state in states]
         new = _adapted_info(info, name, sensitivity, gain, features[0])
-        mark = mark_of(model_identity(model), new.model_dump_json(), adapted.heads.tobytes().hex())
+        mark = mark_of(model_identity(model), to_json(new.header()).decode(), adapted.heads.tobytes().hex())
         if not Memory(site).write(mark, Taught.of(data, name)):
             problems.append(Problem(str(site), unwritten(site), warning=True))
         before = lineage_of(info) if unchanged else of_weights(lineage_of(info))
@@ -175,7 +176,9 @@ def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = i
 
 
 def _labels(rows: pd.DataFrame, info: ModelInfo) -> Labels:
-    return Labels(rows["target"].to_numpy(), pd.factorize(rows["patient"], sort=True)[0], info.positive)
+    return Labels(
+        rows["target"].to_numpy(), pd.factorize(rows["patient"], sort=True)[0], info.finding.positive
+    )
 
 
 def _is_new(model: Path, info: ModelInfo, data: SiteData, name: str, rows: pd.DataFrame) -> Bools:
@@ -203,10 +206,10 @@ def _does_harm(figures: Mapping[str, tuple[Estimate | None, Estimate]], diseased
 
 def _too_few(site: Path, rows: pd.DataFrame, info: ModelInfo) -> str:
     found = rows.groupby("target")["patient"].nunique()
-    counts = ", ".join(f"{found.get(i, 0)} {each}" for i, each in enumerate(info.classes))
+    counts = ", ".join(f"{found.get(i, 0)} {each}" for i, each in enumerate(info.finding.classes))
     return (
         f"{site} has too few labelled patients ({counts}). Adapting needs at least {FEWEST_PATIENTS} "
-        f"{'with the disease and as many without' if info.positive else 'in each of two classes'}. "
+        f"{'with the disease and as many without' if info.finding.positive else 'in each of two classes'}. "
         "Label more."
     )
 
@@ -228,8 +231,8 @@ def _adapted_info(info: ModelInfo, site: str, sensitivity: float, gain: Gain, fe
         "privacy": info.privacy.model_copy(update={"epsilon": None}),
         "adapted": record | {metric: figure_text(after) for metric, (_, after) in gain.figures.items()},
         "threshold": gain.threshold,
-        "operating_point": "sensitivity" if info.positive else "default",
-        "target": sensitivity if info.positive else None,
+        "operating_point": "sensitivity" if info.finding.positive else "default",
+        "target": sensitivity if info.finding.positive else None,
         "threshold_problem": None,
         "threshold_by_patient": False,
         "threshold_chosen_on": None,
@@ -237,14 +240,15 @@ def _adapted_info(info: ModelInfo, site: str, sensitivity: float, gain: Gain, fe
         "training_features": info.training_features and _widened(info.training_features, features),
         "estimates": (),
     }
-    return info.model_copy(update=changes)
+    whole = {key: changes.pop(key) for key in ("privacy", "trained_at", "training_features")}
+    return info.with_finding(info.finding.name, **changes).model_copy(update=whole)
 
 
 def _lost_guarantee(info: ModelInfo) -> str:
     """Return what adapting does to the model's differential privacy, or '' if it never had any."""
     if info.privacy.epsilon:
         return guarantee_after_adapting(info.privacy.epsilon, info.privacy.delta)
-    return str((info.adapted or {}).get("privacy", ""))
+    return str((info.finding.adapted or {}).get("privacy", ""))
 
 
 def _read(site: Path, info: ModelInfo) -> tuple[SiteData, list[Problem]]:
@@ -267,7 +271,7 @@ def _read(site: Path, info: ModelInfo) -> tuple[SiteData, list[Problem]]:
     except OcufedError as error:
         raise OcufedError(
             f"The site does not fit the study that made this model, whose classes are "
-            f"{', '.join(info.classes)}.\n{error}"
+            f"{', '.join(info.finding.classes)}.\n{error}"
         ) from None
     return data, problems
 
@@ -285,13 +289,15 @@ def _size_problems(site: str, size: int, info: ModelInfo) -> Iterator[Problem]:
 
 def _task(info: ModelInfo, scale: str | None) -> Task:
     """Return the task whose classes are the model's: a scheme of grades, on `scale` if it can, or a list."""
-    listed = Task(images=info.preprocessing.images, labels=info.classes, column=info.label_column)
+    listed = Task(
+        images=info.preprocessing.images, labels=info.finding.classes, column=info.finding.definition.column
+    )
     schemes = (
         listed.model_copy(update={"labels": scheme, "scale": each})
         for each in filter(None, (scale, "icdr", "messidor"))
         for scheme in get_args(Scheme)
     )
-    return next((task for task in schemes if classes_of(task).names == info.classes), listed)
+    return next((task for task in schemes if classes_of(task).names == info.finding.classes), listed)
 
 
 def _heads(ensemble: Ensemble) -> Floats:
@@ -373,16 +379,16 @@ def _shift(heads: Floats, features: Floats, info: ModelInfo) -> Iterator[str]:
         )
     else:
         yield "This model does not record its training data's features, so no distance from them is known."
-    if info.positive:
-        score = disease_score(probabilities_of(logits_of(heads, features)), info.positive)
-        threshold = threshold_of(info)
+    if info.finding.positive:
+        score = disease_score(probabilities_of(logits_of(heads, features)), info.finding.positive)
+        threshold = threshold_of(info.finding)
         yield (
             f"Scores: the median is {np.median(score):.3f}, and {np.mean(score >= threshold):.0%} reach the "
             f"threshold of {threshold:.3g}."
         )
-    if info.positive and training:
+    if info.finding.positive and training:
         here, there = (
-            mean_log_odds(heads, f, info.positive) for f in (features, np.array([[training.mean]]))
+            mean_log_odds(heads, f, info.finding.positive) for f in (features, np.array([[training.mean]]))
         )
         yield (
             f"Their mean log odds are {here:.2f} here, and {there:.2f} in the training data. A camera and "

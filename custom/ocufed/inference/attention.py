@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cv2
@@ -19,26 +20,31 @@ OPACITY = 0.65
 # A cell of a map with less of the picture in it belongs to the border.
 _LEAST_INSIDE = 0.25
 
+LogOdds = Callable[[Tensor], Tensor]
+"""From a head's logits, (N, classes), to the log odds of the class to explain in each image, (N,)."""
+
 
 def attention_maps(
     ensemble: Ensemble, images: Tensor, classes: Tensor, known: dict[int, Tokens] | None = None
 ) -> np.ndarray:
     """Images (N, 3, size, size) and the class to explain in each -> maps (N, h, w) from 0 to 1.
 
+    A class is a row of the head, and is explained against the other classes of its finding.
     A map is 0 in the image's black border, and is scaled to what lies inside.
     `known` keeps these images' tokens by member, for another head on the same frozen backbone.
     """
     draw, known, maps = _method(ensemble), {} if known is None else known, []
     pixels = (255 * images).round().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
     picture = torch.from_numpy(np.array([inside_border(each) for each in pixels])).to(images)
+    log_odds = partial(_log_odds, classes=classes, sizes=ensemble.sizes)
     for number, member in enumerate(ensemble.members):
         if draw is _evidence:
             if number not in known:
                 with torch.no_grad():
                     known[number] = member.encoder.tokens(images)
-            drawn = draw(member, known[number], classes, picture)
+            drawn = draw(member, known[number], log_odds, picture)
         else:
-            drawn = draw(member, images, classes)
+            drawn = draw(member, images, log_odds)
         maps.append(_stretched(drawn, picture))
     return _stretched(torch.stack(maps).mean(dim=0), picture).cpu().numpy()
 
@@ -81,19 +87,19 @@ def map_beside_photograph(photograph: np.ndarray, attention: np.ndarray) -> np.n
     return np.hstack([photograph, ((1 - opacity) * grey + opacity * colours).astype(np.uint8)])
 
 
-def _grad_cam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
+def _grad_cam(classifier: Classifier, images: Tensor, log_odds: LogOdds) -> Tensor:
     """Return Grad-CAM (Selvaraju et al. 2017) on the last feature maps, for each image's class."""
     trunk = classifier.encoder.trunk
     with torch.no_grad():
         features = trunk.forward_features(classifier.encoder.normalise(images))
     with torch.enable_grad():
         logits = classifier.head(trunk.forward_head(features.requires_grad_()))
-        (gradient,) = torch.autograd.grad(_log_odds(logits, classes).sum(), features)
+        (gradient,) = torch.autograd.grad(log_odds(logits).sum(), features)
     maps, gradient = _channels_last(features.detach(), trunk), _channels_last(gradient, trunk)
     return (maps * gradient.mean(dim=(1, 2), keepdim=True)).sum(dim=3).relu()
 
 
-def _evidence(classifier: Classifier, tokens: Tokens, classes: Tensor, picture: Tensor) -> Tensor:
+def _evidence(classifier: Classifier, tokens: Tokens, log_odds: LogOdds, picture: Tensor) -> Tensor:
     """Return what each patch adds to the log odds of a head on `model.layers`, over the picture's mean patch.
 
     The frozen backbone's attention is the same whatever the head has learnt, so it would explain nothing.
@@ -103,7 +109,7 @@ def _evidence(classifier: Classifier, tokens: Tokens, classes: Tensor, picture: 
     blocks = [patches for patches, _ in read]
     with torch.enable_grad():
         logits = classifier.head(summarise(read).flatten(1))
-        gradients = torch.autograd.grad(_log_odds(logits, classes).sum(), blocks)
+        gradients = torch.autograd.grad(log_odds(logits).sum(), blocks)
     side = encoder.trunk.patch_embed.grid_size
     patches, gradient = (
         torch.cat(list(each), dim=2).detach().unflatten(1, side) for each in (blocks, gradients)
@@ -120,13 +126,15 @@ def _capped(maps: Tensor) -> Tensor:
     return torch.where(cap > 0, maps.minimum(cap), maps)
 
 
-def _log_odds(logits: Tensor, classes: Tensor) -> Tensor:
+def _log_odds(logits: Tensor, classes: Tensor, sizes: tuple[int, ...]) -> Tensor:
     own = classes[:, None]
-    return logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).logsumexp(dim=1)
+    finding = torch.repeat_interleave(torch.tensor(sizes)).to(classes.device)
+    rivals = logits.scatter(1, own, -torch.inf).masked_fill(finding != finding[own], -torch.inf)
+    return logits.gather(1, own)[:, 0] - rivals.logsumexp(dim=1)
 
 
 @torch.no_grad()
-def _attend(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
+def _attend(classifier: Classifier, images: Tensor, log_odds: LogOdds) -> Tensor:
     """Return the attention that each patch gets from the tokens that the head reads, over all heads."""
     trunk, attention = classifier.encoder.trunk, _last_attention(classifier)
     seen: list[Tensor] = []

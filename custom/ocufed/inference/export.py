@@ -14,6 +14,7 @@ import numpy as np
 import onnxruntime
 import torch
 from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+from pydantic_core import to_json
 
 from ocufed.errors import OcufedError
 from ocufed.evaluation.estimates import Note
@@ -101,7 +102,8 @@ def _convert(ensemble: Ensemble, info: ModelInfo, out: Path) -> None:
     assert program is not None
     # Each node would carry a stack trace, with this machine's paths.
     ClearMetadataAndDocStringPass()(program.model)
-    program.model.metadata_props[RECORD_KEY] = info.model_dump_json(exclude={"training_features"})
+    record = {key: value for key, value in info.header().items() if key != "training_features"}
+    program.model.metadata_props[RECORD_KEY] = to_json(record).decode()
     program.save(out, external_data=False)
 
 
@@ -122,20 +124,20 @@ def model_card(model: Path, info: ModelInfo, members: int, onnx: Path, differenc
         undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     environment.filters["text"] = _as_text
-    metrics = METRICS | PATIENT_METRICS if info.threshold_by_patient else METRICS
+    metrics = METRICS | PATIENT_METRICS if info.finding.threshold_by_patient else METRICS
     return environment.from_string((files(__package__) / "model_card.md.j2").read_text("utf-8")).render(
         info=info,
         members=members,
-        threshold=threshold_of(info),
-        about_threshold=about_threshold(info),
+        threshold=threshold_of(info.finding),
+        about_threshold=about_threshold(info.finding, info.fold is None),
         onnx=onnx.name,
         checksum=checksum,
         difference=difference,
         metrics=metrics.values(),
         results=_estimates(info, metrics)
-        if info.adapted or info.fold is None
+        if info.finding.adapted or info.fold is None
         else _results(model.resolve(), info, metrics),
-        ways={each.how for each in info.estimates},
+        ways={each.how for each in info.finding.estimates},
     )
 
 
@@ -146,12 +148,12 @@ def _as_text(value: object) -> str:
 
 def _estimates(info: ModelInfo, metrics: Collection[str]) -> list[list[str]]:
     """Return a row for each site, from the record of a final or an adapted model."""
-    if record := info.adapted:
+    if record := info.finding.adapted:
         row = [str(record.get(key, "")) for key in ("site", "images", *METRICS.values())]
         return [row] if "AUC" in record else []
     rows = []
-    for site in dict.fromkeys(each.site for each in info.estimates):
-        found = [each for each in info.estimates if each.site == site]
+    for site in dict.fromkeys(each.site for each in info.finding.estimates):
+        found = [each for each in info.finding.estimates if each.site == site]
         cells = {}
         for each in (each for each in found if _holds_at_threshold(each, info)):
             value, low, high = ("" if x is None else str(x) for x in (each.value, each.low, each.high))
@@ -164,9 +166,9 @@ def _estimates(info: ModelInfo, metrics: Collection[str]) -> list[list[str]]:
 
 def _holds_at_threshold(estimate: FoldEstimate, info: ModelInfo) -> bool:
     """Return whether a figure needs no threshold, or was measured at the model's own."""
-    if estimate.how != "older" or estimate.metric == "auc" or not info.positive:
+    if estimate.how != "older" or estimate.metric == "auc" or not info.finding.positive:
         return True
-    return info.operating_point == "default" and not info.threshold_problem
+    return info.finding.operating_point == "default" and not info.finding.threshold_problem
 
 
 def _results(model: Path, info: ModelInfo, metrics: Collection[str]) -> list[list[str]]:

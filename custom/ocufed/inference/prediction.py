@@ -99,16 +99,18 @@ def run_prediction(
     except PrepError as error:
         raise OcufedError(str(error)) from None
     ensemble, info = load_ensemble(model, options.device)
-    if not info.positive and (options.patients or options.threshold is not None):
+    if not info.finding.positive and (options.patients or options.threshold is not None):
         raise OcufedError(
-            f"{model} has {len(info.classes)} classes and no score of disease. "
+            f"{model} has {len(info.finding.classes)} classes and no score of disease. "
             "Leave out --patients and --threshold."
         )
-    about = about_threshold(info) if info.positive else ""
-    chosen = has_chosen_threshold(info)
+    about = about_threshold(info.finding, info.fold is None) if info.finding.positive else ""
+    chosen = has_chosen_threshold(info.finding)
     if (given := options.threshold) is not None:
-        about = f"The threshold of {given:g} was given, in place of the model's {threshold_of(info):.3g}."
-        info, chosen = info.model_copy(update={"threshold": given, "threshold_problem": None}), True
+        about = (
+            f"The threshold of {given:g} was given, in place of the model's {threshold_of(info.finding):.3g}."
+        )
+        info, chosen = info.with_finding(info.finding.name, threshold=given, threshold_problem=None), True
 
     with NewOutputs() as outputs:
         scored = score_files(
@@ -191,7 +193,7 @@ def _decisions(roster: Roster, scored: Scored, info: ModelInfo, threshold_is_cho
         return without_decisions(roster, outcomes, _NO_THRESHOLD)
     fundus, names = info.preprocessing.images == "fundus", list(scored.fingerprints)
     copies = [[names[at] for at in each] for each in copy_sets(list(scored.fingerprints.values()), fundus)]
-    return decide(roster, outcomes, copies, threshold_of(info), both_eyes=fundus)
+    return decide(roster, outcomes, copies, threshold_of(info.finding), both_eyes=fundus)
 
 
 def _with_patients(table: pd.DataFrame, roster: Roster) -> pd.DataFrame:

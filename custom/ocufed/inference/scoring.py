@@ -56,7 +56,7 @@ def score_files(
     """Score the files `names` under `root`, and draw their maps into the folder `attention`."""
     cautions, far = [""] * len(names), np.zeros(len(names), bool)
     statuses, reasons = [OK] * len(names), [""] * len(names)
-    probabilities = np.full((len(names), len(info.classes)), np.nan)
+    probabilities = np.full((len(names), len(info.finding.classes)), np.nan)
     batch: dict[int, np.ndarray] = {}
     fingerprints, extractor = {}, FeatureExtractor(ensemble.encoders, info.model.size)
     for row, name in enumerate(names):
@@ -105,7 +105,9 @@ def _score(
     far = np.zeros(len(prepared), bool)
     if info.training_features:
         far = distances(features[0], info.training_features) > FARTHEST
-    for path, image, answer in zip(maps, prepared, predicted_classes(probabilities, info), strict=False):
+    for path, image, answer in zip(
+        maps, prepared, predicted_classes(probabilities, info.finding), strict=False
+    ):
         inputs = to_tensor(to_model_size(image, info.model.size)[None], device)
         (heat,) = attention_maps(ensemble, inputs, torch.tensor([answer], device=device))
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -117,11 +119,13 @@ def _table(
     names: Sequence[str], statuses: list[str], probabilities: np.ndarray, info: ModelInfo
 ) -> pd.DataFrame:
     # Where the study's threshold could not be chosen, 0.5 may call every diseased eye healthy.
-    answered = (np.array(statuses) == OK) & (not info.threshold_problem)
-    score = disease_score(probabilities, info.positive)
-    answers = pd.Series(np.array(info.classes)[predicted_classes(probabilities, info)]).where(answered)
+    answered = (np.array(statuses) == OK) & (not info.finding.threshold_problem)
+    score = disease_score(probabilities, info.finding.positive)
+    answers = pd.Series(np.array(info.finding.classes)[predicted_classes(probabilities, info.finding)]).where(
+        answered
+    )
     table = pd.DataFrame({"image": names, "status": statuses, "prediction": answers, "score": score})
-    table[[f"p_{name}" for name in info.classes]] = probabilities
-    if len(info.classes) > 2 and info.positive:
-        table["positive"] = pd.Series(score >= threshold_of(info), dtype="boolean").where(answered)
+    table[[f"p_{name}" for name in info.finding.classes]] = probabilities
+    if len(info.finding.classes) > 2 and info.finding.positive:
+        table["positive"] = pd.Series(score >= threshold_of(info.finding), dtype="boolean").where(answered)
     return table

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -20,9 +20,9 @@ from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.inference.attention import attention_maps, map_beside_photograph, map_description
 from ocufed.inference.decision import about_threshold, predicted_classes, threshold_of
 from ocufed.models.encoder import Tokens
-from ocufed.models.ensemble import build_ensemble
+from ocufed.models.ensemble import Ensemble, build_ensemble
 from ocufed.models.mae import MaskedAutoencoder
-from ocufed.models.model_file import ModelInfo
+from ocufed.models.model_file import FindingInfo, ModelInfo
 from ocufed.stored.scores import probability_columns
 from ocufed.study.classes import class_title, disease_score
 from ocufed.updates.weighting import Arrays
@@ -30,6 +30,7 @@ from site_data_prep.files import write_atomically
 from site_data_prep.tables import write_csv
 
 ERRORS_A_MODEL = 4
+"""The errors that get a picture. Findings share them, and each has at least one."""
 _TokensOf = dict[tuple[str, str], dict[int, Tokens]]
 """Tokens by backbone and image. They are kept, since arms often err on the same photographs."""
 
@@ -39,8 +40,11 @@ class Entry:
     members: Callable[[], list[Arrays]]
     """Loads their weights."""
     info: ModelInfo
-    table: pd.DataFrame
-    """A row a test image: `image` (its path), `source`, `patient`, `label`, `target`, `p_0`, `p_1`, ..."""
+    tables: Mapping[str, pd.DataFrame]
+    """For each finding that the site labels, a row for each test image with that label.
+
+    The columns are `image` (its path), `source`, `patient`, `label`, `target`, `p_0`, `p_1`, ...
+    """
     backbone: str | None = None
     """Names a frozen backbone that other entries may have too."""
 
@@ -48,6 +52,7 @@ class Entry:
 @dataclass(frozen=True)
 class _Section:
     info: ModelInfo
+    finding: FindingInfo
     images: int
     errors: pd.DataFrame
     """The most confident errors first, in the columns of `errors.csv`."""
@@ -59,7 +64,10 @@ class _Section:
 def write_site_page(out: Path, entries: Sequence[Entry], reconstructions: Sequence[Path], site: str) -> None:
     """Write a self-contained page, and its models' errors as CSV. Both name patients, so they stay here."""
     tokens: _TokensOf = defaultdict(dict)
-    sections, listing = [_section(entry, tokens) for entry in entries], out.with_suffix(".csv")
+    sections, listing = [], out.with_suffix(".csv")
+    for entry in entries:
+        ensemble = build_ensemble(entry.members(), entry.info)
+        sections += [_section(entry, name, ensemble, tokens) for name in entry.tables]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.from_string((files(__package__) / "site_page.html").read_text("utf-8")).render(
         site=site,
@@ -93,42 +101,44 @@ def draw_reconstructions(network: nn.Module, images: np.ndarray, mask_ratio: flo
     write_atomically(out, _encoded((255 * sheet).round().byte().cpu().numpy(), "png"))
 
 
-def _section(entry: Entry, tokens: _TokensOf) -> _Section:
-    ensemble, info = build_ensemble(entry.members(), entry.info), entry.info
-    probabilities = entry.table[probability_columns(len(info.classes))].to_numpy(float)
-    targets = entry.table["target"].to_numpy(int)
-    table = entry.table.assign(
+def _section(entry: Entry, name: str, ensemble: Ensemble, tokens: _TokensOf) -> _Section:
+    """Return the errors of one model on one finding."""
+    info, finding, table = entry.info, entry.info.by_name[name], entry.tables[name]
+    probabilities = table[probability_columns(len(finding.classes))].to_numpy(float)
+    targets = table["target"].to_numpy(int)
+    table = table.assign(
         target=targets,
-        answer=predicted_classes(probabilities, info),
+        answer=predicted_classes(probabilities, finding),
         probability=probabilities[np.arange(len(targets)), targets],
-        score=disease_score(probabilities, info.positive),
+        score=disease_score(probabilities, finding.positive),
     )
     wrong = table[table["answer"] != targets].sort_values("probability", kind="stable")
     # The classes take turns, so that a site's many false alarms do not crowd out its few missed cases.
     wrong = wrong.iloc[wrong.groupby("target").cumcount().to_numpy().argsort(kind="stable")]
     pictures = []
-    for row in wrong.head(ERRORS_A_MODEL).itertuples():
+    for row in wrong.head(max(ERRORS_A_MODEL // len(entry.tables), 1)).itertuples():
         photograph = read_image(str(row.image))
         inputs = to_tensor(to_model_size(photograph, info.model.size)[None])
         known = tokens[entry.backbone, str(row.image)] if entry.backbone else None
-        (heat,) = attention_maps(ensemble, inputs, torch.tensor([row.answer]), known)
+        (heat,) = attention_maps(ensemble, inputs, info.rows[name].start + torch.tensor([row.answer]), known)
         pictures.append(_address(_encoded(map_beside_photograph(photograph, heat), "jpeg"), "jpeg"))
-    names = np.array(info.classes)
+    names = np.array(finding.classes)
     errors = pd.DataFrame(
         {
             "arm": info.arm,
             "model": info.kind,
+            **({"finding": name} if name else {}),
             "image": wrong["source"],
             "patient": wrong["patient"],
             "label": wrong["label"],
             "class": names[wrong["target"]],
             "prediction": names[wrong["answer"]],
             "score": wrong["score"],
-            "threshold": threshold_of(info) if info.positive else np.nan,
+            "threshold": threshold_of(finding) if finding.positive else np.nan,
             "p_class": wrong["probability"],
         }
     )
-    return _Section(info, len(table), errors, map_description(ensemble), pictures)
+    return _Section(info, finding, len(table), errors, map_description(ensemble), pictures)
 
 
 def _encoded(pixels: np.ndarray, kind: str) -> bytes:

@@ -1,6 +1,6 @@
 """The classifiers of a model file, as one network that gives probabilities."""
 
-from collections.abc import MutableSequence
+from collections.abc import MutableSequence, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ocufed.errors import OcufedError
-from ocufed.models.classifier import Classifier
+from ocufed.models.classifier import Classifier, softmax_by_finding
 from ocufed.models.encoder import Encoder
 from ocufed.models.model_file import ModelInfo, load_model
 from ocufed.models.unset import UnsetWeights
@@ -19,8 +19,10 @@ class Ensemble(nn.Module):
 
     members: Any
 
-    def __init__(self, members: list[Classifier]) -> None:
+    def __init__(self, members: list[Classifier], sizes: Sequence[int]) -> None:
+        """`sizes` is the number of each finding's classes. Their probabilities lie side by side."""
         super().__init__()
+        self.sizes = tuple(sizes)
         self.members = nn.ModuleList(members)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -34,7 +36,7 @@ class Ensemble(nn.Module):
     def probabilities(self, features: Tensor) -> Tensor:
         """Return the mean of the members' probabilities, given what their heads read: (members, N, width)."""
         logits = [member.head(features[i]) for i, member in enumerate(self.members)]
-        return torch.stack(logits).softmax(dim=2).mean(dim=0)
+        return softmax_by_finding(torch.stack(logits), self.sizes).mean(dim=0)
 
 
 def use_whole_float32() -> None:
@@ -59,7 +61,7 @@ def load_ensemble(path: Path, device: str = "cpu") -> tuple[Ensemble, ModelInfo]
         ensemble = build_ensemble(states, info)
     except RuntimeError:
         raise OcufedError(
-            f"The weights in {path} are not those of a {info.model.name} with {len(info.classes)} "
+            f"The weights in {path} are not those of a {info.model.name} with {sum(info.sizes)} "
             f"classes. Use it with the versions that trained it: Ocufed {info.ocufed_version}, "
             "and the timm that the run's report names."
         ) from None
@@ -72,6 +74,6 @@ def build_ensemble(states: MutableSequence[Any], info: ModelInfo) -> Ensemble:
     while states:
         # Building may still draw random numbers, which must not shift the caller's.
         with torch.random.fork_rng(devices=[]), UnsetWeights():
-            members.append(Classifier(info.model, len(info.classes)))
+            members.append(Classifier(info.model, sum(info.sizes)))
         members[-1].load_state_dict({name: torch.as_tensor(each) for name, each in states.pop(0).items()})
-    return Ensemble(members).eval().requires_grad_(False)
+    return Ensemble(members, info.sizes).eval().requires_grad_(False)

@@ -160,19 +160,21 @@ def _digest(path: Path) -> str:
 
 def _of_info(info: ModelInfo, path: Path) -> GivenModel:
     """Return the given model that an Ocufed model's record describes."""
-    plain = Task(images=info.preprocessing.images, labels=info.classes, column=info.label_column)
+    plain = Task(
+        images=info.preprocessing.images, labels=info.finding.classes, column=info.finding.definition.column
+    )
     schemes = [
         Task.model_validate(plain.model_dump() | {"labels": scheme, "scale": scale})
         for scheme in (typing.get_args(Scheme) if plain.images == "fundus" else ())
         for scale in TOP_GRADE
     ]
-    task = next((each for each in schemes if classes_of(each).names == info.classes), plain)
+    task = next((each for each in schemes if classes_of(each).names == info.finding.classes), plain)
     source = Source(
         sha256=_digest(path),
-        threshold=0.5 if info.threshold is None else info.threshold,
-        operating_point=info.operating_point,
-        target=info.target,
-        by_patient=info.threshold_by_patient,
+        threshold=0.5 if info.finding.threshold is None else info.finding.threshold,
+        operating_point=info.finding.operating_point,
+        target=info.finding.target,
+        by_patient=info.finding.threshold_by_patient,
         trained_at=info.trained_at,
     )
     prepared = PreprocessingSettings(method=info.preprocessing.method, clahe=info.preprocessing.clahe)

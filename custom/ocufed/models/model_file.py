@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
 import torch
@@ -14,14 +14,21 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ocufed.errors import OcufedError
+from ocufed.methods.head import joined, part_of, rows_by_finding
 from ocufed.models.file_kinds import FileKind, kind_of, why_not_a_model
 from ocufed.recipe import ModelSettings
 from ocufed.stored.tensor_file import bytes_of, write_tensors
-from ocufed.stored.upgrades.models import MODEL_FORMAT, is_from_a_later_release, upgrade_model
-from ocufed.study.classes import classes_of
+from ocufed.stored.upgrades.models import (
+    MODEL_FORMAT,
+    in_earliest_format,
+    is_from_a_later_release,
+    upgrade_model,
+)
+from ocufed.study.classes import TOP_GRADE, classes_of, head_sizes
+from ocufed.study.findings import about
 from ocufed.study.plan import FINAL, FittedModel
-from ocufed.study.records import FoldEstimate, Lesson, Provenance
-from ocufed.study.schema import Privacy, Study
+from ocufed.study.records import FindingName, FindingProvenance, FoldEstimate, Lesson, Provenance
+from ocufed.study.schema import UNNAMED, Finding, Privacy, Scheme, Study, Task
 from ocufed.updates.weighting import Arrays
 from ocufed.version import __version__
 from site_data_prep.site import Preprocessing
@@ -45,24 +52,17 @@ class FeatureSpread(BaseModel):
         return cls(mean=moments["mean"].tolist(), sd=(variance**0.5).tolist())
 
 
-class ModelInfo(BaseModel):
-    """What a model is. No field names a patient or a file."""
+class FindingInfo(BaseModel):
+    """What a model is for one finding."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    format_version: int = MODEL_FORMAT
-    study: str
-    arm: str
-    kind: Literal["global", "personalized", "local"]
-    site: str | None = None
-    """The site that a personalized or local model belongs to."""
-    fold: int | None
-    """None for a final model, which was trained on all patients."""
-    model: ModelSettings
+    name: FindingName = UNNAMED
+    definition: Finding
+    """How its study read a site's labels. The file of an unnamed finding keeps only the column."""
     classes: Annotated[tuple[str, ...], Field(min_length=2)]
     positive: tuple[int, ...]
     """The classes whose probabilities add up to the score. Empty if there is no such score."""
-    preprocessing: Preprocessing
     threshold: float | None = None
     """A score at or above it is positive."""
     operating_point: str = "default"
@@ -77,11 +77,44 @@ class ModelInfo(BaseModel):
     """`OperatingPoint.chosen_on`, where the file records it."""
     threshold_unexplained: bool = Field(default=False, exclude=True)
     """Whether the file leaves open if the default stood in. It is set as the file is read, and not stored."""
+    labelled_at: tuple[str, ...] = ()
+    """The sites whose labels taught it, in the model's last study and since. Kept for a named finding."""
+    adapted: dict[str, str | int | float] | None = None
+    """What `ocufed adapt` last did to it."""
+    estimates: tuple[FoldEstimate, ...] = ()
+
+    @model_validator(mode="after")
+    def _positive_names_classes(self) -> Self:
+        if not set(self.positive) <= set(range(len(self.classes))):
+            raise ValueError("positive holds a number that is no class")
+        return self
+
+    @property
+    def refers(self) -> bool:
+        """Whether it sends a patient on. One without a score of disease cannot."""
+        return self.definition.refer and bool(self.positive)
+
+
+class ModelInfo(BaseModel):
+    """What a model is. No field names a patient or a file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    study: str
+    arm: str
+    kind: Literal["global", "personalized", "local"]
+    site: str | None = None
+    """The site that a personalized or local model belongs to."""
+    fold: int | None
+    """None for a final model, which was trained on all patients."""
+    model: ModelSettings
+    findings: Annotated[tuple[FindingInfo, ...], Field(min_length=1)]
+    """In the order of the head's rows."""
+    preprocessing: Preprocessing
     trained_at: tuple[str, ...] = ()
     """The sites whose images trained it."""
     lineage: tuple[Lesson, ...] = ()
     """Every study and adaptation that led to it, the earliest first."""
-    label_column: str = "label"
     started_from: str | None = None
     """Describes the model of `--init`."""
     pretrained_weights: str | None = None
@@ -90,15 +123,62 @@ class ModelInfo(BaseModel):
     data_note: str = ""
     ocufed_version: str = __version__
     training_features: FeatureSpread | None = Field(default=None, repr=False)
-    adapted: dict[str, str | int | float] | None = None
-    """What `ocufed adapt` did."""
-    estimates: tuple[FoldEstimate, ...] = ()
 
     @model_validator(mode="after")
-    def _positive_names_classes(self) -> Self:
-        if not set(self.positive) <= set(range(len(self.classes))):
-            raise ValueError("positive holds a number that is no class")
+    def _names_tell_findings_apart(self) -> Self:
+        if len(self.findings) > 1 and len(set(self.by_name) - {UNNAMED}) < len(self.findings):
+            raise ValueError("each of several findings needs a name of its own")
         return self
+
+    @property
+    def by_name(self) -> dict[str, FindingInfo]:
+        return {each.name: each for each in self.findings}
+
+    @property
+    def finding(self) -> FindingInfo:
+        """Its only finding."""
+        (only,) = self.findings
+        return only
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of each finding's classes."""
+        return tuple(len(each.classes) for each in self.findings)
+
+    @property
+    def rows(self) -> dict[str, slice]:
+        """Each finding's rows of the head, which are also its columns of the probabilities."""
+        return dict(zip(self.by_name, rows_by_finding(self.sizes), strict=True))
+
+    def with_finding(self, name: str, **changes: object) -> Self:
+        """Return the record with these fields of one finding changed."""
+        findings = self.by_name | {name: self.by_name[name].model_copy(update=changes)}
+        return self.model_copy(update={"findings": tuple(findings.values())})
+
+    def task(self, scale: str | None = None) -> Task:
+        """Return the task that reads a site's labels as the model's study did.
+
+        An unnamed finding's scheme of grades is told from its classes, on `scale` if they fit that.
+        """
+        images, first = self.preprocessing.images, self.findings[0]
+        if first.name != UNNAMED:
+            return Task(images=images, findings={each.name: each.definition for each in self.findings})
+        listed = Task(images=images, labels=first.classes, column=first.definition.column)
+        schemes = (
+            listed.model_copy(update={"labels": scheme, "scale": each})
+            for each in filter(None, (scale, *TOP_GRADE))
+            for scheme in (get_args(Scheme) if images == "fundus" else ())
+        )
+        return next((task for task in schemes if classes_of(task).names == first.classes), listed)
+
+    def header(self) -> dict[str, Any]:
+        """Return the record as a file holds it."""
+        return in_earliest_format(self.model_dump(mode="json"))
+
+
+def names_agree(ours: Collection[str], theirs: Collection[str]) -> bool:
+    """Return whether these are the same findings in the same order. An unnamed one may be any single one."""
+    return list(ours) == list(theirs) or (len(ours) == len(theirs) and UNNAMED in (*ours, *theirs))
 
 
 def save_model(path: Path, members: Sequence[Mapping[str, Tensor | np.ndarray]], info: ModelInfo) -> None:
@@ -108,7 +188,7 @@ def save_model(path: Path, members: Sequence[Mapping[str, Tensor | np.ndarray]],
         for i, member in enumerate(members)
         for key, weights in member.items()
     }
-    record: dict[str, Any] = info.model_dump(mode="json") | {"members": len(members)}
+    record: dict[str, Any] = info.header() | {"members": len(members)}
     for name, values in (record.pop(_FEATURES) or {}).items():
         arrays[f"{_FEATURES}.{name}"] = np.array(values, np.float64)
     record["sha256"] = _checksum(record, arrays)
@@ -130,9 +210,6 @@ def describe_model(
     moments: Arrays,
 ) -> ModelInfo:
     """Return the record of a study's finished model. `site` holds it, if it is local or personalized."""
-    classes, (found,) = classes_of(study.task), provenance.findings.values()
-    chosen = found.threshold is not None and not found.threshold_problem
-    rule = study.arms[model.arm].source or study.evaluation
     return ModelInfo(
         study=study.name,
         arm=model.arm,
@@ -140,18 +217,39 @@ def describe_model(
         site=None if model.kind == "global" else site,
         fold=None if model.fold == FINAL else model.fold,
         model=study.arms[model.arm].model,
-        classes=classes.names,
-        positive=classes.positive,
+        findings=tuple(
+            _describe_finding(about(study, name), model.arm, provenance.findings[name])
+            for name in study.task.by_name
+            if name in provenance.findings
+        ),
         preprocessing=preprocessing,
-        operating_point=rule.operating_point if chosen else "default",
-        target=rule.target if chosen and rule.operating_point in ("sensitivity", "specificity") else None,
-        label_column=study.task.finding.column,
         privacy=study.privacy,
         data_note=study.data_note,
         training_features=FeatureSpread.of_moments(moments) if moments else None,
         **provenance.model_dump(exclude={"findings"}),
-        **found.model_dump(exclude={"labelled_at"}),
     )
+
+
+def _describe_finding(study: Study, arm: str, found: FindingProvenance) -> FindingInfo:
+    """Return the record of the one finding of `study`."""
+    classes, rule = classes_of(study.task), study.arms[arm].source or study.evaluation
+    chosen = found.threshold is not None and not found.threshold_problem
+    return FindingInfo(
+        name=study.task.name,
+        # `target` below is the one that counts.
+        definition=study.task.finding.model_copy(update={"target": None}),
+        classes=classes.names,
+        positive=classes.positive,
+        operating_point=rule.operating_point if chosen else "default",
+        target=rule.target if chosen and rule.operating_point in ("sensitivity", "specificity") else None,
+        **found.model_dump(),
+    )
+
+
+def learned_part(load: Callable[[], Sequence[Arrays]], task: Task, info: ModelInfo) -> list[Arrays]:
+    """Return the members that `load` gives, whose heads keep only the rows of the findings in `info`."""
+    rows = dict(zip(task.by_name, rows_by_finding(head_sizes(task)), strict=True))
+    return [member | joined([part_of(member, rows[name]) for name in info.by_name]) for member in load()]
 
 
 def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
@@ -173,7 +271,7 @@ def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
     record[_FEATURES] = {key.partition(".")[2]: tensors.pop(key).tolist() for key in stored} or None
     try:
         info = ModelInfo.model_validate(upgrade_model(record))
-    except ValidationError:
+    except (ValidationError, KeyError):
         # The checksum holds, so this is what was written.
         raise OcufedError(
             f"{path} has settings that this Ocufed does not know. Install a newer one."

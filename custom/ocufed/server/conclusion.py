@@ -9,7 +9,7 @@ from ocufed.evaluation.models import Model, models_of
 from ocufed.evaluation.record import Evaluation, StudyEvaluation
 from ocufed.messages import Message
 from ocufed.models.lineage import lessons_of_study, lineages_in, mark_of
-from ocufed.models.model_file import describe_model, save_models
+from ocufed.models.model_file import describe_model, learned_part, save_models
 from ocufed.server.exchange import Exchange
 from ocufed.server.run import Run
 from ocufed.stored.runs import write_figures
@@ -149,7 +149,7 @@ def _write_models(run: Run, evaluation: StudyEvaluation) -> None:
             prepared, provenance = record.sites[site].preprocessing, _provenance(run, evaluation, model, site)
             info = describe_model(study, model, site, prepared, provenance, _moments(run, model))
             path = run.folder / "models" / model.arm / holder / model.file_name
-            files[path] = partial(load, model, holder), info
+            files[path] = partial(learned_part, partial(load, model, holder), study.task, info), info
     save_models(files)
 
 

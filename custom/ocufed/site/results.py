@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ocufed.data.targets import only_targets
+from ocufed.data.targets import NO_CLASS, only_targets, target_columns
 from ocufed.inference.site_page import Entry, write_site_page
 from ocufed.messages import GateLog, Message, Refusal, TaskConfig
 from ocufed.methods.given import Given
-from ocufed.models.model_file import describe_model, save_models
+from ocufed.methods.head import rows_by_finding
+from ocufed.models.model_file import describe_model, learned_part, save_models
 from ocufed.seen.study import remember_study
 from ocufed.site.context import Site
 from ocufed.site.fitting import RECONSTRUCTIONS
@@ -19,6 +20,7 @@ from ocufed.site.given import given_probabilities
 from ocufed.stored.scores import probability_columns
 from ocufed.study.classes import head_sizes
 from ocufed.study.plan import FINAL, FittedModel, Stage
+from ocufed.study.schema import UNNAMED
 from ocufed.updates.weighting import Arrays, Tensors
 
 PAGE = "errors.html"
@@ -87,23 +89,15 @@ def finish(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
         fitted = site.plan.steps[step]
         assert isinstance(fitted, FittedModel)
         prepared, moments = site.data.info.preprocessing, tensors.get(fitted.moments_key, {})
-        members, info = (
-            partial(load, fitted, ""),
-            describe_model(site.study, fitted, site.name, prepared, provenance, moments),
-        )
+        info = describe_model(site.study, fitted, site.name, prepared, provenance, moments)
+        members = partial(learned_part, partial(load, fitted, ""), site.study.task, info)
         # In a simulation, the run's own folder has the global models already.
         spare = not site.study.keeps_all_models and site.settings.simulation and fitted.kind == "global"
         path = site.folder / "models" / fitted.arm / f"{fitted.kind}-{fitted.file_name}"
         if fitted.has_file(site.study) and not spare and not path.exists():
             files[path] = members, info
         if fitted.fold == 0:
-            table = site.scores.read(fitted.arm, fitted.model_name(site.name), fitted.fold)
-            table = table[table["split"] == "test"]
-            image, label = (
-                table["case"].map(each) for each in (site.data.rows["path"], site.data.manifest["label"])
-            )
-            backbone = fitted.members[0].frozen_key
-            entries.append(Entry(members, info, table.assign(image=image, label=label), backbone))
+            entries.append(Entry(members, info, _test_scores(site, fitted), fitted.members[0].frozen_key))
     save_models(files)
     rebuilt = sorted((site.folder / RECONSTRUCTIONS).glob("*.png"))
     try:
@@ -117,3 +111,21 @@ def finish(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     return Message(
         {"gate_log": GateLog(totals=traffic(site.settings.output, config.run, site.study, site.plan))}
     )
+
+
+def _test_scores(site: Site, fitted: FittedModel) -> dict[str, pd.DataFrame]:
+    """Return a model's scores of the test images, for each finding that the site labels."""
+    data, names, sizes = site.data, list(site.study.task.by_name), head_sizes(site.study.task)
+    scores = site.scores.read(fitted.arm, fitted.model_name(site.name), fitted.fold)
+    tables = {}
+    for name, target, rows in zip(names, target_columns(names), rows_by_finding(sizes), strict=True):
+        if name == UNNAMED or name in data.findings:
+            known = scores[(scores["split"] == "test") & (scores[target] != NO_CLASS)]
+            probabilities = known[probability_columns(sum(sizes))[rows]]
+            table = probabilities.set_axis(probability_columns(probabilities.shape[1]), axis=1)
+            tables[name] = table.join(known[["source", "patient"]]).assign(
+                target=known[target],
+                image=known["case"].map(data.rows["path"]),
+                label=known["case"].map(data.about(name).manifest["label"]),
+            )
+    return tables

@@ -1,9 +1,9 @@
 """The weights that a stage starts from."""
 
-from ocufed.models.model_file import ModelInfo
+from ocufed.models.model_file import ModelInfo, names_agree
 from ocufed.models.weights import starting_weights
 from ocufed.recipe import ModelSettings
-from ocufed.study.classes import classes_of, head_sizes
+from ocufed.study.classes import classes_by_finding, head_sizes
 from ocufed.study.plan import Stage
 from ocufed.study.schema import Study
 from ocufed.study.seeds import seed_for
@@ -19,7 +19,10 @@ def fresh_weights(study: Study, stage: Stage, pretrained: bool) -> Arrays:
 
 
 def head_fits(given: ModelInfo, study: Study, model: ModelSettings) -> bool:
-    return (given.classes, given.model.layers) == (classes_of(study.task).names, model.layers)
+    """Return whether the given model's head has the study's findings and classes, on the same layers."""
+    classes = classes_by_finding(study.task)
+    same_classes = [each.classes for each in given.findings] == [each.names for each in classes.values()]
+    return same_classes and names_agree(given.by_name, classes) and given.model.layers == model.layers
 
 
 def with_encoder(weights: Arrays, source: Arrays) -> Arrays:
