@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ocufed.data.targets import NO_CLASS
+from ocufed.data.targets import targets_of
 from ocufed.evaluation.findings import evaluate
 from ocufed.messages import TaskConfig
 from ocufed.release.plain import PlainRelease
 from ocufed.release.release import SiteRun
 from ocufed.stored.scores import ScoreFiles
+from ocufed.study.classes import head_sizes
 from ocufed.study.loading import read_study_file
 from ocufed.study.planner import folds_of
 from ocufed.study.policy import Policy, SiteSettings
-from ocufed.study.schema import UNNAMED
 from site_data_prep.site import Preprocessing, SiteInfo, write_info
 from site_data_prep.tables import write_csv
 from small_sites import STUDY
@@ -57,10 +57,11 @@ class Hospitals:
         prepared = Preprocessing(images="fundus", method="none")
         write_info(folder, SiteInfo(preprocessing=prepared, grading_scale="icdr", has_patient_ids=True))
         places = {"output": self.folder / site / "results", "ledger": self.folder / site / "ledger"}
-        return SiteSettings(folder=folder, policy=Policy(min_cell=self.min_cell), **places)
+        policy = Policy(min_cell=self.min_cell, label_columns=tuple(table))
+        return SiteSettings(folder=folder, policy=policy, **places)
 
     def run(self, study, tables, reader=None, run=None, forge=lambda covers: covers):
-        """Return the evaluation, and each site's data as it settled them. A refusal is raised."""
+        """Return the figures, of the only finding or else of all, and each site's data as it settled them."""
         run, rng = run or str(uuid.uuid4()), np.random.default_rng(0)
         sites = {name: SiteRun(name, self.settings(name, tables[name]), run) for name in study.sites}
         releases = {name: PlainRelease(study) for name in sites}
@@ -71,11 +72,11 @@ class Hospitals:
             for task in ("describe", "moments"):
                 for name, site in sites.items():
                     releases[name].note_task(site, None, task, config, {})
-            training = {
-                name: {k: _named(each, each.split(k, "train")) for k in folds_of(study)}
-                for name, each in data.items()
-            }
-            if reader:
+            for finding in [*study.task.by_name, None] if reader else ():
+                training = {
+                    name: {k: _training(each, finding, k) for k in folds_of(study)}
+                    for name, each in data.items()
+                }
                 reader.read_sums(training, study.privacy.secure_aggregation)
         tested = {name: _score(data[name], releases[name].run_folder(sites[name]), rng) for name in sites}
 
@@ -84,34 +85,50 @@ class Hospitals:
             answers = {name: releases[name].summarise(sites[name], data[name], asked) for name in requests}
             return {name: each.documents["statistics"] for name, each in answers.items()}
 
+        labellers = {f: [name for name in sites if f in data[name].findings] for f in study.task.by_name}
         # These sites have no photographs to measure.
         with patch("ocufed.release.plain.traits_of", return_value={}):
-            found = evaluate(study, {UNNAMED: list(sites)}, ask).findings[UNNAMED]
-        for name, each in data.items() if reader else ():
-            cases = each.manifest.assign(target=each.rows["target"])
-            cases = cases[(cases["target"] != NO_CLASS) & ~cases["patient"].isin(each.held_back)]
-            splits = [
-                each.split_of_row(k).set_axis(each.manifest["source"]) for k in range(study.evaluation.folds)
-            ]
-            reader.read_figures(name, found.sites[name], cases, tested[name], splits, each.classes.positive)
-        return found, data
+            found = evaluate(study, labellers, ask)
+        for name, whole in data.items() if reader else ():
+            for finding in whole.findings:
+                each = whole.about(finding)
+                cases = each.manifest.assign(target=each.rows["target"])
+                cases = cases[each.is_labelled & ~cases["patient"].isin(each.held_back)]
+                splits = [
+                    each.split_of_row(k).set_axis(each.manifest["source"])
+                    for k in range(study.evaluation.folds)
+                ]
+                scored = tested[name].assign(called=tested[name][f"called {finding}"])
+                figures = found.findings[finding].sites[name]
+                reader.read_figures(name, figures, cases, scored, splits, each.classes.positive)
+        self.tested = tested
+        return found if study.task.findings else found.findings[study.task.name], data
 
 
 def _named(data, rows):
-    return rows.assign(source=data.manifest["source"])
+    return rows.assign(source=data.manifest["source"][rows.index])
+
+
+def _training(data, finding, fold):
+    """A finding's training rows. None stands for the moments, in which all are of one class."""
+    if finding is None:
+        return _named(data, data.split(fold, "train")).assign(target=0)
+    return _named(data, data.about(finding).split(fold, "train"))
 
 
 def _score(data, folder, rng):
     """Write the scores of a model that is right four times in five, and return them."""
-    classes, tables = np.arange(len(data.classes.names)), []
+    tables = []
     for fold in range(data.study.evaluation.folds):
-        rows = _named(data, data.split(fold, "test"))
-        guess = rows["target"].to_numpy() + rng.normal(size=len(rows)) * 0.6
-        probabilities = softmax(-((guess[:, None] - classes) ** 2), axis=1)
+        rows, parts, called = _named(data, data.split(fold, "test")), [], {}
+        for (finding, each), target in zip(data.by_finding.items(), targets_of(rows).T, strict=True):
+            guess = target + rng.normal(size=len(rows)) * 0.6
+            parts.append(softmax(-((guess[:, None] - np.arange(len(each.classes.names))) ** 2), axis=1))
+            called[f"called {finding}"] = parts[-1][:, each.classes.positive].sum(axis=1) >= 0.5
         table = rows.drop(columns="path").assign(
             split="test", arm="fedavg", model="global", fold=fold, case=rows.index
         )
-        table[[f"p_{k}" for k in classes]] = probabilities
+        table[[f"p_{k}" for k in range(sum(head_sizes(data.study.task)))]] = np.hstack(parts)
         ScoreFiles(folder).write("fedavg", "global", fold, table)
-        tables.append(table.assign(called=probabilities[:, data.classes.positive].sum(axis=1) >= 0.5))
+        tables.append(table.assign(**called))
     return pd.concat(tables)

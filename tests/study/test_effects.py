@@ -81,6 +81,7 @@ ELSEWHERE = (
         "reference_standard",
     ),
     "arms.a.public.",
+    "task.findings.",
 )
 
 

@@ -68,11 +68,6 @@ class Assignment:
         """Whether each patient would be tested, and is set aside."""
         return self.testable & self.seen
 
-    @property
-    def gaps(self) -> list[Bools]:
-        """For each finding that lacks some labels, the photographs that lack one."""
-        return [outcome == NO_CLASS for outcome in self.outcomes if NO_CLASS in outcome]
-
     @cached_property
     def sends_sums(self) -> bool:
         return not self.data.external and has_sums(self.data.study)

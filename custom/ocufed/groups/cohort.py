@@ -15,11 +15,12 @@ import numpy as np
 
 from ocufed.data.site import SiteData
 from ocufed.groups.assignment import Assignment, design_of
-from ocufed.groups.gaps import with_gaps_together
+from ocufed.groups.gaps import gaps_in, with_gaps_together
 from ocufed.groups.head_sums import HeadSums, only_totals_leave
 from ocufed.groups.hiding import MOST_HELD_BACK, hold_back, set_more_aside
 from ocufed.groups.history import Archive, History, Released, digest, photographs_of
 from ocufed.groups.register import Register
+from ocufed.groups.search import Bools
 from ocufed.groups.validation import with_more_validation
 from ocufed.study.proposal import Proposal
 from ocufed.study.schema import Study
@@ -63,8 +64,7 @@ class Cohort:
         self.more_set_aside = 0
         """How many patients whom no model has seen are set aside, to hide the few who are."""
         if not (own or inherited):
-            self._gather_gaps()
-            self.more_validating = self._add_validation_patients()
+            self.more_validating = self._add_validation_patients(self._gather_gaps())
             self.more_set_aside = set_more_aside(who)
             if not hold_back(who):
                 raise SmallGroup(self.earlier_studies)
@@ -136,14 +136,15 @@ class Cohort:
             if (patient := self._history.patient[column]) < len(self._who.ids):
                 yield patient, photograph.patient
 
-    def _gather_gaps(self) -> None:
-        """Keep together the few who lack one finding's label, unless these splits have been used before."""
+    def _gather_gaps(self) -> Bools:
+        """Keep together the few by whom findings differ, unless these splits were used before. Return who."""
         who, is_dealt = self._who, self.offered.study.evaluation.split == "stratified"
         were_used = any(record.design == self._design for record in self._history.records)
-        if is_dealt and not (were_used or self.offered.external):
-            who.splits = with_gaps_together(who.splits, who.patient, who.gaps, self.min_cell)
+        gaps = list(gaps_in(who.outcomes)) if is_dealt and not (were_used or self.offered.external) else []
+        who.splits, gathered = with_gaps_together(who.splits, who.patient, gaps, self.min_cell)
+        return gathered
 
-    def _add_validation_patients(self) -> int:
+    def _add_validation_patients(self, staying: Bools) -> int:
         """Add to small classes' validation patients, unless these splits' sums have left. Return how many."""
         study, who, drawn = self.offered.study, self._who, self._who.splits
         have_left = any(record.design == self._design and record.sums for record in self._history.records)
@@ -154,11 +155,9 @@ class Cohort:
         # Nobody covers for the sum over all photographs that several findings have.
         groups = [(np.ones(len(who.patient), dtype=bool), 1)] if who.overlap else []
         groups += [(members, sites) for members in who.classes if members.any()]
-        for gap in who.gaps:
-            line = line[~np.isin(line, who.patient[gap])]
         for members, lenders in groups:
             who.splits = with_more_validation(
-                who.splits, who.patient, members, line, study.final, self.min_cell, lenders
+                who.splits, who.patient, members, line[~staying[line]], study.final, self.min_cell, lenders
             )
         return int((who.splits != drawn).sum())
 
