@@ -95,6 +95,13 @@ def test_an_empty_cell_an_absent_column_and_a_forbidden_one_are_unknown(clinic):
     assert any("lacks 'macular_oedema', so this site takes no part in the finding oedema" in t for t in told)
 
 
+def test_a_clinic_that_was_prepared_with_another_findings_column_has_no_grades(tmp_path):
+    site = make_site(tmp_path, [0, 2] * 6, heading="oedema", grading_scale="none")
+    study = read_study_file(SCREENING).study
+    assert SiteData(site, study).findings == ["oedema"]
+    assert all(problem.warning for _, problem in site_problems(study, "north", site, {}))
+
+
 def test_values_that_may_mean_disease_are_refused(clinic):
     study = study_with(retinopathy={}, glaucoma=FINDINGS["glaucoma"]).study
     (problem,) = [each for _, each in site_problems(study, "north", clinic, {}) if not each.warning]

@@ -75,9 +75,13 @@ def _idle_scales(site: str, data: SiteData) -> Iterator[Problem]:
 
 def _columns_kept_back(data: SiteData, policy: Policy | None) -> Iterator[Problem]:
     """Warn of each finding that the site has a column for, and that its policy keeps it out of."""
-    for name, finding in data.study.task.findings.items() if policy else ():
-        at_hand = (each for each in finding.columns if find_labels(data.info, data.manifest, each))
-        if not data.by_finding[name].column and (column := next(at_hand, None)):
+    if not (policy and data.study.task.findings):
+        return
+    for name, at_hand in SiteData(data.folder, data.study).by_finding.items():
+        if at_hand.column and not data.by_finding[name].column:
+            column = next(
+                c for c in data.study.task.findings[name].columns if find_labels(data.info, data.manifest, c)
+            )
             text = f"lacks '{column}', so this site takes no part in the finding {name}. Add it to take part."
             yield Problem("policy.label_columns", text, warning=True)
 

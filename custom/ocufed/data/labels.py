@@ -7,13 +7,15 @@ import pandas as pd
 
 from ocufed.data.targets import NO_CLASS
 from ocufed.stored.upgrades.sites import upgrade_scale
-from ocufed.study.classes import Classes
+from ocufed.study.classes import Classes, classes_by_finding
 from ocufed.study.policy import Policy
-from ocufed.study.schema import Finding
+from ocufed.study.schema import Task
 from site_data_prep.labels import messidor
 from site_data_prep.labels.meaning import (
     is_ungradable,
     is_usual_heading,
+    names_another_finding,
+    names_retinopathy,
     says_nothing,
     spelling,
     whole,
@@ -60,15 +62,33 @@ class FindingLabels:
         return replace(self, labels=self.labels.where(self.targets != NO_CLASS, ""))
 
 
-def read_finding(
-    info: SiteInfo, manifest: pd.DataFrame, finding: Finding, classes: Classes, policy: Policy | None
-) -> FindingLabels:
-    """Return a finding's labels, from the first of its columns that the site has and its policy allows."""
-    allowed = (name for name in finding.columns if not policy or policy.allows_labels(name))
-    column = next(filter(None, (find_labels(info, manifest, name) for name in allowed)), None)
-    labels = column.cells.str.strip().str.casefold() if column else pd.Series("", manifest.index)
-    targets = labels.map(classes.read(set(labels))).astype(float).fillna(NO_CLASS).astype(int)
-    return FindingLabels(classes, column, labels, targets)
+def read_findings(
+    info: SiteInfo, manifest: pd.DataFrame, task: Task, policy: Policy | None
+) -> dict[str, FindingLabels]:
+    """Return each finding's labels, from the first of its columns that the site has and its policy allows."""
+    found = {}
+    for name, classes in classes_by_finding(task).items():
+        wanted = [each for each in task.by_name[name].columns if not policy or policy.allows_labels(each)]
+        if _is_about_another(info.label_column or "", task, name):
+            wanted = [each for each in wanted if plain(each) != "label"]
+        column = next(filter(None, (find_labels(info, manifest, each) for each in wanted)), None)
+        labels = column.cells.str.strip().str.casefold() if column else pd.Series("", manifest.index)
+        targets = labels.map(classes.read(set(labels))).astype(float).fillna(NO_CLASS).astype(int)
+        found[name] = FindingLabels(classes, column, labels, targets)
+    return found
+
+
+def _is_about_another(heading: str, task: Task, name: str) -> bool:
+    """Return whether the site's `label`, which had this heading, is of another of several findings.
+
+    A glaucoma clinic has prepared its site with that column, and has no grades.
+    """
+    if len(task.by_name) == 1:
+        return False
+    own, others = task.by_name[name], (each for key, each in task.by_name.items() if key != name)
+    claimed = {plain(column) for each in others for column in each.columns} - set(map(plain, own.columns))
+    is_no_grade = names_another_finding(heading) and not names_retinopathy(heading)
+    return plain(heading) in claimed - {""} or bool(own.scheme and is_no_grade)
 
 
 def sheet_columns(manifest: pd.DataFrame) -> list[str]:

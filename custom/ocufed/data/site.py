@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from ocufed.data.folds import balance_patients, key_of, named_splits, split_patients, stable_split
-from ocufed.data.labels import FindingLabels, LabelColumn, find_column, read_finding
+from ocufed.data.labels import FindingLabels, LabelColumn, find_column, read_findings
 from ocufed.data.targets import class_members, is_labelled, target_columns, targets_of
 from ocufed.stored.upgrades.sites import upgrade_manifest
-from ocufed.study.classes import Classes, classes_by_finding, head_sizes
+from ocufed.study.classes import Classes, head_sizes
 from ocufed.study.findings import about
 from ocufed.study.plan import FINAL
 from ocufed.study.planner import folds_of
@@ -50,12 +50,8 @@ class SiteData:
         self.is_unrecorded = False
         """Whether everyone is set aside for want of a record."""
         self.info, manifest = read_site(folder)
-        classes = classes_by_finding(study.task)
         # A public pretraining set need not have a column, so its absence is left to the checks.
-        found = {
-            name: read_finding(self.info, manifest, finding, classes[name], policy)
-            for name, finding in study.task.by_name.items()
-        }
+        found = read_findings(self.info, manifest, study.task, policy)
         self.manifest = upgrade_manifest(manifest)
         self.rows = manifest[["patient"]].assign(path=[str(folder / image) for image in manifest["image"]])
         self._take(study, found)

@@ -3,7 +3,7 @@ name: eye-screening
 task:
   images: fundus
   findings:
-    retinopathy:  {labels: referable}
+    retinopathy:  {labels: referable, other_columns: [grade, Retinopathy grade]}
     oedema:
       column: oedema
       other_columns: [Risk of macular edema, macular oedema, macular edema, edema, dme, adjudicated_dme]
