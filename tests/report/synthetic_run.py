@@ -13,7 +13,6 @@ from ocufed.stored.upgrades.format_1_plan import format_1_plan
 from ocufed.study import records
 from ocufed.study.plan import trainers
 from ocufed.study.planner import plan_study
-from ocufed.study.schema import UNNAMED
 from site_data_prep.site import Preprocessing
 
 VERSIONS = {"ocufed": "0.0.7", "nvflare": "2.9.0"}
@@ -96,7 +95,9 @@ def write_run(folder, study, sites=None, edit=None, evaluation=None, released=Fa
     if edit:
         edit(record)
     runs.write_run(folder, record)
-    runs.write_figures(folder, StudyEvaluation(findings={UNNAMED: evaluation or run_exchanges(study, sites)}))
+    if not isinstance(evaluation, StudyEvaluation):
+        evaluation = StudyEvaluation(findings={study.task.name: evaluation or run_exchanges(study, sites)})
+    runs.write_figures(folder, evaluation)
     if released:
         path = folder / runs.RUN_FILE
         path.write_text(json.dumps(as_first_release(json.loads(path.read_bytes()))))

@@ -98,6 +98,35 @@ class Answer:
         return f"{text}."
 
 
+@dataclass(frozen=True)
+class Questions:
+    """The cards that answer for each site, about one finding."""
+
+    asked: list[tuple[str, str, list[Answer]]]
+    """Each question, the start of its cards' anchors, and its answers."""
+    several_joined: bool
+    """Whether more than one joined model was compared with training alone."""
+    scale: tuple[float, float]
+    """Where the axis of the differences in AUC starts, and its length."""
+
+
+def questions_of(run: FinishedRun) -> Questions:
+    """Return whether joining helped at each site, and whether each given model works there."""
+    answers = [joining(run, site) for site in run.study.all_sites if run.study.trained_arms]
+    given = [answer for site in run.study.all_sites for answer in validations(run, site)]
+    asked = [
+        ("Did joining help?", "site", answers),
+        ("Does it work here?", "given" if answers else "site", given),
+    ]
+    ends = [0.0, *(end for answer in answers for end in answer.span or ())]
+    return Questions(
+        # Without a recommendation, the model that was given is the one that the reader asks about.
+        [each for each in (asked if _recommended(run) else reversed(asked)) if each[2]],
+        len({pair.model for pairs in run.comparisons.values() for pair in pairs if pair.joining}) > 1,
+        (min(ends), max(max(ends) - min(ends), 1e-9)),
+    )
+
+
 def about_auc(run: FinishedRun) -> str:
     """Return the sentence that tells a reader what an AUC is."""
     chance = "the model scores a case higher than a photograph without the condition"
@@ -165,7 +194,8 @@ def _by_patient(run: FinishedRun, metrics: Mapping[str, Estimate]) -> list[tuple
 
 def _left_out(run: FinishedRun, site: str) -> list[str]:
     count, of = run.ungradable(site)
-    return [f"The figures leave out {count:,} of {of:,} photographs as ungradable."] if count else []
+    whose = "Over all findings, the figures" if run.has_several_findings else "The figures"
+    return [f"{whose} leave out {count:,} of {of:,} photographs as ungradable."] if count else []
 
 
 def _does_it_work(source: Source, metrics: Mapping[str, Estimate]) -> tuple[Verdict, str]:
@@ -486,6 +516,8 @@ def _without_comparison(run: FinishedRun, site: str, aucs: dict[Model, float]) -
     elif not aucs:
         note = tested[model].pooled.metrics["auc"].note
         sentences = [about_note("The AUC", note) if note else "There is no AUC."]
+    elif len(study.sites) == 1 and run.has_several_findings:
+        sentences = [f"Of the training sites, only {study.sites[0]} labels this finding."]
     elif len(study.sites) == 1:
         sentences = ["The study has one training site, so nobody joined."]
     elif not any(is_federated(study, each) for each in run.models):

@@ -1,19 +1,23 @@
 """Writing a run's report: its page, with the answers and then the sections, and its files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 from ocufed.errors import OcufedError
-from ocufed.report.answers import about_auc, about_decisions, joining, validations
+from ocufed.report.answers import about_auc, about_decisions, questions_of
 from ocufed.report.cautions import cautions
 from ocufed.report.figure import Figure, render, to_svg
+from ocufed.report.findings.cards import model_cards
+from ocufed.report.findings.chapters import chapter_of
+from ocufed.report.findings.gains import ABOUT_GAINS, gains_table, site_gains
 from ocufed.report.latex import to_latex
 from ocufed.report.recommendation import recommendations
 from ocufed.report.results import results_frame
-from ocufed.report.run import FinishedRun, open_run
-from ocufed.report.sections import Block, Section
+from ocufed.report.run import FinishedRun, Run, RunOfFindings, open_run
+from ocufed.report.sections import EACH_FINDING, Block, Section, has_content
 from ocufed.report.sections.abstract import abstract_section
 from ocufed.report.sections.baselines import baselines_section
 from ocufed.report.sections.checklists import checklists_section
@@ -57,58 +61,73 @@ _IN_ORDER = (
     methods_section,
     traffic_section,
 )
+# Several findings share these, and each has the other sections to itself.
+_SHARED = (abstract_section, flow_section, final_section, rounds_section, methods_section, traffic_section)
+_OF_A_FINDING = [each for each in _IN_ORDER if each not in _SHARED or each is final_section]
 _NOT_UNDER_PRIVACY = (cohort_section, flow_section, comparisons_section, subgroups_section, rounds_section)
+SomeRun = TypeVar("SomeRun", bound=Run)
 
 
-def sections_of(run: FinishedRun) -> list[Section]:
-    """Return the report's sections in order, without those that have nothing to show."""
-    left_out = _NOT_UNDER_PRIVACY if run.evaluation.private else ()
-    sections = [section(run) for section in _IN_ORDER if section not in left_out]
-    sections = [replace(each, blocks=list(filter(_has_content, each.blocks))) for each in sections]
-    sections = [each for each in sections if each.blocks]
-    return [*sections, checklists_section(run, sections)]
+def _written(run: SomeRun, writers: Sequence[Callable[[SomeRun], Section]]) -> list[Section]:
+    """Return these sections, without those that have nothing to show."""
+    left_out = _NOT_UNDER_PRIVACY if run.private else ()
+    sections = [write(run) for write in writers if write not in left_out]
+    sections = [replace(each, blocks=list(filter(has_content, each.blocks))) for each in sections]
+    return [each for each in sections if each.blocks]
 
 
 def page(run: FinishedRun, sections: Sequence[Section]) -> str:
-    """Return the HTML of the report's page."""
-    answers = [joining(run, site) for site in run.study.all_sites if run.study.trained_arms]
-    given = [answer for site in run.study.all_sites for answer in validations(run, site)]
-    questions = [
-        ("Did joining help?", "site", answers),
-        ("Does it work here?", "given" if answers else "site", given),
-    ]
-    recommended, alarms = recommendations(run), shortcut_warnings(run)
-    ends = [0.0, *(end for answer in answers for end in answer.span or ())]
-    return render(
+    """Return the HTML of the page of one finding."""
+    return _page(
         "report.html",
-        study=run.study,
-        task=capital(run.task_title),
-        facts=_facts(run),
+        run,
+        sections,
         update=update_answer(run),
-        alarms=alarms,
-        recommended=recommended,
-        # Without a recommendation, the model that was given is the one that the reader asks about.
-        questions=[each for each in (questions if recommended else reversed(questions)) if each[2]],
+        recommended=recommendations(run),
+        questions=questions_of(run),
         about_decisions=about_decisions(run),
         about_auc=about_auc(run),
-        several_joined=len(
-            {pair.model for pairs in run.comparisons.values() for pair in pairs if pair.joining}
-        )
-        > 1,
-        scale=(min(ends), max(max(ends) - min(ends), 1e-9)),
-        cautions=[text for text in cautions(run) if text not in alarms],
-        sections=sections,
-        disclaimer=DISCLAIMER,
     )
 
 
-def _has_content(block: Block) -> bool:
-    if isinstance(block, Table):
-        return bool(block.rows and block.columns)
-    return any(strip.panels for strip in block.strips) if isinstance(block, Figure) else True
+def _page(template: str, run: Run, sections: Sequence[Section], **values: object) -> str:
+    alarms = list(run.of_each(shortcut_warnings))
+    return render(
+        template,
+        study=run.study,
+        task=capital(run.task_title),
+        facts=_facts(run),
+        alarms=alarms,
+        cautions=[text for text in cautions(run) if text not in alarms],
+        sections=sections,
+        disclaimer=DISCLAIMER,
+        **values,
+    )
 
 
-def _facts(run: FinishedRun) -> list[str]:
+def _of_one_finding(run: FinishedRun) -> tuple[str, list[Block]]:
+    """Return the page, and all that it shows."""
+    sections = _written(run, _IN_ORDER)
+    sections.append(checklists_section(run, sections))
+    blocks: list[Block] = [each.table for each in recommendations(run)]
+    return page(run, sections), blocks + [block for section in sections for block in section.blocks]
+
+
+def _of_findings(run: RunOfFindings) -> tuple[str, list[Block]]:
+    """Return the same for several findings."""
+    shared, cards = _written(run, _SHARED), model_cards(run)
+    own = {part: _written(part, _OF_A_FINDING) for part in run.parts}
+    shared.append(checklists_section(run, shared, [each for found in own.values() for each in found]))
+    chapters = [chapter_of(part, sections) for part, sections in own.items()]
+    gains = site_gains(run)
+    blocks: list[Block] = [table for card in cards for table in card.tables]
+    blocks += [gains_table(run, gains), *(block for each in chapters for block in each.blocks)]
+    blocks += [block for section in shared for block in section.blocks]
+    values = {"cards": cards, "gains": gains, "about_gains": ABOUT_GAINS, "chapters": chapters}
+    return _page("findings.html", run, shared, each_finding=EACH_FINDING, **values), blocks
+
+
+def _facts(run: Run) -> list[str]:
     """Return the short facts about the run that stand under the page's title."""
     study, folds = run.study, run.study.evaluation.folds
     finished = datetime.fromisoformat(run.record.finished or "")
@@ -140,17 +159,16 @@ def build_report(run: str | Path) -> Path:
     Returns the page's path.
     """
     finished = open_run(run)
-    folder, sections = finished.folder, sections_of(finished)
+    text, shown = _of_findings(finished) if isinstance(finished, RunOfFindings) else _of_one_finding(finished)
+    folder, blocks = finished.folder, list(filter(has_content, shown))
     try:
         write_csv(folder / "metrics.csv", results_frame(finished))
         for name in ("tables", "figures"):
             (folder / name).mkdir(exist_ok=True)
-        blocks: list[Block] = [each.table for each in recommendations(finished) if _has_content(each.table)]
-        blocks += [block for section in sections for block in section.blocks]
         for block in blocks:
             _export(finished, block)
         write_atomically(folder / WORKBOOK, _workbook(finished, blocks))
-        write_atomically(folder / "report.html", page(finished, sections).encode())
+        write_atomically(folder / "report.html", text.encode())
     except OSError as error:
         raise OcufedError(
             f"The report cannot be written in {folder} ({error.strerror}). The run's results are safe: "
@@ -159,18 +177,17 @@ def build_report(run: str | Path) -> Path:
     return folder / "report.html"
 
 
-def _workbook(run: FinishedRun, blocks: Sequence[Block]) -> bytes:
+def _workbook(run: Run, blocks: Sequence[Block]) -> bytes:
     tables = [block for block in blocks if isinstance(block, Table)]
     title, finished = f"{run.study.name}: {run.task_title}", datetime.fromisoformat(run.record.finished or "")
     return to_workbook(title, tables, run.study.data_note, finished)
 
 
-def _export(run: FinishedRun, block: Block) -> None:
+def _export(run: Run, block: Block) -> None:
     """Write a table's CSV and LaTeX files, or a figure's SVG file."""
     note = run.study.data_note
     if isinstance(block, Table):
-        path = run.folder / "tables" / block.name
-        write_csv(path.with_suffix(".csv"), block.frame(note))
-        write_atomically(path.with_suffix(".tex"), to_latex(block, note).encode())
+        write_csv(run.folder / "tables" / f"{block.name}.csv", block.frame(note))
+        write_atomically(run.folder / "tables" / f"{block.name}.tex", to_latex(block, note).encode())
     elif isinstance(block, Figure):
         write_atomically(run.folder / "figures" / f"{block.name}.svg", to_svg(block, note).encode())

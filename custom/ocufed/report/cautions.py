@@ -5,7 +5,7 @@ from itertools import combinations
 
 from ocufed.evaluation.comparisons import start_groups
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
-from ocufed.report.run import FinishedRun
+from ocufed.report.run import FinishedRun, Run
 from ocufed.report.set_aside import set_aside_cautions
 from ocufed.report.shortcuts import shortcut_warnings
 from ocufed.report.wording import counted, listed, model_title, named, spans
@@ -15,29 +15,27 @@ from ocufed.study.records import GLOBAL
 _STAGES = {"public": "pretraining of ", "pretrain": "pretraining of ", "personalize": "personalization of "}
 
 
-def cautions(run: FinishedRun) -> list[str]:
+def cautions(run: Run) -> list[str]:
     """Return every caution that applies to this run, each as a short paragraph."""
-    finders = (
-        shortcut_warnings,
-        _data,
-        set_aside_cautions,
-        _starts,
-        _absences,
-        _no_validation,
-        _unconverged,
-        _clipped,
-        threshold_problems,
-        _withheld,
-    )
-    return [text for find in finders for text in find(run)]
+    shared = (_data, set_aside_cautions, _starts, _absences, _no_validation, _unconverged, _clipped)
+    return [
+        *run.of_each(shortcut_warnings),
+        *run.of_each(_ungraded),
+        *(text for find in shared for text in find(run)),
+        *run.of_each(threshold_problems),
+        *(_noise(run) if run.private else run.of_each(_withheld)),
+    ]
 
 
-def _data(run: FinishedRun) -> Iterator[str]:
+def _ungraded(run: FinishedRun) -> Iterator[str]:
     if run.ungraded:
         yield (
             f"The labels at {listed(run.ungraded)} were read as grades of retinopathy, but no grading scale "
             "is recorded there. If they mean something else, the classes' names and all figures mislead."
         )
+
+
+def _data(run: Run) -> Iterator[str]:
     if sites := [site for site in run.study.all_sites if not run.record.sites[site].has_patient_ids]:
         text = (
             f"There are no patient ids at {listed(sites)}, so each photograph counts as a patient there, "
@@ -60,7 +58,7 @@ def _data(run: FinishedRun) -> Iterator[str]:
         )
 
 
-def _starts(run: FinishedRun) -> Iterator[str]:
+def _starts(run: Run) -> Iterator[str]:
     groups = [arms for arms in start_groups(run.study) if arms[0] in run.study.trained_arms]
     pairs = combinations((arms[0] for arms in groups), 2)
     if ways := dict.fromkeys(way for pair in pairs for way in run.start_differences(*pair)):
@@ -72,7 +70,7 @@ def _starts(run: FinishedRun) -> Iterator[str]:
         )
 
 
-def _absences(run: FinishedRun) -> Iterator[str]:
+def _absences(run: Run) -> Iterator[str]:
     for site in run.study.all_sites:
         if site in run.record.missing:
             yield (
@@ -91,7 +89,7 @@ def _absences(run: FinishedRun) -> Iterator[str]:
             yield f"Site {site} was absent in {'; '.join(missed)}. The others went on without it."
 
 
-def _which(run: FinishedRun, found: Iterable[tuple[Stage, str]]) -> str:
+def _which(run: Run, found: Iterable[tuple[Stage, str]]) -> str:
     """Return the names of these stages in one phrase. Each comes with the site that keeps it, or `global`."""
     names = (_stage_name(stage, arm, keeper) for stage, keeper in found for arm in run.plan.arms[stage.key])
     return _in_folds(run, dict.fromkeys(names))
@@ -106,14 +104,14 @@ def _stage_name(stage: Stage, arm: str, keeper: str) -> str:
     return _STAGES.get(stage.kind, "") + name
 
 
-def _in_folds(run: FinishedRun, names: Iterable[str]) -> str:
+def _in_folds(run: Run, names: Iterable[str]) -> str:
     text = "; ".join(names)
     if text and run.study.evaluation.folds > 1:
         text += " (in one fold or more)"
     return text
 
 
-def _no_validation(run: FinishedRun) -> Iterator[str]:
+def _no_validation(run: Run) -> Iterator[str]:
     lacking = (
         (stage, keeper)
         for stage, record in run.stages_of_folds
@@ -125,13 +123,13 @@ def _no_validation(run: FinishedRun) -> Iterator[str]:
         yield f"Validation patients were too few to choose a round for {which}, so the last was kept."
 
 
-def _unconverged(run: FinishedRun) -> Iterator[str]:
+def _unconverged(run: Run) -> Iterator[str]:
     found = [(stage, keeper) for stage, record in run.stages for keeper in record.unconverged]
     if which := _which(run, found):
         yield f"The search for the best head used all its rounds, and may not have converged, for {which}."
 
 
-def _clipped(run: FinishedRun) -> Iterator[str]:
+def _clipped(run: Run) -> Iterator[str]:
     if count := sum(record.clipped for _, record in run.stages):
         which = _which(run, ((stage, GLOBAL) for stage, record in run.stages if record.clipped))
         yield (
@@ -160,18 +158,20 @@ def threshold_problems(run: FinishedRun) -> Iterator[str]:
     return (text.format(_in_folds(run, names)) for text, names in found.items())
 
 
+def _noise(run: Run) -> Iterator[str]:
+    yield (
+        "The sites added noise to their counts (differential privacy), which widens the intervals. They "
+        "released no description of their patients, subgroups, ROC curves or tests between models."
+    )
+    if lacking := [site for site, each in run.record.sites.items() if not each.has_patient_ids]:
+        yield (
+            f"At {listed(lacking)}, that privacy covers single photographs and not patients, because "
+            "there are no patient ids."
+        )
+
+
 def _withheld(run: FinishedRun) -> Iterator[str]:
     sites = [site for site in run.record.remaining(run.study.sites) if not run.evaluation.has_bins(site)]
-    if run.evaluation.private:
-        yield (
-            "The sites added noise to their counts (differential privacy), which widens the intervals. They "
-            "released no description of their patients, subgroups, ROC curves or tests between models."
-        )
-        if lacking := [site for site, each in run.record.sites.items() if not each.has_patient_ids]:
-            yield (
-                f"At {listed(lacking)}, that privacy covers single photographs and not patients, because "
-                "there are no patient ids."
-            )
-    elif sites and run.classes.positive and len(run.study.sites) > 1:
+    if sites and run.classes.positive and len(run.study.sites) > 1:
         outcome = "covers the other sites only" if run.has_overall else "cannot be given"
         yield f"Patients at {listed(sites)} were too few to summarise, so the AUC over all sites {outcome}."

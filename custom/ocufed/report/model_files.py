@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ocufed.evaluation.models import Model
-from ocufed.report.run import FinishedRun
+from ocufed.report.run import Run
 from ocufed.study.plan import FINAL
 
 
@@ -18,7 +18,7 @@ class ModelFile:
         return f"in the results that stayed at {self.kept_at}" if self.kept_at else "in the run's folder"
 
 
-def model_file(run: FinishedRun, model: Model, site: str) -> ModelFile | None:
+def model_file(run: Run, model: Model, site: str) -> ModelFile | None:
     """Return the final model's file, or else the first fold's. None if the study wrote no such file.
 
     `site` holds the model if it is personalized.

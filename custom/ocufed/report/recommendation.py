@@ -9,7 +9,7 @@ from ocufed.evaluation.models import Model
 from ocufed.report.answers import Verdict, clear_costs
 from ocufed.report.choice import Choice, choose
 from ocufed.report.model_files import ModelFile, model_file
-from ocufed.report.run import ALL_SITES, FinishedRun
+from ocufed.report.run import ALL_SITES, FinishedRun, Run
 from ocufed.report.shortcuts import shortcut_warnings
 from ocufed.report.table import Entry, Row, Table, estimated, missing
 from ocufed.report.wording import (
@@ -56,12 +56,11 @@ def _recommend(run: FinishedRun, choice: Choice, model: Model) -> Recommendation
     holder = model.owner or run.study.sites[0]
     shipped, file = run.shipped(model, holder), model_file(run, model, holder)
     verdict, heading = _verdict(run, model, shipped)
-    sentences = [choice.reason, _about_threshold(run, shipped), _about_file(run, file)]
-    warnings = [
-        *_threshold_warnings(run, shipped),
-        *missed_targets(run, shipped),
-        *_site_warnings(run, model, shipped),
-    ]
+    sentences = [choice.reason, _about_threshold(run, shipped), about_file(run, file)]
+    if run.has_several_findings:
+        # The choice and the file are those of all findings, and the report opens with them.
+        sentences = [_about_threshold(run, shipped)]
+    warnings = [*failings(run, shipped), *_site_warnings(run, model, shipped)]
     if not any(row.external for row in shipped.sites):
         warnings.append(
             "No other hospital has tested it. Before using it at one, run `ocufed validate` there."
@@ -70,7 +69,7 @@ def _recommend(run: FinishedRun, choice: Choice, model: Model) -> Recommendation
     return Recommendation(model, verdict, heading, file, shipped, table, [*filter(None, sentences)], warnings)
 
 
-def _beats_guessing(row: SiteEstimate) -> bool | None:
+def beats_guessing(row: SiteEstimate) -> bool | None:
     """Return whether the AUC is clearly above 0.5 there, or None if there is no AUC."""
     auc = row.metrics.get("auc", Estimate())
     return None if auc.value is None else (auc.value if auc.low is None else auc.low) > 0.5
@@ -78,18 +77,18 @@ def _beats_guessing(row: SiteEstimate) -> bool | None:
 
 def _verdict(run: FinishedRun, model: Model, shipped: Shipped) -> tuple[Verdict, str]:
     name = quoted(model_title(model))
-    known = [row for row in shipped.sites if _beats_guessing(row) is not None]
+    known = [row for row in shipped.sites if beats_guessing(row) is not None]
     elsewhere = [row for row in known if row.external]
     if not known:
         return "unknown", f"None yet: these data cannot say how good {name} is"
-    if not any(map(_beats_guessing, known)):
+    if not any(map(beats_guessing, known)):
         return "worse", f"None yet: {name} is not shown to be better than guessing"
     use = f"At {model.owner}, use its own model, {name}" if model.owner else f"Use {name}"
     if shortcut_warnings(run):
         return "mixed", f"{name} comes first, but its figures may rest on a shortcut"
-    if elsewhere and not any(map(_beats_guessing, elsewhere)):
+    if elsewhere and not any(map(beats_guessing, elsewhere)):
         return "mixed", f"{use}, but only where it was trained"
-    if any(_threshold_warnings(run, shipped)):
+    if any(threshold_warnings(run, shipped)):
         return "mixed", f"{use}, but set its threshold first"
     return "better", use
 
@@ -111,7 +110,7 @@ def figure_of(row: SiteEstimate, metric: str) -> Estimate:
 def _table(run: FinishedRun, model: Model, shipped: Shipped) -> Table:
     shown, metrics = shipped.sites, decisions(run.study)
     at_home = [row for row in shown if not row.external]
-    if len(at_home) > _MOST_SITES_APART + 1 and _beats_guessing(at_home[0]) is not None:
+    if len(at_home) > _MOST_SITES_APART + 1 and beats_guessing(at_home[0]) is not None:
         shown = [row for row in shown if row.external or row.site == ALL_SITES]
     # A site with very few cases gives its accuracy alone.
     if "accuracy" not in metrics and any(
@@ -123,7 +122,7 @@ def _table(run: FinishedRun, model: Model, shipped: Shipped) -> Table:
     sized = any(row.size for row in shown)
     rows = []
     for row in shown:
-        entries = [_entry(run, model, row, metric, by_patient) for metric in ("auc", *metrics)]
+        entries = [entry_of(run, model, row, metric, by_patient) for metric in ("auc", *metrics)]
         label = "All together" if row.site == ALL_SITES else row.site
         rows.append(Row(label, [*entries, _size(run, row)] if sized else entries, _group(run, model, row)))
     columns = ["AUC", *(DECISIONS[metric][0] for metric in metrics), *(["Tested on"] if sized else [])]
@@ -140,7 +139,8 @@ def _group(run: FinishedRun, model: Model, row: SiteEstimate) -> str:
     return f"{_SEEN} ({'patients held out' if row.how == 'tested' else 'estimated from models like it'})"
 
 
-def _entry(run: FinishedRun, model: Model, row: SiteEstimate, metric: str, by_patient: bool) -> Entry:
+def entry_of(run: FinishedRun, model: Model, row: SiteEstimate, metric: str, by_patient: bool) -> Entry:
+    """Return the cell of a figure. In a table that is `by_patient`, one that counts photographs is marked."""
     found = figure_of(row, metric)
     if found.value is None and not found.note:
         return missing(NOTES[Note.PRIVATE] if run.evaluation.private else "not known for all these hospitals")
@@ -156,7 +156,7 @@ def _entry(run: FinishedRun, model: Model, row: SiteEstimate, metric: str, by_pa
     return replace(entry, note="; ".join(filter(None, notes)))
 
 
-def has_ids(run: FinishedRun, row: SiteEstimate) -> bool:
+def has_ids(run: Run, row: SiteEstimate) -> bool:
     """Return whether the row's patients are known by their ids. Otherwise photographs stand in for them."""
     sites = run.study.sites if row.site == ALL_SITES else [row.site]
     return all(run.record.sites[site].has_patient_ids for site in sites)
@@ -218,7 +218,7 @@ def _about_threshold(run: FinishedRun, shipped: Shipped) -> str:
     return f"{text}. That threshold was meant {aims[rule.operating_point]}{assured}."
 
 
-def _threshold_warnings(run: FinishedRun, shipped: Shipped) -> Iterator[str]:
+def threshold_warnings(run: FinishedRun, shipped: Shipped) -> Iterator[str]:
     if not (point := shipped.point):
         return
     remedy = "Before screening with it, run `ocufed adapt` to set one."
@@ -230,12 +230,12 @@ def _threshold_warnings(run: FinishedRun, shipped: Shipped) -> Iterator[str]:
         yield f"That threshold is the default, since the study asked for none to be chosen. {remedy}"
 
 
-def _about_file(run: FinishedRun, file: ModelFile | None) -> str:
+def about_file(run: Run, file: ModelFile | None) -> str:
     """Return what a reader must know if the file is not that of a model trained on all patients."""
     study, folds = run.study, run.study.evaluation.folds
     if not file:
         return "The study kept no file of it. Run it again with `keep_models: final`."
-    if study.final or run.evaluation.private:
+    if study.final or run.private:
         return ""
     which = "This file was trained without the test patients."
     if folds > 1:
@@ -274,12 +274,18 @@ def missed_targets(run: FinishedRun, shipped: Shipped) -> Iterator[str]:
         )
 
 
-def _site_warnings(run: FinishedRun, model: Model, shipped: Shipped) -> Iterator[str]:
-    """Yield the sites where the model fails, or does clearly worse than another."""
-    rows = [row for row in shipped.sites if row.site != ALL_SITES]
-    failing = [row.site for row in rows if _beats_guessing(row) is False]
-    if failing and any(map(_beats_guessing, shipped.sites)):
+def failings(run: FinishedRun, shipped: Shipped) -> Iterator[str]:
+    """Yield what stands against using the model as it is: its threshold, and the sites where it fails."""
+    yield from threshold_warnings(run, shipped)
+    yield from missed_targets(run, shipped)
+    failing = [row.site for row in shipped.sites if row.site != ALL_SITES and beats_guessing(row) is False]
+    if failing and any(map(beats_guessing, shipped.sites)):
         yield f"At {listed(failing)}, it is not shown to be better than guessing."
+
+
+def _site_warnings(run: FinishedRun, model: Model, shipped: Shipped) -> Iterator[str]:
+    """Yield the sites where the model's figures may be too good, or it does clearly worse than another."""
+    rows = [row for row in shipped.sites if row.site != ALL_SITES]
     lacking = [site for site in run.study.sites if not run.record.sites[site].has_patient_ids]
     if lacking := [row.site for row in rows if row.site in lacking]:
         yield (

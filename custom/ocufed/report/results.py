@@ -7,23 +7,28 @@ from statistics import fmean, stdev
 
 import pandas as pd
 
+from ocufed.evaluation.columns import SEVERITY
 from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.messages import Figures, ModelFigures
 from ocufed.evaluation.models import Model
 from ocufed.report.answers import validations
 from ocufed.report.cautions import cautions
+from ocufed.report.findings.console import console_text
+from ocufed.report.findings.referrals import referrals_of
 from ocufed.report.recommendation import recommendations
-from ocufed.report.run import ALL_SITES, FinishedRun, open_run
+from ocufed.report.run import ALL_SITES, FinishedRun, Run, RunOfFindings, open_run
 from ocufed.report.update import update_answer
 from ocufed.report.wording import NOTES, listed, model_title, number, read_as, site_title
 from ocufed.study.classes import Classes
+from ocufed.study.findings import COMBINED
+from ocufed.study.schema import UNNAMED
 
 COLUMNS = {
     **dict.fromkeys(["arm", "model", "site", "fold", "metric"], "str"),
     **dict.fromkeys(["value", "ci_low", "ci_high"], "float"),
     **dict.fromkeys(["n", "patients"], "Int64"),
     **dict.fromkeys(["fold_mean", "fold_sd", "error_bound"], "float"),
-    **dict.fromkeys(["note", "data_note"], "str"),
+    **dict.fromkeys(["note", "data_note", "finding"], "str"),
 }
 # An interval of this width holds both guessing and a perfect model.
 _USELESS_WIDTH = 0.5
@@ -56,6 +61,8 @@ def read_results(run: str | Path) -> pd.DataFrame:
 def headline(run: str | Path) -> str:
     """Return a finished run's AUCs and cautions as plain text, for the console."""
     finished = open_run(run)
+    if isinstance(finished, RunOfFindings):
+        return console_text(finished)
     study = finished.study
     cells: dict[str, dict[str, str]] = {}
     for model in finished.models:
@@ -93,8 +100,37 @@ def headline(run: str | Path) -> str:
     return "\n".join(line for line in lines if line)
 
 
-def results_frame(run: FinishedRun) -> pd.DataFrame:
+def results_frame(run: Run) -> pd.DataFrame:
     """Return the table that `metrics.csv` holds."""
+    rows = [row | {"finding": _finding_name(part)} for part in run.parts for row in _finding_rows(part)]
+    if isinstance(run, RunOfFindings):
+        rows += [row | {"finding": COMBINED} for row in _combined_rows(run)]
+    frame = pd.DataFrame(rows, columns=list(COLUMNS))
+    frame["data_note"] = run.study.data_note
+    return frame.astype(COLUMNS)
+
+
+def _finding_name(run: FinishedRun) -> str:
+    """Return the finding's name. That of a task in the short form follows from what the study says of it."""
+    task = run.study.task
+    if task.name != UNNAMED:
+        return task.name
+    if task.finding.scheme:
+        return "retinopathy"
+    return task.finding.column if task.finding.column != SEVERITY else run.study.disease or "diagnosis"
+
+
+def _combined_rows(run: RunOfFindings) -> Iterator[Row]:
+    for model in run.models:
+        for tested in referrals_of(run, model):
+            size = {"patients" if tested.by_patient else "n": tested.size}
+            where = {"arm": model.arm, "model": model.name, "site": tested.site}
+            for metric, (estimate, remark) in tested.metrics.items():
+                fold = "final" if tested.of_final_model else "all"
+                yield _row(fold, metric, estimate, Figures(size=None, metrics={}), remark) | size | where
+
+
+def _finding_rows(run: FinishedRun) -> list[Row]:
     rows: list[Row] = []
     for model in run.models:
         for site, figures in run.evaluation.sites.items():
@@ -102,10 +138,7 @@ def results_frame(run: FinishedRun) -> pd.DataFrame:
                 where = {"arm": model.arm, "model": model.name, "site": site}
                 rows += [where | row for row in _site_rows(run, site, figures.models[model.key])]
         rows += [_overall_row(run, model, *each) for each in run.over_all_sites(model).items()]
-    rows += [row for site in run.study.all_sites for row in _compared_rows(run, site)]
-    frame = pd.DataFrame(rows, columns=list(COLUMNS))
-    frame["data_note"] = run.study.data_note
-    return frame.astype(COLUMNS)
+    return rows + [row for site in run.study.all_sites for row in _compared_rows(run, site)]
 
 
 def over_folds(estimates: list[Estimate]) -> OverFolds | None:

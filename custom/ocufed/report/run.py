@@ -1,7 +1,8 @@
 """A finished run, as the report sees it: its two summary files and what follows from them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,17 +13,28 @@ from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.final import Shipped, shipped_figures
 from ocufed.evaluation.messages import ComparedFigures, ModelFigures
 from ocufed.evaluation.models import Model, is_guest, models_of
-from ocufed.evaluation.record import ALL_SITES, Evaluation, read_evaluation
+from ocufed.evaluation.record import ALL_SITES, Evaluation, StudyEvaluation, read_evaluation
 from ocufed.report.table import Entry, Row
-from ocufed.report.wording import class_titles, has_grades, listed, quoted, site_title, title_at
+from ocufed.report.wording import (
+    class_titles,
+    continued,
+    decisions,
+    findings_listed,
+    has_grades,
+    listed,
+    quoted,
+    site_title,
+    title_at,
+)
 from ocufed.stored.runs import RUN_FILE, RunRecord, StageRecord, find_run, read_run
 from ocufed.study.classes import Classes, classes_of
+from ocufed.study.findings import studies_of
 from ocufed.study.plan import FINAL, Plan, Stage
 from ocufed.study.records import GLOBAL, SplitSizes
 from ocufed.study.schema import Study
 from site_data_prep.exclusions import Category
 
-__all__ = ["ALL_SITES", "FinishedRun", "open_run"]
+__all__ = ["ALL_SITES", "FinishedRun", "Run", "RunOfFindings", "open_run"]
 
 _AIMS = {
     "referable": "detecting referable diabetic retinopathy (grade 2 and above)",
@@ -34,19 +46,55 @@ _AIMS = {
 }
 
 
-@dataclass(frozen=True)
-class FinishedRun:
+@dataclass(frozen=True, eq=False)
+class Run(ABC):
+    """What a run's findings share: its sites, their splits, and its training."""
+
     folder: Path
     record: RunRecord
-    evaluation: Evaluation
+
+    @property
+    @abstractmethod
+    def parts(self) -> list["FinishedRun"]:
+        """The run of each finding that some site labels."""
+
+    @property
+    @abstractmethod
+    def has_several_findings(self) -> bool:
+        """If so, the counts in `record.sites` are of images with a label of any finding."""
+
+    @property
+    @abstractmethod
+    def task_title(self) -> str: ...
+
+    @property
+    def private(self) -> bool:
+        return any(part.evaluation.private for part in self.parts)
+
+    @property
+    def decisions(self) -> list[str]:
+        """The figures that say what a model's decisions achieve, for any of the findings."""
+        return list(dict.fromkeys(metric for part in self.parts for metric in decisions(part.study)))
+
+    def of_each(self, write: Callable[["FinishedRun"], Iterable[str]], of_all: str = "") -> Iterator[str]:
+        """Yield the sentences that `write` has for the findings: each once, after the names of its findings.
+
+        One that holds for all of several findings comes after `of_all`, or else alone.
+        """
+        if len(self.study.task.by_name) == 1:
+            yield from write(self.parts[0])
+            return
+        said: dict[str, dict[str, None]] = {}
+        for part in self.parts:
+            for text in write(part):
+                said.setdefault(text, {})[part.study.task.name] = None
+        for text, names in said.items():
+            lead = of_all if len(names) == len(self.study.task.by_name) else f"For {findings_listed(names)},"
+            yield f"{lead} {continued(text)}" if lead else text
 
     @property
     def study(self) -> Study:
         return self.record.study
-
-    @cached_property
-    def classes(self) -> Classes:
-        return classes_of(self.study.task)
 
     @cached_property
     def plan(self) -> Plan:
@@ -55,6 +103,70 @@ class FinishedRun:
     @cached_property
     def models(self) -> list[Model]:
         return models_of(self.study)
+
+    def ungradable(self, site: str) -> tuple[int, int]:
+        """Return how many photographs were left out as ungradable or poor, and out of how many."""
+        told = self.record.sites[site]
+        count = sum(told.excluded.get(why, 0) for why in (Category.UNGRADABLE, Category.POOR_QUALITY))
+        return count, count + told.kept - told.unlabelled
+
+    @property
+    def stages(self) -> list[tuple[Stage, StageRecord]]:
+        """Each stage that trained, with its record."""
+        return [
+            (each, self.record.stages[key]) for key, each in self.plan.stages.items() if each.kind != "given"
+        ]
+
+    @property
+    def stages_of_folds(self) -> list[tuple[Stage, StageRecord]]:
+        """The same as `stages`, without those of the final models."""
+        return [(stage, record) for stage, record in self.stages if stage.fold != FINAL]
+
+    def splits(self, site: str) -> list[SplitSizes]:
+        """Return the sizes of the site's splits, by fold."""
+        return self.record.sites[site].folds[: self.study.evaluation.folds]
+
+    def validated(self, stage: Stage, keeper: str) -> bool:
+        """Return whether `keeper`, a site or `global`, had a validation loss by which to choose a round."""
+        if keeper == GLOBAL or stage.fold is None:
+            return any(each.validation for each in self.record.stages[stage.key].rounds)
+        # A site chooses by its own loss, also where its patients are too few for that loss to leave.
+        return self.record.sites[keeper].folds[stage.fold].validation > 0
+
+    def trained_at(self, site: str, arm: str) -> bool:
+        """Return whether an arm's model had learned from this site before the study, as far as is known."""
+        source = self.study.arms[arm].source
+        names = source.trained_at if source else self.record.init_trained_at
+        return site in names or bool(self.record.sites[site].set_aside)
+
+    def is_pooled(self, arm: str) -> bool:
+        return self.study.arms[arm].scope == "pooled"
+
+    def start_differences(self, arm: str, other: str) -> list[str]:
+        """Return the settings in which two arms' starts differ. `--init` replaces all pretrained weights."""
+        ways = start_differences(self.study, arm, other)
+        return [way for way in ways if not (self.record.init and way == "pretrained weights")]
+
+
+@dataclass(frozen=True, eq=False)
+class FinishedRun(Run):
+    """The run of one finding. If its study had others, it has only the sites that label this one."""
+
+    evaluation: Evaluation
+    whole: "RunOfFindings | None" = field(default=None, repr=False)
+    """The run of several findings that it is a part of."""
+
+    @property
+    def parts(self) -> list["FinishedRun"]:
+        return [self]
+
+    @property
+    def has_several_findings(self) -> bool:
+        return self.whole is not None
+
+    @cached_property
+    def classes(self) -> Classes:
+        return classes_of(self.study.task)
 
     @cached_property
     def comparisons(self) -> dict[str, list[Comparison]]:
@@ -98,12 +210,6 @@ class FinishedRun:
             tests[metric] = found.value, test, found.note if test or found.value is None else Note.NO_SPREAD
         return tests
 
-    def ungradable(self, site: str) -> tuple[int, int]:
-        """Return how many photographs were left out as ungradable or poor, and out of how many."""
-        told = self.record.sites[site]
-        count = sum(told.excluded.get(why, 0) for why in (Category.UNGRADABLE, Category.POOR_QUALITY))
-        return count, count + told.kept - told.unlabelled
-
     @cached_property
     def ungraded(self) -> list[str]:
         """The sites whose numbers were taken for retinopathy grades, though they do not say so."""
@@ -116,9 +222,10 @@ class FinishedRun:
     def task_title(self) -> str:
         """The task, with the figure that its AUC is where that is not plain."""
         task, titles, positive = self.study.task, class_titles(self.study), self.classes.positive
-        remarks = [] if task.column == SEVERITY else [f"label column {quoted(task.column)}"]
-        if isinstance(task.labels, str) and not self.ungraded:
-            aim = _AIMS[task.labels]
+        columns = listed(map(quoted, task.finding.columns), "or")
+        remarks = [] if task.finding.columns == (SEVERITY,) else [f"label column {columns}"]
+        if task.finding.scheme and not self.ungraded:
+            aim = _AIMS[task.finding.scheme]
             if not all(site.grading_scale for site in self.record.sites.values()):
                 aim = aim.partition(" (")[0]
             if len(titles) > 2:
@@ -173,43 +280,6 @@ class FinishedRun:
     def has_overall(self) -> bool:
         return any(each.auc.value is not None for each in self.evaluation.overall.values())
 
-    @property
-    def stages(self) -> list[tuple[Stage, StageRecord]]:
-        """Each stage that trained, with its record."""
-        return [
-            (each, self.record.stages[key]) for key, each in self.plan.stages.items() if each.kind != "given"
-        ]
-
-    @property
-    def stages_of_folds(self) -> list[tuple[Stage, StageRecord]]:
-        """The same as `stages`, without those of the final models."""
-        return [(stage, record) for stage, record in self.stages if stage.fold != FINAL]
-
-    def splits(self, site: str) -> list[SplitSizes]:
-        """Return the sizes of the site's splits, by fold."""
-        return self.record.sites[site].folds[: self.study.evaluation.folds]
-
-    def validated(self, stage: Stage, keeper: str) -> bool:
-        """Return whether `keeper`, a site or `global`, had a validation loss by which to choose a round."""
-        if keeper == GLOBAL or stage.fold is None:
-            return any(each.validation for each in self.record.stages[stage.key].rounds)
-        # A site chooses by its own loss, also where its patients are too few for that loss to leave.
-        return self.record.sites[keeper].folds[stage.fold].validation > 0
-
-    def trained_at(self, site: str, arm: str) -> bool:
-        """Return whether an arm's model had learned from this site before the study, as far as is known."""
-        source = self.study.arms[arm].source
-        names = source.trained_at if source else self.record.init_trained_at
-        return site in names or bool(self.record.sites[site].set_aside)
-
-    def is_pooled(self, arm: str) -> bool:
-        return self.study.arms[arm].scope == "pooled"
-
-    def start_differences(self, arm: str, other: str) -> list[str]:
-        """Return the settings in which two arms' starts differ. `--init` replaces all pretrained weights."""
-        ways = start_differences(self.study, arm, other)
-        return [way for way in ways if not (self.record.init and way == "pretrained weights")]
-
     def tested_at(self, site: str) -> dict[Model, ModelFigures]:
         """Return the figures at a site, but for other sites' local models and those that left it out."""
         figures = self.evaluation.sites[site].models
@@ -231,6 +301,39 @@ class FinishedRun:
         ]
 
 
+@dataclass(frozen=True, eq=False)
+class RunOfFindings(Run):
+    """The run of a study of several findings."""
+
+    evaluation: StudyEvaluation
+
+    @cached_property
+    def findings(self) -> dict[str, FinishedRun]:
+        """The run of each finding, by its name. In a study of given models, one may have no site."""
+        findings = {}
+        for name, study in studies_of(self.study, self.record.labellers).items():
+            narrowed = {
+                "study": study,
+                "sites": {site: self.record.sites[site] for site in study.all_sites},
+                "missing": [site for site in self.record.missing if site in study.all_sites],
+            }
+            record = self.record.model_copy(update=narrowed)
+            findings[name] = FinishedRun(self.folder, record, self.evaluation.findings[name], self)
+        return findings
+
+    @property
+    def parts(self) -> list[FinishedRun]:
+        return [each for each in self.findings.values() if each.study.all_sites]
+
+    @property
+    def has_several_findings(self) -> bool:
+        return True
+
+    @property
+    def task_title(self) -> str:
+        return f"assessing {findings_listed(self.findings)} in {self.study.task.images} photographs"
+
+
 def _is_whole(record: RunRecord) -> bool:
     plan = record.plan
     trained = all(key in record.stages and record.stages[key].finished for key in plan.stages)
@@ -239,9 +342,9 @@ def _is_whole(record: RunRecord) -> bool:
     )
 
 
-def _fits(evaluation: Evaluation, record: RunRecord) -> bool:
+def _fits(run: FinishedRun) -> bool:
     """Return whether the figures are those of the record's sites, models and folds."""
-    study = record.study
+    study, evaluation = run.study, run.evaluation
     known = {model.key for model in models_of(study)}
     tested = [found for site in evaluation.sites.values() for found in site.models.items()]
     return (
@@ -251,7 +354,7 @@ def _fits(evaluation: Evaluation, record: RunRecord) -> bool:
     )
 
 
-def open_run(folder: str | Path) -> FinishedRun:
+def open_run(folder: str | Path) -> FinishedRun | RunOfFindings:
     """Return the run in `folder`. One that failed, is unfinished or is damaged is refused."""
     run = find_run(Path(folder))
     record = read_run(run)
@@ -265,7 +368,10 @@ def open_run(folder: str | Path) -> FinishedRun:
         )
     if not _is_whole(record):
         raise OcufedError(f"{run / RUN_FILE} lacks a site or a step of its study. Restore it from a copy.")
-    (evaluation,) = read_evaluation(run).findings.values()
-    if not _fits(evaluation, record):
-        raise OcufedError(f"The two files in {run / 'summaries'} belong to different runs. Restore them.")
-    return FinishedRun(run, record, evaluation)
+    evaluation, names = read_evaluation(run), record.study.task.by_name.keys()
+    if evaluation.findings.keys() == names:
+        first = next(iter(evaluation.findings.values()))
+        opened = RunOfFindings(run, record, evaluation) if len(names) > 1 else FinishedRun(run, record, first)
+        if all(map(_fits, opened.parts)):
+            return opened
+    raise OcufedError(f"The two files in {run / 'summaries'} belong to different runs. Restore them.")

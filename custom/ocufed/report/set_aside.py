@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
-from ocufed.report.run import FinishedRun
+from ocufed.report.run import Run
 from ocufed.report.wording import counted, listed, quoted
 from ocufed.study.records import INIT, is_traceable
 
 
-def set_aside_at(run: FinishedRun, site: str) -> str:
+def set_aside_at(run: Run, site: str) -> str:
     """Return how many were set aside at a site, such as "12 patients (24 images)", or "" if none were."""
-    images, patients = run.record.sites[site].set_aside, run.evaluation.sites[site].patients_set_aside
-    if not images:
+    if not (images := run.record.sites[site].set_aside):
         return ""
+    if run.has_several_findings:
+        return f"{counted(images, 'image')} (over all findings)"
+    patients = run.parts[0].evaluation.sites[site].patients_set_aside
     return (
         f"{counted(patients, 'patient')} ({counted(images, 'image')})"
         if patients
@@ -19,7 +21,7 @@ def set_aside_at(run: FinishedRun, site: str) -> str:
     )
 
 
-def why_untested(run: FinishedRun, site: str) -> str:
+def why_untested(run: Run, site: str) -> str:
     """Return the sentence for a site that has set everyone aside, or "" for any other."""
     told = run.record.sites[site]
     if not told.set_aside or any(fold.test for fold in run.splits(site)):
@@ -35,7 +37,7 @@ def why_untested(run: FinishedRun, site: str) -> str:
     )
 
 
-def about_given(run: FinishedRun, site: str, arm: str) -> str:
+def about_given(run: Run, site: str, arm: str) -> str:
     """Return the sentence on whether a given model had seen this site's patients."""
     source = run.study.arms[arm].source
     assert source
@@ -48,7 +50,7 @@ def about_given(run: FinishedRun, site: str, arm: str) -> str:
     return "Its file does not say where it was trained."
 
 
-def set_aside_cautions(run: FinishedRun) -> Iterator[str]:
+def set_aside_cautions(run: Run) -> Iterator[str]:
     """Yield what was set aside at each site, and for which models nobody could tell."""
     lineages = run.record.lineages
     if lineages is None:
@@ -62,7 +64,7 @@ def set_aside_cautions(run: FinishedRun) -> Iterator[str]:
                 f"Site {site} set aside {count}, since a model of this study had seen them, or a few others "
                 "would have stood out. Every model was tested on the remaining patients only."
             )
-    if run.evaluation.private and lineages:
+    if run.private and lineages:
         yield (
             "Each site tested only patients that the starting model had not seen. Under differential privacy "
             "it does not say how many it set aside: where that was nearly all, its figures are noise."
@@ -75,7 +77,7 @@ def set_aside_cautions(run: FinishedRun) -> Iterator[str]:
         )
 
 
-def _by_name_alone(run: FinishedRun) -> Iterator[str]:
+def _by_name_alone(run: Run) -> Iterator[str]:
     """Yield the cautions of a run whose release set nobody aside."""
     for name, arm in run.study.given_arms.items():
         if seen := [site for site in run.study.all_sites if arm.source and site in arm.source.trained_at]:

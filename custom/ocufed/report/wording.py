@@ -8,7 +8,7 @@ from math import floor
 from ocufed.evaluation.columns import SEVERITY, value_order
 from ocufed.evaluation.compared import RELIABLE_DISAGREEMENTS
 from ocufed.evaluation.delong import RELIABLE_PATIENTS
-from ocufed.evaluation.estimates import Note
+from ocufed.evaluation.estimates import Estimate, Note
 from ocufed.evaluation.messages import Cell, ComparedFigures
 from ocufed.evaluation.metrics import RELIABLE_POSITIVES_A_FOLD
 from ocufed.evaluation.models import Model
@@ -87,7 +87,16 @@ def title_at(model: Model, site: str) -> str:
 def class_titles(study: Study) -> list[str]:
     """Return each class's name for a reader. A study's own labels stay as written."""
     names = classes_of(study.task).names
-    return list(map(class_title, names) if has_grades(study) else names)
+    return list(map(class_title, names) if has_grades(study) or study.task.finding.positive else names)
+
+
+def finding_title(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def findings_listed(names: Iterable[str], last: str = "and") -> str:
+    """Return findings' names as in a sentence."""
+    return listed(map(finding_title, names), last)
 
 
 def outcome_titles(study: Study) -> list[str]:
@@ -98,7 +107,16 @@ def outcome_titles(study: Study) -> list[str]:
 
 def has_grades(study: Study) -> bool:
     """Return whether the study's labels are retinopathy grades, and not names of its own."""
-    return isinstance(study.task.labels, str)
+    return study.task.finding.scheme is not None
+
+
+def labels_of(study: Study) -> str:
+    """Return the words for where the labels of the study's one finding stand, and what they tell apart."""
+    finding = study.task.finding
+    column = f"the column {listed(map(quoted, finding.columns), 'or')}"
+    if finding.positive:
+        return f"{column}, positive where it says {listed(map(quoted, finding.positive), 'or')}"
+    return f"{column}, as {listed(map(quoted, class_titles(study)), 'or')}"
 
 
 def read_as(found: ComparedFigures) -> str:
@@ -142,6 +160,17 @@ def interval(low: float, high: float, write: Callable[[float], str] = number) ->
     return f"{write(low)}{dash}{write(high)}"
 
 
+def in_words(found: Estimate, metric: str) -> str:
+    """Return an AUC or a share with its interval, for a sentence, or "" if it is empty."""
+    write = number if metric == "auc" else percent
+    if found.value is None:
+        return ""
+    if found.low is None or found.high is None:
+        return write(found.value)
+    label = "95% interval " if metric == "auc" else ""
+    return f"{write(found.value)} ({label}{interval(found.low, found.high, write)})"
+
+
 def p_value(p: float, equals: str = "") -> str:
     """Return p with three decimals after `equals`, or "< 0.001"."""
     return "< 0.001" if p < 0.001 else f"{equals}{p:.3f}"
@@ -176,6 +205,11 @@ def listed(items: Iterable[str], last: str = "and") -> str:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def continued(sentence: str) -> str:
+    """Return a sentence without its capital, to follow other words. One that opens with "AUC" stays."""
+    return sentence if sentence[1:2].isupper() else sentence[:1].lower() + sentence[1:]
 
 
 def column_title(study: Study, column: str) -> str:

@@ -11,7 +11,19 @@ from ocufed.release import release_of
 from ocufed.report.ethics.epsilon import epsilon_sentences
 from ocufed.report.ethics.leaving import Outflow, outflows, total_sentence
 from ocufed.report.sections.traffic import UNMASKED
-from ocufed.report.wording import class_titles, has_grades, listed, quoted
+from ocufed.report.wording import (
+    capital,
+    class_titles,
+    finding_title,
+    findings_listed,
+    has_grades,
+    labels_of,
+    listed,
+    named,
+    quoted,
+)
+from ocufed.study.classes import referring
+from ocufed.study.findings import studies_of
 from ocufed.study.policy import Policy, SiteSettings
 from ocufed.study.privacy import peers_sharing_noise, public_sets_of_heads, unmasked_by_leaving_out
 from ocufed.study.proposal import Proposal, shortened
@@ -49,6 +61,8 @@ def facts_of(proposal: Proposal, site: str | None = None, settings: SiteSettings
         "No photograph, file name, patient id or row per patient leaves. The hospital's own software checks "
         "each message, and no study can change its rules.",
     ]
+    if _has_several(study):
+        leaves.insert(1, "The server and the other hospitals learn which findings each hospital labels.")
     topics = [
         Topic("What is studied", list(_purpose(proposal, site))),
         Topic("What is read at the hospital", list(_read(study, sites, settings))),
@@ -63,10 +77,7 @@ def facts_of(proposal: Proposal, site: str | None = None, settings: SiteSettings
 
 def _purpose(proposal: Proposal, site: str | None) -> Iterator[str]:
     study = proposal.study
-    yield (
-        f"{_disease(study)} A computer model looks at {_PHOTOGRAPHS[study.task.images]}, and tells apart "
-        f"{listed(map(quoted, class_titles(study)))}.{_scheme(study)}"
-    )
+    yield from _findings(study) if _has_several(study) else [_only_finding(study)]
     if study.trained_arms:
         where = f"The model learns at {listed(study.sites)}, and is tested there"
         where += f" and at {listed(study.external)}." if study.external else "."
@@ -90,8 +101,27 @@ def _purpose(proposal: Proposal, site: str | None) -> Iterator[str]:
     yield from (f"The study lead on {topic}: {quoted(text)}" for topic, text in notes.items() if text)
 
 
+def _only_finding(study: Study) -> str:
+    return (
+        f"{_disease(study)} A computer model looks at {_PHOTOGRAPHS[study.task.images]}, and tells apart "
+        f"{listed(map(quoted, class_titles(study)))}.{_scheme(study)}"
+    )
+
+
+def _findings(study: Study) -> Iterator[str]:
+    disease = f"The disease is {study.disease}. " if study.disease else ""
+    yield (
+        f"{disease}One computer model looks at {_PHOTOGRAPHS[study.task.images]} for "
+        f"{len(study.task.findings)} findings."
+    )
+    for name, own in studies_of(study).items():
+        use = "It can refer a patient." if name in referring(study.task) else "It is only reported."
+        yield f"{capital(finding_title(name))}: {labels_of(own)}.{_scheme(own)} {use}"
+
+
 def _disease(study: Study) -> str:
     known = [_DISEASE_OF_LABEL.get(title.casefold()) for title in class_titles(study)]
+    known.append(finding_title(study.task.name))
     disease = study.disease or (
         "diabetic retinopathy" if has_grades(study) else next(filter(None, known), "")
     )
@@ -101,15 +131,17 @@ def _disease(study: Study) -> str:
 
 
 def _scheme(study: Study) -> str:
-    return " Referable means grade 2 or worse." if study.task.labels == "referable" else ""
+    return " Referable means grade 2 or worse." if study.task.finding.scheme == "referable" else ""
 
 
 def _read(study: Study, sites: Sequence[str], settings: SiteSettings | None) -> Iterator[str]:
     folder = f"in {settings.folder}" if settings else "that the hospital has prepared for the study"
     yield (
-        f"The cropped photographs {folder}, their diagnoses (the column {quoted(study.task.column)}), and "
+        f"The cropped photographs {folder}, their diagnoses ({_label_columns(study, settings)}), and "
         "the patient ids, which serve only to keep each patient's photographs together."
     )
+    if _has_several(study):
+        yield _taking_part(study, settings.policy if settings else None)
     if any(arm.pretrain for arm in study.arms.values()) and set(sites) & set(study.sites):
         yield "Photographs that have no diagnosis are used too, in a first stage of training."
     if isinstance(study.evaluation.split, SplitColumn):
@@ -144,6 +176,29 @@ def _read(study: Study, sites: Sequence[str], settings: SiteSettings | None) -> 
         yield f"To compare with the model, where {allowed}: the readings in {listed(map(quoted, compared))}."
 
 
+def _label_columns(study: Study, settings: SiteSettings | None) -> str:
+    """Return the words for the columns that the study reads: of a site, those that its policy lists."""
+    columns = list(dict.fromkeys(name for each in study.task.by_name.values() for name in each.columns))
+    if settings:
+        columns = list(filter(settings.policy.allows_labels, columns)) or columns
+    return f"the {named('column', map(quoted, columns))}"
+
+
+def _taking_part(study: Study, policy: Policy | None) -> str:
+    text = (
+        "A hospital takes part only in the findings whose column it has, and its own policy lists under "
+        "label_columns. An empty cell counts as unknown, and never as healthy."
+    )
+    if not policy:
+        return text
+    findings = study.task.findings
+    allowed = [name for name, each in findings.items() if any(map(policy.allows_labels, each.columns))]
+    text += f" This hospital's policy allows {findings_listed(allowed) or 'none'}"
+    if barred := [name for name in findings if name not in allowed]:
+        text += f", and keeps it out of {findings_listed(barred)}"
+    return f"{text}."
+
+
 def _protection(study: Study, policy: Policy | None, trains: bool) -> Iterator[str]:
     privacy = study.privacy
     if trains and _is_masked(study):
@@ -176,6 +231,12 @@ def _risks(study: Study, site: str | None, policy: Policy | None, trains: bool) 
             f"{two}Masks hide nothing from a server that works together with all the other hospitals. "
             "Whoever issues the hospitals' certificates could invent such partners, and must be trusted."
         )
+        if _has_several(study):
+            yield (
+                "For a finding that no other training hospital labels, the masks hide nothing: that part of "
+                "the sum, and that finding's error, are this hospital's alone. If only two label it, each "
+                "can work out the other's part. Who labels what is known only once the study starts."
+            )
     elif trains and _is_federated(study):
         yield (
             "This study has no secure aggregation: the server reads each hospital's own updates, which are "
@@ -252,6 +313,10 @@ def _retention(study: Study) -> Iterator[str]:
         "with their photographs, and the log of what left."
     )
     yield "Ocufed sets no time limit on either. Agree on one with the study lead, in writing."
+
+
+def _has_several(study: Study) -> bool:
+    return len(study.task.by_name) > 1
 
 
 def _is_federated(study: Study) -> bool:

@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 
-from ocufed.evaluation.estimates import Estimate
 from ocufed.evaluation.final import SiteEstimate
 from ocufed.report.answers import Answer, joining
 from ocufed.report.cautions import cautions
 from ocufed.report.choice import choose
+from ocufed.report.findings.abstract import abstract_limits, abstract_results
 from ocufed.report.recommendation import figure_of, has_ids, is_by_patient, missed_targets, recommendations
-from ocufed.report.run import ALL_SITES, FinishedRun
+from ocufed.report.run import ALL_SITES, FinishedRun, Run, RunOfFindings
 from ocufed.report.sections import Paragraph, Section
+from ocufed.report.sections.cohort import analysed_at
 from ocufed.report.shortcuts import shortcut_warnings
 from ocufed.report.update import update_answer
 from ocufed.report.wording import (
     counted,
     decisions,
+    in_words,
     interval,
     listed,
     model_title,
-    number,
-    percent,
     quoted,
     signed,
 )
@@ -27,18 +27,18 @@ from ocufed.report.wording import (
 _SHOWN_DIGITS = 12
 
 
-def abstract_section(run: FinishedRun) -> Section:
+def abstract_section(run: Run) -> Section:
     """Return the abstract's paragraphs."""
     parts = {"Aim.": _aim, "Methods.": _methods, "Results.": _results, "Limits.": _limits}
     return Section("abstract", "Abstract", [Paragraph(" ".join(write(run)), k) for k, write in parts.items()])
 
 
-def _aim(run: FinishedRun) -> Iterator[str]:
+def _aim(run: Run) -> Iterator[str]:
     verb = "train and test models" if run.study.trained_arms else "test a finished model"
     yield f"To {verb} for {run.task_title}."
 
 
-def _methods(run: FinishedRun) -> Iterator[str]:
+def _methods(run: Run) -> Iterator[str]:
     study = run.study
     if study.trained_arms:
         scopes = {arm.scope for arm in study.trained_arms.values()}
@@ -68,10 +68,13 @@ def _methods(run: FinishedRun) -> Iterator[str]:
         yield "The sites' data were all processed on one machine, as if at separate hospitals."
 
 
-def _sites(run: FinishedRun, names: tuple[str, ...], noun: str = "site") -> str:
+def _sites(run: Run, names: tuple[str, ...], noun: str = "site") -> str:
     """Return words such as "2 sites with 210 patients", without a size that any of the sites withheld."""
-    sizes = [cohort.size for name in names if (cohort := run.evaluation.sites[name].cohort)]
     text = counted(len(names), noun)
+    if run.has_several_findings:
+        count = sum(analysed_at(run.record.sites[name]) for name in names)
+        return f"{text} with {counted(count, 'photograph')} labelled for some finding" if count else text
+    sizes = [cohort.size for name in names if (cohort := run.parts[0].evaluation.sites[name].cohort)]
     if len(sizes) < len(names):
         return text
     images = counted(sum(size.images for size in sizes), "photograph")
@@ -81,7 +84,11 @@ def _sites(run: FinishedRun, names: tuple[str, ...], noun: str = "site") -> str:
     return f"{text} with {images} of {counted(sum(patients), 'patient')}"
 
 
-def _results(run: FinishedRun) -> Iterator[str]:
+def _results(run: Run) -> Iterator[str]:
+    return abstract_results(run) if isinstance(run, RunOfFindings) else _one_finding(run.parts[0])
+
+
+def _one_finding(run: FinishedRun) -> Iterator[str]:
     if update := update_answer(run):
         yield f"{update.question} {update.heading}. {update.sentences[0]}"
     for each in recommendations(run):
@@ -110,26 +117,16 @@ def _figures(run: FinishedRun, name: str, row: SiteEstimate) -> str:
     where = "Over the training sites" if row.site == ALL_SITES else f"At {row.site}"
     where += " (external)" if row.external and run.study.trained_arms else ""
     unit = ", counting patients" if is_by_patient(row) and has_ids(run, row) else ", counting photographs"
-    parts = [f"an AUC of {text}"] if (text := _written(figure_of(row, "auc"), "auc")) else []
+    parts = [f"an AUC of {text}"] if (text := in_words(figure_of(row, "auc"), "auc")) else []
     if rates := [
         f"{'an' if metric == 'accuracy' else 'a'} {metric} of {text}"
         for metric in decisions(run.study)
-        if (text := _written(figure_of(row, metric), metric))
+        if (text := in_words(figure_of(row, metric), metric))
     ]:
         parts += [*rates[:-1], rates[-1] + unit]
     if not parts:
         return f"{where}, the figures of {name} are withheld or undefined."
     return f"{where}, {name} {'had' if row.how == 'tested' else 'is estimated to have'} {listed(parts)}."
-
-
-def _written(found: Estimate, metric: str) -> str:
-    write = number if metric == "auc" else percent
-    if found.value is None:
-        return ""
-    if found.low is None or found.high is None:
-        return write(found.value)
-    label = "95% interval " if metric == "auc" else ""
-    return f"{write(found.value)} ({label}{interval(found.low, found.high, write)})"
 
 
 def _gain(answer: Answer) -> str:
@@ -138,10 +135,12 @@ def _gain(answer: Answer) -> str:
     return f"{signed(answer.comparison.difference)}{ends} at {answer.site}"
 
 
-def _limits(run: FinishedRun) -> Iterator[str]:
+def _limits(run: Run) -> Iterator[str]:
     if run.study.data_note:
         yield run.study.data_note
-    yield from shortcut_warnings(run)
+    yield from (alarms := list(run.of_each(shortcut_warnings)))
+    if isinstance(run, RunOfFindings):
+        yield from abstract_limits(run)
     if (choice := choose(run)) and choice.flattered:
         yield "The model was picked by its figures at the training sites, which flatters those."
     if run.study.trained_arms:
@@ -150,5 +149,5 @@ def _limits(run: FinishedRun) -> Iterator[str]:
         yield "Training again could give other figures, and the intervals do not allow for that."
     else:
         yield "The figures need not hold at other hospitals, or with other cameras."
-    if set(cautions(run)) - set(shortcut_warnings(run)):
+    if set(cautions(run)) - set(alarms):
         yield "Further cautions stand at the top of the report."

@@ -1,14 +1,14 @@
 """Where the run answers the items of TRIPOD+AI, STARD-AI and CLAIM, and what the authors must supply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
 import yaml
 
 from ocufed.evaluation.columns import SEVERITY
-from ocufed.report.run import FinishedRun
-from ocufed.report.sections import Block, Paragraph, Section
+from ocufed.report.run import FinishedRun, Run
+from ocufed.report.sections import EACH_FINDING, Block, Paragraph, Section
 from ocufed.report.sections.performance import has_heterogeneity
 from ocufed.report.table import Entry, Row, Table
 from ocufed.report.wording import capital, has_grades
@@ -23,11 +23,10 @@ class _Item(NamedTuple):
     supply: str
 
 
-def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
-    """Return the checklists, with each item linked to the one of `others` that answers it."""
-    titles = {other.anchor: other.title for other in others}
+def _holds(run: FinishedRun) -> dict[str, bool]:
+    """Return which of the items' conditions the run of one finding meets."""
     sites = run.evaluation.sites.values()
-    holds = {
+    return {
         "external": any(
             found.pooled.metrics["auc"].value is not None
             for site in run.study.external
@@ -55,19 +54,30 @@ def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
         "heterogeneity": has_heterogeneity(run),
         "ensemble": any(arm.model.ensemble > 1 for arm in run.study.arms.values()),
         "updated": bool(run.record.init) or any(arm.personalize for arm in run.study.arms.values()),
-        "patient_ids": all(run.record.sites[site].has_patient_ids for site in run.study.sites),
     }
+
+
+def checklists_section(run: Run, others: Sequence[Section], by_finding: Sequence[Section] = ()) -> Section:
+    """Return the checklists, with each item linked to the one of `others` that answers it.
+
+    An item that only the findings' own sections answer, `by_finding`, is linked to where those begin.
+    """
+    links = {each.anchor: Entry(f"{each.title}, for each finding", link=EACH_FINDING) for each in by_finding}
+    links |= {other.anchor: Entry(other.title, link=other.anchor) for other in others}
+    met = [_holds(part) for part in run.parts]
+    holds = {condition: any(each[condition] for each in met) for condition in met[0]}
+    holds["patient_ids"] = all(run.record.sites[site].has_patient_ids for site in run.study.sites)
     checklists = yaml.safe_load(files("ocufed.report").joinpath("checklists.yaml").read_text("utf-8"))
     blocks: list[Block] = []
     for name, checklist in checklists.items():
-        items = [_item(number, item, holds, titles) for number, item in checklist["items"].items()]
+        items = [_item(number, item, holds, links) for number, item in checklist["items"].items()]
         blocks.append(Paragraph(_tally(items), f"{checklist['title']}."))
         rows = [
             Row(
                 item.number,
                 [
                     Entry(capital(item.topic)),
-                    Entry(titles.get(item.where, ""), link=item.where),
+                    links.get(item.where, Entry()),
                     Entry(capital(item.supply)),
                 ],
             )
@@ -80,11 +90,11 @@ def checklists_section(run: FinishedRun, others: Sequence[Section]) -> Section:
     return Section("checklists", "Reporting checklists", blocks)
 
 
-def _item(number: str, item: dict[str, str], holds: Mapping[str, bool], titles: Mapping[str, str]) -> _Item:
+def _item(number: str, item: dict[str, str], holds: Mapping[str, bool], anchors: Container[str]) -> _Item:
     """Return where the report answers one item of a checklist, and what the authors must add."""
     if "needs" in item and not holds[item["needs"]]:
         return _Item(number, item["topic"], "", "nothing: it does not apply")
-    if item.get("where") in titles and ("if" not in item or holds[item["if"]]):
+    if item.get("where") in anchors and ("if" not in item or holds[item["if"]]):
         left = _NOTHING if "unless" in item and holds[item["unless"]] else item.get("supply", _NOTHING)
         return _Item(number, item["topic"], item["where"], left)
     return _Item(number, item["topic"], "", _ALL)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from matplotlib.axes import Axes
@@ -11,8 +12,8 @@ from ocufed.evaluation.columns import SEVERITY, cohort_columns, value_order
 from ocufed.evaluation.estimates import Note
 from ocufed.evaluation.messages import Cell, Cohort, Size
 from ocufed.report.figure import Figure, Panel, Strip
-from ocufed.report.run import FinishedRun
-from ocufed.report.sections import Section
+from ocufed.report.run import FinishedRun, Run
+from ocufed.report.sections import Block, Section
 from ocufed.report.styles import MUTED, RULE
 from ocufed.report.table import Entry, Row, Table, missing, whole
 from ocufed.report.wording import (
@@ -31,6 +32,10 @@ from ocufed.study.records import SiteDescription
 
 _WITHHELD = missing(NOTES[Note.SMALL_GROUP])
 _UNDIVIDED = missing("withheld: dividing this site's patients in this way would leave too small a group")
+_ANY_FINDING = (
+    "Here an image is labelled if it has a label of any finding. Each finding's own numbers may be smaller, "
+    "and stand in its cohort."
+)
 _SPLITS = ("train", "validation", "test")
 _LINE, _GAP, _WIDTH = 11, 12, 240
 
@@ -53,6 +58,8 @@ def cohort_section(run: FinishedRun) -> Section:
     tables = [Table("cohort", "The cohort at each site", ("Column", "Group"), sites, rows, legend, "open")]
     if any(cohort.cells for cohort in found if cohort):
         tables.append(_by_outcome(run, sites, found))
+    if run.has_several_findings:
+        tables.append(_cases(run))
     return Section("cohort", "Cohort", tables)
 
 
@@ -121,7 +128,7 @@ def _by_outcome(run: FinishedRun, sites: list[str], cohorts: list[Cohort | None]
     return Table("cohort-by-class", "Images by class", ("Column", "Group"), sites, rows, legend, "folded")
 
 
-def flow_section(run: FinishedRun) -> Section:
+def flow_section(run: Run) -> Section:
     """Return the diagram and the tables that follow the images from the files to the splits."""
     study = run.study
     sites = [site_title(study, site) for site in study.all_sites]
@@ -138,9 +145,12 @@ def flow_section(run: FinishedRun) -> Section:
     table = Table("flow", title, ("Stage", "Images"), sites, list(_flow_rows(run)), legend.strip(), "open")
     groups = {"Training sites": study.sites, "External sites": study.external}
     panels = [_diagram(run, name, of) for name, of in groups.items() if of]
-    return Section(
-        "flow", "Flow of images", [Figure("flow", "Flow of images", [Strip(panels)]), table, _cases(run)]
-    )
+    shared = _ANY_FINDING if run.has_several_findings else ""
+    blocks: list[Block] = [
+        Figure("flow", "Flow of images", [Strip(panels)], shared),
+        replace(table, legend=f"{shared} {table.legend}".strip()),
+    ]
+    return Section("flow", "Flow of images", blocks if shared else [*blocks, _cases(run.parts[0])])
 
 
 def _cases(run: FinishedRun) -> Table:
@@ -174,7 +184,8 @@ def _offered(site: SiteDescription) -> int:
     return site.kept + sum(site.excluded.values())
 
 
-def _analysed(site: SiteDescription) -> int:
+def analysed_at(site: SiteDescription) -> int:
+    """Return the number of the site's labelled images that the study used."""
     return site.kept - site.unlabelled - site.outside_scheme - site.held_back
 
 
@@ -192,7 +203,7 @@ def _span(sizes: list[int]) -> str:
     return f"{min(sizes):,}" + (f"\N{EN DASH}{max(sizes):,}" if max(sizes) > min(sizes) else "")
 
 
-def _flow_rows(run: FinishedRun) -> Iterator[Row]:
+def _flow_rows(run: Run) -> Iterator[Row]:
     sites = [run.record.sites[site] for site in run.study.all_sites]
 
     def each(count: Callable[[SiteDescription], int]) -> list[Entry]:
@@ -201,7 +212,7 @@ def _flow_rows(run: FinishedRun) -> Iterator[Row]:
     yield Row("Files and sheet rows", each(_offered), strong=True)
     for reason, _ in sum(map(_losses, sites), Counter[str]()).most_common():
         yield Row(reason, [whole(_losses(site)[reason]) for site in sites], "Excluded")
-    yield Row("Labelled images analysed", each(_analysed), strong=True)
+    yield Row("Labelled images analysed", each(analysed_at), strong=True)
     for split in _SPLITS if run.study.sites else ():
         sizes = [[getattr(fold, split) for fold in run.splits(site)] for site in run.study.all_sites]
         entries = [
@@ -221,7 +232,7 @@ def _flow_rows(run: FinishedRun) -> Iterator[Row]:
     yield Row("Share ungradable", shares, strong=True)
 
 
-def _diagram(run: FinishedRun, title: str, names: tuple[str, ...]) -> Panel:
+def _diagram(run: Run, title: str, names: tuple[str, ...]) -> Panel:
     sites = [run.record.sites[name] for name in names]
     losses = sum(map(_losses, sites), Counter[str]())
     excluded = [f"Excluded: {losses.total():,}", *(f"{why}: {n:,}" for why, n in losses.most_common())]
@@ -234,7 +245,7 @@ def _diagram(run: FinishedRun, title: str, names: tuple[str, ...]) -> Panel:
     splits["set aside"] = [sum(site.set_aside for site in sites)]
     splits = {split: sizes for split, sizes in splits.items() if any(sizes)}
     height = _LINE * (len(excluded) + 4) + 4 * 8 + 3 * _GAP + 4
-    offered, analysed = sum(map(_offered, sites)), sum(map(_analysed, sites))
+    offered, analysed = sum(map(_offered, sites)), sum(map(analysed_at, sites))
     draw = partial(_draw_flow, offered, excluded, analysed, splits, height)
     return Panel(f"{title} ({len(sites)})", f"Flow of images: {title}", draw, size=(_WIDTH, height))
 

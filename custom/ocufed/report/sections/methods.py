@@ -9,8 +9,8 @@ from ocufed.evaluation.operating_point import OperatingPoint
 from ocufed.methods.private_head import PrivateHead
 from ocufed.report.arm_sentences import describe_arms
 from ocufed.report.cautions import threshold_problems
-from ocufed.report.run import FinishedRun
-from ocufed.report.sections import Block, Listing, Paragraph, Section
+from ocufed.report.run import FinishedRun, Run, RunOfFindings
+from ocufed.report.sections import Block, Listing, Paragraph, Section, findings_methods
 from ocufed.report.sections.final import final_methods
 from ocufed.report.sections.performance import has_heterogeneity
 from ocufed.report.sections.traffic import protection
@@ -33,7 +33,7 @@ _SOFTWARE = {"ocufed": "Ocufed", "nvflare": "NVIDIA FLARE", "torch": "PyTorch", 
 _SOFTWARE |= {"python": "Python", "numpy": "NumPy"}
 
 
-def methods_section(run: FinishedRun) -> Section:
+def methods_section(run: Run) -> Section:
     """Return the paragraphs on data, training, statistics and software, and the study file."""
     parts = {"Data.": _data, "Training.": _training, "Statistics.": _statistics, "Software.": _software}
     blocks: list[Block] = [Paragraph(" ".join(write(run)), lead) for lead, write in parts.items()]
@@ -50,9 +50,11 @@ def _by_site(texts: dict[str, str]) -> str:
     return "; ".join(f"{text} at {listed(sites)}" for text, sites in groups.items())
 
 
-def _data(run: FinishedRun) -> Iterator[str]:
+def _data(run: Run) -> Iterator[str]:
     study, sites = run.study, run.record.sites
     yield f"The task was {run.task_title}."
+    if isinstance(run, RunOfFindings):
+        yield from findings_methods.labels(run)
     if study.trained_arms:
         text = (
             f"Models were trained and tested at {counted(len(study.sites), 'site')} ({listed(study.sites)})"
@@ -71,12 +73,7 @@ def _data(run: FinishedRun) -> Iterator[str]:
         if text := text.strip():
             full_stop = "" if text[-1] in ".!?" else "."
             yield f"{what}, by the study file: {text}{full_stop}"
-    unscaled = "no recorded scale" if run.ungraded else "the site's own calls of referable or not"
-    scales = {
-        name: _SCALES[site.grading_scale] if site.grading_scale else unscaled for name, site in sites.items()
-    }
-    if has_grades(study):
-        yield f"Labels followed {_by_site(scales)}."
+    yield from run.of_each(_scales)
     prepared = {name: _preparation(site.preprocessing) for name, site in sites.items()}
     yield f"Photographs were {_by_site(prepared)}."
     if study.sites:
@@ -90,15 +87,26 @@ def _data(run: FinishedRun) -> Iterator[str]:
         yield f"{'Elsewhere, all' if lacking else 'All'} images of a patient stayed in one split."
 
 
+def _scales(run: FinishedRun) -> Iterator[str]:
+    unscaled = "no recorded scale" if run.ungraded else "the site's own calls of referable or not"
+    scales = {
+        name: _SCALES[site.grading_scale] if site.grading_scale else unscaled
+        for name, site in run.record.sites.items()
+    }
+    if has_grades(run.study):
+        yield f"Labels followed {_by_site(scales)}."
+
+
 def _preparation(way: Preprocessing) -> str:
     enhanced = ", enhanced by CLAHE" if way.clahe else ""
     return f"{_CROPS[way.method]}{enhanced} and stored at {way.size} pixels"
 
 
-def _splits(run: FinishedRun) -> Iterator[str]:
+def _splits(run: Run) -> Iterator[str]:
     study, folds = run.study, run.study.evaluation.folds
     way = study.evaluation.split
-    how = "by a secret random draw" if study.privacy.epsilon else "stratified by class"
+    stratified = findings_methods.BALANCED if run.has_several_findings else "stratified by class"
+    how = "by a secret random draw" if study.privacy.epsilon else stratified
     drawn = way == "stable" or bool(study.privacy.epsilon)
     if way == "stable":
         how = "by a draw that follows from the seed and each patient's id alone"
@@ -117,11 +125,15 @@ def _splits(run: FinishedRun) -> Iterator[str]:
     if tiny := [name for name in study.sites if not all(fold.validation for fold in run.splits(name))]:
         in_folds = " in one fold or more" if folds > 1 else ""
         yield f"That left no validation patient at {listed(tiny)}{in_folds}."
-    yield "All arms and stages shared the splits."
+    if run.has_several_findings and way == "stratified" and not drawn:
+        yield findings_methods.gaps(run)
+    yield f"All {'findings, ' if run.has_several_findings else ''}arms and stages shared the splits."
 
 
-def _training(run: FinishedRun) -> Iterator[str]:
+def _training(run: Run) -> Iterator[str]:
     yield from describe_arms(run.study)
+    if isinstance(run, RunOfFindings):
+        yield from findings_methods.training(run)
     yield from _starts(run)
     yield from _for_arms(run, _private_heads(run))
     for source in dict.fromkeys(filter(None, run.record.pretrained.values())):
@@ -151,7 +163,7 @@ def _training(run: FinishedRun) -> Iterator[str]:
         yield from final_methods(run)
 
 
-def _compression(run: FinishedRun) -> str:
+def _compression(run: Run) -> str:
     masked = " (16 bits for masked updates)" if run.study.privacy.secure_aggregation else ""
     return (
         f"the weights' changes in federated rounds were rounded to 8 bits in both directions{masked}, and "
@@ -159,7 +171,7 @@ def _compression(run: FinishedRun) -> str:
     )
 
 
-def _for_arms(run: FinishedRun, texts: Iterable[tuple[Stage, str]]) -> Iterator[str]:
+def _for_arms(run: Run, texts: Iterable[tuple[Stage, str]]) -> Iterator[str]:
     """Yield each text as a sentence, which names its stages' arms unless it holds for every arm."""
     arms: dict[str, dict[str, None]] = {}
     for stage, text in texts:
@@ -171,7 +183,7 @@ def _for_arms(run: FinishedRun, texts: Iterable[tuple[Stage, str]]) -> Iterator[
             yield f"{capital(text)}."
 
 
-def _starts(run: FinishedRun) -> Iterator[str]:
+def _starts(run: Run) -> Iterator[str]:
     def start(stage: Stage, record: StageRecord) -> str:
         weights = stage.model.pretrained
         if not run.record.init:
@@ -192,14 +204,14 @@ def _starts(run: FinishedRun) -> Iterator[str]:
     return _for_arms(run, first)
 
 
-def _private_heads(run: FinishedRun) -> Iterator[tuple[Stage, str]]:
+def _private_heads(run: Run) -> Iterator[tuple[Stage, str]]:
     for stage, record in run.stages:
         if isinstance(stage.method, PrivateHead):
             for text in stage.method.account(record.public_site, may_calibrate=not record.uncalibrated):
                 yield stage, text
 
 
-def _kept_rounds(run: FinishedRun, stepped: list[tuple[Stage, StageRecord]]) -> Iterator[str]:
+def _kept_rounds(run: Run, stepped: list[tuple[Stage, StageRecord]]) -> Iterator[str]:
     texts, chosen = [], dict[str, set[int]]()
     for stage, record in stepped:
         for keeper, number in record.kept.items() if stage.kind != "public" else ():
@@ -281,9 +293,19 @@ def _one_threshold(run: FinishedRun, aim: str, points: list[OperatingPoint]) -> 
         yield "It was applied unchanged to the test images."
 
 
-def _statistics(run: FinishedRun) -> Iterator[str]:
+def _statistics(run: Run) -> Iterator[str]:
     if run.study.primary_arm:
         yield f"The study file named {run.study.primary_arm} as the primary arm."
+    yield from run.of_each(_figures)
+    if isinstance(run, RunOfFindings):
+        yield from findings_methods.statistics(run)
+    if not run.private:
+        cells = _by_site({name: counted(each.min_cell, "patient") for name, each in run.record.sites.items()})
+        yield f"The minimum cell size, under which a group is merged or withheld, was {cells}."
+
+
+def _figures(run: FinishedRun) -> Iterator[str]:
+    """Yield the sentences on how one finding's thresholds, figures and tests were made."""
     if run.classes.positive and len(run.classes.names) > 2:
         yield "The score of referable disease was the summed probability of grade 2 and above."
     if run.classes.positive:
@@ -347,15 +369,13 @@ def _statistics(run: FinishedRun) -> Iterator[str]:
         )
     if has_heterogeneity(run):
         yield "Differences between sites were measured by Q and I\N{SUPERSCRIPT TWO} of the AUCs' logits."
-    cells = _by_site({name: counted(site.min_cell, "patient") for name, site in run.record.sites.items()})
-    yield f"The minimum cell size, under which a group is merged or withheld, was {cells}."
 
 
 def _versions(versions: dict[str, str]) -> str:
     return listed(f"{_SOFTWARE.get(name, name)} {version}" for name, version in versions.items())
 
 
-def _machine(run: FinishedRun, machine: Machine) -> str:
+def _machine(run: Run, machine: Machine) -> str:
     device = "a GPU" if machine.device == "cuda" else "the CPU"
     precisions = dict.fromkeys(
         f"features in {machine.feature_precision}" if stage.method.reads_features else machine.precision
@@ -365,7 +385,7 @@ def _machine(run: FinishedRun, machine: Machine) -> str:
     return f"{device} ({', '.join([machine.processor, counted(machine.threads, 'thread'), *precisions])})"
 
 
-def _software(run: FinishedRun) -> Iterator[str]:
+def _software(run: Run) -> Iterator[str]:
     record = run.record
     where = "in FLARE's simulator, with all sites on one machine" if record.simulated else "as a FLARE job"
     yield f"The study ran {where}, with seed {run.study.seed}, using {_versions(record.versions)}."

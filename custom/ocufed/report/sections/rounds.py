@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from ocufed.evaluation.models import Model
 from ocufed.methods import ROUND_SETTINGS
 from ocufed.report.figure import Figure, Panel, Strip
-from ocufed.report.run import FinishedRun
+from ocufed.report.run import Run
 from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.styles import Style, arm_groups, style_of
 from ocufed.report.table import Entry, Row, Table, plain, whole
@@ -38,7 +38,7 @@ _STAGES = {
 }
 
 
-def rounds_section(run: FinishedRun) -> Section:
+def rounds_section(run: Run) -> Section:
     """Return a figure of losses and accuracy for each kind of stage, and a table of every round."""
     legend = "Means over the sites, weighted by their numbers of images."
     histories = [record.rounds for _, record in run.stages_of_folds]
@@ -60,6 +60,11 @@ def rounds_section(run: FinishedRun) -> Section:
         " Accuracy is that of the most probable class. A site with too few validation patients reports "
         "nothing of them."
     )
+    if run.has_several_findings:
+        of_training += (
+            " The loss is the sum over the findings, and an image counts as right only if every finding that "
+            "it has a label of is right. So these curves say nothing of any one finding."
+        )
     if any(stage.at_sites and stage.kind == "train" for stage in told):
         of_training += " A local arm validates each site's own model."
     if any(stage.method.reads_features and not stage.at_sites for stage in told):
@@ -95,7 +100,7 @@ def mean_curve(histories: Sequence[Sequence[RoundRecord]], measure: Measure) -> 
     return {number: fmean(values[number]) for number in sorted(values)}
 
 
-def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
+def _strips(run: Run, kind: str, axis: str) -> Iterator[Strip]:
     for arms in arm_groups(run.study):
         # The losses of two methods have different scales.
         by_method: dict[str, dict[Model, list[list[RoundRecord]]]] = {}
@@ -115,7 +120,7 @@ def _strips(run: FinishedRun, kind: str, axis: str) -> Iterator[Strip]:
                 yield strip
 
 
-def _strip(run: FinishedRun, histories: dict[Model, list[list[RoundRecord]]], kind: str, axis: str) -> Strip:
+def _strip(run: Run, histories: dict[Model, list[list[RoundRecord]]], kind: str, axis: str) -> Strip:
     styles = {model: style_of(run.study, model) for model in histories}
     solved = {
         arm for stage, _ in run.stages if stage.method.reads_features for arm in run.plan.arms[stage.key]
@@ -148,14 +153,14 @@ def _draw(curves: Sequence[tuple[Style, dict[int, float]]], axis: str, clipped: 
     axes.grid(axis="y")
 
 
-def _table(run: FinishedRun) -> Table:
+def _table(run: Run) -> Table:
     columns = ["Round", "Training loss", "Training images", "Validation loss", "Validation accuracy"]
     columns += ["Validation images", *ROUND_SETTINGS, "Remark"]
     rows = [row for key, stage in run.plan.stages.items() for row in _rows(run, key, stage)]
     return Table("rounds", "Every round", ("Phase", "Site"), columns, rows, prominence="file")
 
 
-def _rows(run: FinishedRun, key: str, stage: Stage) -> Iterator[Row]:
+def _rows(run: Run, key: str, stage: Stage) -> Iterator[Row]:
     record = run.record.stages[key]
     for each in record.rounds:
         alone = each.sites if stage.at_sites else []

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ocufed.report.run import FinishedRun
+from ocufed.evaluation.findings import has_combined_decision
+from ocufed.report.run import FinishedRun, Run
 from ocufed.report.sections import Block, Paragraph, Section
 from ocufed.report.table import Entry, Row, Table, whole
 from ocufed.report.wording import counted, named, quoted, site_title
@@ -59,6 +60,16 @@ _UPDATE = (
     "They also tell how often the old and the new model disagree, among the cases and among the others. The "
     "list of those patients stays at the site."
 )
+_SEVERAL_FINDINGS = {
+    "description": "Also which of the study's findings the site labels.",
+    "gradient": "With it goes the model's average error for each finding.",
+    "statistics": "These come for each finding that the site labels.",
+    "histograms": "These come for each finding that the site labels.",
+}
+_COMBINED = (
+    "For the decision to refer, they also tell how many patients have any referring finding that the site "
+    "labels, how many have none, and what share of each the model refers."
+)
 UNMASKED = (
     "With each site left out in turn, the server could subtract two sums, and so read one site's first "
     "update of each model."
@@ -66,7 +77,7 @@ UNMASKED = (
 _MIXED = "includes what the pooled arm sent, which this run's record does not tell apart"
 
 
-def traffic_section(run: FinishedRun) -> Section:
+def traffic_section(run: Run) -> Section:
     """Return the table of what left each site, with a plain account of each kind of content."""
     study = run.study
     told = [site for site in study.all_sites if site in run.record.traffic]
@@ -85,7 +96,7 @@ def traffic_section(run: FinishedRun) -> Section:
     ]
     cells = [whole(run.record.sites[site].min_cell) for site in told]
     rows.append(Row("In all", totals, strong=True))
-    if not run.evaluation.private:
+    if not run.private:
         rows.append(Row("Fewest patients in a reported group", cells))
     legend = (
         "The size of the content, without the messages that open and keep the connection. Each site's last "
@@ -120,10 +131,15 @@ def meanings(study: Study) -> dict[str, str]:
     meaning = {kind: text for kind, (_, text) in KINDS.items()}
     if study.update:
         meaning["statistics"] += f" {_UPDATE}"
-    return meaning | (_PRIVATE if study.privacy.epsilon else {})
+    meaning |= _PRIVATE if study.privacy.epsilon else {}
+    if len(study.task.by_name) > 1:
+        meaning |= {kind: f"{meaning[kind]} {more}" for kind, more in _SEVERAL_FINDINGS.items()}
+    if has_combined_decision(study):
+        meaning["statistics"] += f" {_COMBINED}"
+    return meaning
 
 
-def protection(run: FinishedRun) -> Iterator[str]:
+def protection(run: Run) -> Iterator[str]:
     """Yield sentences on whether the run had secure aggregation and differential privacy."""
     privacy = run.study.privacy
     if privacy.secure_aggregation and any(stage.scope == "federated" for stage, _ in run.stages):
@@ -136,6 +152,8 @@ def protection(run: FinishedRun) -> Iterator[str]:
             f"The sites masked their updates{losses}, and the server read only their sum (secure "
             f"aggregation{keys})."
         )
+        if run.has_several_findings:
+            yield from run.of_each(_not_hidden, "For every finding,")
         if unmasked_by_leaving_out(run.study):
             yield UNMASKED
     elif run.study.trained_arms:
@@ -151,6 +169,11 @@ def protection(run: FinishedRun) -> Iterator[str]:
             "Whatever is computed from patients' images, a model above all, can reveal something of them to "
             "a determined attacker. This run added no noise against that (differential privacy)."
         )
+
+
+def _not_hidden(run: FinishedRun) -> Iterator[str]:
+    if len(run.study.sites) == 1:
+        yield f"Only {run.study.sites[0]} had labels, so the masks hid nothing of that head's training."
 
 
 def size(count: int) -> str:

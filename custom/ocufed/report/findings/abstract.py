@@ -1,0 +1,82 @@
+"""The abstract's results and limits, for several findings."""
+
+from collections.abc import Iterator
+
+from ocufed.evaluation.final import SiteEstimate
+from ocufed.report.findings.cards import model_cards
+from ocufed.report.findings.gains import site_gains
+from ocufed.report.findings.matrix import Matrix
+from ocufed.report.findings.referrals import Tested, referrals_of
+from ocufed.report.recommendation import figure_of, missed_targets
+from ocufed.report.run import ALL_SITES, FinishedRun, RunOfFindings
+from ocufed.report.wording import finding_title, findings_listed, in_words, listed, model_title, quoted
+from ocufed.study.classes import referring
+
+
+def abstract_results(run: RunOfFindings) -> Iterator[str]:
+    """Yield each model's AUCs and combined decision, and where joining helped."""
+    for card in model_cards(run):
+        yield from _of_model(card.matrix)
+    for verdict, words in (("better", "helped"), ("worse", "did worse than training alone")):
+        found = [
+            f"at {gains.site} for {findings_listed(names)}"
+            for gains in site_gains(run)
+            if (names := [each.finding for each in gains.compared if each.answer.verdict == verdict])
+        ]
+        if found:
+            yield f"Joining {words} {'; '.join(found)}."
+
+
+def _of_model(matrix: Matrix) -> Iterator[str]:
+    run, name = matrix.run, quoted(model_title(matrix.model))
+    home = f"At {matrix.model.owner}" if matrix.model.owner else "Over the training sites that label each"
+    places = {home: {finding: row for finding in matrix.shipped if (row := matrix.at_home(finding))}}
+    for finding, shipped in matrix.shipped.items():
+        for row in (row for row in shipped.sites if row.external):
+            where = f"At {row.site}{' (external)' if run.study.trained_arms else ''}"
+            places.setdefault(where, {})[finding] = row
+    yield from (_aucs(where, name, rows) for where, rows in places.items() if rows)
+
+    def missed(part: FinishedRun) -> Iterator[str]:
+        if shipped := matrix.shipped.get(part.study.task.name):
+            yield from (text.partition(". ")[0] + "." for text in missed_targets(part, shipped))
+
+    yield from run.of_each(missed)
+    tested = referrals_of(run, matrix.model)
+    together = [site for each in tested for site in each.over]
+    yield from filter(
+        None, (_decision(each) for each in tested if each.is_complete and each.site not in together)
+    )
+
+
+def _aucs(where: str, name: str, rows: dict[str, SiteEstimate]) -> str:
+    texts = {finding: in_words(figure_of(row, "auc"), "auc") for finding, row in rows.items()}
+    aucs = [f"{text} for {finding_title(finding)}" for finding, text in texts.items() if text]
+    if not aucs:
+        return f"{where}, the AUCs of {name} are withheld or undefined."
+    aucs[1:] = [text.replace("95% interval ", "") for text in aucs[1:]]
+    verb = "had" if all(row.how == "tested" for row in rows.values()) else "is estimated to have"
+    empty = [finding for finding, text in texts.items() if not text]
+    rest = f"; that for {findings_listed(empty)} is withheld or undefined" if empty else ""
+    return f"{where}, {name} {verb} an AUC of {listed(aucs)}{rest}."
+
+
+def _decision(tested: Tested) -> str:
+    shares = [
+        f"a {metric} of {text}" for metric, each in tested.figures.whole if (text := in_words(each, metric))
+    ]
+    where = f"Over {listed(tested.over)}" if tested.site == ALL_SITES else f"At {tested.site}"
+    text = f"{where}, referring for any finding had {listed(shares)}, counting {tested.unit}s."
+    return text if shares else ""
+
+
+def abstract_limits(run: RunOfFindings) -> Iterator[str]:
+    """Yield what the sites' missing labels leave unknown."""
+    if any(part.study.all_sites != run.study.all_sites for part in run.findings.values()):
+        yield "Each finding was tested only at the sites that label it."
+    alone = [name for name, part in run.findings.items() if len(part.study.sites) == 1]
+    if alone and run.study.trained_arms and len(run.study.sites) > 1:
+        yield f"A single site's labels taught {findings_listed(alone)}."
+    tested = [each for card in model_cards(run) for each in referrals_of(run, card.model)]
+    if referring(run.study.task) and not any(each.is_complete for each in tested):
+        yield "The sensitivity and specificity of referring for any finding are not known."
