@@ -15,6 +15,7 @@ from site_data_prep.labels.entries import Labelling
 from site_data_prep.labels.meaning import spelling
 from site_data_prep.lock import LOCK_FILE, locked
 from site_data_prep.progress import Progress
+from site_data_prep.questions import Question
 from site_data_prep.review.corrections import CORRECTIONS_FILE
 from site_data_prep.site import (
     INFO_FILE,
@@ -95,18 +96,20 @@ def check_destination(
         earlier.preprocessing.images != preprocessing.images
         or sources.isdisjoint(read_manifest(out)["source"])
     ):
-        raise PrepError(
-            f"{out} is the site of other photographs. Choose a new folder for --out, or delete it."
-        )
+        raise _other_photographs(f"{out} is the site of other photographs.")
     if unasked and not (out / OPTIONS_FILE).exists():
         manifest = read_manifest(out)
         labels = dict(zip(manifest["source"], manifest["label"].map(spelling), strict=True))
         if any(
             labels.get(entry.source) not in (None, "", spelling(entry.label)) for entry in unasked.entries
         ):
+            cause = f"{out} would lose its labels, and does not record where they came from."
+            typed = (
+                "Give --labels and the other options once more, or --folders labels or --folders ignore. "
+                "They are remembered."
+            )
             raise PrepError(
-                f"{out} would lose its labels, and does not record where they came from. Give --labels and "
-                "the other options once more, or --folders labels or --folders ignore. They are remembered."
+                Question(cause, "labels", typed, "Choose its sheet, or say what its folders mean.")
             )
     if earlier.preprocessing != preprocessing:
         return [f"{out} had other settings ({earlier.preprocessing}), so it was prepared afresh."]
@@ -119,11 +122,13 @@ def check_origin(out: Path, images: Path, journal: Journal) -> None:
     if earlier and earlier != images.resolve():
         sizes = {images / s: each.file_size for s, each in journal.records().items() if each.file_size}
         if sizes and not any(path.is_file() and path.stat().st_size == size for path, size in sizes.items()):
-            raise PrepError(
-                f"{out} is the site of other photographs, those in {earlier}. "
-                "Choose a new folder for --out, or delete it."
-            )
+            raise _other_photographs(f"{out} is the site of other photographs, those in {earlier}.")
     journal.set_origin(images.resolve())
+
+
+def _other_photographs(cause: str) -> PrepError:
+    typed, chosen = "Choose a new folder for --out, or delete it.", "Make a new site of these."
+    return PrepError(Question(cause, "images", typed, chosen))
 
 
 def remove_leftovers(out: Path, in_use: set[str]) -> None:

@@ -12,6 +12,7 @@ from site_data_prep.labels.labelling import label_photographs
 from site_data_prep.labels.patient_ids import identify
 from site_data_prep.labels.photograph_visits import PhotographVisits
 from site_data_prep.listing import is_hidden, list_files, sort_files
+from site_data_prep.questions import Question
 from site_data_prep.sheets.columns import Columns
 from site_data_prep.sheets.reading import SHEET_SUFFIXES
 
@@ -25,10 +26,11 @@ def read_inputs(
     name_pattern: str | None = None,
 ) -> Labelling:
     if out.resolve().is_relative_to(images.resolve()) or images.resolve().is_relative_to(out.resolve()):
-        raise PrepError(
+        cause = (
             f"The site {out} and the photographs {images} must lie apart, neither inside the other, so that "
-            "the originals are never touched. Choose another --out."
+            "the originals are never touched."
         )
+        raise PrepError(Question(cause, "images", "Choose another --out.", "Choose another folder."))
     contents = sort_files(images)
     photographs, hidden = (
         [path.relative_to(images).as_posix() for path in paths]
@@ -36,11 +38,14 @@ def read_inputs(
     )
     others = sorted([*contents.unrecognised, *contents.no_photographs])
     if not photographs:
-        raise PrepError(f"{images} holds no photograph ({FORMAT_NAMES}). Unpack any zip files first.")
+        raise PrepError(
+            Question(f"{images} holds no photograph ({FORMAT_NAMES}). Unpack any zip files first.", "images")
+        )
 
-    sheets = _sheets_in(labels) if labels else [path for path in others if messidor.is_workbook(path)]
+    sheets = sheets_in(labels) if labels else [path for path in others if messidor.is_workbook(path)]
     if not sheets and columns != Columns():
-        raise PrepError("A column or a worksheet was named, but no sheet. Give it with --labels.")
+        cause = "A column or a worksheet was named, but no sheet."
+        raise PrepError(Question(cause, "labels", "Give it with --labels.", "Choose the sheet."))
     notes: list[str] = []
     identities = identify(images, photographs, name_pattern, folders, notes)
     root, visits = images.resolve().name, PhotographVisits(images, name_pattern)
@@ -56,7 +61,8 @@ def read_inputs(
                 Exclusion(path.relative_to(images).as_posix(), Category.NOT_A_PHOTOGRAPH, reason)
             )
     if not sheets and (unused := next(filter(_is_sheet, others), None)):
-        labelling.notes.append(f"{unused} was not read. If it holds the labels, give it with --labels.")
+        cause = f"{unused} was not read. If it holds the labels,"
+        labelling.notes.append(Question(cause, "labels", "give it with --labels.", "choose it as the sheet."))
     return labelling
 
 
@@ -65,7 +71,8 @@ def _is_sheet(path: Path) -> bool:
     return path.suffix.lower() in SHEET_SUFFIXES and not path.name.startswith("~$")
 
 
-def _sheets_in(labels: Path) -> list[Path]:
+def sheets_in(labels: Path) -> list[Path]:
+    """Return the sheet that was given, or the sheets in the folder that was."""
     if not labels.is_dir():
         return [labels]
     sheets = [path for path in list_files(labels) if _is_sheet(path) and not is_hidden(path, labels)]

@@ -48,6 +48,20 @@ def stored_crops(site: Path) -> "list[StoredCrop]":
         return []
 
 
+def stored_origin(site: Path) -> Path | None:
+    """Return the folder from which a finished site's photographs came, or None if it has no sound journal."""
+    try:
+        with closing(_open_to_read(site)) as database:
+            return _origin(database)
+    except sqlite3.DatabaseError:
+        return None
+
+
+def _origin(database: sqlite3.Connection) -> Path | None:
+    row = database.execute("SELECT folder FROM origin").fetchone()
+    return Path(os.fsdecode(row[0])) if row else None
+
+
 def _open_to_read(site: Path) -> sqlite3.Connection:
     """Open the journal without writing anything, so that the site may be read-only."""
     return sqlite3.connect(f"{(site / JOURNAL_FILE).resolve().as_uri()}?mode=ro&immutable=1", uri=True)
@@ -166,8 +180,7 @@ class Journal:
 
     def origin(self) -> Path | None:
         """Return the folder from which the photographs last came."""
-        row = self._database.execute("SELECT folder FROM origin").fetchone()
-        return Path(os.fsdecode(row[0])) if row else None
+        return _origin(self._database)
 
     def set_origin(self, folder: Path) -> None:
         self._database.execute(

@@ -9,7 +9,15 @@ from site_data_prep.errors import PrepError
 from site_data_prep.files import write_atomically
 from site_data_prep.labels.folders import Folders
 from site_data_prep.labels.meaning import spelling
-from site_data_prep.site import INFO_FILE, OPTIONS_FILE, Method, read_info
+from site_data_prep.site import (
+    DEFAULT_METHOD,
+    INFO_FILE,
+    OPTIONS_FILE,
+    Kind,
+    Method,
+    Preprocessing,
+    read_info,
+)
 
 
 class Options(BaseModel):
@@ -30,6 +38,11 @@ class Options(BaseModel):
     label_map: dict[str, str] = {}
     name_pattern: str | None = None
     exclude_poor_quality: bool = False
+
+    def preprocessing(self, kind: Kind) -> Preprocessing:
+        """Return how these options crop photographs of this kind."""
+        chosen = self.model_dump(include={"method", "clahe", "size"}, exclude_none=True)
+        return Preprocessing(**{"images": kind, "method": DEFAULT_METHOD[kind], **chosen})
 
 
 def write_options(site: Path, options: Options) -> None:

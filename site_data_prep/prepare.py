@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from site_data_prep.batch import prepare_changed
 from site_data_prep.destination import check_destination, check_origin, claimed, remove_leftovers
@@ -26,12 +26,12 @@ from site_data_prep.review.page import write_review
 from site_data_prep.selection import LastReview, crops_wanted, sift, with_doubts
 from site_data_prep.sheets.columns import Columns
 from site_data_prep.site import (
-    DEFAULT_METHOD,
     EXCLUDED_FILE,
     INFO_FILE,
     MANIFEST_FILE,
     REVIEW_FILE,
     UNFINISHED_FILE,
+    Kind,
     Preprocessing,
     SiteInfo,
     read_info,
@@ -61,7 +61,7 @@ class Summary:
 
 
 def prepare_site(
-    kind: Literal["fundus", "face"],
+    kind: Kind,
     images: Path,
     out: Path,
     options: Options,
@@ -73,28 +73,14 @@ def prepare_site(
 
     Only `options` count: `options.remembered` gives those of the site's last run.
     """
-    chosen = options.model_dump(include={"method", "clahe", "size"}, exclude_none=True)
-    preprocessing = Preprocessing(**{"images": kind, "method": DEFAULT_METHOD[kind], **chosen})
-    columns = Columns(
-        options.image_column or None,
-        options.label_column,
-        options.patient_column,
-        options.worksheet,
-        options.visit_column,
-        options.eye_column,
-    )
-    labelling = read_inputs(images, out, options.labels, columns, options.folders, options.name_pattern)
-    sources = {each.source for each in labelling.entries} | {each.source for each in labelling.exclusions}
+    preprocessing = options.preprocessing(kind)
+    labelling = _read(images, out, options)
+    sources = _sources(labelling)
 
     # The list of withdrawals is read under the lock, so that none can come between reading and writing.
     with claimed(out, progress):
         withdrawals = read_withdrawals(out)
-        keep_out(labelling, withdrawals, images)
-        settle_labels(labelling, options.label_map, options.grading_scale, kind == "fundus")
-        labels_were_asked_for = options.labels or options.folders or options.label_map
-        notes = check_destination(out, sources, preprocessing, None if labels_were_asked_for else labelling)
-        if (out / INFO_FILE).is_file():
-            check_scale_is_kept(read_info(out).grading_scale, labelling, options.grading_scale)
+        notes = _settle(labelling, images, out, options, preprocessing, withdrawals)
         last_review, marks = _last_review(out)
         earlier = {(source, record.mark) for source, record in last_review.records.items()}
         marks = marks.union(*(each.contents for each in withdrawals))
@@ -113,7 +99,54 @@ def prepare_site(
         first = f"No photograph could be kept. {source}: {reason}"
         where = f"{out / EXCLUDED_FILE} has every reason, and {out / REVIEW_FILE} shows the photographs."
         raise PrepError("\n".join([first, where, *notes]))
-    return Summary(info, _count_labels(kept, labelling.unused), labelling.advice, notes)
+    return Summary(
+        info, count_labels([(k.entry, k.patient) for k in kept], labelling.unused), labelling.advice, notes
+    )
+
+
+def read_labels(kind: Kind, images: Path, out: Path, options: Options) -> Labelling:
+    """Return each photograph's label, patient and eye as `prepare_site` would take them. Raises PrepError.
+
+    Nothing is cropped or written, so damaged files and copies have not been found yet.
+    """
+    labelling = _read(images, out, options)
+    _settle(labelling, images, out, options, options.preprocessing(kind), read_withdrawals(out))
+    return labelling
+
+
+def _read(images: Path, out: Path, options: Options) -> Labelling:
+    columns = Columns(
+        options.image_column or None,
+        options.label_column,
+        options.patient_column,
+        options.worksheet,
+        options.visit_column,
+        options.eye_column,
+    )
+    return read_inputs(images, out, options.labels, columns, options.folders, options.name_pattern)
+
+
+def _sources(labelling: Labelling) -> set[str]:
+    return {each.source for each in labelling.entries} | {each.source for each in labelling.exclusions}
+
+
+def _settle(
+    labelling: Labelling,
+    images: Path,
+    out: Path,
+    options: Options,
+    preprocessing: Preprocessing,
+    withdrawals: list[Withdrawal],
+) -> list[str]:
+    """Take the withdrawn out, settle the labels, and check that they suit the site. Return notes."""
+    sources = _sources(labelling)
+    keep_out(labelling, withdrawals, images)
+    settle_labels(labelling, options.label_map, options.grading_scale, preprocessing.images == "fundus")
+    labels_were_asked_for = options.labels or options.folders or options.label_map
+    notes = check_destination(out, sources, preprocessing, None if labels_were_asked_for else labelling)
+    if (out / INFO_FILE).is_file():
+        check_scale_is_kept(read_info(out).grading_scale, labelling, options.grading_scale)
+    return notes
 
 
 def _last_review(out: Path) -> tuple[LastReview, set[str]]:
@@ -200,10 +233,11 @@ class _Run:
         return tables, kept, info
 
 
-def _count_labels(kept: list[Kept], unused: list[Entry]) -> list[LabelCount]:
+def count_labels(kept: list[tuple[Entry, str]], unused: list[Entry]) -> list[LabelCount]:
+    """Return what each label became, of the `kept` entries with their patients, and of those left out."""
     patients = defaultdict(list)
-    for each in kept:
-        patients[each.entry.written, each.entry.label, True].append(each.patient)
+    for entry, patient in kept:
+        patients[entry.written, entry.label, True].append(patient)
     for entry in unused:
         patients[entry.written, entry.label, False].append(entry.patient or entry.source)
     counts = [LabelCount(*key, len(each), len(set(each))) for key, each in patients.items()]

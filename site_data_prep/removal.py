@@ -83,6 +83,16 @@ def plan_removal(site: Path, patient: str) -> Removal:
     return removal
 
 
+def patients_like(site: Path, typed: str) -> dict[str, list[str]]:
+    """Return, with their photographs, the site's patients whose id or a file's name holds what was typed."""
+    rows, wanted = _rows(site), as_typed(typed)
+    rows["whose"] = rows["patient"].where(rows["patient"] != "", rows["source"])
+    names = rows[["source", "patient", "given_patient"]].to_numpy()
+    fits = [any(wanted in as_typed(name) for name in row) for row in names]
+    theirs = rows[rows["whose"].isin(rows.loc[fits, "whose"])]
+    return {patient: sorted(set(sources)) for patient, sources in theirs.groupby("whose")["source"]}
+
+
 def plan_removal_from_part(part: Path, gone: Withdrawal) -> Removal:
     """Return what would go from a partition of the site that lists the withdrawal `gone`."""
     rows = _rows(part)

@@ -37,6 +37,7 @@ OWN_COLUMNS = (
 )
 _REMEDY = "Delete that file and run the same `ocufed prepare` command again."
 
+Kind = Literal["fundus", "face"]
 Method = Literal["field_of_view", "otsu", "periocular", "none"]
 DEFAULT_METHOD: dict[str, Method] = {"fundus": "field_of_view", "face": "periocular"}
 
@@ -46,7 +47,7 @@ class Preprocessing(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    images: Literal["fundus", "face"]
+    images: Kind
     method: Method
     clahe: bool = False
     size: int = Field(default=512, ge=16, le=4096)

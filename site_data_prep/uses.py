@@ -24,9 +24,9 @@ USES_FOLDER = "uses"
 # How many folders above a missing place may have been renamed: enough for runs/RUN/sites/NAME.
 _LEVELS_SEARCHED = 4
 
-Kind = Literal["run", "folder", "kit", "model", "part", "whole"]
+Kind = Literal["run", "folder", "kit", "model", "part", "whole", "home"]
 """A run's folder at the site; a folder of runs or features; a kit; an adapted model's file; a partition of
-this site; or the site of which this one is a partition."""
+this site; the site of which this one is a partition; or the home of an app that shows this site."""
 
 
 class Use(BaseModel):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from site_data_prep.exclusions import Category, Exclusion
+from site_data_prep.sheets.columns import Layout
 
 
 class Identity(NamedTuple):
@@ -39,6 +40,8 @@ class Labelling:
     entries: list[Entry] = field(default_factory=list)
     exclusions: list[Exclusion] = field(default_factory=list)
     grading_scale: str | None = None
+    # Which columns of each sheet were read as what.
+    layouts: list[Layout] = field(default_factory=list)
     # The headings of the sheets' label columns.
     label_headings: list[str] = field(default_factory=list)
     # Every label in those columns, also of rows that have no photograph.

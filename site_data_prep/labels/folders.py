@@ -6,6 +6,7 @@ from typing import Literal
 from site_data_prep.errors import PrepError
 from site_data_prep.labels.entries import Labelling
 from site_data_prep.labels.visits import is_only_a_visit
+from site_data_prep.questions import Question
 from site_data_prep.sheets.eyes import as_eye
 
 Folders = Literal["labels", "patients", "outer-patients", "inner-patients", "ignore"]
@@ -47,10 +48,11 @@ def patient_folders(sources: list[str], folders: str | None) -> dict[str, str]:
     for source, one, other in zip(sources, outer, inner, strict=True):
         # A word above a number is rather a session, a room or a class than a patient.
         if folders == "patients" and other != one and not re.search(r"\d", one) and re.search(r"\d", other):
-            raise PrepError(
-                f"The patient of {source} may be '{one}' or '{other}'. For the first, give "
-                "--folders outer-patients, and for the second --folders inner-patients."
+            cause = f"The patient of {source} may be '{one}' or '{other}'."
+            typed = (
+                "For the first, give --folders outer-patients, and for the second --folders inner-patients."
             )
+            raise PrepError(Question(cause, "folders", typed, "Choose the outer or the inner folders."))
     return dict(zip(sources, inner if folders == "inner-patients" else outer, strict=True))
 
 
@@ -68,11 +70,13 @@ def label_by_folders(result: Labelling, asked: bool) -> None:
         if len(distinct) < 2 or all(map(_FFHQ_FOLDER.fullmatch, distinct)):
             return
         if len(distinct) > _MOST_CLASS_FOLDERS:
-            raise PrepError(
+            cause = (
                 f"The photographs lie in {len(distinct)} folders, such as '{min(distinct)}': too many to "
-                "take for classes. Say what they are with --folders labels, --folders patients or "
-                "--folders ignore."
+                "take for classes."
             )
-        result.notes.append("The folders' names were taken as labels. If they are not, use --folders.")
+            typed = "Say what they are with --folders labels, --folders patients or --folders ignore."
+            raise PrepError(Question(cause, "folders", typed, "Choose what they are."))
+        cause = "The folders' names were taken as labels. If they are not,"
+        result.notes.append(Question(cause, "folders", "use --folders.", "choose what they are."))
     for entry, name in zip(result.entries, names, strict=True):
         entry.label = name

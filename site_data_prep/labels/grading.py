@@ -23,10 +23,14 @@ from site_data_prep.labels.meaning import (
     spelling,
     why_not_grades,
 )
+from site_data_prep.questions import Question
 
 _MOST_LISTED = 12
 _KEPT = "The labels were kept as they are, and not as retinopathy grades"
 _SHIFT = "If the sheet counts from 1, add --map 1=0 --map 2=1 --map 3=2 --map 4=3 --map 5=4."
+_SHIFT_IN_A_FORM = (
+    "If the sheet counts from 1, say below that 1 means grade 0, that 2 means grade 1, and so on."
+)
 
 
 def settle_labels(result: Labelling, label_map: Mapping[str, str], stated: str | None, fundus: bool) -> None:
@@ -36,13 +40,21 @@ def settle_labels(result: Labelling, label_map: Mapping[str, str], stated: str |
     becomes = {spelling(word): label for word, label in label_map.items()}
     written = {spelling(entry.label): entry.label for entry in result.entries}
     if is_outdated(label_map, written):
-        raise PrepError(
+        typed = (
             f"{_flag('1', becomes['1'])} is for labels that count from 1, and some labels are now 0. If the "
             "sheet was mended, give the other options again, with --forget-options and without --map. If "
             f"0 and 1 are meant to become one label, add {_flag('0', becomes['1'])} to the map."
         )
+        chosen = (
+            "These meanings are for labels that count from 1, and some labels are now 0. If the sheet was "
+            "mended, set each back to what is written. Otherwise, say what 0 means too."
+        )
+        raise PrepError(Question("", "label_map", typed, chosen, choices=written.values()))
     if unused := [f"'{word}'" for word in label_map if spelling(word) not in written]:
-        result.advice.append(f"--map names {', '.join(unused)}, which no photograph has as its label.")
+        names = f"{', '.join(unused)}, which no photograph has as its label."
+        result.advice.append(
+            Question("", "label_map", f"--map names {names}", f"A meaning is set for {names}")
+        )
     for entry in result.entries:
         entry.written, entry.label = entry.label, becomes.get(spelling(entry.label), entry.label)
     stated_labels = (e.label for e in result.entries if not (says_nothing(e.label) or is_ungradable(e.label)))
@@ -58,9 +70,9 @@ def settle_labels(result: Labelling, label_map: Mapping[str, str], stated: str |
         result.grading_scale = "icdr" if advice is None else None
         result.advice += [advice] if advice else []
     if result.grading_scale and "0" not in labels and ("5" in labels or labels.total() >= 20):
-        result.advice.append(f"No photograph has grade 0. {_SHIFT}")
+        result.advice.append(Question("No photograph has grade 0.", "label_map", _SHIFT, _SHIFT_IN_A_FORM))
     elif stated == "none" and fundus and only_0_and_1(labels):
-        result.advice.append(f"{yes_or_no_advice(result.label_headings)}.")
+        result.advice.append(_yes_or_no("", result.label_headings))
 
     # Elsewhere "ungradable" may be a class to learn.
     _leave_out(result, bool(result.grading_scale or label_map or labels.keys() & REFERRAL_WORDS))
@@ -69,11 +81,10 @@ def settle_labels(result: Labelling, label_map: Mapping[str, str], stated: str |
 def check_scale_is_kept(earlier: str | None, result: Labelling, stated: str | None) -> None:
     """Refuse to move a site from its `earlier` scale to another unasked: the numbers look alike on both."""
     if not stated and earlier and result.grading_scale not in (None, earlier):
-        raise PrepError(
-            f"This site's grades were on the {earlier} scale, and would now be taken for "
-            f"{result.grading_scale}. Say which is right with --grading-scale {earlier} or "
-            f"--grading-scale {result.grading_scale}."
-        )
+        now = result.grading_scale
+        cause = f"This site's grades were on the {earlier} scale, and would now be taken for {now}."
+        typed = f"Say which is right with --grading-scale {earlier} or --grading-scale {now}."
+        raise PrepError(Question(cause, "grading_scale", typed, "Choose the scale that is right."))
 
 
 def yes_or_no_advice(headings: list[str]) -> str:
@@ -87,6 +98,14 @@ def yes_or_no_advice(headings: list[str]) -> str:
         "If 0 and 1 are no and yes for referable retinopathy, prepare with --map 0=non_referable "
         "--map 1=referable. If they are the two lowest grades, prepare with --grading-scale icdr"
     )
+
+
+def _yes_or_no(cause: str, headings: list[str]) -> Question:
+    chosen = (
+        "If 0 and 1 say whether there is referable retinopathy, say below which means referable and which "
+        "does not. If they are the two lowest grades, choose the international scale."
+    )
+    return Question(cause, "label_map", f"{yes_or_no_advice(headings)}.", chosen)
 
 
 def _advice_if_not_grades(
@@ -118,7 +137,9 @@ def _advice_if_not_grades(
     reason = why_not_grades(labels, vouched_for=usual or said or implied)
 
     if reason is NotGrades.NO_ZERO and "5" in labels:
-        return f"{_KEPT}: there is no grade 0, and some are above 4. {_SHIFT}"
+        return Question(
+            f"{_KEPT}: there is no grade 0, and some are above 4.", "label_map", _SHIFT, _SHIFT_IN_A_FORM
+        )
     if reason is NotGrades.OFF_THE_SCALE or unclear or strays & chosen:
         given = [_flag(written[word], label) for word, label in becomes.items() if word in written]
         wanted = [_flag(written[word], "LABEL") for word in sorted(unclear | (strays - chosen))]
@@ -129,27 +150,38 @@ def _advice_if_not_grades(
             if usual or not result.has_headings or unmapped - unclear <= {"0"}
             else ["--grading-scale icdr"]
         )
-        return (
-            f"{_KEPT}. For a study of retinopathy, add {' '.join(given + wanted[:_MOST_LISTED] + scale)}, "
-            "where each LABEL is a grade from 0 to 4, referable, non_referable or ungradable. "
-            "For another study, they can stay."
+        typed = (
+            f"add {' '.join(given + wanted[:_MOST_LISTED] + scale)}, where each LABEL is a grade from 0 "
+            "to 4, referable, non_referable or ungradable."
+        )
+        and_scale = ", and choose the international scale" if scale else ""
+        return Question(
+            f"{_KEPT}. For a study of retinopathy,",
+            "label_map",
+            f"{typed} For another study, they can stay.",
+            f"say below what each label means{and_scale}. For another study, they can stay.",
         )
     if reason is NotGrades.YES_OR_NO:
-        return f"{_KEPT}: there is only 0 or 1. {yes_or_no_advice(headings)}."
+        return _yes_or_no(f"{_KEPT}: there is only 0 or 1.", headings)
     if reason is NotGrades.HEADING:
         return _unusual_heading(headings if result.has_headings else [])
     if reason is NotGrades.NO_ZERO and not said:
-        return (
-            f"{_KEPT}: there is no grade 0. {_SHIFT} If every eye has retinopathy, add --grading-scale icdr."
+        return Question(
+            f"{_KEPT}: there is no grade 0.",
+            "label_map",
+            f"{_SHIFT} If every eye has retinopathy, add --grading-scale icdr.",
+            f"{_SHIFT_IN_A_FORM} If every eye has retinopathy, choose the international scale.",
         )
     return None
 
 
 def _unusual_heading(headings: list[str]) -> str:
     cause = f"their column is '{headings[0]}'" if headings else "no heading says what they are"
-    return (
-        f"{_KEPT}, since {cause}. If they are such grades, from 0 to 4, add --grading-scale icdr. "
-        "If not, a study lists them in task.labels."
+    return Question(
+        f"{_KEPT}, since {cause}. If they are such grades, from 0 to 4,",
+        "grading_scale",
+        "add --grading-scale icdr. If not, a study lists them in task.labels.",
+        "choose the international scale.",
     )
 
 

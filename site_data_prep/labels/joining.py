@@ -13,6 +13,7 @@ from site_data_prep.labels.patient_ids import unusable_ids, usable_id
 from site_data_prep.labels.photograph_visits import PhotographVisits
 from site_data_prep.labels.same_visit import keep_same_visit
 from site_data_prep.labels.unfolding import Row, unfold
+from site_data_prep.questions import Question
 from site_data_prep.sheets.columns import Layout
 from site_data_prep.sheets.file_names import FileNames, Found
 
@@ -47,11 +48,7 @@ def join_rows(
             else:
                 result.exclusions.append(_no_photograph(row))
     if not claims:
-        raise PrepError(
-            f"No row of {layouts[0].table.path} could be matched to a photograph, such as "
-            f"{names.sources[0]}. The first row, '{result.exclusions[0].source}': "
-            f"{result.exclusions[0].reason} {_how_to_match(layouts[0], result.exclusions[0], names)}"
-        )
+        raise PrepError(_how_to_match(layouts[0], result.exclusions[0], names))
     found_rows = {row.place: row for rows in claims.values() for row in rows}
     ungraded = keep_same_visit(claims, visits)
     used = {row.place for rows in claims.values() for row in rows}
@@ -80,19 +77,28 @@ def join_rows(
             result.exclusions.append(Exclusion(source, Category.NOT_IN_SHEET, reason))
 
 
-def _how_to_match(layout: Layout, first: Exclusion, names: FileNames) -> str:
-    """Return the remedy for a sheet of which no row matches."""
+def _how_to_match(layout: Layout, first: Exclusion, names: FileNames) -> Question:
+    """Return the cause and the remedy for a sheet of which no row matches."""
+    cause = (
+        f"No row of {layout.table.path} could be matched to a photograph, such as {names.sources[0]}. "
+        f"The first row, '{first.source}': {first.reason}"
+    )
     if not layout.images:
-        return "The ids in the sheet and those of the photographs must be written alike: see --name-pattern."
+        cause += " The ids in the sheet and those of the photographs must be written alike:"
+        return Question(cause, "name_pattern", "see --name-pattern.", "say where the file names have the id.")
     typed = file_stem(first.source.replace("\\", "/")).casefold()
     for source in names.sources:
         shorter, longer = sorted((typed, file_stem(source).casefold()), key=len)
         if len(shorter) > 2 and shorter in longer:
             extra = " and ".join(f"'{part}'" for part in longer.split(shorter, 1) if part)
-            return (
-                f"It differs from {source} by {extra}. Write the names in the sheet as the files have them."
-            )
-    return "Check the folder, or name the column of file names with --image-column."
+            cause += f" It differs from {source} by {extra}."
+            return Question(f"{cause} Write the names in the sheet as the files have them.", "image_column")
+    return Question(
+        f"{cause} Check the folder, or",
+        "image_column",
+        "name the column of file names with --image-column.",
+        "choose the column of file names.",
+    )
 
 
 def _row_left_out(row: Row, category: Category, reason: str) -> Exclusion:

@@ -13,6 +13,7 @@ from site_data_prep.labels.name_pattern import file_stem, original_stem, read_na
 from site_data_prep.labels.patient_ids import doubtful_ids
 from site_data_prep.labels.photograph_visits import PhotographVisits
 from site_data_prep.labels.unfolding import stated_eye
+from site_data_prep.questions import Question
 from site_data_prep.sheets.columns import Columns, Layout, find_layout
 from site_data_prep.sheets.eyes import eye_of_group
 from site_data_prep.sheets.file_names import FileNames
@@ -37,6 +38,7 @@ def label_photographs(
         by_patient = any(each.patient for each in any_known.values())
         layouts = read_layouts(sheets, names, columns, by_patient)
         join_rows(layouts, names, any_known, visits or PhotographVisits(Path(root)), result)
+        result.layouts = layouts
         result.label_headings = [each.label_heading for each in layouts if each.label]
         result.other_headings = [column.heading for each in layouts for column in each.others]
         result.notes += dict.fromkeys(note for each in layouts for note in _assumed(each))
@@ -45,9 +47,9 @@ def label_photographs(
     else:
         result.entries = [Entry(source) for source in sources]
     if folders == "labels" and result.label_headings:
-        raise PrepError(
-            "Both the sheet and the folders give labels. Leave out --folders, or add --label-column ''."
-        )
+        typed = "Leave out --folders, or add --label-column ''."
+        chosen = "Ignore the folders, or choose no column of labels."
+        raise PrepError(Question("Both the sheet and the folders give labels.", "folders", typed, chosen))
     if not result.label_headings and folders in (None, "labels"):
         label_by_folders(result, asked=bool(folders))
 
@@ -67,10 +69,9 @@ def label_photographs(
         exclusion.patient = exclusion.patient or known.get(exclusion.source, Identity()).patient
     _keep_derived_together(result)
     if any(entry.stand_in for entry in result.entries) and sheets and not any(e.patient for e in layouts):
-        result.notes.append(
-            "No column was found that says who the patient is. If a patient can have several rows, name "
-            "that column with --patient-column."
-        )
+        cause = "No column was found that says who the patient is. If a patient can have several rows,"
+        typed = "name that column with --patient-column."
+        result.notes.append(Question(cause, "patient_column", typed, "choose that column."))
     _unify_spelling(result.entries)
     result.notes += doubtful_ids(result.entries)
     return result
@@ -108,10 +109,12 @@ def _assumed(layout: Layout) -> list[str]:
     if layout.one_hot and layout.one_hot == label:
         notes.append(f"The one-hot columns {listed(list(layout.one_hot.classes))} were read as one label.")
     elif layout.one_hot and label and len(layout.one_hot.classes) > 2:
-        notes.append(
+        cause = (
             f"'{label.heading}' is one of the one-hot columns {listed(list(layout.one_hot.classes))}. To "
-            "read them as one label, leave out --label-column, and add --forget-options."
+            "read them as one label,"
         )
+        typed = "leave out --label-column, and add --forget-options."
+        notes.append(Question(cause, "label_column", typed, "let the column be found automatically."))
     if not layout.eye and (eye := stated_eye(layout, [])):
         tab = f"worksheet {layout.table.tab} of " if eye_of_group(layout.table.tab) else ""
         notes.append(

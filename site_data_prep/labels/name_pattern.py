@@ -6,6 +6,7 @@ from itertools import product
 
 from site_data_prep.errors import PrepError
 from site_data_prep.labels.entries import Identity
+from site_data_prep.questions import Question
 from site_data_prep.sheets.eyes import EYE_WORDS, as_eye
 from site_data_prep.sheets.file_names import stem
 
@@ -50,20 +51,27 @@ def read_names(sources: Iterable[str], pattern: str | None = None) -> dict[str, 
     return found
 
 
+def about_pattern(pattern: str, problem: str) -> Question:
+    """Return the sentence that has the user's pattern as its subject, and goes on with `problem`."""
+    return Question("", "name_pattern", f"--name-pattern {pattern} {problem}", f"This pattern {problem}")
+
+
 def _readings(pattern: str) -> list[re.Pattern[str]]:
     """Return the ways to read a pattern, the likeliest first: a known eye, and an id without separators."""
     pieces = _PIECE.split(stem(pattern))
     literal, fields = "".join(pieces[::2]), [piece for piece in pieces[1::2] if piece != "*"]
     if not fields or len(set(fields)) < len(fields) or set(literal) & set("{}/\\"):
-        raise PrepError(
-            f"--name-pattern {pattern} needs {{patient}}, {{eye}} or {{visit}}, each at most once, and may "
-            'have * for anything: "{patient}_{eye}_*". It matches a name without folder or extension.'
+        problem = (
+            "needs {patient}, {eye} or {visit}, each at most once, and may have * for anything: "
+            '"{patient}_{eye}_*". It matches a name without folder or extension.'
         )
+        raise PrepError(about_pattern(pattern, problem))
     if re.search(r"\{patient\}\*|\*\{patient\}", pattern):
-        raise PrepError(
-            f"--name-pattern {pattern} does not say where the id ends. Put the character that parts it from "
-            'the rest between {patient} and *: "{patient}_*".'
+        problem = (
+            "does not say where the id ends. Put the character that parts it from the rest between {patient} "
+            'and *: "{patient}_*".'
         )
+        raise PrepError(about_pattern(pattern, problem))
     separators = re.escape("".join(sorted(set(re.findall(r"[\W_]", literal)))))
     readings = []
     for eye, patient in product([EYE_WORDS, ".+?"], [f"[^/{separators}]+?", ".+?"]):

@@ -12,7 +12,7 @@ from site_data_prep.labels.dicom_tags import PatientTags, patient_tags
 from site_data_prep.labels.entries import Entry, Identity
 from site_data_prep.labels.folders import Folders, patient_folders
 from site_data_prep.labels.meaning import says_nothing, whole
-from site_data_prep.labels.name_pattern import read_names
+from site_data_prep.labels.name_pattern import about_pattern, read_names
 
 _DUMMY = re.compile(
     r"anon(ym\w*)?([\W_]*(id|patient))?|de[\W_]?id(entified)?|removed|redacted|dummy|default|none|nil|empty"
@@ -61,12 +61,10 @@ def names_that_fit(sources: list[str], pattern: str, notes: list[str]) -> dict[s
     """Return what the user's pattern reads from the names. One that fits no name is refused."""
     named = read_names(sources, pattern)
     if unfitting := [source for source in sources if source not in named]:
-        problem = f"--name-pattern {pattern} does not fit {len(unfitting):,} of the file names"
+        problem = f"does not fit {len(unfitting):,} of the file names, such as {unfitting[0]}."
         if not named:
-            raise PrepError(
-                f"{problem}, such as {unfitting[0]}. It must match the whole name; * is anything."
-            )
-        notes.append(f"{problem}, such as {unfitting[0]}.")
+            raise PrepError(about_pattern(pattern, f"{problem} It must match the whole name; * is anything."))
+        notes.append(about_pattern(pattern, problem))
     return named
 
 

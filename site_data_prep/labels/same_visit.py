@@ -9,12 +9,18 @@ from site_data_prep.labels.name_pattern import file_stem
 from site_data_prep.labels.photograph_visits import PhotographVisits
 from site_data_prep.labels.unfolding import Row
 from site_data_prep.labels.visits import Visit, two_visits
+from site_data_prep.questions import Question
 
 _REMEDY = (
     "Give the sheet a column of file names, or give both sides the visit: a column of dates or visits "
     '(--visit-column), and dates in DICOM tags or in the names (--name-pattern "{patient}_{eye}_{visit}").'
 )
 _IGNORE = "If a row holds for every photograph of its patient, add --visit-column ''."
+_REMEDY_IN_A_FORM = (
+    "Give the sheet a column of file names. Or choose its column of dates or visits, and, unless DICOM tags "
+    "have the dates, say where the file names do: {patient}_{eye}_{visit}."
+)
+_IGNORE_IN_A_FORM = "If a row holds for every photograph of its patient, choose no column here."
 
 
 def keep_same_visit(claims: dict[str, list[Row]], visits: PhotographVisits) -> dict[str, Row]:
@@ -35,11 +41,13 @@ def keep_same_visit(claims: dict[str, list[Row]], visits: PhotographVisits) -> d
             ungraded[source] = claims.pop(source)[0]
     if ungraded and len(ungraded) == len(joined):
         source, row = next(iter(ungraded.items()))
-        raise PrepError(
+        cause = (
             f"No row of the sheet is of the same visit as a photograph: {row.place} is of {row.visit}, and "
-            f"{source} of {taken[source]}. Name the column that has the photographs' dates or visits with "
-            f"--visit-column. {_IGNORE}"
+            f"{source} of {taken[source]}."
         )
+        typed = f"Name the column that has the photographs' dates or visits with --visit-column. {_IGNORE}"
+        chosen = f"Choose the column that has the photographs' dates or visits. {_IGNORE_IN_A_FORM}"
+        raise PrepError(Question(cause, "visit_column", typed, chosen))
     _refuse_mixed_visits({source: claims[source] for source in joined.keys() - ungraded.keys()}, taken)
     return ungraded
 
@@ -54,25 +62,24 @@ def _refuse_mixed_visits(claims: dict[str, list[Row]], taken: dict[str, Visit]) 
     for place, sources in of_row.items():
         if pair := two_visits(taken[source] for source in sources):
             first, second = (next(s for s in sources if taken[s] == visit) for visit in pair)
-            raise PrepError(
-                f"The visits cannot be told apart: {place} fits both {first}, of {pair[0]}, and {second}, of "
-                f"{pair[1]}. {_REMEDY} {_IGNORE}"
-            )
+            raise _mixed(f"{place} fits both {first}, of {pair[0]}, and {second}, of {pair[1]}")
     for (place, _), sources in of_row_and_eye.items():
         for one, other in combinations(sources, 2):
             name, found_as = file_stem(one), claims[one][0].found_as
             if name == file_stem(other) and found_as in name and Path(one).parent != Path(other).parent:
-                raise PrepError(
-                    f"The visits cannot be told apart: {place} fits both {one} and {other}, which may "
-                    f"also be two people. {_REMEDY} {_IGNORE}"
-                )
+                raise _mixed(f"{place} fits both {one} and {other}, which may also be two people")
     for source in sorted(claims):
         first_row, *others = claims[source]
         for row in others:
             several = len(of_row_and_eye[row.place, row.entry.eye]) > 1
             visits_differ = two_visits(each.visit or Visit() for each in (first_row, row))
             if row.entry.label.casefold() != first_row.entry.label.casefold() and (several or visits_differ):
-                raise PrepError(
-                    f"The visits cannot be told apart: {first_row.place} and {row.place} give different "
-                    f"labels, and both fit {source}. {_REMEDY}"
-                )
+                cause = f"{first_row.place} and {row.place} give different labels, and both fit {source}"
+                raise _mixed(cause, may_ignore=False)
+
+
+def _mixed(cause: str, may_ignore: bool = True) -> PrepError:
+    typed, chosen = _REMEDY, _REMEDY_IN_A_FORM
+    if may_ignore:
+        typed, chosen = f"{typed} {_IGNORE}", f"{chosen} {_IGNORE_IN_A_FORM}"
+    return PrepError(Question(f"The visits cannot be told apart: {cause}.", "visit_column", typed, chosen))

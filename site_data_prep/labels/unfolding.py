@@ -12,6 +12,7 @@ from site_data_prep.labels.entries import Entry, Identity
 from site_data_prep.labels.meaning import says_nothing, spelling, whole
 from site_data_prep.labels.patient_ids import id_key
 from site_data_prep.labels.visits import Visit, day_comes_first, read_visit
+from site_data_prep.questions import Question
 from site_data_prep.sheets.columns import Layout
 from site_data_prep.sheets.eyes import as_eye, eye_in
 from site_data_prep.sheets.file_names import FileNames, Found, stem
@@ -135,8 +136,8 @@ def _graded_eye(layout: Layout, cells: list[str], place: str, typed: str) -> str
 
 
 def _which_eye(place: str, name: str) -> PrepError:
-    return PrepError(
+    cause = (
         f"The labels in {place} depend on the eye, and nothing says which eye {name} shows. Give the sheet a "
-        "row for each photograph, with L or R in a column 'eye', or say where the file names have it: "
-        '--name-pattern "{patient}_{eye}".'
+        "row for each photograph, with L or R in a column 'eye', or say where the file names have it:"
     )
+    return PrepError(Question(cause, "name_pattern", '--name-pattern "{patient}_{eye}".', "{patient}_{eye}"))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from site_data_prep.errors import PrepError
+from site_data_prep.questions import Question
 from site_data_prep.sheets.eyes import as_eye, eye_in, names_an_eye, without_eye
 from site_data_prep.sheets.file_names import FileNames
 from site_data_prep.sheets.header import Table, find_table, listed, widest_row
@@ -318,21 +319,23 @@ class _Search:
             each = (
                 " If a row has several photographs, give --image-column for each." if role == "image" else ""
             )
-            raise PrepError(
-                f"Several columns of {self.table.path} could be the {role}: {self._listed(candidates)}. "
-                f"Name one with --{role}-column, or rename the others.{each}"
-            )
+            cause = f"Several columns of {self.table.path} could be the {role}: {self._listed(candidates)}."
+            typed = f"Name one with --{role}-column, or rename the others.{each}"
+            chosen = "Choose one, or each that a row has." if role == "image" else "Choose one."
+            raise PrepError(Question(cause, f"{role}_column", typed, chosen, self.table.headings))
         if named and not candidates:
             raise self.missing(role, named, self.columns)
         return candidates[0] if candidates else None
 
     def missing(self, role: str, wanted: str | None, candidates: list[Column]) -> PrepError:
         problem = f"has no column '{wanted}'" if wanted else f"has no column with a usual name for the {role}"
-        return PrepError(
-            f"{self.table.path} {problem}. The candidates are: {self._listed(candidates)}. "
-            f"Name one with --{role}-column."
-            + ("" if role == "image" else f" If there is none, use --{role}-column ''.")
-        )
+        typed = f"The candidates are: {self._listed(candidates)}. Name one with --{role}-column."
+        chosen = "Choose the column."
+        if role != "image":
+            typed += f" If there is none, use --{role}-column ''."
+            chosen = "Choose the column, or that there is none."
+        cause = f"{self.table.path} {problem}."
+        return PrepError(Question(cause, f"{role}_column", typed, chosen, self.table.headings))
 
     def _listed(self, columns: list[Column]) -> str:
         return listed([self.table.headings[column.left] for column in columns])
@@ -340,12 +343,17 @@ class _Search:
 
 def _no_images(path: object, headings: list[str], named: Columns) -> PrepError:
     wanted = f"is headed '{named.images[0]}'" if named.images else "names the photographs in the folder"
-    return PrepError(
-        f"No column of {path} {wanted}. Its columns seem to be: {listed(headings)}. "
+    typed = (
+        f"Its columns seem to be: {listed(headings)}. "
         "Check the folder, or name the column of file names with --image-column. If the rows name patients, "
         "head their column 'patient' or name it with --patient-column, and say whose each photograph is with "
         "--name-pattern or --folders patients."
     )
+    chosen = (
+        "Check the folder, or choose the column of file names. If the rows name patients, choose their "
+        "column, and say how the file names or the subfolders tell whose each photograph is."
+    )
+    return PrepError(Question(f"No column of {path} {wanted}.", "image_column", typed, chosen, headings))
 
 
 def _distinct(columns: list[Column], table: Table) -> list[Column]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from site_data_prep.errors import PrepError
+from site_data_prep.questions import Question
 from site_data_prep.sheets.eyes import eye_in_title, eye_of_group
 from site_data_prep.sheets.file_names import EXTENSIONS, FileNames, stem
 from site_data_prep.sheets.reading import Sheet
@@ -53,7 +54,8 @@ def find_table(
         tabs = [sheet.tab for sheet in sheets]
         sheets = [sheet for sheet in sheets if sheet.tab.strip().casefold() == worksheet.casefold()]
         if not sheets:
-            raise PrepError(f"{path} has no worksheet '{worksheet}'. It has: {listed(tabs)}.")
+            cause = f"{path} has no worksheet '{worksheet}'. It has: {listed(tabs)}."
+            raise PrepError(Question(cause, "worksheet"))
     sheets = [_split_at_spaces(sheet, names) for sheet in sheets]
     found = [
         (sheet, header)
@@ -62,10 +64,8 @@ def find_table(
         or (header := _row_above_names(sheet, names)) is not None
     ] or [(sheet, header) for sheet in sheets if (header := _headed_row(sheet, heads_patients)) is not None]
     if len(found) > 1:
-        raise PrepError(
-            f"Several worksheets of {path} list photographs: {listed([sheet.tab for sheet, _ in found])}. "
-            "Name one with --worksheet."
-        )
+        cause = f"Several worksheets of {path} list photographs: {listed([sheet.tab for sheet, _ in found])}."
+        raise PrepError(Question(cause, "worksheet", "Name one with --worksheet.", "Choose one."))
     return _table(*found[0]) if found else None
 
 

@@ -63,7 +63,7 @@ def read_proposal(options: StudyOptions) -> Proposal:
 
 def review_study(kit_folder: Path, proposal: Proposal) -> Review:
     """Return what the study would read and send at the kit's site. Nothing is changed."""
-    kit = _site_kit(kit_folder)
+    kit = site_kit(kit_folder)
     refuse(_study_problems(kit, proposal))
     settings = read_site_settings(kit.settings_file).for_study(proposal.study)
     approvals = read_approvals(kit)
@@ -78,7 +78,7 @@ def approve_study(kit_folder: Path, proposal: Proposal, by: str | None = None) -
 
     A study that is approved already keeps its record. One that the kit's policy would refuse is refused.
     """
-    kit = _site_kit(kit_folder)
+    kit = site_kit(kit_folder)
     refuse(_study_problems(kit, proposal) or _site_problems(kit, proposal))
     with changing_approvals(kit) as approvals:
         approval = standing_approval(approvals, proposal)
@@ -95,7 +95,7 @@ def revoke_approval(kit_folder: Path, study: str, by: str | None = None) -> Appr
 
     `study` is its name, its file or job, or the start of one approval's digest.
     """
-    kit, revoked = _site_kit(kit_folder), []
+    kit, revoked = site_kit(kit_folder), []
     with changing_approvals(kit) as approvals:
         if Path(study).exists() and study not in (each.study for each in approvals):
             study = read_proposal(StudyOptions(study)).study.name
@@ -115,11 +115,12 @@ def revoke_approval(kit_folder: Path, study: str, by: str | None = None) -> Appr
 
 def list_approvals(kit_folder: Path) -> Approvals:
     """Return all that was ever approved at the kit's site, with what was revoked."""
-    kit = _site_kit(kit_folder)
+    kit = site_kit(kit_folder)
     return Approvals(read_approvals(kit), _not_enforced(kit))
 
 
-def _site_kit(folder: Path) -> Kit:
+def site_kit(folder: Path) -> Kit:
+    """Return the kit in this folder, and refuse the server's."""
     kit = Kit.at(folder)
     if kit.role != "client":
         raise OcufedError(f"{folder} is the server's kit, and only a site approves. Give a site's kit.")

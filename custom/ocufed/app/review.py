@@ -13,7 +13,7 @@ from ocufed.app.mistakes import MENDABLE, explain
 from ocufed.app.serving import file_inside, send_picture
 from site_data_prep.review.corrections import Correction
 from site_data_prep.review.page import as_rows, read_review
-from site_data_prep.review.saving import can_be_reviewed, list_for_review, pending_decisions, save_decision
+from site_data_prep.reviewing import can_be_reviewed, list_for_review, pending_decisions, save_decision
 from site_data_prep.site import REVIEW_LIST_FILE, read_info
 
 _SHARED = Path(str(files("site_data_prep.review")))

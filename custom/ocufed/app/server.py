@@ -14,6 +14,7 @@ from ocufed.app.factory import create_app
 from ocufed.app.guard import Secrets
 from ocufed.errors import OcufedError
 from ocufed.stored.home import Home
+from ocufed.withdrawal.places import kit_settings
 
 _LOOPBACK = "127.0.0.1"
 _LARGEST_REQUEST = 2**22
@@ -31,10 +32,15 @@ class Server:
 def listening(folder: Path, kit: Path | None = None, port: int = 0) -> Iterator[Server]:
     """Yield a server for the home in `folder`. Port 0 is any free one. Raises OcufedError."""
     home, secrets = Home(folder), Secrets()
+    kit_sites = (
+        [site for each in kit_settings(kit) for site in (each.folder, *each.folders.values())] if kit else []
+    )
     home.create()
     # A page of pictures always queues its requests, which waitress would report.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     with _alone_in(home), _bound(port) as listener:
+        for site in kit_sites:
+            home.add_site(site)
         app = create_app(home, kit, secrets)
         server = waitress.create_server(
             app, sockets=[listener], threads=8, max_request_body_size=_LARGEST_REQUEST

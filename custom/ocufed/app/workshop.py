@@ -2,6 +2,7 @@
 
 import threading
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -34,8 +35,8 @@ class Work(Versioned):
         """Return what is being done, such as "Preparing north"."""
 
     @abstractmethod
-    def run(self, home: Home, progress: Progress) -> None:
-        """Do the work, outside any request, and store its result. It may be run again after any stop."""
+    def run(self, home: Home, progress: Progress) -> Sequence[str] | None:
+        """Do the work outside any request, store its result, and return any notes. It may be run again."""
 
     @abstractmethod
     def result_url(self) -> str:
@@ -47,7 +48,12 @@ class Work(Versioned):
 
     def key(self) -> str:
         """Return what stands for this work in an address."""
-        return f"{self.kind}-{exact_digest(self.subject())[:16]}"
+        return self.key_for(self.subject())
+
+    @classmethod
+    def key_for(cls, subject: str) -> str:
+        """Return the key of this kind of work on a subject."""
+        return f"{cls.kind}-{exact_digest(subject)[:16]}"
 
 
 @dataclass
@@ -57,8 +63,9 @@ class Status:
     work: Work
     state: State
     step: Step = _FIRST_STEP
-    # Why it failed. It may name a file of a patient, so it is never stored.
+    # Why it failed, and what it noted. They may name a patient's file, so they are never stored.
     message: str = ""
+    notes: Sequence[str] = ()
 
     @property
     def is_active(self) -> bool:
@@ -134,7 +141,7 @@ class Workshop:
 
         ended: State = "done"
         try:
-            status.work.run(self._home, progress)
+            status.notes = status.work.run(self._home, progress) or ()
             self._file(status.work.key()).unlink(missing_ok=True)
         except _Stop:
             ended = "stopped"

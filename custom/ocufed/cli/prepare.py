@@ -11,6 +11,7 @@ from ocufed.cli.options import unquoted
 
 if TYPE_CHECKING:
     from site_data_prep.prepare import LabelCount, Summary
+    from site_data_prep.preview import Preview
 
 _PATH = click.Path(path_type=Path)
 _METHODS = {"fundus": ("field_of_view", "otsu", "none"), "face": ("periocular", "none")}
@@ -91,6 +92,9 @@ def _label_map(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
     "--exclude-poor-quality/--keep-poor-quality", help="Leave out blurred, badly exposed and partial images."
 )
 @click.option("--forget-options", is_flag=True, help="Keep no option from the site's last run.")
+@click.option(
+    "--dry-run", is_flag=True, help="Only show how the sheet is read. Nothing is cropped or written."
+)
 @click.pass_context
 def prepare(
     ctx: click.Context,
@@ -100,6 +104,7 @@ def prepare(
     out: Path,
     corrections: Path | None,
     forget_options: bool,
+    dry_run: bool,
     **typed: Any,
 ) -> None:
     """Turn a folder of photographs and a sheet into a site.
@@ -110,17 +115,20 @@ def prepare(
     from ocufed.cli.progress_bar import progress_bar
     from site_data_prep.options import Options, remembered
     from site_data_prep.prepare import prepare_site
-    from site_data_prep.site import DEFAULT_METHOD, Preprocessing
+    from site_data_prep.preview import preview_site
 
     if typed["method"] not in (None, *_METHODS[kind]):
         raise click.UsageError(f"For {kind} photographs, --method is one of: {', '.join(_METHODS[kind])}.")
     given = {name: typed[name] for name in typed if ctx.get_parameter_source(name) != ParameterSource.DEFAULT}
-    usual = Preprocessing(images=kind, method=DEFAULT_METHOD[kind]).model_dump()
+    usual = Options().preprocessing(kind).model_dump()
     kept = {} if forget_options else remembered(out, given)
     kept = {name: value for name, value in kept.items() if value != usual.get(name)}
     if kept:
         click.echo(f"Kept from the last run: {_as_typed(ctx, kept)} (--forget-options drops them)", err=True)
     options = Options(**kept, **given)
+    if dry_run:
+        click.echo("\n".join(_preview(preview_site(kind, images, out, options))))
+        return
     with progress_bar() as progress:
         summary = prepare_site(kind, images, out, options, corrections=corrections, progress=progress)
     for note in summary.notes:
@@ -136,6 +144,13 @@ def _as_typed(ctx: click.Context, options: dict[str, Any]) -> str:
         for each in value if isinstance(value, tuple) else [value]:
             words += [flags[name]] if each is True else [flags[name], str(each)]
     return subprocess.list2cmdline(words)
+
+
+def _preview(preview: "Preview") -> list[str]:
+    lines = [*preview.notes, f"Photographs: {preview.photographs:,}", f"Patients: {preview.patients:,}"]
+    lines += [f"Left out, {category}: {len(each):,}" for category, each in preview.left_out.items()]
+    lines += [f"--{option.replace('_', '-')}: {heading}" for option, heading in preview.columns.items()]
+    return [*lines, "", *_table(preview.labels), *preview.advice]
 
 
 def _summary(summary: "Summary", out: Path) -> list[str]:

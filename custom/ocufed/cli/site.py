@@ -131,6 +131,31 @@ def approvals(kit: Path) -> None:
     _report(result.problems)
 
 
+@site.command()
+@_KIT
+def status(kit: Path) -> None:
+    """Show what is running at this site, what has left it, and the privacy budget that is spent."""
+    from ocufed.actions.activity import read_activity
+    from ocufed.federation.kit.checks import spending_lines
+    from ocufed.report.sections.traffic import size
+
+    activity = read_activity(kit)
+    for run in activity.runs:
+        click.echo(
+            f"{run.study or 'A job that did not start'}, run {run.run}: {run.state}, "
+            f"last message {run.last:%Y-%m-%d %H:%M} UTC"
+        )
+        for each in run.sent:
+            click.echo(f"  {each.title}: {each.messages:,} messages, {size(each.bytes)}")
+    if not activity.runs:
+        click.echo("Nothing has left this site.")
+    for reason, count in activity.refused.items():
+        click.echo(f"The gate refused {count:,}: {reason}")
+    if activity.charges is not None:
+        click.echo("\n".join(spending_lines(activity.charges, activity.total_epsilon)))
+    _report(activity.problems)
+
+
 def _proposal(study: str, changes: tuple[str, ...], init: Path | None, given: dict[str, Path]) -> "Proposal":
     from ocufed.actions.approval import read_proposal
     from ocufed.actions.options import StudyOptions

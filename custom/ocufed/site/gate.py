@@ -3,8 +3,10 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from ocufed.messages import Message
 from ocufed.release import release_of
@@ -71,17 +73,21 @@ def append_to_log(output: Path, job: str, entries: list[dict[str, object]]) -> N
         log.write("".join(json.dumps(stamp | entry) + "\n" for entry in entries))
 
 
+def read_log(output: Path) -> Iterator[dict[str, Any]]:
+    """Yield the log's entries, the oldest first, but for one that is still being written."""
+    with (output / LOG_FILE).open(encoding="utf-8") as log:
+        # A full disk can cut a line short, and the next entry then follows on the same line.
+        yield from (json.loads(line[line.rindex("{") :]) for line in log if line.endswith("\n"))
+
+
 def traffic(output: Path, run: str, study: Study, plan: Plan) -> list[Traffic]:
     """Return what the log says has left for this run, by kind."""
     pooled = {i for i, step in enumerate(plan.steps) if study.arms[plan.arm_of(step)].scope == "pooled"}
     messages: Counter[tuple[str, bool]] = Counter()
     sizes: Counter[tuple[str, bool]] = Counter()
-    with (output / LOG_FILE).open(encoding="utf-8") as log:
-        for line in log:
-            # A full disk can cut a line short, and the next entry then follows on the same line.
-            entry = json.loads(line[line.rindex("{") :])
-            if entry.get("run") == run:
-                key = entry["kind"], entry["step"] in pooled and entry["kind"] != "description"
-                messages[key] += 1
-                sizes[key] += entry["bytes"]
+    for entry in read_log(output):
+        if entry.get("run") == run:
+            key = entry["kind"], entry["step"] in pooled and entry["kind"] != "description"
+            messages[key] += 1
+            sizes[key] += entry["bytes"]
     return [Traffic(kind=key[0], pooled=key[1], messages=messages[key], bytes=sizes[key]) for key in messages]

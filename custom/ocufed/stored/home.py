@@ -1,10 +1,12 @@
 """The app's home folder: the sites and models that it knows, and where its own records lie."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ocufed.stored.versioned import Versioned
+from site_data_prep import uses
 from site_data_prep.digests import exact_digest
 from site_data_prep.site import INFO_FILE, UNFINISHED_FILE
 
@@ -85,6 +87,10 @@ class Home:
         """Remember a site wherever it lies, and return its place."""
         folder = folder.resolve()
         self._add("sites", folder)
+        # By this record, a withdrawal on the command line finds the home's screenings.
+        if (folder / INFO_FILE).is_file():
+            with suppress(OSError):
+                uses.record(folder, "home", self.path)
         return Place(folder, folder.name)
 
     def add_model(self, file: Path) -> Place:

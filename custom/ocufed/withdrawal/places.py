@@ -8,6 +8,7 @@ from typing import Any
 
 from ocufed.data.usage import model_identity, read_usage
 from ocufed.errors import OcufedError
+from ocufed.stored.home import Home
 from ocufed.study.policy import SiteSettings, read_site_settings, settings_name
 from site_data_prep.removal import Removal
 from site_data_prep.uses import Use, read_uses
@@ -101,6 +102,7 @@ _RECOGNISERS = {
     "kit": lambda folder, use: (folder / "local").is_dir(),
     "folder": lambda folder, use: folder.is_dir(),
     "whole": lambda folder, use: folder.is_dir(),
+    "home": lambda folder, use: Home(folder).exists(),
 }
 
 

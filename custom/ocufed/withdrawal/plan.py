@@ -9,6 +9,7 @@ from ocufed.errors import OcufedError
 from ocufed.withdrawal.places import Located, Records, is_part
 from ocufed.withdrawal.traces import Traces, find_traces
 from site_data_prep.errors import PrepError
+from site_data_prep.questions import Question
 from site_data_prep.removal import Removal, plan_removal, plan_removal_from_part
 from site_data_prep.site import INFO_FILE
 from site_data_prep.withdrawn import read_withdrawals
@@ -89,7 +90,7 @@ def make_plan(request: Request) -> Plan:
         each.place: "is the whole of this partition" for each in records.of_kind("whole") if each.place
     }
     elsewhere = {
-        site: how for site, how in related.items() if site not in own and _has(site, request.patient)
+        site: how for site, how in related.items() if site not in own and has_patient(site, request.patient)
     }
     return Plan(removal, parts, traces, records, forgotten, elsewhere, problems)
 
@@ -145,13 +146,18 @@ def _unreached(records: Records) -> Iterator[str]:
             state = "has been replaced by another" if place.exists() else "is no longer there"
             # Nothing in a folder of features says which one it is.
             moved = "--results NEW_PLACE" + (" as well" if use.kind == "folder" else " instead")
-            yield (
-                f"The {_NAMES[use.kind]} in {place} had the patient, and {state}. If it was deleted, run the "
-                f'command again with --forget "{place}". If it was moved, give {moved}.'
+            yield Question(
+                f"The {_NAMES[use.kind]} in {place} had the patient, and {state}.",
+                "forget",
+                f'If it was deleted, run the command again with --forget "{place}". '
+                f"If it was moved, give {moved}.",
+                "Say below that it was deleted, or where it is now.",
+                choices=[str(place)],
             )
 
 
-def _has(site: Path, patient: str) -> bool:
+def has_patient(site: Path, patient: str) -> bool:
+    """Whether the site can be read, and has photographs of the patient."""
     with suppress(PrepError, OSError):
         return bool(plan_removal(site, patient).sources)
     return False

@@ -29,6 +29,16 @@ class Receipt:
     problems: list[str]
 
 
+def receipt_file(folder: Path, number: int) -> Path:
+    return folder / f"withdrawal-{number}.txt"
+
+
+def receipt_numbers(folder: Path) -> list[int]:
+    """Return the numbers of the receipts that a folder holds, in order."""
+    numbers = (path.stem.removeprefix("withdrawal-") for path in folder.glob("withdrawal-*.txt"))
+    return sorted(int(number) for number in numbers if number.isdecimal())
+
+
 def plan_withdrawal(request: Request, progress: Progress = ignore) -> Plan:
     """Return what `withdraw` would remove, and change nothing. Raises PrepError or OcufedError."""
     with held_still(request.site, progress):
@@ -55,7 +65,7 @@ def withdraw(request: Request, agreed: Plan | None = None, progress: Progress = 
         carry_out(plan.removal)
         problems = [*plan.problems, *_clear_elsewhere(plan, progress)]
         _update_records(plan, request)
-        path, text = site / f"withdrawal-{plan.removal.number}.txt", receipt_text(plan, problems)
+        path, text = receipt_file(site, plan.removal.number), receipt_text(plan, problems)
         earlier = path.read_bytes() if path.exists() else b""
         write_atomically(path, earlier, f"{text}\n\n".encode(errors="backslashreplace"))
     return Receipt(plan.removal.number, path, text, problems)

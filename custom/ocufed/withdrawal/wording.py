@@ -43,8 +43,7 @@ def describe(plan: Plan) -> str:
 def receipt_text(plan: Plan, problems: list[str]) -> str:
     """Return the receipt of a plan that was carried out but for `problems`."""
     removal = plan.removal
-    when = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-    lines = [f"Withdrawal {removal.number} from {removal.site.resolve()}, {when}. Removed:", *_counts(plan)]
+    lines = [f"Withdrawal {removal.number} from {removal.site.resolve()}, {now()}. Removed:", *_counts(plan)]
     lines += [f"The partition {part.site} had the patient too." for part in plan.parts]
     lines.append("Later runs of `ocufed prepare` on this site keep the patient out.")
     if removal.unattributed:
@@ -59,7 +58,7 @@ def receipt_text(plan: Plan, problems: list[str]) -> str:
         lines.append("The site records no study that used the patient.")
     lines += [
         f"{each.use.place} was not found, so nothing in it was searched."
-        for each in plan.records.of_kind("kit", "folder")
+        for each in plan.records.of_kind("kit", "folder", "home")
         if each.use.images is None and not (each.place or each.original or each.use.deleted)
     ]
     lines += [
@@ -70,6 +69,11 @@ def receipt_text(plan: Plan, problems: list[str]) -> str:
     if problems:
         lines += ["NOT DONE, whatever is counted above:", *(f"  {problem}" for problem in problems)]
     return "\n".join(lines)
+
+
+def now() -> str:
+    """Return the time, as a receipt gives it."""
+    return f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def _counts(plan: Plan) -> list[str]:

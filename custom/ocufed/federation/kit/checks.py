@@ -27,7 +27,7 @@ from ocufed.federation.kit.approvals import read_approvals, standing_approval, w
 from ocufed.federation.kit.folder import Kit, path_problems
 from ocufed.federation.kit.safeguards import safeguard_problems
 from ocufed.messages import Refusal
-from ocufed.release.ledger import Ledger
+from ocufed.release.ledger import Charge, Ledger
 from ocufed.study.policy import read_site_settings
 from ocufed.study.privacy import peers_sharing_noise
 from ocufed.study.problems import Problem
@@ -253,13 +253,7 @@ def _privacy(kit: Kit, study: Study | None) -> Findings:
         # A study without differential privacy needs no ledger.
         yield Problem("privacy", str(error), warning=bool(study and not study.privacy.epsilon))
         return
-    spent = f"epsilon {sum(each.epsilon for each in charges):g} spent"
-    if policy.total_epsilon:
-        spent += f" of {policy.total_epsilon:g}"
-    if charges:
-        spent += f", with delta {sum(each.delta for each in charges):g}"
-    yield spent
-    yield from (f"  {each.date}: {each.study}, epsilon {each.epsilon:g} (run {each.run})" for each in charges)
+    yield from spending_lines(charges, policy.total_epsilon)
     yield f"the ledger is {ledger.path}"
     if study and (reason := ledger.overspending(study)):
         yield Problem("privacy", reason)
@@ -268,6 +262,16 @@ def _privacy(kit: Kit, study: Study | None) -> Findings:
             yield f"this site adds all the noise, since policy.peers lacks {', '.join(unapproved)}"
         elif not policy.whole_noise:
             yield f"this site shares the noise with {', '.join(peers)}, if they sign with the approved keys"
+
+
+def spending_lines(charges: list[Charge], total_epsilon: float | None) -> list[str]:
+    """Return how much of the site's privacy budget is spent, and a line for each study that spent it."""
+    spent = f"epsilon {sum(each.epsilon for each in charges):g} spent"
+    if total_epsilon:
+        spent += f" of {total_epsilon:g}"
+    if charges:
+        spent += f", with delta {sum(each.delta for each in charges):g}"
+    return [spent, *(f"  {c.date}: {c.study}, epsilon {c.epsilon:g} (run {c.run})" for c in charges)]
 
 
 def _certificates(kit: Kit, study: Study | None) -> Findings:
