@@ -64,8 +64,8 @@ def test_a_run_is_reported_and_its_model_adapted(federation, all_sites, tmp_path
 
     model, options = hospitals.download / "models/fedavg/fold-0.safetensors", AdaptOptions(name="north")
     result = adapt(model, all_sites["coast"], options, steps.append)
-    assert (result.gain.patients, result.gain.diseased, result.model) == (20, 10, None)
+    assert (result.gains[""].patients, result.gains[""].diseased, result.model) == (20, 10, None)
     assert [(step.done, step.total) for step in steps] == [(done, 20) for done in range(1, 21)]
     # It is the patients that tell whom the model has seen, and not the name that their site goes by.
     at_home = adapt(model, all_sites["north"], AdaptOptions(name="coast"))
-    assert not result.problems and at_home.gain.patients == 55 // 5
+    assert not result.problems and at_home.gains[""].patients == 55 // 5

@@ -139,7 +139,7 @@ def test_patients_who_chose_the_threshold_are_seen_until_it_is_replaced(sites, t
     fold = hospitals.download / "models/fedavg/fold-0.safetensors"
     assert load_model(fold)[1].finding.threshold_chosen_on == "out_of_fold"
     assert seen_by(fold, sites["north"]).patients == ids(range(50))
-    assert adapt(fold, sites["north"], AdaptOptions()).gain.set_aside == 25
+    assert adapt(fold, sites["north"], AdaptOptions()).gains[""].set_aside == 25
     study = write_study(tmp_path, sites=["north"], evaluation={"folds": 2}, **QUICK)
     assert "sets aside 25 patients" in problems(study, {"north": sites["north"]}, init=fold)[0]
 
@@ -333,7 +333,7 @@ def test_an_external_site_that_copies_a_training_site_tests_the_other_patients(s
 
 
 def test_adapting_uses_only_the_patients_that_are_new_to_the_model(final, sites, tmp_path):
-    gain = adapt(final, grown(sites["north"], tmp_path, 12, 20), AdaptOptions()).gain
+    gain = adapt(final, grown(sites["north"], tmp_path, 12, 20), AdaptOptions()).gains[""]
     assert (gain.set_aside, gain.patients) == (12, 20) and "AUC" in gain.figures
     result = CliRunner().invoke(main, ["adapt", str(final), str(sites["south"])])
     assert result.exit_code == 0 and "no figure is given" in result.output and "AUC" not in result.output

@@ -21,7 +21,7 @@ from ocufed.models.model_file import load_model
 from ocufed.models.networks import model_problems
 from ocufed.models.weights import pixel_scaling
 from ocufed.recipe import ModelSettings, ObjectiveName
-from ocufed.study.classes import classes_of
+from ocufed.study.classes import classes_by_finding, head_sizes
 from ocufed.study.findings import about
 from ocufed.study.loading import StudyFile
 from ocufed.study.planner import plan_study
@@ -107,13 +107,14 @@ def _trial_problems(
             from ocufed.models.onnx_graph import Graph, UnusableGraph
             from ocufed.models.onnx_trial import try_on_photographs
 
-            classes, load = classes_of(study.task), partial(_read_at_size, size=arm.source.onnx.size)
-            graph = Graph(given[name].read_bytes(), arm.source.onnx, len(classes.names))
+            findings = list(classes_by_finding(study.task).values())
+            load = partial(_read_at_size, size=arm.source.onnx.size)
+            graph = Graph(given[name].read_bytes(), arm.source.onnx, head_sizes(study.task))
             for site in study.all_sites:
                 rows = SiteData(folders[site], study).rows
                 try:
                     labelled = rows[is_labelled(rows)]
-                    try_on_photographs(graph, arm.source.threshold, classes, labelled, load)
+                    try_on_photographs(graph, arm.source.threshold, findings, labelled, load)
                 except UnusableGraph as error:
                     yield Problem(f"{given[name]} at site {site}", str(error))
 

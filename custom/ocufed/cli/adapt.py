@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from ocufed.inference.adaptation import Gain
+    from ocufed.inference.adaptation import Adaptation, Gain
 
 _PATH = click.Path(path_type=Path)
 
@@ -25,7 +25,8 @@ def adapt(model: Path, site: Path, **given: Any) -> None:
     """Fit a model's head, calibration and threshold to one hospital.
 
     SITE is a folder from `ocufed prepare`. If it has no labels, the command says how far its photographs and
-    scores lie from the training data's, and writes no model.
+    scores lie from the training data's, and writes no model. Of several findings, only those that it
+    labels are fitted.
     """
     from ocufed.cli.progress_bar import progress_bar
     from ocufed.inference import adaptation
@@ -37,11 +38,20 @@ def adapt(model: Path, site: Path, **given: Any) -> None:
     for problem in result.problems:
         if problem.warning:
             click.echo(f"Warning: {problem}")
-    for line in _about_gain(result.gain, options.sensitivity) if result.gain else result.shift:
+    for line in result.shift or _about_findings(result, options.sensitivity):
         click.echo(line)
     refuse(result.problems)
     if result.model:
         click.echo(f"Adapted model: {result.model}")
+
+
+def _about_findings(result: "Adaptation", sensitivity: float) -> Iterator[str]:
+    for name, gain in result.gains.items():
+        if name:
+            yield f"{name}:"
+        yield from (f"  {line}" if name else line for line in _about_gain(gain, sensitivity))
+    for name, why in result.left_alone.items():
+        yield f"{name}: its head and threshold stay as they were. {why}"
 
 
 def _about_gain(gain: "Gain", sensitivity: float) -> Iterator[str]:

@@ -31,13 +31,35 @@ def _single_eyes(ctx: click.Context, option: click.Parameter, pairs: tuple[str, 
     return eyes
 
 
+def _thresholds(
+    ctx: click.Context, option: click.Parameter, typed: tuple[str, ...]
+) -> float | dict[str, float] | None:
+    """Return the thresholds by finding, or the number that was given alone."""
+    given: dict[str, float] = {}
+    for each in typed:
+        finding, _, number = (part.strip() for part in each.rpartition("="))
+        if finding and finding in given:
+            raise click.BadParameter(f"'{finding}' is given twice.")
+        given[finding] = click.FLOAT(number, option, ctx)
+    if "" in given and len(given) > 1:
+        raise click.BadParameter("give one number alone, or each with its finding, such as glaucoma=0.3.")
+    return given.get("", given or None)
+
+
 @click.command()
 @click.argument("model", type=_PATH)
 @click.argument("images", type=_PATH)
 @click.option("--out", type=_PATH, metavar="CSV", required=True, help="The table to write. It must be new.")
 @click.option("--attention", type=_PATH, metavar="FOLDER", help="A new folder for attention maps.")
 @click.option("--patients", type=_PATH, metavar="CSV", help="A new table with a decision for each patient.")
-@click.option("--threshold", type=float, metavar="T", help="In place of the model's own, from 0 to 1.")
+@click.option(
+    "--threshold",
+    type=unquoted,
+    multiple=True,
+    callback=_thresholds,
+    metavar="[FINDING=]T",
+    help="In place of the model's own, from 0 to 1.",
+)
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
 @click.option(
     "--labels",
@@ -87,7 +109,7 @@ def predict(
     out: Path,
     attention: Path | None,
     patients: Path | None,
-    threshold: float | None,
+    threshold: float | dict[str, float] | None,
     device: str,
     **finding_patients: Any,
 ) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -11,14 +10,13 @@ import torch
 from pydantic_core import to_json
 from scipy.special import logsumexp
 
-from ocufed.checks.data import image_problems, label_problems, preparation_problems
+from ocufed.checks.data import image_problems, label_problems, preparation_problems, site_and_finding
 from ocufed.data.images import read_image
 from ocufed.data.site import SiteData
 from ocufed.data.targets import NO_CLASS
 from ocufed.data.usage import model_identity, record_adaptation
 from ocufed.errors import OcufedError
 from ocufed.evaluation.estimates import (
-    Bools,
     Estimate,
     Floats,
     Note,
@@ -28,7 +26,7 @@ from ocufed.evaluation.estimates import (
 )
 from ocufed.folders import require_new_file
 from ocufed.inference.cautions import FARTHEST, distances
-from ocufed.inference.decision import has_chosen_threshold, threshold_of
+from ocufed.inference.decision import has_chosen_threshold, headed, threshold_of
 from ocufed.inference.refitting import (
     FEWEST_PATIENTS,
     HALF_WIDTH,
@@ -42,16 +40,16 @@ from ocufed.inference.refitting import (
 from ocufed.methods.head import BIAS, WEIGHT
 from ocufed.models.ensemble import Ensemble, load_ensemble
 from ocufed.models.lineage import lineage_of, mark_of
-from ocufed.models.model_file import FeatureSpread, ModelInfo, save_model
+from ocufed.models.model_file import FeatureSpread, FindingInfo, ModelInfo, save_model
 from ocufed.seen.old_runs import runs_beside
 from ocufed.seen.recall import recall
 from ocufed.seen.records import Memory, Taught
 from ocufed.seen.study import unwritten
-from ocufed.study.classes import classes_of, disease_score
+from ocufed.study.classes import disease_score
 from ocufed.study.privacy import guarantee_after_adapting
 from ocufed.study.problems import Problem, refuse
 from ocufed.study.records import Lesson, of_weights
-from ocufed.study.schema import Arm, PreprocessingSettings, Scheme, Study, Task
+from ocufed.study.schema import Arm, PreprocessingSettings, Study
 from ocufed.training.features import FeatureExtractor
 from site_data_prep.progress import Progress, Step, ignore
 from site_data_prep.site import read_site
@@ -82,7 +80,7 @@ class AdaptOptions:
 
 @dataclass(frozen=True)
 class Gain:
-    """What adapting does at a site that has labels."""
+    """What adapting does for one finding, at a site that labels it."""
 
     images: int
     patients: int
@@ -106,12 +104,24 @@ class Gain:
 @dataclass(frozen=True)
 class Adaptation:
     problems: list[Problem]
-    gain: Gain | None = None
-    """None if the site has no labels."""
+    gains: dict[str, Gain] = field(default_factory=dict)
+    """By finding, whose name is "" in the short form. Empty if the site has no labels."""
+    left_alone: dict[str, str] = field(default_factory=dict)
+    """The other findings, whose heads and thresholds stay as they were, each with the reason."""
     shift: list[str] = field(default_factory=list)
     """Without labels: sentences on how far the site's photographs and scores lie from the training data's."""
     model: Path | None = None
     """The file that was written."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The photographs on which one finding is adapted."""
+
+    rows: pd.DataFrame
+    set_aside: int
+    is_measured: bool
+    """False if they include patients whom the model has seen, for want of enough others."""
 
 
 def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = ignore) -> Adaptation:
@@ -123,69 +133,98 @@ def adapt(model: Path, site: Path, options: AdaptOptions, progress: Progress = i
         require_new_file(out)
     ensemble, info = load_ensemble(model, options.device)
     name, (data, problems) = options.name or site.resolve().name, _read(site, info)
-    rows = data.rows[data.rows["target"] != NO_CLASS]
-    if rows.empty:
-        shift = [f"{site} has no labels for this model, in the column '{info.finding.definition.column}'."]
+    labelled = {each.name: _labelled_rows(data, each.name) for each in info.findings}
+    if all(rows.empty for rows in labelled.values()):
+        columns = " or ".join(dict.fromkeys(f"'{each.definition.column}'" for each in info.findings))
+        shift = [f"{site} has no labels for this model, in the column {columns}."]
         shift += _shift(_heads(ensemble), _features(ensemble, info, data.rows, progress), info)
         return Adaptation([*problems, Problem("--out", _NEEDS_LABELS)] if out else problems, shift=shift)
 
-    if not _labels(rows, info).suffice():
-        raise OcufedError(_too_few(site, rows, info))
-    is_new = _is_new(model, info, data, name, rows)
-    # A model scores the patients that it has seen too well, for figures and for a threshold alike.
-    is_measured = _labels(rows[is_new], info).suffice()
-    used = rows[is_new] if is_measured else rows
-    if not is_measured:
-        problems.append(Problem(str(site), _ALL_SEEN, warning=True))
-    labels, features = _labels(used, info), _features(ensemble, info, used, progress)
-    refitter = Refitter(_heads(ensemble), features, labels, sensitivity)
-    adapted, figures = refitter.adapt(), _figures(refitter, labels, threshold_of(info.finding))
-    diseased = count_patients(labels.patient[labels.truth])
-    if unchanged := has_chosen_threshold(info.finding) and _does_harm(figures, diseased, sensitivity):
-        adapted = Adapted(_heads(ensemble), False, threshold_of(info.finding))
-        figures = {metric: (before, before) for metric, (before, _) in figures.items() if before}
-    gain = Gain(
-        images=len(used),
-        patients=count_patients(labels.patient),
-        figures=figures if is_measured else {},
-        refitted=adapted.refitted,
-        threshold=adapted.threshold if info.finding.positive else None,
-        diseased=diseased,
-        set_aside=rows["patient"].nunique() - used["patient"].nunique(),
-        unchanged=unchanged,
-    )
+    left_alone = {
+        each.name: _why_not_adapted(site, labelled[each.name], each)
+        for each in info.findings
+        if not _labels(labelled[each.name], each).suffice()
+    }
+    if len(left_alone) == len(info.findings):
+        raise OcufedError("\n".join(headed(*each) for each in left_alone.items()))
+    is_new = _is_new(model, info, data, name)
+    samples = {
+        each.name: _sample(labelled[each.name], is_new, each)
+        for each in info.findings
+        if each.name not in left_alone
+    }
+    used = data.rows[data.rows.index.isin(np.concatenate([each.rows.index for each in samples.values()]))]
+    heads, features, gains = _heads(ensemble), _features(ensemble, info, used, progress), {}
+    for finding, sample in samples.items():
+        if not sample.is_measured:
+            problems.append(Problem(site_and_finding(str(site), finding), _ALL_SEEN, warning=True))
+        rows, own = info.rows[finding], features.take(used.index.get_indexer(sample.rows.index), axis=1)
+        heads[:, rows], gains[finding] = _adapt_finding(
+            info.by_name[finding], heads[:, rows], own, sample, sensitivity
+        )
     if out:
-        states = [
-            member.state_dict() | {WEIGHT: head[:, :-1], BIAS: head[:, -1]}
-            for member, head in zip(ensemble.members, torch.tensor(adapted.heads).float(), strict=True)
-        ]
-        on_cpu = [{key: tensor.cpu() for key, tensor in state.items()} for state in states]
-        new = _adapted_info(info, name, sensitivity, gain, features[0])
-        mark = mark_of(model_identity(model), to_json(new.header()).decode(), adapted.heads.tobytes().hex())
+        new = _adapted_info(info, name, sensitivity, gains, features[0])
+        mark = mark_of(model_identity(model), to_json(new.header()).decode(), heads.tobytes().hex())
         if not Memory(site).write(mark, Taught.of(data, name)):
             problems.append(Problem(str(site), unwritten(site), warning=True))
-        before = lineage_of(info) if unchanged else of_weights(lineage_of(info))
+        keeps_a_threshold = left_alone or any(gain.unchanged for gain in gains.values())
+        before = lineage_of(info) if keeps_a_threshold else of_weights(lineage_of(info))
         # A model that says nothing of its patients leaves a gap, which the lineage must show.
         lineage = (*(before or [Lesson(sites=())]), Lesson(mark=mark, sites=(name,)))
-        save_model(out, on_cpu, new.model_copy(update={"lineage": lineage}))
-        if lost := _lost_guarantee(info):
+        save_model(out, _with_heads(ensemble, heads), new.model_copy(update={"lineage": lineage}))
+        if lost := lost_guarantee(info):
             problems.append(Problem(str(out), lost, warning=True))
         if warning := record_adaptation(out, data):
             problems.append(Problem(str(site), warning, warning=True))
-    return Adaptation(problems, gain, model=out)
+    return Adaptation(problems, gains, left_alone, model=out)
 
 
-def _labels(rows: pd.DataFrame, info: ModelInfo) -> Labels:
-    return Labels(
-        rows["target"].to_numpy(), pd.factorize(rows["patient"], sort=True)[0], info.finding.positive
+def _adapt_finding(
+    finding: FindingInfo, heads: Floats, features: Floats, sample: _Sample, sensitivity: float
+) -> tuple[Floats, Gain]:
+    """Return one finding's rows of the heads after adapting, and what that gained."""
+    labels = _labels(sample.rows, finding)
+    refitter = Refitter(heads, features, labels, sensitivity)
+    adapted, figures = refitter.adapt(), _figures(refitter, labels, threshold_of(finding))
+    diseased = count_patients(labels.patient[labels.truth])
+    if unchanged := has_chosen_threshold(finding) and _does_harm(figures, diseased, sensitivity):
+        adapted = Adapted(heads, False, threshold_of(finding))
+        figures = {metric: (before, before) for metric, (before, _) in figures.items() if before}
+    return adapted.heads, Gain(
+        images=len(sample.rows),
+        patients=count_patients(labels.patient),
+        figures=figures if sample.is_measured else {},
+        refitted=adapted.refitted,
+        threshold=adapted.threshold if finding.positive else None,
+        diseased=diseased,
+        set_aside=sample.set_aside,
+        unchanged=unchanged,
     )
 
 
-def _is_new(model: Path, info: ModelInfo, data: SiteData, name: str, rows: pd.DataFrame) -> Bools:
+def _labelled_rows(data: SiteData, finding: str) -> pd.DataFrame:
+    rows = data.about(finding).rows
+    return rows[rows["target"] != NO_CLASS]
+
+
+def _labels(rows: pd.DataFrame, finding: FindingInfo) -> Labels:
+    return Labels(rows["target"].to_numpy(), pd.factorize(rows["patient"], sort=True)[0], finding.positive)
+
+
+def _sample(rows: pd.DataFrame, is_new: pd.Series, finding: FindingInfo) -> _Sample:
+    """Return those of a finding's labelled rows whose patients are new to the model, if they are enough."""
+    # A model scores the patients that it has seen too well, for figures and for a threshold alike.
+    new = rows[is_new.loc[rows.index]]
+    if not _labels(new, finding).suffice():
+        return _Sample(rows, set_aside=0, is_measured=False)
+    return _Sample(new, rows["patient"].nunique() - new["patient"].nunique(), is_measured=True)
+
+
+def _is_new(model: Path, info: ModelInfo, data: SiteData, name: str) -> pd.Series:
     """Return whether each row's patient is one whom the model has not seen."""
     memory = Memory(data.folder, runs=tuple((run.name, run) for run in runs_beside([model])))
     seen = recall(data, name, of_weights(lineage_of(info)), memory)
-    return ~rows["patient"].isin(seen.patients).to_numpy() & (not seen.unrecorded)
+    return ~data.rows["patient"].isin(seen.patients) & (not seen.unrecorded)
 
 
 def _does_harm(figures: Mapping[str, tuple[Estimate | None, Estimate]], diseased: int, target: float) -> bool:
@@ -204,18 +243,39 @@ def _does_harm(figures: Mapping[str, tuple[Estimate | None, Estimate]], diseased
     return gained < (cleared.value or 0) - (now_cleared.value or 0)
 
 
-def _too_few(site: Path, rows: pd.DataFrame, info: ModelInfo) -> str:
+def _why_not_adapted(site: Path, rows: pd.DataFrame, finding: FindingInfo) -> str:
+    if rows.empty:
+        return f"{site} has no labels in a column '{finding.definition.column}'."
     found = rows.groupby("target")["patient"].nunique()
-    counts = ", ".join(f"{found.get(i, 0)} {each}" for i, each in enumerate(info.finding.classes))
+    counts = ", ".join(f"{found.get(i, 0)} {each}" for i, each in enumerate(finding.classes))
     return (
         f"{site} has too few labelled patients ({counts}). Adapting needs at least {FEWEST_PATIENTS} "
-        f"{'with the disease and as many without' if info.finding.positive else 'in each of two classes'}. "
+        f"{'with the disease and as many without' if finding.positive else 'in each of two classes'}. "
         "Label more."
     )
 
 
-def _adapted_info(info: ModelInfo, site: str, sensitivity: float, gain: Gain, features: Floats) -> ModelInfo:
-    """Return the adapted model's record."""
+def _adapted_info(
+    info: ModelInfo, site: str, sensitivity: float, gains: Mapping[str, Gain], features: Floats
+) -> ModelInfo:
+    """Return the adapted model's record. A finding without a gain keeps its own."""
+    findings = info.by_name | {
+        name: _adapted_finding(info.by_name[name], site, sensitivity, gain, lost_guarantee(info))
+        for name, gain in gains.items()
+    }
+    changes = {
+        "findings": tuple(findings.values()),
+        "privacy": info.privacy.model_copy(update={"epsilon": None}),
+        "trained_at": tuple(dict.fromkeys((*info.trained_at, site))),
+        "training_features": info.training_features and _widened(info.training_features, features),
+    }
+    return info.model_copy(update=changes)
+
+
+def _adapted_finding(
+    finding: FindingInfo, site: str, sensitivity: float, gain: Gain, lost: str
+) -> FindingInfo:
+    """Return an adapted finding's record. `lost` says what became of the model's differential privacy."""
     record: dict[str, str | int | float] = {
         "site": site,
         "patients": gain.patients,
@@ -225,30 +285,28 @@ def _adapted_info(info: ModelInfo, site: str, sensitivity: float, gain: Gain, fe
     }
     if gain.unchanged:
         record["threshold"] = "kept"
-    if lost := _lost_guarantee(info):
+    if lost:
         record["privacy"] = lost
     changes = {
-        "privacy": info.privacy.model_copy(update={"epsilon": None}),
         "adapted": record | {metric: figure_text(after) for metric, (_, after) in gain.figures.items()},
         "threshold": gain.threshold,
-        "operating_point": "sensitivity" if info.finding.positive else "default",
-        "target": sensitivity if info.finding.positive else None,
+        "operating_point": "sensitivity" if finding.positive else "default",
+        "target": sensitivity if finding.positive else None,
         "threshold_problem": None,
         "threshold_by_patient": False,
         "threshold_chosen_on": None,
-        "trained_at": tuple(dict.fromkeys((*info.trained_at, site))),
-        "training_features": info.training_features and _widened(info.training_features, features),
+        "labelled_at": tuple(dict.fromkeys((*finding.labelled_at, site))),
         "estimates": (),
     }
-    whole = {key: changes.pop(key) for key in ("privacy", "trained_at", "training_features")}
-    return info.with_finding(info.finding.name, **changes).model_copy(update=whole)
+    return finding.model_copy(update=changes)
 
 
-def _lost_guarantee(info: ModelInfo) -> str:
+def lost_guarantee(info: ModelInfo) -> str:
     """Return what adapting does to the model's differential privacy, or '' if it never had any."""
     if info.privacy.epsilon:
         return guarantee_after_adapting(info.privacy.epsilon, info.privacy.delta)
-    return str((info.finding.adapted or {}).get("privacy", ""))
+    told = (each.adapted["privacy"] for each in info.findings if each.adapted and "privacy" in each.adapted)
+    return str(next(told, ""))
 
 
 def _read(site: Path, info: ModelInfo) -> tuple[SiteData, list[Problem]]:
@@ -256,7 +314,7 @@ def _read(site: Path, info: ModelInfo) -> tuple[SiteData, list[Problem]]:
     prepared, (site_info, _) = info.preprocessing, read_site(site)
     study = Study(
         name="adapt",
-        task=_task(info, site_info.grading_scale),
+        task=info.task(site_info.grading_scale),
         sites=("site",),
         preprocessing=PreprocessingSettings(method=prepared.method, clahe=prepared.clahe),
         arms={"model": Arm(strategy="local", model=info.model)},
@@ -264,14 +322,14 @@ def _read(site: Path, info: ModelInfo) -> tuple[SiteData, list[Problem]]:
     data, where = SiteData(site, study, external=True), str(site)
     problems = [each for each in preparation_problems(where, data) if not each.warning]
     problems += [*_size_problems(where, site_info.preprocessing.size, info), *image_problems(where, data)]
-    if data.column or site_info.unlabelled < site_info.kept:
+    if any(each.column for each in data.by_finding.values()) or site_info.unlabelled < site_info.kept:
         problems += label_problems(where, data)
     try:
         refuse(problems)
     except OcufedError as error:
+        classes = "; ".join(headed(each.name, ", ".join(each.classes)) for each in info.findings)
         raise OcufedError(
-            f"The site does not fit the study that made this model, whose classes are "
-            f"{', '.join(info.finding.classes)}.\n{error}"
+            f"The site does not fit the study that made this model, whose classes are {classes}.\n{error}"
         ) from None
     return data, problems
 
@@ -287,22 +345,18 @@ def _size_problems(site: str, size: int, info: ModelInfo) -> Iterator[Problem]:
         )
 
 
-def _task(info: ModelInfo, scale: str | None) -> Task:
-    """Return the task whose classes are the model's: a scheme of grades, on `scale` if it can, or a list."""
-    listed = Task(
-        images=info.preprocessing.images, labels=info.finding.classes, column=info.finding.definition.column
-    )
-    schemes = (
-        listed.model_copy(update={"labels": scheme, "scale": each})
-        for each in filter(None, (scale, "icdr", "messidor"))
-        for scheme in get_args(Scheme)
-    )
-    return next((task for task in schemes if classes_of(task).names == info.finding.classes), listed)
-
-
 def _heads(ensemble: Ensemble) -> Floats:
     heads = [torch.column_stack([member.head.weight, member.head.bias]) for member in ensemble.members]
     return torch.stack(heads).double().cpu().numpy()
+
+
+def _with_heads(ensemble: Ensemble, heads: Floats) -> list[dict[str, torch.Tensor]]:
+    """Return the members' state dicts, on the CPU, with these heads."""
+    states = (
+        member.state_dict() | {WEIGHT: head[:, :-1], BIAS: head[:, -1]}
+        for member, head in zip(ensemble.members, torch.tensor(heads).float(), strict=True)
+    )
+    return [{key: tensor.cpu() for key, tensor in state.items()} for state in states]
 
 
 def _features(ensemble: Ensemble, info: ModelInfo, rows: pd.DataFrame, progress: Progress) -> Floats:
@@ -379,16 +433,24 @@ def _shift(heads: Floats, features: Floats, info: ModelInfo) -> Iterator[str]:
         )
     else:
         yield "This model does not record its training data's features, so no distance from them is known."
-    if info.finding.positive:
-        score = disease_score(probabilities_of(logits_of(heads, features)), info.finding.positive)
-        threshold = threshold_of(info.finding)
-        yield (
-            f"Scores: the median is {np.median(score):.3f}, and {np.mean(score >= threshold):.0%} reach the "
-            f"threshold of {threshold:.3g}."
-        )
-    if info.finding.positive and training:
+    for finding in (each for each in info.findings if each.positive):
+        for sentence in _score_shift(heads[:, info.rows[finding.name]], features, finding, training):
+            yield headed(finding.name, sentence)
+
+
+def _score_shift(
+    heads: Floats, features: Floats, finding: FindingInfo, training: FeatureSpread | None
+) -> Iterator[str]:
+    """Yield sentences on one finding's scores. `heads` are its rows."""
+    score = disease_score(probabilities_of(logits_of(heads, features)), finding.positive)
+    threshold = threshold_of(finding)
+    yield (
+        f"Scores: the median is {np.median(score):.3f}, and {np.mean(score >= threshold):.0%} reach the "
+        f"threshold of {threshold:.3g}."
+    )
+    if training:
         here, there = (
-            mean_log_odds(heads, f, info.finding.positive) for f in (features, np.array([[training.mean]]))
+            mean_log_odds(heads, f, finding.positive) for f in (features, np.array([[training.mean]]))
         )
         yield (
             f"Their mean log odds are {here:.2f} here, and {there:.2f} in the training data. A camera and "

@@ -58,6 +58,11 @@ def map_description(ensemble: Ensemble) -> str:
     return descriptions[_method(ensemble)]
 
 
+def explains_a_class(ensemble: Ensemble) -> bool:
+    """Return whether the maps depend on the class. A ViT's attention is the same for every finding."""
+    return _method(ensemble) is not _attend
+
+
 def _method(ensemble: Ensemble) -> Callable[..., Tensor]:
     member = ensemble.members[0]
     assert isinstance(member, Classifier)
@@ -75,8 +80,11 @@ def _last_attention(classifier: Classifier) -> Any:
     return attention if hasattr(attention, "fused_attn") and hasattr(attention, "attn_drop") else None
 
 
-def map_beside_photograph(photograph: np.ndarray, attention: np.ndarray) -> np.ndarray:
-    """Return an RGB picture: the photograph, and to its right the map in colour on a grey copy."""
+def map_beside_photograph(photograph: np.ndarray, attention: np.ndarray, finding: str = "") -> np.ndarray:
+    """Return an RGB picture: the photograph, and to its right the map in colour on a grey copy.
+
+    The name of the `finding` that it explains is written in the map's corner.
+    """
     size = (PICTURE_SIDE, PICTURE_SIDE)
     shrinking = len(photograph) > PICTURE_SIDE
     photograph = cv2.resize(photograph, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
@@ -84,7 +92,12 @@ def map_beside_photograph(photograph: np.ndarray, attention: np.ndarray) -> np.n
     colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_PLASMA)[..., ::-1]
     grey = cv2.cvtColor(photograph, cv2.COLOR_RGB2GRAY)[..., None]
     opacity = OPACITY * np.sqrt(heat)[..., None]
-    return np.hstack([photograph, ((1 - opacity) * grey + opacity * colours).astype(np.uint8)])
+    drawn = ((1 - opacity) * grey + opacity * colours).astype(np.uint8)
+    for shade, thickness in ((0, 3), (255, 1)):
+        cv2.putText(
+            drawn, finding, (6, 18), cv2.FONT_HERSHEY_SIMPLEX, 0.5, [shade] * 3, thickness, cv2.LINE_AA
+        )
+    return np.hstack([photograph, drawn])
 
 
 def _grad_cam(classifier: Classifier, images: Tensor, log_odds: LogOdds) -> Tensor:

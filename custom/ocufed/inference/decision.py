@@ -1,10 +1,70 @@
 """From a finding's probabilities, (N, classes), to its answer, and what is known of its threshold."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import numpy as np
+from scipy.special import logit
 
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
-from ocufed.models.model_file import FindingInfo
+from ocufed.models.model_file import FindingInfo, ModelInfo
 from ocufed.study.classes import disease_score
+
+
+@dataclass(frozen=True)
+class UsedThreshold:
+    """The threshold that one finding is screened at."""
+
+    value: float
+    is_chosen: bool
+    """Whether it was chosen on data, or given. Otherwise it neither refers nor clears a patient."""
+    refers: bool
+    """False for a finding that is only reported."""
+    origin: str
+    """A sentence on how it came about."""
+
+    def is_reached_by(self, score: float) -> bool:
+        # Written so that a score of NaN is never below the threshold.
+        return self.is_chosen and not score < self.value
+
+
+@dataclass(frozen=True)
+class FindingScore:
+    """A photograph's score for one finding, or the highest of a patient's."""
+
+    score: float | None
+    reaches: bool | None
+    """Whether it reaches the threshold. None without a score, or without a chosen threshold."""
+
+
+def highest_score(scores: list[float], threshold: UsedThreshold) -> FindingScore:
+    """Return the highest of the scores, of which there may be none, with its call."""
+    reaches = any(map(threshold.is_reached_by, scores)) if scores and threshold.is_chosen else None
+    return FindingScore(max(scores, default=None), reaches)
+
+
+def used_thresholds(info: ModelInfo, given: Mapping[str, float]) -> dict[str, UsedThreshold]:
+    """Return the threshold of each finding that has a score: the `given` one, or else the model's own."""
+    used = {}
+    for finding in (each for each in info.findings if each.positive):
+        own, value = threshold_of(finding), given.get(finding.name)
+        if value is None:
+            origin = about_threshold(finding, info.fold is None)
+            used[finding.name] = UsedThreshold(own, has_chosen_threshold(finding), finding.refers, origin)
+        else:
+            origin = f"The threshold of {value:g} was given, in place of the model's {own:.3g}."
+            used[finding.name] = UsedThreshold(value, True, finding.refers, origin)
+    return used
+
+
+def column_of(heading: str, finding: str) -> str:
+    """Return a table's heading for one finding, such as `score:glaucoma`. An unnamed one adds nothing."""
+    return f"{heading}:{finding}" if finding else heading
+
+
+def headed(finding: str, text: str) -> str:
+    """Return a line about one finding, under its name if it has one."""
+    return f"{finding}: {text}" if finding else text
 
 
 def threshold_of(finding: FindingInfo) -> float:
@@ -60,3 +120,20 @@ def predicted_classes(probabilities: np.ndarray, finding: FindingInfo) -> np.nda
     is_positive = np.isin(np.arange(len(finding.classes)), finding.positive)
     reaches = disease_score(probabilities, finding.positive) >= threshold_of(finding)
     return np.where(is_positive == reaches[:, None], probabilities, -1).argmax(axis=1)
+
+
+def finding_that_matters(probabilities: np.ndarray, info: ModelInfo) -> FindingInfo:
+    """Return the finding to explain in one image, given its probabilities of all findings, (classes,).
+
+    One that reaches a chosen threshold comes first, then one that refers, then the highest log odds over
+    its threshold.
+    """
+
+    def weight(finding: FindingInfo) -> tuple[bool, bool, float]:
+        if not finding.positive:
+            return False, False, -np.inf
+        (score,) = disease_score(probabilities[None, info.rows[finding.name]], finding.positive)
+        over, threshold = logit(np.clip([score, threshold_of(finding)], 1e-9, 1 - 1e-9))
+        return over >= threshold and has_chosen_threshold(finding), finding.refers, over - threshold
+
+    return max(info.findings, key=weight)

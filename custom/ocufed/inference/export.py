@@ -6,6 +6,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Collection
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
@@ -19,9 +20,10 @@ from pydantic_core import to_json
 from ocufed.errors import OcufedError
 from ocufed.evaluation.estimates import Note
 from ocufed.folders import require_new_file
+from ocufed.inference.adaptation import lost_guarantee
 from ocufed.inference.decision import about_threshold, threshold_of
 from ocufed.models.ensemble import Ensemble, load_ensemble
-from ocufed.models.model_file import RECORD_KEY, ModelInfo
+from ocufed.models.model_file import RECORD_KEY, FindingInfo, ModelInfo
 from ocufed.study.records import FoldEstimate
 from site_data_prep.files import PARTIAL_SUFFIX, write_atomically
 from site_data_prep.tables import read_csv
@@ -38,10 +40,24 @@ _UNRELIABLE = (Note.FEW_PATIENTS, Note.SEPARATED)
 _COLUMNS = {"arm", "model", "site", "fold", "metric", "value", "ci_low", "ci_high", "n", "note"}
 
 
+@dataclass(frozen=True)
+class _CardPart:
+    """What the card says of one finding."""
+
+    finding: FindingInfo
+    first_column: int
+    threshold: float
+    about_threshold: str
+    metrics: list[str]
+    results: list[list[str]]
+    """A row for each site, with its name, its images and the `metrics`."""
+
+
 def export(model: str | Path, out: str | Path) -> Path:
     """Write the model to `out` as ONNX, and its model card beside it. Returns the card's path.
 
     The graph takes `images`, float32 (N, 3, size, size) in [0, 1], and gives `probabilities`, (N, classes).
+    Several findings' classes lie side by side, and each finding's add up to 1.
     """
     model, out = Path(model), Path(out)
     require_new_file(out)
@@ -124,20 +140,29 @@ def model_card(model: Path, info: ModelInfo, members: int, onnx: Path, differenc
         undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     environment.filters["text"] = _as_text
-    metrics = METRICS | PATIENT_METRICS if info.finding.threshold_by_patient else METRICS
     return environment.from_string((files(__package__) / "model_card.md.j2").read_text("utf-8")).render(
         info=info,
         members=members,
-        threshold=threshold_of(info.finding),
-        about_threshold=about_threshold(info.finding, info.fold is None),
+        parts=[_card_part(model, info, each) for each in info.findings],
+        lost_guarantee=lost_guarantee(info),
         onnx=onnx.name,
         checksum=checksum,
         difference=difference,
-        metrics=metrics.values(),
-        results=_estimates(info, metrics)
-        if info.finding.adapted or info.fold is None
-        else _results(model.resolve(), info, metrics),
-        ways={each.how for each in info.finding.estimates},
+    )
+
+
+def _card_part(model: Path, info: ModelInfo, finding: FindingInfo) -> _CardPart:
+    metrics = METRICS | PATIENT_METRICS if finding.threshold_by_patient else METRICS
+    is_final = info.fold is None
+    return _CardPart(
+        finding,
+        first_column=info.rows[finding.name].start,
+        threshold=threshold_of(finding),
+        about_threshold=about_threshold(finding, is_final),
+        metrics=list(metrics.values()),
+        results=_estimates(finding, metrics)
+        if finding.adapted or is_final
+        else _results(model.resolve(), info, finding.name, metrics),
     )
 
 
@@ -146,16 +171,16 @@ def _as_text(value: object) -> str:
     return re.sub(r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(value).split()))
 
 
-def _estimates(info: ModelInfo, metrics: Collection[str]) -> list[list[str]]:
+def _estimates(finding: FindingInfo, metrics: Collection[str]) -> list[list[str]]:
     """Return a row for each site, from the record of a final or an adapted model."""
-    if record := info.finding.adapted:
+    if record := finding.adapted:
         row = [str(record.get(key, "")) for key in ("site", "images", *METRICS.values())]
         return [row] if "AUC" in record else []
     rows = []
-    for site in dict.fromkeys(each.site for each in info.finding.estimates):
-        found = [each for each in info.finding.estimates if each.site == site]
+    for site in dict.fromkeys(each.site for each in finding.estimates):
+        found = [each for each in finding.estimates if each.site == site]
         cells = {}
-        for each in (each for each in found if _holds_at_threshold(each, info)):
+        for each in (each for each in found if _holds_at_threshold(each, finding)):
             value, low, high = ("" if x is None else str(x) for x in (each.value, each.low, each.high))
             cells[each.metric] = _figure(value, low, high, "unreliable" if each.note in _UNRELIABLE else "")
         images = max(each.images or 0 for each in found) or ""
@@ -164,14 +189,14 @@ def _estimates(info: ModelInfo, metrics: Collection[str]) -> list[list[str]]:
     return rows
 
 
-def _holds_at_threshold(estimate: FoldEstimate, info: ModelInfo) -> bool:
+def _holds_at_threshold(estimate: FoldEstimate, finding: FindingInfo) -> bool:
     """Return whether a figure needs no threshold, or was measured at the model's own."""
-    if estimate.how != "older" or estimate.metric == "auc" or not info.finding.positive:
+    if estimate.how != "older" or estimate.metric == "auc" or not finding.positive:
         return True
-    return info.finding.operating_point == "default" and not info.finding.threshold_problem
+    return finding.operating_point == "default" and not finding.threshold_problem
 
 
-def _results(model: Path, info: ModelInfo, metrics: Collection[str]) -> list[list[str]]:
+def _results(model: Path, info: ModelInfo, finding: str, metrics: Collection[str]) -> list[list[str]]:
     """Return a row for each test site, from the run that the model file still lies in."""
     runs = [folder.parent for folder in model.parents if folder.name in ("models", "sites")]
     path = next((run / "metrics.csv" for run in runs if (run / "metrics.csv").is_file()), None)
@@ -185,6 +210,8 @@ def _results(model: Path, info: ModelInfo, metrics: Collection[str]) -> list[lis
         return []
     name = f"local:{info.site}" if info.kind == "local" else info.kind
     table = table[(table["arm"] == info.arm) & (table["model"] == name) & (table["fold"] == str(info.fold))]
+    if finding:
+        table = table[table["finding"] == finding] if "finding" in table else table[:0]
     if info.kind == "personalized":
         # The other sites' rows are about their own personalized models.
         table = table[table["site"] == info.site]

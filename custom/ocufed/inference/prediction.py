@@ -1,6 +1,6 @@
 """The task `predict`: a score for each photograph, and a decision for each patient."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,17 @@ import pandas as pd
 
 from ocufed.errors import OcufedError
 from ocufed.folders import require_new_file, require_new_folder
-from ocufed.inference.decision import about_threshold, has_chosen_threshold, threshold_of
+from ocufed.inference.decision import (
+    FindingScore,
+    UsedThreshold,
+    column_of,
+    headed,
+    highest_score,
+    used_thresholds,
+)
 from ocufed.inference.outputs import NewOutputs
 from ocufed.inference.scoring import OK, Scored, score_files
-from ocufed.inference.screening.decisions import Outcome, decide, without_decisions
+from ocufed.inference.screening.decisions import Decision, Outcome, decide, why_nobody_is_cleared
 from ocufed.inference.screening.options import PatientOptions
 from ocufed.inference.screening.records import EYE_NAMES, Roster
 from ocufed.inference.screening.roster import read_roster
@@ -26,11 +33,6 @@ from site_data_prep.listing import FolderContents, sort_files
 from site_data_prep.progress import Progress, Step, ignore
 from site_data_prep.tables import write_csv
 
-_NO_THRESHOLD = (
-    "No decision: the model has no threshold that was chosen on data. "
-    "Choose one with `ocufed adapt`, or give --threshold."
-)
-
 
 @dataclass(frozen=True)
 class PredictOptions:
@@ -39,8 +41,8 @@ class PredictOptions:
     out: Path | None = None
     attention: Path | None = None
     patients: Path | None = None
-    # In place of the model's own.
-    threshold: float | None = None
+    # In place of the model's own: by finding, or a number if the model has only one.
+    threshold: float | Mapping[str, float] | None = None
     device: str = "auto"
     finding_patients: PatientOptions = field(default_factory=PatientOptions)
 
@@ -50,12 +52,22 @@ class Predictions:
     # The rows of predictions.csv, and of patients.csv if that was asked for.
     photographs: pd.DataFrame
     patients: pd.DataFrame | None
-    # How the threshold came about.
-    threshold: str
+    # Of each finding that has a score. These and the scores go by its name, which is "" in the short form.
+    thresholds: dict[str, UsedThreshold]
+    # By photograph or patient, and then by finding.
+    photograph_scores: dict[str, dict[str, FindingScore]]
+    patient_scores: dict[str, dict[str, FindingScore]]
+    # By photograph, the finding that its attention map explains, if that map is not the same for all.
+    mapped: dict[str, str]
     # What was assumed or passed over.
     notes: list[str]
     # Why not all that was asked for could be done.
     problems: list[str]
+
+    @property
+    def threshold(self) -> str:
+        """How the thresholds came about, a line for each."""
+        return "\n".join(headed(name, each.origin) for name, each in self.thresholds.items())
 
 
 def predict(
@@ -65,7 +77,7 @@ def predict(
     *,
     attention: str | Path | None = None,
     patients: str | Path | None = None,
-    threshold: float | None = None,
+    threshold: float | Mapping[str, float] | None = None,
     device: str = "auto",
     labels: str | Path | None = None,
     **finding_patients: Any,
@@ -99,18 +111,11 @@ def run_prediction(
     except PrepError as error:
         raise OcufedError(str(error)) from None
     ensemble, info = load_ensemble(model, options.device)
-    if not info.finding.positive and (options.patients or options.threshold is not None):
-        raise OcufedError(
-            f"{model} has {len(info.finding.classes)} classes and no score of disease. "
-            "Leave out --patients and --threshold."
-        )
-    about = about_threshold(info.finding, info.fold is None) if info.finding.positive else ""
-    chosen = has_chosen_threshold(info.finding)
-    if (given := options.threshold) is not None:
-        about = (
-            f"The threshold of {given:g} was given, in place of the model's {threshold_of(info.finding):.3g}."
-        )
-        info, chosen = info.with_finding(info.finding.name, threshold=given, threshold_problem=None), True
+    _check_model(model, info, options)
+    given = _given_thresholds(options.threshold, info)
+    thresholds = used_thresholds(info, given)
+    for name, value in given.items():
+        info = info.with_finding(name, threshold=value, threshold_problem=None, operating_point="given")
 
     with NewOutputs() as outputs:
         scored = score_files(
@@ -122,18 +127,30 @@ def run_prediction(
             with_fingerprints=roster is not None,
             on_file=lambda done: progress(Step("Scoring", done, len(names))),
         )
-        table, decisions = scored.table, None
+        table, outcomes = scored.table, _outcomes(scored.table, thresholds)
+        decisions, patients = [], None
         if roster and options.patients:
-            table, decisions = _with_patients(table, roster), _decisions(roster, scored, info, chosen)
+            decisions = _decisions(roster, scored, outcomes, thresholds, info)
+            table, patients = _with_patients(table, roster), _patient_table(decisions, thresholds)
             notes += [*roster.notes, *_account_for(roster)]
-            write_csv(outputs.file(options.patients), decisions)
+            write_csv(outputs.file(options.patients), patients)
         if options.out:
             write_csv(outputs.file(options.out), table)
 
-    problems = [_NO_THRESHOLD] if roster and not chosen else []
+    problems = [lacking] if roster and (lacking := why_nobody_is_cleared(thresholds)) else []
     if not (table["status"] == OK).any():
         problems.append("No photograph could be scored. The column `reason` says why.")
-    return Predictions(table, decisions, about, notes, problems)
+    of_photographs = {
+        image: {
+            name: highest_score([outcome.scores[name]] if outcome.scores else [], threshold)
+            for name, threshold in thresholds.items()
+        }
+        for image, outcome in outcomes.items()
+    }
+    of_patients = {each.patient: each.scores for each in decisions}
+    return Predictions(
+        table, patients, thresholds, of_photographs, of_patients, scored.mapped, notes, problems
+    )
 
 
 def _check(options: PredictOptions, images: Path) -> None:
@@ -147,8 +164,10 @@ def _check(options: PredictOptions, images: Path) -> None:
         PatientOptions(folders="ignore"),
     ):
         raise OcufedError("The options that find patients need --patients, the table of their decisions.")
-    if options.threshold is not None and not 0 <= options.threshold <= 1:
-        raise OcufedError(f"The threshold is a score from 0 to 1, and {options.threshold} is not.")
+    given = options.threshold
+    for value in given.values() if isinstance(given, Mapping) else [given]:
+        if value is not None and not 0 <= value <= 1:
+            raise OcufedError(f"The threshold is a score from 0 to 1, and {value} is not.")
     if options.attention:
         require_new_folder(options.attention)
         if options.attention.resolve().is_relative_to(images.resolve()):
@@ -156,6 +175,40 @@ def _check(options: PredictOptions, images: Path) -> None:
                 f"{options.attention} lies inside {images}, where the maps would later be taken for "
                 "photographs. Choose a folder outside it."
             )
+
+
+def _check_model(model: Path, info: ModelInfo, options: PredictOptions) -> None:
+    """Refuse to decide with a model that can refer nobody."""
+    if not any(each.positive for each in info.findings) and (
+        options.patients or options.threshold is not None
+    ):
+        raise OcufedError(
+            f"{model} has {sum(info.sizes)} classes and no score of disease. "
+            "Leave out --patients and --threshold."
+        )
+    if options.patients and not any(each.refers for each in info.findings):
+        raise OcufedError(
+            f"No finding of {model} refers a patient ({', '.join(info.by_name)}), so it can clear nobody "
+            "either. Leave out --patients."
+        )
+
+
+def _given_thresholds(given: float | Mapping[str, float] | None, info: ModelInfo) -> Mapping[str, float]:
+    """Return the given thresholds by finding, once each is known to be of a finding that has a score."""
+    if given is None:
+        return {}
+    scored = [each.name for each in info.findings if each.positive]
+    if not isinstance(given, Mapping):
+        if len(info.findings) > 1:
+            raise OcufedError(
+                f"This model has several findings ({', '.join(info.by_name)}), each with its own threshold. "
+                f"Name the one that is meant, such as --threshold {scored[0]}={given:g}."
+            )
+        return {info.finding.name: given}
+    if unknown := [name for name in given if name not in scored]:
+        remedy = f"Those with one are {', '.join(scored)}." if any(scored) else "Give the number alone."
+        raise OcufedError(f"--threshold: the model has no finding '{unknown[0]}' with a score. {remedy}")
+    return given
 
 
 def _files(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str], list[str]]:
@@ -182,18 +235,37 @@ def _files(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str]
     return root, names, documents, notes
 
 
-def _decisions(roster: Roster, scored: Scored, info: ModelInfo, threshold_is_chosen: bool) -> pd.DataFrame:
-    outcomes: Mapping[str, Outcome] = {
-        row.image: Outcome(row.score, row.caution)
-        if row.status == OK
-        else Outcome(None, row.status, blank=row.status == Category.BLANK)
-        for row in scored.table.itertuples()
+def _outcomes(table: pd.DataFrame, findings: Collection[str]) -> dict[str, Outcome]:
+    """Return what came of each file, from the rows of predictions.csv."""
+    return {
+        row["image"]: Outcome({name: row[column_of("score", name)] for name in findings}, row["caution"])
+        if row["status"] == OK
+        else Outcome(None, row["status"], blank=row["status"] == Category.BLANK)
+        for row in table.to_dict("records")
     }
-    if not threshold_is_chosen:
-        return without_decisions(roster, outcomes, _NO_THRESHOLD)
+
+
+def _decisions(
+    roster: Roster,
+    scored: Scored,
+    outcomes: Mapping[str, Outcome],
+    thresholds: Mapping[str, UsedThreshold],
+    info: ModelInfo,
+) -> list[Decision]:
     fundus, names = info.preprocessing.images == "fundus", list(scored.fingerprints)
     copies = [[names[at] for at in each] for each in copy_sets(list(scored.fingerprints.values()), fundus)]
-    return decide(roster, outcomes, copies, threshold_of(info.finding), both_eyes=fundus)
+    return decide(roster, outcomes, copies, thresholds, both_eyes=fundus)
+
+
+def _patient_table(decisions: list[Decision], findings: Collection[str]) -> pd.DataFrame:
+    """Return the rows of patients.csv."""
+    table = pd.DataFrame(decisions, columns=Decision._fields)
+    scores, reasons = table.pop("scores"), table.pop("reason")
+    for name in findings:
+        table[column_of("score", name)] = [each[name].score for each in scores]
+        if name:
+            table[column_of("positive", name)] = pd.array([each[name].reaches for each in scores], "boolean")
+    return table.assign(reason=reasons)
 
 
 def _with_patients(table: pd.DataFrame, roster: Roster) -> pd.DataFrame:

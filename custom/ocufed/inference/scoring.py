@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 
 from ocufed.data.transforms import to_model_size, to_tensor
-from ocufed.inference.attention import attention_maps, map_beside_photograph
+from ocufed.inference.attention import attention_maps, explains_a_class, map_beside_photograph
 from ocufed.inference.cautions import FAR, FARTHEST, distances, picture_cautions
-from ocufed.inference.decision import predicted_classes, threshold_of
+from ocufed.inference.decision import column_of, finding_that_matters, predicted_classes, threshold_of
 from ocufed.models.ensemble import Ensemble
-from ocufed.models.model_file import ModelInfo
+from ocufed.models.model_file import FindingInfo, ModelInfo
 from ocufed.study.classes import disease_score
 from ocufed.training.features import FeatureExtractor
 from site_data_prep.duplicates import fingerprint
@@ -41,6 +41,8 @@ class Scored:
     table: pd.DataFrame
     # By name, a small copy of each photograph that has a score, if they were asked for.
     fingerprints: dict[str, np.ndarray]
+    # By photograph, the finding that its map explains. It is empty where the map is that of every finding.
+    mapped: dict[str, str]
 
 
 def score_files(
@@ -56,8 +58,9 @@ def score_files(
     """Score the files `names` under `root`, and draw their maps into the folder `attention`."""
     cautions, far = [""] * len(names), np.zeros(len(names), bool)
     statuses, reasons = [OK] * len(names), [""] * len(names)
-    probabilities = np.full((len(names), len(info.finding.classes)), np.nan)
+    probabilities = np.full((len(names), sum(info.sizes)), np.nan)
     batch: dict[int, np.ndarray] = {}
+    mapped: dict[str, str] = {}
     fingerprints, extractor = {}, FeatureExtractor(ensemble.encoders, info.model.size)
     for row, name in enumerate(names):
         try:
@@ -69,17 +72,26 @@ def score_files(
             statuses[row], reasons[row] = error.category.value, _ADVICE.get(error.category, error.reason)
             cautions[row] = f"No score: {statuses[row]}"
         if batch and (len(batch) == _BATCH or row == len(names) - 1):
-            # The suffix is added, not replaced: a.jpg and a.tif may lie side by side.
-            maps = [attention / f"{names[i]}.png" for i in batch] if attention else []
-            scored = _score(ensemble, extractor, info, list(batch.values()), maps)
-            probabilities[list(batch)], far[list(batch)] = scored
+            probabilities[list(batch)], far[list(batch)] = _score(
+                ensemble, extractor, info, list(batch.values())
+            )
+            if attention:
+                for at, image in batch.items():
+                    # The suffix is added, not replaced: a.jpg and a.tif may lie side by side.
+                    path = attention / f"{names[at]}.png"
+                    mapped[names[at]] = _draw_map(ensemble, info, image, probabilities[at], path)
             batch.clear()
         on_file(row + 1)
 
     for row in np.flatnonzero(far).tolist():
         cautions[row] = "; ".join(filter(None, (cautions[row], FAR)))
-    table = _table(names, statuses, probabilities, info).assign(reason=reasons, caution=cautions)
-    return Scored(table, fingerprints)
+    has_score = np.array(statuses) == OK
+    parts = (_columns(probabilities[:, info.rows[each.name]], has_score, each) for each in info.findings)
+    table = pd.concat([pd.DataFrame({"image": names, "status": statuses}), *parts], axis=1)
+    table = table.assign(reason=reasons, caution=cautions)
+    if any(mapped.values()):
+        table["map"] = table["image"].map(mapped)
+    return Scored(table, fingerprints, mapped)
 
 
 def examine(path: Path, preprocessing: Preprocessing) -> tuple[np.ndarray, list[str]]:
@@ -93,39 +105,39 @@ def examine(path: Path, preprocessing: Preprocessing) -> tuple[np.ndarray, list[
 
 
 def _score(
-    ensemble: Ensemble,
-    extractor: FeatureExtractor,
-    info: ModelInfo,
-    prepared: list[np.ndarray],
-    maps: list[Path],
+    ensemble: Ensemble, extractor: FeatureExtractor, info: ModelInfo, prepared: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return a batch's probabilities, and which images lie far from the training data. Draws the `maps`."""
+    """Return a batch's probabilities, and which images lie far from the training data."""
     device, features = next(ensemble.parameters()).device, extractor.of(prepared, lambda image: image)
     probabilities: np.ndarray = ensemble.probabilities(torch.as_tensor(features, device=device)).cpu().numpy()
     far = np.zeros(len(prepared), bool)
     if info.training_features:
         far = distances(features[0], info.training_features) > FARTHEST
-    for path, image, answer in zip(
-        maps, prepared, predicted_classes(probabilities, info.finding), strict=False
-    ):
-        inputs = to_tensor(to_model_size(image, info.model.size)[None], device)
-        (heat,) = attention_maps(ensemble, inputs, torch.tensor([answer], device=device))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(map_beside_photograph(image, heat)).save(path, compress_level=1)
     return probabilities, far
 
 
-def _table(
-    names: Sequence[str], statuses: list[str], probabilities: np.ndarray, info: ModelInfo
-) -> pd.DataFrame:
+def _draw_map(
+    ensemble: Ensemble, info: ModelInfo, image: np.ndarray, probabilities: np.ndarray, path: Path
+) -> str:
+    """Write an image's attention map, and return the name of the finding that it explains."""
+    device, finding = next(ensemble.parameters()).device, finding_that_matters(probabilities, info)
+    rows, name = info.rows[finding.name], finding.name if explains_a_class(ensemble) else ""
+    answer = rows.start + predicted_classes(probabilities[None, rows], finding)
+    inputs = to_tensor(to_model_size(image, info.model.size)[None], device)
+    (heat,) = attention_maps(ensemble, inputs, torch.tensor(answer, device=device))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(map_beside_photograph(image, heat, name)).save(path, compress_level=1)
+    return name
+
+
+def _columns(probabilities: np.ndarray, has_score: np.ndarray, finding: FindingInfo) -> pd.DataFrame:
+    """Return one finding's columns of predictions.csv."""
     # Where the study's threshold could not be chosen, 0.5 may call every diseased eye healthy.
-    answered = (np.array(statuses) == OK) & (not info.finding.threshold_problem)
-    score = disease_score(probabilities, info.finding.positive)
-    answers = pd.Series(np.array(info.finding.classes)[predicted_classes(probabilities, info.finding)]).where(
-        answered
-    )
-    table = pd.DataFrame({"image": names, "status": statuses, "prediction": answers, "score": score})
-    table[[f"p_{name}" for name in info.finding.classes]] = probabilities
-    if len(info.finding.classes) > 2 and info.finding.positive:
-        table["positive"] = pd.Series(score >= threshold_of(info.finding), dtype="boolean").where(answered)
-    return table
+    answered = has_score & (not finding.threshold_problem)
+    score = disease_score(probabilities, finding.positive)
+    answers = pd.Series(np.array(finding.classes)[predicted_classes(probabilities, finding)]).where(answered)
+    table = pd.DataFrame({"prediction": answers, "score": score})
+    table[[f"p_{name}" for name in finding.classes]] = probabilities
+    if finding.positive and (finding.name or len(finding.classes) > 2):
+        table["positive"] = pd.Series(score >= threshold_of(finding), dtype="boolean").where(answered)
+    return table.rename(columns=lambda heading: column_of(heading, finding.name))

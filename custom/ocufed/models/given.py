@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,19 +11,19 @@ import numpy as np
 from pydantic import ValidationError
 
 from ocufed.errors import OcufedError
-from ocufed.methods.given import GraphInterface, Short, Source
+from ocufed.methods.given import GraphInterface, Short, Source, Threshold
 from ocufed.models.ensemble import load_ensemble
 from ocufed.models.file_kinds import FileKind, kind_of
 from ocufed.models.hub import LARGEST_STD
-from ocufed.models.model_file import RECORD_KEY, ModelInfo, load_model
+from ocufed.models.model_file import RECORD_KEY, FindingInfo, ModelInfo, load_model, names_agree
 from ocufed.recipe import ModelSettings
 from ocufed.settings import Fraction, Probability
 from ocufed.stored.upgrades.models import upgrade_model
-from ocufed.study.classes import TOP_GRADE, classes_of
+from ocufed.study.classes import classes_by_finding, head_sizes
 from ocufed.study.documents import explain, read_mapping
 from ocufed.study.loading import StudyFile, interpret
 from ocufed.study.problems import Problem, refuse
-from ocufed.study.schema import PreprocessingSettings, Scheme, Study, Task
+from ocufed.study.schema import PreprocessingSettings, Study, Task
 from ocufed.updates.weighting import Arrays
 from site_data_prep.site import DEFAULT_METHOD
 
@@ -134,23 +133,38 @@ def with_given(file: StudyFile, paths: Mapping[str, Path]) -> StudyFile:
 
 def _misfits(study: Study, given: GivenModel) -> Iterator[tuple[str, bool]]:
     """Yield each way in which the model does not fit the study, and whether that is only a warning."""
+    ours, theirs = study.task.by_name, given.task.by_name
+    if not names_agree(ours, theirs):
+        of_model, of_study = (", ".join(each) or "one without a name" for each in (theirs, ours))
+        yield (
+            f"the model's findings are '{of_model}', and the study's '{of_study}'. Give task.findings the "
+            "model's names, in its order. A site need not label them all.",
+            False,
+        )
+        return
 
     def needs(each: Study | GivenModel) -> dict[str, object]:
+        classes = zip(ours, classes_by_finding(each.task).values(), strict=True)
         return {
             "task.images": each.task.images,
-            "the classes of task.labels": ", ".join(classes_of(each.task).names).casefold(),
+            **{
+                f"the classes of {Task.place_of(name)}.labels": ", ".join(found.names).casefold()
+                for name, found in classes
+            },
             "preprocessing.method": each.preprocessing.method or DEFAULT_METHOD[each.task.images],
             "preprocessing.clahe": str(each.preprocessing.clahe).lower(),
         }
 
-    for what, theirs in needs(given).items():
-        if theirs != (ours := needs(study)[what]):
-            yield f"for {what} the model has '{theirs}', and the study '{ours}'. Change the study.", False
-    if given.task.column.casefold() != study.task.column.casefold():
-        yield (
-            f"the model learnt the column '{given.task.column}', and is tested on '{study.task.column}'.",
-            True,
-        )
+    for what, needed in needs(given).items():
+        if needed != (stated := needs(study)[what]):
+            yield f"for {what} the model has '{needed}', and the study '{stated}'. Change the study.", False
+    for (name, tested), learnt in zip(ours.items(), theirs.values(), strict=True):
+        if learnt.column.casefold() != tested.column.casefold():
+            yield f"the model learnt the column '{learnt.column}', and is tested on '{tested.column}'.", True
+        elif set(learnt.positive) != set(tested.positive):
+            yield f"the model learnt {name} from other positive values: {', '.join(learnt.positive)}.", True
+        if learnt.refer != tested.refer:
+            yield f"for {name}, `refer` differs from the model's, which `ocufed predict` follows.", True
 
 
 def _digest(path: Path) -> str:
@@ -160,25 +174,24 @@ def _digest(path: Path) -> str:
 
 def _of_info(info: ModelInfo, path: Path) -> GivenModel:
     """Return the given model that an Ocufed model's record describes."""
-    plain = Task(
-        images=info.preprocessing.images, labels=info.finding.classes, column=info.finding.definition.column
-    )
-    schemes = [
-        Task.model_validate(plain.model_dump() | {"labels": scheme, "scale": scale})
-        for scheme in (typing.get_args(Scheme) if plain.images == "fundus" else ())
-        for scale in TOP_GRADE
-    ]
-    task = next((each for each in schemes if classes_of(each).names == info.finding.classes), plain)
+    first, *others = info.findings
     source = Source(
         sha256=_digest(path),
-        threshold=0.5 if info.finding.threshold is None else info.finding.threshold,
-        operating_point=info.finding.operating_point,
-        target=info.finding.target,
-        by_patient=info.finding.threshold_by_patient,
+        **dict(_threshold(first)),
         trained_at=info.trained_at,
+        further={each.name: _threshold(each) for each in others},
     )
     prepared = PreprocessingSettings(method=info.preprocessing.method, clahe=info.preprocessing.clahe)
-    return GivenModel(task, prepared, info.model, source, info.data_note)
+    return GivenModel(info.task(), prepared, info.model, source, info.data_note)
+
+
+def _threshold(finding: FindingInfo) -> Threshold:
+    return Threshold(
+        threshold=0.5 if finding.threshold is None else finding.threshold,
+        operating_point=finding.operating_point,
+        target=finding.target,
+        by_patient=finding.threshold_by_patient,
+    )
 
 
 def _read_onnx(path: Path) -> GivenModel:
@@ -202,8 +215,10 @@ def _read_onnx(path: Path) -> GivenModel:
                 "{task: {images: fundus, labels: referable}, size: 224, output: logits, threshold: 0.5}"
             ) from None
         given, interface = _of_info(info, path), GraphInterface(size=info.model.size, output="probabilities")
-    graph = onnx_graph.Graph(content, interface, len(classes_of(given.task).names))
-    onnx_probes.check_description(graph)
+    graph = onnx_graph.Graph(content, interface, head_sizes(given.task))
+    if len(given.task.by_name) == 1:
+        # Only Ocufed's own exports have several findings, and those need no description.
+        onnx_probes.check_description(graph)
     source = given.source.model_copy(update={"onnx": interface})
     return replace(given, model=ModelSettings(name="onnx", size=interface.size), source=source)
 
@@ -217,6 +232,11 @@ def _of_description(described: Path, path: Path) -> tuple[GivenModel, GraphInter
         faults = explain(error, Description, document).values()
         refuse(Problem(f"{described}, {fault.where}", fault.text) for fault in faults)
         raise
+    if len(found.task.by_name) > 1:
+        raise OcufedError(
+            f"{described} names several findings, and can describe only one. Export a graph for each. A file "
+            "from `ocufed export` needs no description: remove it."
+        )
     refuse(Problem(f"{described}, {key}", text) for key, text in found.scale_problems())
     source = Source(
         sha256=_digest(path),

@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 
 from ocufed.errors import OcufedError
 from ocufed.methods.given import GraphInterface
+from ocufed.methods.head import rows_by_finding
 from ocufed.models.model_file import RECORD_KEY
 
 MAX_BYTES = 2**30
@@ -86,10 +87,12 @@ def _parts(message: Message) -> Iterator[Message]:
 class Graph:
     """A graph that is ready to run, one photograph at a time, so that none can sway another's score."""
 
-    def __init__(self, content: bytes, interface: GraphInterface, classes: int, threads: int = 1) -> None:
+    def __init__(
+        self, content: bytes, interface: GraphInterface, sizes: Sequence[int], threads: int = 1
+    ) -> None:
         if len(content) > MAX_BYTES:
             raise UnusableGraph(f"is larger than {MAX_BYTES:,} bytes.")
-        self.model, self.interface, self._classes = read_graph(content), interface, classes
+        self.model, self.interface, self._sizes = read_graph(content), interface, sizes
         self._session = _start_session(self.model, threads)
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         if len(inputs) != 1 or len(outputs) != 1:
@@ -142,9 +145,10 @@ class Graph:
 
     def check_count(self, outputs: np.ndarray) -> None:
         """Refuse outputs that are neither one for each class, nor one for the positive class of two."""
-        if len(outputs) != self._classes and (len(outputs), self._classes) != (1, 2):
+        classes = sum(self._sizes)
+        if len(outputs) != classes and (len(outputs), classes) != (1, 2):
             raise UnusableGraph(
-                f"gives {len(outputs)} values for {self._classes} classes. Check `task.labels` in its "
+                f"gives {len(outputs)} values for {classes} classes. Check `task.labels` in its "
                 "description. It must give a value for each class, or one for the positive class of two."
             )
 
@@ -153,6 +157,10 @@ class Graph:
         self.check_count(outputs)
         if not np.isfinite(outputs).all():
             raise UnusableGraph("gives values that are not finite (NaN or infinity) for a photograph.")
+        return np.concatenate([self._of_finding(outputs[rows]) for rows in rows_by_finding(self._sizes)])
+
+    def _of_finding(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the probabilities of one finding's classes, from its outputs."""
         logits = self.interface.output == "logits"
         if len(outputs) == 1:
             score = expit(outputs[0]) if logits else outputs[0]

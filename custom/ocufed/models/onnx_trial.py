@@ -3,7 +3,7 @@
 A wrong description seldom makes a graph fail. It gives scores, and a report would blame the model for them.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -43,7 +43,7 @@ class FlatScores(UnusableGraph):
 def score_photographs(
     content: bytes,
     source: Source,
-    classes: Classes,
+    findings: Sequence[Classes],
     *,
     labelled: pd.DataFrame,
     paths: Iterable[str],
@@ -52,13 +52,13 @@ def score_photographs(
 ) -> np.ndarray:
     """Return (paths, classes) probabilities, once the graph has passed its trial on the `labelled` rows."""
     assert source.onnx
-    graph = Graph(content, source.onnx, len(classes.names), threads)
-    try_on_photographs(graph, source.threshold, classes, labelled, load)
+    graph = Graph(content, source.onnx, [len(each.names) for each in findings], threads)
+    try_on_photographs(graph, source.threshold, findings, labelled, load)
     return np.array([graph.probabilities(load(path)) for path in paths])
 
 
 def try_on_photographs(
-    graph: Graph, threshold: float, classes: Classes, rows: pd.DataFrame, load: Load
+    graph: Graph, threshold: float, findings: Sequence[Classes], rows: pd.DataFrame, load: Load
 ) -> None:
     """Raise `UnusableGraph` if the graph contradicts its description, or scores a site's photographs alike.
 
@@ -67,6 +67,9 @@ def try_on_photographs(
     if graph.is_own_export:
         # Its description cannot be wrong, so even flat scores are a true result.
         return
+    classes, *others = findings
+    if others:
+        raise UnusableGraph("has several findings, which only a file from `ocufed export` can have.")
     # The classes take turns, so that the first few photographs differ as much as any do.
     rows = rows.iloc[np.argsort(rows.groupby("target").cumcount().to_numpy(), kind="stable")]
     check_description(graph, [graph.outputs(graph.scale(load(path))) for path in rows["path"][:_AT_ONCE]])

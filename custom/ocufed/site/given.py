@@ -43,7 +43,7 @@ def _run_graph(site: Site, source: Source, content: bytes, rows: pd.DataFrame) -
         return score_photographs(
             content,
             source,
-            site.data.classes,
+            [each.classes for each in site.data.by_finding.values()],
             labelled=site.data.rows[site.data.is_labelled],
             paths=rows["path"],
             load=load,

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import pandas as pd
-
+from ocufed.inference.decision import FindingScore, UsedThreshold, highest_score
 from ocufed.inference.screening.like_ids import possible_slips
 from ocufed.inference.screening.records import EYE_NAMES, Patient, Photograph, Roster
 from site_data_prep.labels.visits import Visit, two_visits
 
 REFER, NO_REFERRAL, RETAKE = "refer", "no referral", "retake"
+NO_DECISION = ""
 _MOST_NAMED = 3
 
 
@@ -19,8 +19,9 @@ _MOST_NAMED = 3
 class Outcome:
     """What came of one file. A blank picture has no score, and hides nothing."""
 
-    score: float | None
-    # Why the score should not be trusted, or why there is none.
+    # By finding.
+    scores: Mapping[str, float] | None
+    # Why the scores should not be trusted, or why there are none.
     caution: str = ""
     blank: bool = False
 
@@ -28,8 +29,8 @@ class Outcome:
 class Decision(NamedTuple):
     patient: str
     decision: str
-    # The highest among the photographs that are the patient's alone.
-    score: float | None
+    # By finding, the highest among the photographs that are the patient's alone.
+    scores: dict[str, FindingScore]
     reason: str
 
 
@@ -37,26 +38,26 @@ def decide(
     roster: Roster,
     outcomes: Mapping[str, Outcome],
     copies: Sequence[Sequence[str]],
-    threshold: float,
+    thresholds: Mapping[str, UsedThreshold],
     both_eyes: bool,
-) -> pd.DataFrame:
-    """Return a row for each patient. `copies` are the sets of identical photographs.
+) -> list[Decision]:
+    """Return each patient's decision. `copies` are the sets of identical photographs.
 
     With `both_eyes`, a photograph shows one eye, so a patient needs two.
     """
-    judge = _Judge(roster, outcomes, copies, threshold, both_eyes)
-    return pd.DataFrame(map(judge.decision, roster.patients.values()), columns=Decision._fields)
+    judge = _Judge(roster, outcomes, copies, thresholds, both_eyes)
+    return [judge.decision(each) for each in roster.patients.values()]
 
 
-def without_decisions(roster: Roster, outcomes: Mapping[str, Outcome], reason: str) -> pd.DataFrame:
-    """Return each patient's score, for a model that has no threshold."""
-    rows = [Decision(each.id, "", _highest(each, outcomes), reason) for each in roster.patients.values()]
-    return pd.DataFrame(rows, columns=Decision._fields)
-
-
-def _highest(patient: Patient, outcomes: Mapping[str, Outcome]) -> float | None:
-    own = (outcomes[each.source] for each in patient.photographs if each.present and len(each.owners) == 1)
-    return max((each.score for each in own if each.score is not None), default=None)
+def why_nobody_is_cleared(thresholds: Mapping[str, UsedThreshold]) -> str:
+    """Return the cause and the remedy if a referring finding lacks a chosen threshold, or else ""."""
+    lacking = [name for name, each in thresholds.items() if each.refers and not each.is_chosen]
+    if not lacking:
+        return ""
+    return (
+        f"No decision: the model has no threshold{_for(lacking)} that was chosen on data. "
+        "Choose one with `ocufed adapt`, or give --threshold."
+    )
 
 
 class _Judge:
@@ -65,10 +66,13 @@ class _Judge:
         roster: Roster,
         outcomes: Mapping[str, Outcome],
         copies: Sequence[Sequence[str]],
-        threshold: float,
+        thresholds: Mapping[str, UsedThreshold],
         both_eyes: bool,
     ) -> None:
-        self.roster, self.outcomes, self.threshold, self.both_eyes = roster, outcomes, threshold, both_eyes
+        self.roster, self.outcomes, self.thresholds, self.both_eyes = roster, outcomes, thresholds, both_eyes
+        self.referring = [name for name, each in thresholds.items() if each.refers]
+        self.only_reported = [name for name in thresholds if name not in self.referring]
+        self.no_threshold = why_nobody_is_cleared(thresholds)
         by_source = {each.source: each for each in roster.photographs if each.present}
         self.copies_of = {
             by_source[source]: [by_source[each] for each in group if each in by_source]
@@ -80,38 +84,60 @@ class _Judge:
         self.mistyped = possible_slips(list(roster.patients.values()), self._may_show_disease)
 
     def decision(self, patient: Patient) -> Decision:
-        score = _highest(patient, self.outcomes)
         own = [each for each in patient.photographs if len(each.owners) == 1]
-        if positive := [each for each in own if self._is_positive(each)]:
-            return Decision(
-                patient.id, REFER, score, _sentences([self._why_referred(each) for each in positive])
-            )
+        scored = [scores for each in own if (scores := self._outcome(each).scores)]
+        highest = {
+            name: highest_score([each[name] for each in scored], threshold)
+            for name, threshold in self.thresholds.items()
+        }
+        decision, reason = self._earned(patient, own)
+        if reported := self._findings_in(own, self.only_reported):
+            reason += f" Reported, without referring for it: {reported}"
+        return Decision(patient.id, decision, highest, reason)
+
+    def _earned(self, patient: Patient, own: list[Photograph]) -> tuple[str, str]:
+        """Return the decision and its reason. `own` are the photographs that are the patient's alone."""
+        if found := self._findings_in(own, self.referring):
+            return REFER, found
+        if self.no_threshold:
+            return NO_DECISION, self.no_threshold
         problems = list(dict.fromkeys([*self._missing(patient), *self._open_questions(patient)]))
         if problems := problems or list(self._slips(patient)):
-            return Decision(patient.id, RETAKE, score, _sentences(problems))
-        return Decision(patient.id, NO_REFERRAL, score, self._why_cleared(patient))
+            return RETAKE, _sentences(problems)
+        return NO_REFERRAL, self._why_cleared(patient)
+
+    def _findings_in(self, photographs: list[Photograph], findings: list[str]) -> str:
+        """Return a sentence for each photograph that reaches a threshold of these findings."""
+        reached = {each: self._reached(each, findings) for each in photographs}
+        return _sentences([self._why_positive(each, names) for each, names in reached.items() if names])
 
     # One photograph.
 
     def _outcome(self, photograph: Photograph) -> Outcome:
         return self.outcomes[photograph.source] if photograph.present else Outcome(None)
 
+    def _reached(self, photograph: Photograph, findings: list[str]) -> list[str]:
+        """Return those of the findings whose threshold the photograph reaches."""
+        scores = self._outcome(photograph).scores
+        return [name for name in findings if scores and self.thresholds[name].is_reached_by(scores[name])]
+
     def _is_positive(self, photograph: Photograph) -> bool:
-        score = self._outcome(photograph).score
-        # Written so that a score of NaN is never below the threshold.
-        return score is not None and not score < self.threshold
+        return bool(self._reached(photograph, self.referring))
+
+    def _reaches(self, photograph: Photograph) -> str:
+        return f"reaches the threshold{_for(self._reached(photograph, self.referring))}"
 
     def _may_show_disease(self, photograph: Photograph) -> bool:
         outcome = self._outcome(photograph)
-        return self._is_positive(photograph) or (outcome.score is None and not outcome.blank)
+        return self._is_positive(photograph) or (outcome.scores is None and not outcome.blank)
 
     def _flaw(self, photograph: Photograph) -> str:
         """Return why the photograph cannot help to clear its patient, or "" if it can."""
         outcome = self._outcome(photograph)
-        if photograph.present and outcome.score is None:
+        if photograph.present and outcome.scores is None:
             return f"{photograph.source} has no score ({outcome.caution})"
         if photograph.unsettled:
-            also = ", and reaches the threshold" if self._is_positive(photograph) else ""
+            also = f", and {self._reaches(photograph)}" if self._is_positive(photograph) else ""
             return f"{photograph.source} {photograph.unsettled}{also}"
         if outcome.caution:
             return f"{photograph.source} is doubted ({outcome.caution})"
@@ -126,8 +152,8 @@ class _Judge:
         eye = EYE_NAMES.get(photograph.eye) if self.both_eyes else None
         return f"{eye.capitalize()} eye: {text}" if eye else text
 
-    def _why_referred(self, photograph: Photograph) -> str:
-        text = f"{photograph.source} reaches the threshold"
+    def _why_positive(self, photograph: Photograph, findings: list[str]) -> str:
+        text = f"{photograph.source} reaches the threshold{_for(findings)}"
         if photograph.unsettled:
             text += f", though it {photograph.unsettled}"
         elif caution := self._outcome(photograph).caution:
@@ -194,18 +220,19 @@ class _Judge:
     def _alarm(self, photograph: Photograph) -> str:
         if not photograph.present:
             return "is missing"
-        return "reaches the threshold" if self._is_positive(photograph) else "has no score"
+        return self._reaches(photograph) if self._is_positive(photograph) else "has no score"
 
     def _why_cleared(self, patient: Patient) -> str:
+        below = f"below the threshold{_for(self.referring)}"
         if not self.both_eyes:
-            return "A sound photograph is below the threshold."
+            return f"A sound photograph is {below}."
         if patient.only_eye:
             eye = EYE_NAMES[patient.only_eye]
-            return f"The {eye} eye is below the threshold, and is recorded as the only one."
+            return f"The {eye} eye is {below}, and is recorded as the only one."
         sessions = _sessions(patient.photographs).values()
         if all(any(each.eye in EYE_NAMES for each in photographs) for photographs in sessions):
-            return "Both eyes are below the threshold."
-        return "The photographs are below the threshold. They name no eyes, and were assumed to show both."
+            return f"Both eyes are {below}."
+        return f"The photographs are {below}. They name no eyes, and were assumed to show both."
 
 
 def _sessions(photographs: list[Photograph]) -> dict[str, list[Photograph]]:
@@ -226,3 +253,8 @@ def _sessions(photographs: list[Photograph]) -> dict[str, list[Photograph]]:
 
 def _sentences(texts: list[str]) -> str:
     return " ".join(f"{text}." for text in texts)
+
+
+def _for(findings: list[str]) -> str:
+    """Return the words that say whose threshold is meant. An unnamed finding needs none."""
+    return f" for {', '.join(findings)}" if any(findings) else ""
