@@ -99,7 +99,7 @@ def day(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("at", "name"), enumerate(FINDINGS))
+@pytest.mark.parametrize(("at", "name"), list(enumerate(FINDINGS)))
 def test_predict_gives_each_findings_score_and_call(at, name, model, day, tmp_path):
     # The small network mixes up the spots, so only one finding's threshold can be reached.
     given = dict.fromkeys(FINDINGS, 1) | {name: 0.25}
@@ -251,7 +251,7 @@ def test_the_model_and_its_export_validate_alike_at_a_clinic_with_some_labels(
 ):
     site, scores = make_finding_site(tmp_path, 20, ["retinopathy", "glaucoma"], seed=9), []
     for path in (model, exported):
-        hospitals = federation({"clinic": site}, policy=POLICY)
+        hospitals = federation({"clinic": site}, policy=POLICY | {"onnx_models": True})
         study = hospitals.run(validation_study(path, ["clinic"]), given={"given": path}).study
         for each in load_model(model)[1].findings:
             assert study.arms["given"].source.about(each.name).threshold == each.threshold
@@ -260,7 +260,7 @@ def test_the_model_and_its_export_validate_alike_at_a_clinic_with_some_labels(
     assert set(scores[0]["target:oedema"]) == {-1} and set(scores[0]["target:glaucoma"]) == {0, 1}
 
 
-@pytest.mark.parametrize("names", [FINDINGS, reversed(FINDINGS), ["retinopathy", "oedema"]])
+@pytest.mark.parametrize("names", [FINDINGS, [*reversed(FINDINGS)], ["retinopathy", "oedema"]])
 def test_a_study_must_have_the_models_findings_in_their_order(names, model):
     fits, task = names is FINDINGS, {"images": "fundus", "findings": {name: FINDINGS[name] for name in names}}
     arms = {"old": {"strategy": "given"}, "new": {"strategy": "fedavg"}}
