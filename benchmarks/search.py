@@ -1,7 +1,7 @@
-"""Recipes for retinopathy against dr-fast, with each of the three hospitals left out of training in turn.
+"""Frozen backbones and heads against dr-fast, with each of the three hospitals left out of training in turn.
 
 A figure is the mean AUC at the hospitals left out, and its gain has a paired 95% interval by patient. aptos
-is never read. Features are cached in --features, which a run of dr-fast shares. Tuning needs a GPU, or days.
+is never read. Features are cached in --features, which a run of dr-fast shares.
 """
 
 import copy
@@ -22,7 +22,7 @@ from torch import nn
 from ocufed import load_study
 from ocufed.cli import options
 from ocufed.data.augmentation import RandColour
-from ocufed.data.images import ImageCache, read_image
+from ocufed.data.images import read_image
 from ocufed.data.site import SiteData
 from ocufed.data.transforms import to_model_size, to_tensor
 from ocufed.evaluation.delong import area
@@ -33,17 +33,10 @@ from ocufed.study.policy import FEATURES
 from ocufed.training.device import choose_device
 from ocufed.training.features import FeatureCache, FeatureExtractor
 from ocufed.training.start import fresh_weights
-from tuning import fine_tuned
 
 BASE = ("model.name=dinov2_base",)
 REGISTERS = ("model.name=dinov2_small_registers",)
 CONVNEXT = ("model.name=convnext_tiny.fb_in22k", "model.layers=[]", "model.size=352")
-TUNING = (
-    "arms={only: {strategy: fedavg}}",
-    "model={name: dinov2_small, size: 336}",
-    "train={rounds: 8, lr: 0.00001, warmup_epochs: 1}",
-    "train.augment={rotation: 180, crop: 0.8, colour_jitter: 0.25}",
-)
 REDUCED = 224
 
 
@@ -57,19 +50,6 @@ class Shifted(FeatureCache):
         image = colour.set_random_state(seed)(np.ascontiguousarray(image[:, ::-1]))
         small = cv2.resize(image, (int(random.integers(200, 337)),) * 2, interpolation=cv2.INTER_AREA)
         return cv2.GaussianBlur(cv2.resize(small, image.shape[:2]), (0, 0), random.uniform(0.1, 0.8))
-
-
-class HalfReduced(ImageCache):
-    """Gives half of the images at a lower resolution, anew in each epoch."""
-
-    def __init__(self, megabytes):
-        super().__init__(megabytes)
-        self._random = np.random.default_rng(0)
-
-    def load(self, paths, size):
-        images = super().load(paths, size)
-        sides = self._random.integers(160, 2 * size - 160, len(images)).clip(max=size).tolist()
-        return [to_model_size(to_model_size(*each), size) for each in zip(images, sides, strict=True)]
 
 
 class StageExtractor(FeatureExtractor):
@@ -236,20 +216,6 @@ def convnext(data):
     return data.features(*CONVNEXT, kind=Stages)
 
 
-def tuned(*changes, **options):
-    """The whole network, by FedAvg."""
-
-    def scores(data, train):
-        study = load_study("three-hospitals", [*TUNING, *changes, *data.changes])
-        graded = study.task.labels == "grades"
-        rows = data.rows.assign(target=data.rows["grade"].astype(int)) if graded else data.rows
-        found, others = np.full(len(rows), np.nan), ~np.isin(data.site, data.site[train])
-        found[others] = fine_tuned(study, rows[train], rows[others], **options)
-        return found
-
-    return scores
-
-
 RECIPES = {
     "dr-fast": (best := head_on(Photographs.features)),
     "blocks 3, 6, 9, 12": head_on(lambda data: data.features("model.layers=[3, 6, 9, 12]")),
@@ -270,17 +236,6 @@ RECIPES = {
     "base, blocks 9 to 12": head_on(lambda data: data.features(*BASE, "model.layers=[9, 10, 11, 12]"), 1400),
     "base, grades": blend(base, grades(*BASE)),
     "base beside": beside(lambda data: data.features(*BASE)),
-    "tuned": tuned(),
-    "tuned faster": tuned("train.lr=0.00003"),
-    "tuned longer": tuned("train.rounds=16"),
-    "tuned, block 12": tuned(layers=(12,)),
-    "tuned, exact head": tuned(layers=(6, 8, 9, 10, 11, 12), exact_head=True),
-    "tuned, grades": tuned("task.labels=grades"),
-    "tuned, reduced": tuned(images=HalfReduced),
-    "tuned, 448": tuned("model.size=448"),
-    "tuned convnext": tuned(CONVNEXT[0], "model.size=448", "train.lr=0.0001"),
-    "tuned base": tuned(*BASE),
-    "tuned base, 448": tuned(*BASE, "model.size=448"),
 }
 
 
@@ -300,11 +255,13 @@ def left_out(name, data, kept):
 
 
 def against(usual, scores, data, among):
-    """Each site's AUC, their mean, and its gain over `usual`."""
     sides = [among & (data.site == site) for site in dict.fromkeys(data.site)]
-    pairs = [
-        [area(data.truth[out], each[out], data.patient[out]) for each in (scores, usual)] for out in sides
-    ]
+    return paired_gain(usual, scores, data.truth, data.patient, sides)
+
+
+def paired_gain(usual, scores, truth, patient, sides):
+    """Return the AUC at each of the `sides`, their mean, and its gain over `usual`."""
+    pairs = [[area(truth[out], each[out], patient[out]) for each in (scores, usual)] for out in sides]
     variance = sum(np.square(a.influence - b.influence).sum() for a, b in pairs) / len(pairs) ** 2
     gain = on_own_scale(float(np.mean([a.value - b.value for a, b in pairs])), variance)
     ends = "" if gain.low is None else f"({gain.low:+.3f} to {gain.high:+.3f})"

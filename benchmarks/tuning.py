@@ -5,7 +5,6 @@ last round, over the folds. A gap is pooled less federated, with a paired 95% in
 """
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -15,22 +14,13 @@ from joblib import Parallel, delayed
 
 from ocufed import load_study
 from ocufed.cli import options
-from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.evaluation.delong import area
 from ocufed.evaluation.estimates import on_own_scale
-from ocufed.methods.exact_head import ExactHead
-from ocufed.methods.head import WEIGHT, blank_head
 from ocufed.recipe import TrainSettings
-from ocufed.study.classes import classes_of
 from ocufed.study.planner import plan_study
-from ocufed.training.device import choose_device
-from ocufed.training.features import FeatureCache
-from ocufed.training.head import HeadFitter
-from ocufed.training.optimizers import trainable
 from ocufed.training.start import fresh_weights
-from ocufed.training.trainer import Trainer
-from ocufed.updates.weighting import weighted_sum
+from rounds import after_rounds, scores_of, solved_head
 
 DINOV2 = ("model.name=dinov2_small", "train.lr=0.00001", "train.warmup_epochs=1")
 CONVNEXT = ("model.name=convnext_tiny.fb_in22k", "train.lr=0.0001", "train.warmup_epochs=1")
@@ -44,35 +34,18 @@ NETWORKS = {
 }
 
 
-def with_exact_head(study, model, weights, rows):
-    with tempfile.TemporaryDirectory() as folder:
-        places = dict.fromkeys(rows["site"], Path(folder))
-        features = FeatureCache(model, weights, places, choose_device(study.compute), lambda: None)
-        fit = TrainSettings(optimizer="lbfgs", rounds=200, penalty=1000 if len(model.layers) > 1 else 300)
-        fitter = HeadFitter(fit, [len(weights[WEIGHT])], rows, features)
-        return weights | ExactHead().solve_alone(fitter, blank_head(*weights[WEIGHT].shape), fit).weights
-
-
-def fine_tuned(study, rows, scored, exact_head=False, layers=(), images=ImageCache, rounds=None):
-    """The last round's scores of `scored`, by the product's trainer and strategy, with no server between."""
-    stage, device = plan_study(study).steps[0], choose_device(study.compute)
-    stage = replace(stage, model=stage.model.model_copy(update={"layers": layers}))
+def fine_tuned(study, rows, scored, exact_head, rounds):
+    """Return the last round's scores of `scored`."""
+    stage = plan_study(study).steps[0]
     weights = fresh_weights(study, stage, pretrained=True)
     if exact_head:
-        weights = with_exact_head(study, stage.model, weights, rows)
-    sites = {"all": rows} if stage.scope == "pooled" else dict(list(rows.groupby("site")))
-    trainers = {site: Trainer(study, stage, own, images(4096), device) for site, own in sites.items()}
-    parameters = trainable(next(iter(trainers.values())).network)
-    state, kept = stage.method.first_state({name: weights[name] for name in parameters}), {}
-    for number in range(1, stage.fit.rounds + 1)[:rounds]:
-        updates = {}
-        for site, trainer in trainers.items():
-            result = trainer.train_round(number, {"weights": weights}, kept.pop(site, {}))
-            updates[site], kept[site] = result.update["weights"], result.state
-        mean = weighted_sum(updates, {site: len(own) for site, own in sites.items()})
-        weights, state = stage.method.step(weights, {"weights": mean}, state, parameters)
-    chances = Trainer(study, stage, rows, ImageCache(0), device).probabilities(weights, scored)
-    return chances[:, classes_of(study.task).positive].sum(axis=1)
+        with tempfile.TemporaryDirectory() as folder:
+            places, fit = (
+                dict.fromkeys(rows["site"], Path(folder)),
+                TrainSettings(optimizer="lbfgs", rounds=200),
+            )
+            weights |= solved_head(study, stage.model, fit, weights, rows, places)[0]
+    return scores_of(study, stage, after_rounds(study, stage, weights, rows, rounds=rounds), scored)
 
 
 def validation_scores(folders, held, changes, exact_head, arm, rounds, fold):
@@ -85,7 +58,7 @@ def validation_scores(folders, held, changes, exact_head, arm, rounds, fold):
     patient, names = pd.factorize(train["site"] + "/" + train["patient"])
     moved = (np.random.default_rng(fold).random(len(names)) < held)[patient]
     train, validation = train[~moved], pd.concat([validation, train[moved]])
-    return validation.assign(fold=fold, score=fine_tuned(study, train, validation, exact_head, rounds=rounds))
+    return validation.assign(fold=fold, score=fine_tuned(study, train, validation, exact_head, rounds))
 
 
 def mean_area(scores):

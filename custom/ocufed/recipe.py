@@ -1,4 +1,4 @@
-"""How one arm trains: the blocks `model`, `pretrain`, `train` and `personalize` of a study file.
+"""How one arm trains: the blocks `model`, `pretrain`, `train`, `finetune` and `personalize` of a study file.
 
 They lie below `methods` and `study`, since both read them.
 """
@@ -110,10 +110,52 @@ class PretrainSettings(FitSettings):
     public: PublicSet | None = None
 
 
+class FinetuneAugmentation(Augmentation):
+    """Any rotation, and what else differs between two cameras. Each amount is the most, either way."""
+
+    rotation: Annotated[NotNegative, Field(le=180)] = 180.0
+    zoom: BelowOne = 0.1
+    gamma: BelowOne = 0.2
+    brightness: BelowOne = 0.2
+    colour_balance: BelowOne = 0.1
+    """Of each colour channel's own gain."""
+    saturation: BelowOne = 0.2
+    low_resolution: Probability = 0.3
+    """The share of images that lose up to half their resolution."""
+
+
+class Finetune(FitSettings):
+    """A stage after `train`, which goes on from its model with the backbone trainable."""
+
+    rounds: Annotated[Count, Field(le=10_000)] = 3
+    batch_size: Annotated[Whole, Field(ge=2)] = 32
+    lr: Positive = 0.00002
+    warmup_epochs: NotNegative = 1.0
+    augment: FinetuneAugmentation = FinetuneAugmentation()
+    keep: Literal["best", "last"] = "last"
+    head_lr: Positive = 0.00001
+    """The head's own rate. It follows the same schedule."""
+    clip_norm: Positive | None = 1.0
+    """A longer gradient is shortened to this length."""
+    blocks: Count | None = None
+    """Only so many of the last blocks train. None is the whole backbone."""
+    rank: Annotated[Count, Field(le=256)] | None = None
+    """With it, a ViT's blocks stay frozen, and low-rank adapters train in their place."""
+    grades: bool = True
+    """Whether two more outputs, which no model file has, learn grade 1 and up and grade 3 and up."""
+
+
+class FinetuneFit(Finetune, TrainSettings):  # type: ignore[misc]
+    """How a stage fine-tunes: the block `finetune`, with the loss of `train`."""
+
+    graded: int | None = None
+    """The position of the finding whose grades aid the training, if any do."""
+
+
 class Personalize(Settings):
     epochs: Count = 10
     lr: Positive | None = None
-    """None is a tenth of `train.lr`."""
+    """None is a tenth of the rate of the stage before."""
     penalty: Positive = 1000.0
     """For `lbfgs` alone: the L2 penalty on the distance from the global head."""
 
@@ -132,6 +174,9 @@ class Recipe(Protocol):
 
     @property
     def train(self) -> TrainSettings: ...
+
+    @property
+    def finetune(self) -> Finetune | None: ...
 
     @property
     def personalize(self) -> Personalize | None: ...

@@ -1,27 +1,27 @@
 """Augmenting a whole batch where it lies, on a GPU, with the random numbers that a CPU would draw."""
 
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 import torch
 from monai.transforms import Compose
 from torch import Tensor
 from torch.nn import functional
 
-from ocufed.data.augmentation import RandColour, RandGeometry
+from ocufed.data.augmentation import RandCamera, RandColour, RandGeometry, RandResolution
 
 
 def works_on_batches(augmentation: Compose) -> bool:
     """Return whether it can run on a GPU. RandAugment's operations are Pillow's, and stay on the CPU."""
-    return all(isinstance(each, RandGeometry | RandColour) for each in augmentation.transforms)
+    return all(type(each) in _ON_BATCHES for each in augmentation.transforms)
 
 
 def augment_batch(augmentation: Compose, images: Tensor) -> Tensor:
     """Return augmented images, (N, 3, H, W) in [0, 1], as one at a time would be but for rounding."""
     for transform in augmentation.transforms:
-        if isinstance(transform, RandGeometry):
-            images = _warp(transform, images)
-        else:
-            assert isinstance(transform, RandColour)
-            images = _recolour(transform, images)
+        images = _ON_BATCHES[type(transform)](transform, images)
     return images.contiguous(memory_format=torch.channels_last)
 
 
@@ -40,3 +40,32 @@ def _recolour(transform: RandColour, images: Tensor) -> Tensor:
     of_pixel, of_mean = images.new_tensor(np.stack([transform.draw() for _ in range(len(images))], axis=1))
     offset = of_mean @ images.mean((2, 3))[..., None]
     return (torch.einsum("noc,nchw->nohw", of_pixel, images) + offset[..., None]).clamp(0, 1)
+
+
+def _change_camera(transform: RandCamera, images: Tensor) -> Tensor:
+    drawn = zip(*(transform.draw() for _ in range(len(images))), strict=True)
+    gammas, colours = (images.new_tensor(np.array(each)) for each in drawn)
+    return torch.einsum("noc,nchw->nohw", colours, images ** gammas[:, None, None, None]).clamp(0, 1)
+
+
+def _lower_resolution(transform: RandResolution, images: Tensor) -> Tensor:
+    def lowered(image: Tensor, scale: float) -> Tensor:
+        down, across = (_resampling(side, round(side * scale), image.device) for side in image.shape[1:])
+        return down @ image @ across.T
+
+    scales = [transform.draw() for _ in range(len(images))]
+    return torch.stack([each if s == 1 else lowered(each, s) for each, s in zip(images, scales, strict=True)])
+
+
+@lru_cache(maxsize=256)
+def _resampling(side: int, smaller: int, device: torch.device) -> Tensor:
+    """Return the matrix that shrinks a column of pixels and enlarges it again, just as OpenCV does."""
+    return torch.from_numpy(RandResolution.through(np.eye(side, dtype=np.float32), side, smaller)).to(device)
+
+
+_ON_BATCHES: dict[type, Callable[[Any, Tensor], Tensor]] = {
+    RandGeometry: _warp,
+    RandColour: _recolour,
+    RandCamera: _change_camera,
+    RandResolution: _lower_resolution,
+}

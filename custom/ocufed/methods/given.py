@@ -70,6 +70,6 @@ class Given(Method):
         )
 
     def problems(self, arm: Recipe) -> Iterator[tuple[str, bool]]:
-        for section in ("pretrain", "train", "personalize"):
+        for section in ("pretrain", "train", "finetune", "personalize"):
             if section in arm.model_fields_set and getattr(arm, section):
                 yield (f"a given model is tested as it is. Remove {section}.", False)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from ocufed.methods.method import Method
-from ocufed.recipe import FitSettings, Personalize, Recipe
+from ocufed.recipe import Finetune, FitSettings, Personalize, Recipe
 from ocufed.updates.weighting import Arrays, Losses, Tensors
 
 Tensor: TypeAlias = Any
@@ -46,8 +46,16 @@ class LocalSteps(Method):
 
     def personalization(self, fit: FitSettings, settings: Personalize) -> dict[str, object]:
         lr = settings.lr or fit.lr * PERSONALIZE_LR_SHARE
-        epoch_by_epoch = {"local_epochs": 1, "warmup_epochs": 0.0, "arriving": False}
-        return epoch_by_epoch | {"rounds": settings.epochs, "lr": lr, "min_lr": min(lr, fit.min_lr)}
+        rates = {"lr": lr, "min_lr": min(lr, fit.min_lr)}
+        if isinstance(fit, Finetune):
+            rates["head_lr"] = fit.head_lr * lr / fit.lr
+        return {
+            "rounds": settings.epochs,
+            "local_epochs": 1,
+            "warmup_epochs": 0.0,
+            "arriving": False,
+            **rates,
+        }
 
     # At a site.
 

@@ -23,14 +23,14 @@ class Classifier(nn.Module):
         self.encoder = Encoder(model)
         self.dropout = nn.Dropout(model.dropout)
         self.head = nn.Linear(self.encoder.width, classes)
-        self._freeze(_frozen_modules(self.encoder.trunk, model))
+        self._freeze(_frozen_modules(self.encoder, model))
 
     def freeze_encoder(self) -> None:
         """From now on, train the head alone."""
         self._freeze(list(self.encoder.trunk.modules()))
 
     def _freeze(self, modules: list[nn.Module]) -> None:
-        self._frozen = modules
+        self._frozen = [*modules, *self.encoder.unread]
         for module in self._frozen:
             for parameter in module.parameters(recurse=False):
                 parameter.requires_grad_(False)
@@ -54,18 +54,32 @@ class Classifier(nn.Module):
         return self.head(self.dropout(self.encoder(images)))
 
 
-def _frozen_modules(trunk: nn.Module, model: ModelSettings) -> list[nn.Module]:
+def _frozen_modules(encoder: Encoder, model: ModelSettings) -> list[nn.Module]:
     if model.trainable == "all":
         return []
-    modules = list(trunk.modules())
     if model.trainable == "head":
-        return modules
-    try:
-        # The last stage is all that follows the stage before it: a ResNet's layer4, a ViT's last block.
-        before = trunk.get_submodule(getattr(trunk, "feature_info", [])[-2]["module"])
-    except (IndexError, AttributeError):
+        return list(encoder.trunk.modules())
+    if len(stages_of(encoder)) < 2:
         raise OcufedError(
             f"timm names no stages of {model.name}, so `trainable: last_stage` has no meaning for it. "
             "Set model.trainable to all or head."
-        ) from None
-    return modules[: modules.index(list(before.modules())[-1]) + 1]
+        )
+    return before_last_stages(encoder, 1)
+
+
+def stages_of(encoder: Encoder) -> list[nn.Module]:
+    """Return the backbone's stages up to the last that the head reads: a ResNet's layers, a ViT's blocks."""
+    trunk = encoder.trunk
+    try:
+        stages = [trunk.get_submodule(each["module"]) for each in trunk.feature_info]
+    except AttributeError:
+        return []
+    return stages[: max(encoder.layers) + 1] if encoder.layers else stages
+
+
+def before_last_stages(encoder: Encoder, count: int) -> list[nn.Module]:
+    """Return the modules that stay frozen if only the last `count` stages train, with all that follows."""
+    modules, stages = list(encoder.trunk.modules()), stages_of(encoder)
+    if count == len(stages):
+        return modules[: modules.index(stages[0])]
+    return modules[: modules.index(list(stages[-count - 1].modules())[-1]) + 1]

@@ -37,22 +37,35 @@ class Encoder(nn.Module):
         """Whether it is a plain ViT. Subclasses, hybrids and DeiT's among them, arrange tokens otherwise."""
         return type(self.trunk) is VisionTransformer and not hasattr(self.trunk.patch_embed, "backbone")
 
+    @property
+    def unread(self) -> list[nn.Module]:
+        """The modules that come after all that `model.layers` reads, and so get no gradient."""
+        if not self.layers:
+            return []
+        later = [*self.trunk.blocks[max(self.layers) + 1 :], self.trunk.fc_norm, self.trunk.attn_pool]
+        return [each for module in later if module is not None for each in module.modules()]
+
     def normalise(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
 
     def forward(self, images: Tensor) -> Tensor:
         """(N, 3, size, size) in [0, 1] -> (N, width)."""
         if self.layers:
-            return self.summaries(images)[:, self.layers].flatten(1)
+            in_order = sorted(set(self.layers))
+            tokens = dict(zip(in_order, self.tokens(images, in_order), strict=True))
+            return summarise([tokens[layer] for layer in self.layers]).flatten(1)
         return self.trunk(self.normalise(images))
 
     def summaries(self, images: Tensor) -> Tensor:
         """Return the summary of every block, (N, blocks, 3 x tokens' width)."""
         return summarise(self.tokens(images))
 
-    def tokens(self, images: Tensor) -> Tokens:
+    def tokens(self, images: Tensor, blocks: list[int] | None = None) -> Tokens:
+        """Return the tokens of these blocks, counted from 0 and in rising order, or of all."""
         tokens: Tokens = self.trunk.forward_intermediates(
             self.normalise(images),
+            blocks,
+            stop_early=True,
             norm=True,
             return_prefix_tokens=True,
             output_fmt="NLC",

@@ -10,24 +10,29 @@ from ocufed.models.encoder import Encoder
 from ocufed.models.hub import weights_name
 from ocufed.models.mae import MaskedAutoencoder
 from ocufed.models.simclr import SimClr
-from ocufed.recipe import ModelSettings, ObjectiveName
+from ocufed.models.tuned import TunedClassifier
+from ocufed.recipe import FinetuneFit, ModelSettings, ObjectiveName
 
 
-def build_network(model: ModelSettings, objective: ObjectiveName, classes: int) -> nn.Module:
+def build_network(
+    model: ModelSettings, objective: ObjectiveName, classes: int, tuning: FinetuneFit | None = None
+) -> nn.Module:
     """Return a randomly initialised network for images (N, 3, size, size) in [0, 1].
 
     All three keep the same `encoder.*` tensors, beside `head.*`, `decoder.*` or `projector.*`.
     """
     match objective:
         case "classify":
-            return Classifier(model, classes)
+            return TunedClassifier(model, classes, tuning) if tuning else Classifier(model, classes)
         case "mae":
             return MaskedAutoencoder(model)
         case "simclr":
             return SimClr(model)
 
 
-def model_problems(model: ModelSettings, objective: ObjectiveName) -> list[str]:
+def model_problems(
+    model: ModelSettings, objective: ObjectiveName, tuning: FinetuneFit | None = None
+) -> list[str]:
     """Return all that is wrong with these settings, each with its remedy. Nothing is downloaded."""
     try:
         find_backbone(model)
@@ -36,7 +41,7 @@ def model_problems(model: ModelSettings, objective: ObjectiveName) -> list[str]:
     problems = []
     for check in (
         lambda: weights_name(model),
-        lambda: _check_network(model, objective),
+        lambda: _check_network(model, objective, tuning),
         lambda: _check_size(model),
     ):
         try:
@@ -52,9 +57,9 @@ def _trial_device(model: ModelSettings) -> torch.device:
     return torch.device("meta" if model.name in BACKBONES else "cpu")
 
 
-def _check_network(model: ModelSettings, objective: ObjectiveName) -> None:
+def _check_network(model: ModelSettings, objective: ObjectiveName, tuning: FinetuneFit | None) -> None:
     try:
-        build_network(model, objective, classes=2)
+        build_network(model, objective, 2, tuning)
     except (AssertionError, RuntimeError, ValueError):
         return  # `_check_size` meets the same fault, and reports it.
 

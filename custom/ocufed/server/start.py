@@ -45,9 +45,10 @@ class Start:
         if self._takes_whole_init:
             return self._init
         fresh = fresh_weights(run.study, stage, pretrained=not (stage.start or self._init))
-        if stage.start and not stage.start.at_sites:
-            return continued(stage, fresh, run.checkpoints.whole_result(stage.start))
-        return with_encoder(fresh, self._init)
+        if not stage.start:
+            return with_encoder(fresh, self._init)
+        known = run.checkpoints.frozen_part if stage.start.at_sites else run.checkpoints.whole_result
+        return continued(stage, fresh, known(stage.start))
 
     @property
     def _takes_whole_init(self) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from ocufed.errors import OcufedError
+from ocufed.methods.tuning import as_plain_classifier
 from ocufed.stored.tensor_file import bytes_of, write_tensors
 from ocufed.study.plan import FittedModel, Stage
 from ocufed.updates.weighting import Arrays
@@ -104,14 +105,16 @@ class Checkpoints:
         return self.frozen_part(stage) | self.load_result(stage.key)
 
     def model_loader(self) -> Callable[[FittedModel, str], list[Arrays]]:
-        """Return a function that loads the whole weights of a model's members.
+        """Return a function that loads the whole weights of a model's members, as its file holds them.
 
         Its second argument is the site that released the model, or "". Models that are loaded one after
         another share their frozen part.
         """
         frozen = lru_cache(1)(lambda key: self.load_result(key) if key else {})
         return lambda model, holder: [
-            frozen(stage.frozen_key) | self.load_result(f"{stage.key}.{holder}".rstrip("."))
+            as_plain_classifier(
+                frozen(stage.frozen_key) | self.load_result(f"{stage.key}.{holder}".rstrip("."))
+            )
             for stage in model.members
         ]
 

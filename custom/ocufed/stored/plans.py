@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ocufed.methods import METHODS
-from ocufed.recipe import ModelSettings, ObjectiveName, PretrainSettings, Scope, TrainSettings
+from ocufed.recipe import FinetuneFit, ModelSettings, ObjectiveName, PretrainSettings, Scope, TrainSettings
 from ocufed.stored.checkpoints import LostState, write_durably
 from ocufed.stored.upgrades.format_1_plan import format_1_plan
 from ocufed.study.plan import FittedModel, ModelKind, Plan, Stage, StageKind
@@ -28,7 +28,7 @@ class StoredStage(Record):
     method_settings: dict[str, Any]
     objective: ObjectiveName
     model: ModelSettings
-    fit: TrainSettings | PretrainSettings
+    fit: TrainSettings | PretrainSettings | FinetuneFit
     fold: int | None
     member: int
     start: str | None

@@ -94,11 +94,9 @@ def _arm_problems(study: Study, arm: Arm) -> Iterator[str]:
                 yield f"{setting} has no effect under {arm.strategy}. Remove it, or use strategy {name}."
     if named.reads_features and not arm.method.reads_features:
         yield f"{arm.strategy} is not trained by {arm.train.optimizer}. Remove train.optimizer."
-    if arm.model.layers and arm.model.trainable != "head":
-        yield "model.layers reads a frozen backbone. Set model.trainable to head, or remove layers."
     if arm.scope == "local" and arm.personalize:
         yield "a local model is the site's own already. Remove personalize."
-    for section, fit in (("train", arm.train), ("pretrain", arm.pretrain)):
+    for section, fit in (("train", arm.train), ("pretrain", arm.pretrain), ("finetune", arm.finetune)):
         if fit and fit.schedule == "cosine" and fit.min_lr > fit.lr:
             yield f"{section}.min_lr is above {section}.lr, so the rate would rise. Lower min_lr."
     if arm.pretrain and arm.pretrain.public and arm.pretrain.public.site not in study.sites:
@@ -194,7 +192,7 @@ def _privacy_problems(study: Study) -> Iterator[Problem]:
     for name, arm in study.arms.items():
         if privacy.epsilon is None and isinstance(arm.method, PrivateHead):
             yield Problem(f"arms.{name}", f"{arm.strategy} needs privacy.epsilon. Set it.")
-        elif privacy.epsilon and not isinstance(arm.method, PrivateHead):
+        elif privacy.epsilon and (arm.finetune or not isinstance(arm.method, PrivateHead)):
             yield Problem(f"arms.{name}", _why_not_private(arm))
     if privacy.epsilon and study.evaluation.folds > 1:
         text = "every fold would spend the patients' epsilon again. Under differential privacy, set it to 1."
@@ -211,11 +209,11 @@ def _privacy_problems(study: Study) -> Iterator[Problem]:
 
 
 def _why_not_private(arm: Arm) -> str:
-    if arm.model.trainable != "head" and arm.scope != "none":
+    if arm.last_model.trainable != "head" and arm.scope != "none":
+        remedy = "Remove finetune." if arm.finetune else "Set model.trainable to head."
         return (
             "differential privacy is for heads on frozen features: in a whole network, enough noise drowns "
-            "what a few thousand patients can teach, and BatchNorm mixes patients. "
-            "Set model.trainable to head."
+            f"what a few thousand patients can teach, and BatchNorm mixes patients. {remedy}"
         )
     return (
         f"differential privacy does not cover {arm.strategy} arms. Remove it, or use strategy linear_probe."

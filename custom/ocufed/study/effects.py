@@ -7,17 +7,17 @@ from ocufed.methods import METHODS
 from ocufed.recipe import FitSettings
 from ocufed.study.classes import classes_by_finding
 from ocufed.study.overrides import SHARED_SECTIONS
-from ocufed.study.planner import plan_study
+from ocufed.study.planner import graded_finding, plan_study
 from ocufed.study.problems import Problem
-from ocufed.study.schema import Arm, Study
+from ocufed.study.schema import Arm, Study, Task
 
 # By a setting's last name. They are not in the schema, which also reads the studies of stored runs.
 LARGEST = {
     **{name: most for method in METHODS.values() for name, most in method.largest.items()},
-    **dict.fromkeys(("lr", "min_lr", "weight_decay", "focal_gamma", "temperature"), 100),
+    **dict.fromkeys(("lr", "head_lr", "min_lr", "weight_decay", "focal_gamma", "temperature"), 100),
     **dict.fromkeys(("local_epochs", "epochs", "warmup_epochs", "patience"), 10_000),
     **dict.fromkeys(("batch_size", "micro_batch", "cache_mb"), 10**7),
-    **{"threads": 1024, "timeout": 10**8, "penalty": 10**12},
+    **{"threads": 1024, "timeout": 10**8, "penalty": 10**12, "clip_norm": 10**12},
 }
 _NO_SCORE = "among more than two labels, the most probable wins"
 
@@ -32,7 +32,7 @@ def effect_problems(study: Study) -> Iterator[Problem]:
     acting = set()
     for name, arm in study.trained_arms.items():
         for key, value in _leaves(arm.model_dump(exclude_unset=True)):
-            reason = why_idle(arm, key)
+            reason = why_idle(arm, key) or _idle_in_task(study.task).get(key)
             if key not in given or given[key] != value:
                 yield from _problems(f"arms.{name}.{key}", value, reason)
             elif reason:
@@ -115,6 +115,10 @@ def _idle_in_study(study: Study) -> Iterator[tuple[str, str]]:
             yield f"{place}.refer", "among more than two labels there is no threshold to reach"
 
 
+def _idle_in_task(task: Task) -> dict[str, str]:
+    return {"finetune.grades": "no finding has the labels referable"} if graded_finding(task) is None else {}
+
+
 def _idle_in_arm(arm: Arm) -> Iterator[tuple[str, str]]:
     train, pretrain = arm.train, arm.pretrain
     yield from ((f"train.{name}", reason) for name, reason in _idle_in_fit(train))
@@ -122,13 +126,19 @@ def _idle_in_arm(arm: Arm) -> Iterator[tuple[str, str]]:
         yield from ((f"pretrain.{name}", reason) for name, reason in _idle_in_fit(pretrain))
         other = "temperature" if pretrain.method == "mae" else "mask_ratio"
         yield f"pretrain.{other}", f"the method is {pretrain.method}"
+    if arm.finetune:
+        yield from ((f"finetune.{name}", reason) for name, reason in _idle_in_fit(arm.finetune))
     if train.loss != "focal":
         yield "train.focal_gamma", f"the loss is {train.loss}"
     elif train.balance != "oversample":
         yield "train.balance", "the focal loss always has class weights"
     if train.rounds == 1:
         yield "train.arriving", "there is one round"
-    yield from ((key, "this kind of training does not read it") for key in arm.method.ignores)
+    # `train` is the first stage's, and `personalize` follows the last. A model's setting may act in either.
+    first, last = arm.method.ignores, arm.last_method.ignores
+    unread = [key for key in first if key.startswith("train.") or key in last]
+    unread += [key for key in last if key.startswith("personalize.")]
+    yield from ((key, "this kind of training does not read it") for key in unread)
 
 
 def _idle_in_fit(fit: FitSettings) -> Iterator[tuple[str, str]]:

@@ -7,13 +7,13 @@ from ocufed.errors import OcufedError
 from ocufed.methods import STRATEGIES, with_privacy
 from ocufed.study.documents import parse_yaml
 
-SHARED_SECTIONS = ("model", "pretrain", "train")
+SHARED_SECTIONS = ("model", "pretrain", "train", "finetune")
 # Blocks that switch something on by being there. A change meant for many arms never adds one.
-_OPTIONAL_BLOCKS = ("pretrain", "public", "personalize")
+_OPTIONAL_BLOCKS = ("pretrain", "public", "finetune", "personalize")
 
 
 def hand_down(document: dict[str, Any]) -> dict[str, Any]:
-    """Return the study with each arm's `model`, `pretrain` and `train` written out in full."""
+    """Return the study with each arm's shared sections written out in full."""
     if not isinstance(document.get("arms"), dict):
         return document
     shared = {section: document[section] for section in SHARED_SECTIONS if section in document}
@@ -55,7 +55,8 @@ def apply_change(document: dict[str, Any], change: str) -> None:
         if not targets:
             raise OcufedError(f"--set {key}: no arm has '{'.'.join(path[2:-1])}'.")
     elif path[0] in SHARED_SECTIONS:
-        targets = [(arm, path) for arm in arms.values() if _has_blocks(arm, path) and arm.get(path[0])]
+        owners = [arm for arm in arms.values() if _has_blocks(arm, path) and arm.get(path[0]) is not None]
+        targets = [(arm, path) for arm in owners]
         if not targets or _has_blocks(document, path):
             targets.append((document, path))
     else:

@@ -3,12 +3,15 @@
 The server and every site hold the same plan, so a task names only a step and a round.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+from ocufed.methods.head_method import MOMENTS
 from ocufed.methods.method import Method
 from ocufed.recipe import (
+    FinetuneFit,
     ModelSettings,
     ObjectiveName,
     PretrainSettings,
@@ -22,7 +25,7 @@ from ocufed.study.schema import Study
 FINAL = -1
 """The fold of final models, in which every patient trains. A list by fold has it last."""
 
-StageKind = Literal["public", "pretrain", "train", "personalize", "given"]
+StageKind = Literal["public", "pretrain", "train", "finetune", "personalize", "given"]
 ModelKind = Literal["global", "personalized", "local"]
 
 
@@ -57,6 +60,11 @@ class Stage:
     def trainable(self) -> Trainable:
         """The part of the network that it trains. `training.shapes` turns that into names of parameters."""
         return self.model.trainable
+
+    @property
+    def tuning(self) -> FinetuneFit | None:
+        """Its settings if it fine-tunes, or personalizes a fine-tuned model. They narrow `trainable`."""
+        return self.fit if isinstance(self.fit, FinetuneFit) else None
 
     @property
     def at_sites(self) -> bool:
@@ -117,7 +125,7 @@ class FittedModel:
 
     @property
     def moments_key(self) -> str:
-        """Names the moments of the features that trained it. Only a global exact head has them."""
+        """Names the moments of the features that trained it. Global exact or tuned models have them."""
         return f"{self.members[0].key}.moments"
 
     def has_file(self, study: Study) -> bool:
@@ -184,6 +192,17 @@ def trainers(study: Study, stage: Stage) -> list[str]:
     names = [] if stage.scope == "none" else sorted(contributors(study, stage))
     # In a simulation, the first site's process reads every site's folder for the pooled arm.
     return names[:1] if stage.scope == "pooled" else names
+
+
+def sends_tuned_moments(study: Study, stage: Stage) -> bool:
+    """Return whether a stage ends with the moments of its tuned features, for the cautions of its file."""
+    has_file = study.keeps_all_models or stage.fold == FINAL
+    return stage.kind == "finetune" and not stage.at_sites and stage.member == 0 and has_file
+
+
+def sent_in(study: Study, stage: Stage) -> Mapping[str, tuple[str, ...]]:
+    """Return, for each task of a stage, the kinds of tensor that a site answers with."""
+    return {**stage.method.sends, **({MOMENTS: (MOMENTS,)} if sends_tuned_moments(study, stage) else {})}
 
 
 def is_compressed(study: Study, stage: Stage) -> bool:

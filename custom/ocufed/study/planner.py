@@ -1,6 +1,6 @@
 """The planner, which turns the blocks of a study file into each arm's list of stages.
 
-    public -> pretrain -> train -> personalize
+    public -> pretrain -> train -> finetune -> personalize
 
 Each stage starts from the one before it, in the same fold. All but `train` are optional.
 """
@@ -12,10 +12,10 @@ from dataclasses import replace
 
 from ocufed.methods import choose_method
 from ocufed.methods.fedavg import FedAvg
-from ocufed.recipe import ModelSettings, Personalize, PretrainSettings, TrainSettings
+from ocufed.recipe import FinetuneFit, ModelSettings, Personalize, PretrainSettings, TrainSettings
 from ocufed.settings import Settings
 from ocufed.study.plan import FINAL, FittedModel, Plan, Stage
-from ocufed.study.schema import Arm, Study
+from ocufed.study.schema import Arm, Study, Task
 
 
 def plan_study(study: Study) -> Plan:
@@ -58,15 +58,14 @@ def _models(study: Study, name: str) -> Iterator[FittedModel]:
         yield from (FittedModel(name, "global", fold, given) for fold in range(study.evaluation.folds))
         return
     for fold in folds_of(study):
-        trained = tuple(_training(arm, fold, member) for member in members)
+        trained = tuple(_classifier(study.task, arm, fold, member) for member in members)
         yield FittedModel(name, "local" if arm.scope == "local" else "global", fold, trained)
         if arm.personalize:
-            tuned = tuple(_personalization(stage, arm.personalize) for stage in trained)
-            yield FittedModel(name, "personalized", fold, tuned)
+            own = tuple(_personalization(stage, arm.personalize) for stage in trained)
+            yield FittedModel(name, "personalized", fold, own)
         for site in sites_left_out(study, arm) if fold != FINAL else ():
-            yield FittedModel(
-                name, "global", fold, tuple(_training(arm, fold, each, site) for each in members)
-            )
+            without = tuple(_classifier(study.task, arm, fold, member, site) for member in members)
+            yield FittedModel(name, "global", fold, without)
 
 
 def _one_member(arm: Arm) -> ModelSettings:
@@ -97,11 +96,45 @@ def _pretraining(arm: Arm, fold: int, without: str | None) -> Stage | None:
     return _named(Stage("pretrain", arm.scope, method, fit.method, encoder, fit, fold, 0, start, without))
 
 
-def _training(arm: Arm, fold: int, member: int, without: str | None = None) -> Stage:
+def _classifier(task: Task, arm: Arm, fold: int, member: int, without: str | None = None) -> Stage:
+    """Return the last stage that trains the arm's classifier, before any personalization."""
+    trained = _training(arm, fold, member, without)
+    return _finetuning(task, arm, trained) if arm.finetune else trained
+
+
+def _training(arm: Arm, fold: int, member: int, without: str | None) -> Stage:
     model, start = _one_member(arm), _pretraining(arm, fold, without)
     return _named(
         Stage("train", arm.scope, arm.method, "classify", model, arm.train, fold, member, start, without)
     )
+
+
+def graded_finding(task: Task) -> int | None:
+    """Return the position of the first finding that cuts retinopathy grades at the referable one."""
+    return next((at for at, each in enumerate(task.by_name.values()) if each.scheme == "referable"), None)
+
+
+def _finetuning(task: Task, arm: Arm, trained: Stage) -> Stage:
+    assert arm.finetune
+    loss = arm.train.model_dump(include={"loss", "focal_gamma", "balance"})
+    graded = graded_finding(task) if arm.finetune.grades else None
+    fit = FinetuneFit(**dict(arm.finetune), **loss, graded=graded)
+    model = arm.last_model.model_copy(update={"ensemble": 1})
+    stage = replace(trained, kind="finetune", method=arm.last_method, model=model, fit=fit, start=trained)
+    return replace(_named(stage), frozen_key=_frozen_in_tuning(trained, fit))
+
+
+def _frozen_in_tuning(trained: Stage, fit: FinetuneFit) -> str | None:
+    """Return the key of what fine-tuning leaves frozen. After a head alone, every fold has the same."""
+    if trained.trainable == "head":
+        backbone = trained.frozen_key
+    else:
+        backbone = None if trained.at_sites else trained.key
+    if not backbone or not (fit.blocks or fit.rank):
+        return None
+    if fit.rank and trained.trainable == "head":
+        return backbone
+    return _key("frozen", [backbone, trained.model.layers, fit.blocks, bool(fit.rank)])
 
 
 def _personalization(trained: Stage, settings: Personalize) -> Stage:

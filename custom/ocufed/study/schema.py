@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from ocufed.methods import STRATEGIES, MethodSettings, choose_method
+from ocufed.methods.exact_head import ExactHead
+from ocufed.methods.local_steps import LocalSteps
 from ocufed.methods.method import Method
-from ocufed.recipe import ModelSettings, Personalize, PretrainSettings, Scope, TrainSettings
+from ocufed.recipe import Finetune, ModelSettings, Personalize, PretrainSettings, Scope, TrainSettings
 from ocufed.settings import (
     Count,
     Fraction,
@@ -178,13 +180,15 @@ class Privacy(Settings):
 
 
 class Arm(MethodSettings):
-    """One way of training. What it leaves out of `model`, `pretrain` and `train` is the study's."""
+    """One way of training. What it leaves out of the blocks that the study has too is the study's."""
 
     strategy: StrategyName
     personalize: Personalize | None = None
     model: ModelSettings = ModelSettings()
     pretrain: PretrainSettings | None = None
     train: TrainSettings = TrainSettings()
+    # Left out of dumps when empty, since the ledgers of earlier runs hold a digest of the dump.
+    finetune: Finetune | None = Field(default=None, exclude_if=lambda finetune: finetune is None)
 
     @property
     def scope(self) -> Scope:
@@ -193,8 +197,21 @@ class Arm(MethodSettings):
 
     @property
     def method(self) -> Method:
-        """How the arm's classifier trains."""
-        return choose_method(self.strategy, self.train.optimizer, self)
+        """How the stage `train` trains."""
+        steps = choose_method(self.strategy, self.train.optimizer, self)
+        # A strategy against drift is then meant for the fine-tuning, since an exact head has no drift.
+        is_solved = self.finetune and self.train.optimizer == "lbfgs" and isinstance(steps, LocalSteps)
+        return ExactHead() if is_solved else steps
+
+    @property
+    def last_method(self) -> Method:
+        """How the arm's classifier trains last, before any personalization."""
+        return choose_method(self.strategy, self.finetune.optimizer, self) if self.finetune else self.method
+
+    @property
+    def last_model(self) -> ModelSettings:
+        """The settings of the arm's finished model, whose backbone has trained if it was fine-tuned."""
+        return self.model.model_copy(update={"trainable": "all"}) if self.finetune else self.model
 
 
 class Study(Settings):
@@ -209,6 +226,7 @@ class Study(Settings):
     model: ModelSettings = ModelSettings()
     pretrain: PretrainSettings | None = None
     train: TrainSettings = TrainSettings()
+    finetune: Finetune | None = Field(default=None, exclude_if=lambda finetune: finetune is None)
     evaluation: EvaluationSettings = EvaluationSettings()
     final: bool = False
     """After the folds, each arm is trained once more on all patients."""

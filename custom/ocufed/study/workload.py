@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ocufed.recipe import TrainSettings
-from ocufed.study.plan import FittedModel, Stage, contributors
+from ocufed.study.plan import FittedModel, Stage, contributors, sends_tuned_moments
 from ocufed.study.records import SplitSizes
 from ocufed.study.schema import Study
 
@@ -34,7 +34,10 @@ class Workload:
         if isinstance(step, FittedModel):
             return self.scored(step) * pace.scoring
         a_round = self.trained(stage) * pace.training + self.validated(stage) * pace.scoring
-        return a_round * (stage.fit.rounds if rounds is None else rounds)
+        if rounds is not None:
+            return a_round * rounds
+        described = self.trained(stage) / stage.fit.local_epochs * sends_tuned_moments(self.study, stage)
+        return a_round * stage.fit.rounds + described * pace.scoring
 
     def trained(self, stage: Stage) -> float:
         """Return the images that the sites train on in one round."""

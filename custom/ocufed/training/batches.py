@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ocufed.data.grades import grades_of
 from ocufed.data.images import ImageCache
 from ocufed.data.targets import targets_of
 from ocufed.data.transforms import to_tensor
@@ -41,6 +42,8 @@ class Batch:
     images: Tensor
     targets: Tensor
     """(images, findings)."""
+    grades: Tensor
+    """(images,)."""
 
 
 class Batches:
@@ -72,14 +75,15 @@ class Batches:
                     yield self._on_device(*ahead.pop(0).result(), views)
             yield from (self._on_device(*each.result(), views) for each in ahead)
 
-    def _load(self, rows: pd.DataFrame, views: int) -> tuple[np.ndarray, np.ndarray]:
+    def _load(self, rows: pd.DataFrame, views: int) -> tuple[np.ndarray, pd.DataFrame]:
         images = self._cache.load(rows["path"], self._size) * max(views, 1)
         if views and not self._augments_on_device:
             images = [self._augment(image) for image in images]
-        return np.stack(images), targets_of(rows)
+        return np.stack(images), rows
 
-    def _on_device(self, pixels: np.ndarray, targets: np.ndarray, views: int) -> Batch:
+    def _on_device(self, pixels: np.ndarray, rows: pd.DataFrame, views: int) -> Batch:
         images = to_tensor(pixels, self._device)
         if views and self._augments_on_device:
             images = self._augment_batch(images)
-        return Batch(images, torch.tensor(targets, device=self._device))
+        targets, grades = (torch.tensor(of(rows), device=self._device) for of in (targets_of, grades_of))
+        return Batch(images, targets, grades)

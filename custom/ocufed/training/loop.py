@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from torch import Tensor, optim
+from torch import Tensor, nn, optim
 
 from ocufed.methods.local_steps import Correction
+from ocufed.training.optimizers import RATE_SHARE
 
 
 class NotFinite(Exception):
@@ -24,15 +25,20 @@ class Step:
     ends_batch: bool = True
 
 
-def optimize(steps: Iterable[Step], optimizer: optim.Optimizer, correction: Correction) -> float:
-    """Take the steps, and return the mean loss of an image."""
+def optimize(
+    steps: Iterable[Step], optimizer: optim.Optimizer, correction: Correction, clip_norm: float | None = None
+) -> float:
+    """Take the steps, and return the mean loss of an image. A batch's gradient is clipped, then corrected."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     total, images = 0.0, 0
     for step in steps:
         for group in optimizer.param_groups:
-            group["lr"] = step.rate
+            group["lr"] = step.rate * group.get(RATE_SHARE, 1)
         loss = step.loss()
         (loss * step.share).backward()
         if step.ends_batch:
+            if clip_norm:
+                nn.utils.clip_grad_norm_(parameters, clip_norm)
             correction.correct(step.rate)
             optimizer.step()
             optimizer.zero_grad()

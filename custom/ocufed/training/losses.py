@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,12 @@ from torch.nn import functional
 
 from ocufed.data.targets import NO_CLASS
 from ocufed.methods.head import rows_by_finding
-from ocufed.recipe import PretrainSettings, TrainSettings
+from ocufed.models.tuned import TunedClassifier
+from ocufed.recipe import FinetuneFit, PretrainSettings, TrainSettings
+from ocufed.training.batches import Batch
+
+# The grades at which the two aiding outputs cut, and their log odds at the start, beside the referable cut's.
+_GRADE_CUTS, _ODDS_AT_THE_START = (1, 3), (2.0, -3.0)
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor, train: TrainSettings) -> Tensor:
@@ -76,6 +82,22 @@ def finding_losses(
     return each_loss
 
 
+def grade_loss(network: TunedClassifier, features: Tensor, rows: slice, grades: Tensor) -> Tensor:
+    """Return the mean loss of the outputs for grade 1 and up and for grade 3 and up. Unknown grades add 0.
+
+    Each output is the head's log odds of referral, from its `rows`, plus a linear term of its own. So both
+    start out useful, and neither changes the head.
+    """
+    assert network.grade_outputs
+    weight, bias = (each[rows].detach().diff(dim=0) for each in (network.head.weight, network.head.bias))
+    with torch.autocast(features.device.type, enabled=False):
+        logits = functional.linear(features, weight, bias) + network.grade_outputs(features)
+    start, cuts = logits.new_tensor(_ODDS_AT_THE_START), grades.new_tensor(_GRADE_CUTS)
+    reached = (grades[:, None] >= cuts).float()
+    losses = functional.binary_cross_entropy_with_logits(logits + start, reached, reduction="none")
+    return (losses.sum(dim=1) * (grades != NO_CLASS)).mean()
+
+
 def count_correct(logits: Tensor, targets: Tensor, sizes: Sequence[int]) -> int:
     """Return the number of images whose most probable class is right for every finding that is known."""
     answers = torch.stack([part.argmax(1) for part in logits.split(list(sizes), dim=1)], dim=1)
@@ -99,8 +121,8 @@ class Objective:
 
     views: int
     """Augmented copies of each image. A batch holds all the first views, then all the second."""
-    loss: Callable[[nn.Module, Tensor, Tensor], tuple[Tensor, Tensor | None]]
-    """(network, images, targets) to the mean loss, and the logits where there are any."""
+    loss: Callable[[Any, Batch], tuple[Tensor, Tensor | None]]
+    """From a network and a batch to the mean loss, and the logits where there are any."""
 
 
 def build_objective(
@@ -109,17 +131,27 @@ def build_objective(
     if isinstance(fit, TrainSettings):
         criterion = finding_losses(fit, class_counts, sizes)
 
-        def classify(network: nn.Module, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-            logits = network(images).float()
-            return criterion(logits, targets).sum(), logits
+        def classify(network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+            logits = network(batch.images).float()
+            return criterion(logits, batch.targets).sum(), logits
 
-        return Objective(1, classify)
+        if not isinstance(fit, FinetuneFit) or fit.graded is None:
+            return Objective(1, classify)
+        graded_rows = rows_by_finding(sizes)[fit.graded]
 
-    def rebuild(network: nn.Module, images: Tensor, targets: Tensor) -> tuple[Tensor, None]:
-        return network(images, fit.mask_ratio), None
+        def classify_with_grades(network: TunedClassifier, batch: Batch) -> tuple[Tensor, Tensor]:
+            features = network.features(batch.images)
+            logits = network.logits(features)
+            aid = grade_loss(network, features, graded_rows, batch.grades) if network.training else 0
+            return criterion(logits, batch.targets).sum() + aid, logits
 
-    def contrast(network: nn.Module, images: Tensor, targets: Tensor) -> tuple[Tensor, None]:
-        first, second = network(images).float().chunk(2)
+        return Objective(1, classify_with_grades)
+
+    def rebuild(network: nn.Module, batch: Batch) -> tuple[Tensor, None]:
+        return network(batch.images, fit.mask_ratio), None
+
+    def contrast(network: nn.Module, batch: Batch) -> tuple[Tensor, None]:
+        first, second = network(batch.images).float().chunk(2)
         return nt_xent(first, second, fit.temperature), None
 
     return {"mae": Objective(1, rebuild), "simclr": Objective(2, contrast)}[fit.method]

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from torch import Tensor, empty_like, nn, optim
 
-from ocufed.recipe import FitSettings
+from ocufed.recipe import Finetune, FitSettings
 
-_OPTIMIZERS: dict[str, Callable[[list[nn.Parameter], FitSettings], optim.Optimizer]] = {
-    "adamw": lambda parameters, fit: optim.AdamW(parameters, weight_decay=fit.weight_decay, fused=True),
-    "adam": lambda parameters, fit: optim.Adam(parameters, weight_decay=fit.weight_decay, fused=True),
-    "sgd": lambda parameters, fit: optim.SGD(
-        parameters, momentum=fit.momentum, weight_decay=fit.weight_decay
-    ),
+RATE_SHARE = "rate_share"
+"""In a group of parameters: the multiple of the schedule's rate at which it trains, if that is not 1."""
+
+_OPTIMIZERS: dict[str, Callable[[list[dict[str, Any]], FitSettings], optim.Optimizer]] = {
+    "adamw": lambda groups, fit: optim.AdamW(groups, weight_decay=fit.weight_decay, fused=True),
+    "adam": lambda groups, fit: optim.Adam(groups, weight_decay=fit.weight_decay, fused=True),
+    "sgd": lambda groups, fit: optim.SGD(groups, momentum=fit.momentum, weight_decay=fit.weight_decay),
 }
 
 
@@ -22,8 +24,9 @@ def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
 
 def build_optimizer(network: nn.Module, fit: FitSettings, state: Mapping[str, Tensor]) -> optim.Optimizer:
     """Return an optimizer that goes on from a copy of `state`. The loop sets its rate at each step."""
-    parameters = list(trainable(network).values())
-    optimizer = _OPTIMIZERS[fit.optimizer](parameters, fit)
+    groups = _groups(trainable(network), fit)
+    parameters = [parameter for group in groups for parameter in group["params"]]
+    optimizer = _OPTIMIZERS[fit.optimizer](groups, fit)
     saved = optimizer.state_dict()
     for key, tensor in state.items():
         index, name = key.split(".")
@@ -33,6 +36,14 @@ def build_optimizer(network: nn.Module, fit: FitSettings, state: Mapping[str, Te
         saved["state"].setdefault(int(index), {})[name] = own.copy_(tensor)
     optimizer.load_state_dict(saved)
     return optimizer
+
+
+def _groups(parameters: Mapping[str, nn.Parameter], fit: FitSettings) -> list[dict[str, Any]]:
+    if not isinstance(fit, Finetune):
+        return [{"params": list(parameters.values())}]
+    backbone = [each for name, each in parameters.items() if name.startswith("encoder.")]
+    head = [each for name, each in parameters.items() if not name.startswith("encoder.")]
+    return [{"params": backbone}, {"params": head, RATE_SHARE: fit.head_lr / fit.lr}]
 
 
 def optimizer_state(optimizer: optim.Optimizer) -> dict[str, Tensor]:

@@ -5,9 +5,11 @@ from functools import lru_cache
 
 import torch
 
+from ocufed.methods.head import WEIGHT
+from ocufed.methods.head_method import MOMENTS
 from ocufed.models.classifier import Classifier
 from ocufed.models.networks import build_network
-from ocufed.recipe import ModelSettings, ObjectiveName
+from ocufed.recipe import FinetuneFit, ModelSettings, ObjectiveName
 from ocufed.study.classes import head_sizes
 from ocufed.study.plan import Stage
 from ocufed.study.schema import Study
@@ -23,9 +25,11 @@ class Shapes:
 
 
 @lru_cache(maxsize=8)
-def _shapes(model: ModelSettings, objective: ObjectiveName, classes: int) -> Shapes:
+def _shapes(
+    model: ModelSettings, objective: ObjectiveName, classes: int, tuning: FinetuneFit | None = None
+) -> Shapes:
     with torch.device("meta"):
-        network = build_network(model, objective, classes)
+        network = build_network(model, objective, classes, tuning)
     whole = {
         name: (tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."))
         for name, tensor in network.state_dict().items()
@@ -35,7 +39,7 @@ def _shapes(model: ModelSettings, objective: ObjectiveName, classes: int) -> Sha
 
 
 def shapes_of(study: Study, stage: Stage) -> Shapes:
-    return _shapes(stage.model, stage.objective, sum(head_sizes(study.task)))
+    return _shapes(stage.model, stage.objective, sum(head_sizes(study.task)), stage.tuning)
 
 
 def encoder_shapes(model: ModelSettings) -> dict[str, tuple[int, ...]]:
@@ -54,4 +58,7 @@ def layout_of(study: Study, stage: Stage, kind: str) -> Layout:
     if kind in ("weights", "local_model"):
         frozen = frozen_names(study, stage)
         return {name: form for name, form in shapes.whole.items() if name not in frozen}
+    if kind == MOMENTS and stage.tuning:
+        (_, width), _ = shapes.whole[WEIGHT]
+        return dict.fromkeys(("mean", "square"), ((width,), "float64"))
     return stage.method.layout(kind, shapes.parameters, head_sizes(study.task))

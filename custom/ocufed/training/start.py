@@ -1,5 +1,7 @@
 """The weights that a stage starts from."""
 
+import numpy as np
+
 from ocufed.models.model_file import ModelInfo, names_agree
 from ocufed.models.weights import starting_weights
 from ocufed.recipe import ModelSettings
@@ -7,6 +9,7 @@ from ocufed.study.classes import classes_by_finding, head_sizes
 from ocufed.study.plan import Stage
 from ocufed.study.schema import Study
 from ocufed.study.seeds import seed_for
+from ocufed.training.shapes import shapes_of
 from ocufed.updates.weighting import Arrays
 
 
@@ -15,7 +18,9 @@ def fresh_weights(study: Study, stage: Stage, pretrained: bool) -> Arrays:
     model = stage.model if pretrained else stage.model.model_copy(update={"pretrained": False})
     classes = sum(head_sizes(study.task))
     weights = starting_weights(model, stage.objective, classes, seed_for(study.seed, "start", stage.member))
-    return {name: tensor.numpy() for name, tensor in weights.items()}
+    # What a network has only while it is fine-tuned starts at zero.
+    whole = shapes_of(study, stage).whole
+    return {name: weights[name].numpy() if name in weights else np.zeros(*whole[name]) for name in whole}
 
 
 def head_fits(given: ModelInfo, study: Study, model: ModelSettings) -> bool:
@@ -30,6 +35,6 @@ def with_encoder(weights: Arrays, source: Arrays) -> Arrays:
 
 
 def continued(stage: Stage, fresh: Arrays, earlier: Arrays) -> Arrays:
-    """Return `earlier`, the result of the stage before, or after pretraining `fresh` with its encoder."""
+    """Return `fresh` with `earlier`, the result of the stage before, or after pretraining its encoder."""
     assert stage.start
-    return earlier if stage.start.objective == stage.objective else with_encoder(fresh, earlier)
+    return fresh | earlier if stage.start.objective == stage.objective else with_encoder(fresh, earlier)

@@ -75,7 +75,7 @@ class Trainer:
         # No seed depends on the arm or the method, so arms that are compared see the same batches.
         self._seed = partial(seed_for, study.seed, stage.kind, stage.fold, stage.member)
         self._sizes, targets = head_sizes(study.task), targets_of(rows)
-        self.network = build_network(stage.model, stage.objective, sum(self._sizes))
+        self.network = build_network(stage.model, stage.objective, sum(self._sizes), stage.tuning)
         self._unlabelled = np.flatnonzero(np.repeat((targets == NO_CLASS).all(axis=0), self._sizes)).tolist()
         """The head's rows for the findings that the site does not label."""
         if stage.kind == "personalize" and self._unlabelled:
@@ -120,7 +120,8 @@ class Trainer:
         rows, fit = self._rows, self.stage.fit
         if isinstance(fit, TrainSettings) and fit.arriving:
             rows = arrival(rows, self._strata(rows), fit.rounds, number - 1, self._seed("arrival"))
-        loss = optimize(self._steps(rows, number, check_abort), optimizer, correction)
+        clip_norm = self.stage.tuning.clip_norm if self.stage.tuning else None
+        loss = optimize(self._steps(rows, number, check_abort), optimizer, correction, clip_norm)
         self._restore_unlabelled(received["weights"])
 
         update = {
@@ -194,13 +195,26 @@ class Trainer:
             raise NotFinite
         return softmax_by_finding(logits, self._sizes).numpy()
 
+    @torch.no_grad()
+    def features(self, weights: Arrays, rows: pd.DataFrame, check_abort: Callable[[], None]) -> np.ndarray:
+        """Return what the head reads, (images, width), computed in float32 as `ocufed predict` does."""
+        self._load(weights, training=False)
+        encoder, done = self.network.encoder, 0
+        assert isinstance(encoder, Encoder)
+        found = np.empty((len(rows), encoder.width), np.float32)
+        for batch in self._in_order(rows, 0):
+            check_abort()
+            found[done : done + len(batch.images)] = encoder(batch.images).cpu().numpy()
+            done += len(batch.images)
+        return found
+
     def _in_order(self, rows: pd.DataFrame, views: int) -> Iterator[Batch]:
         parts = cut_into_batches(np.arange(len(rows)), self._at_once)
         return self._batches.of((rows.iloc[part] for part in parts), views)
 
     def _loss(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         with self._device.autocast():
-            return self._objective.loss(self.network, batch.images, batch.targets)
+            return self._objective.loss(self.network, batch)
 
     def _load(self, weights: Arrays, training: bool) -> None:
         for name, tensor in self._moving.items():

@@ -1,0 +1,135 @@
+"""Recipes for `finetune` against their own exact head, with each of the three hospitals left out in turn.
+
+Give the three training sites, and odir_more for the recipe that adds it. aptos is never read. A figure is the
+AUC at a hospital that had no part in training, and the gain in their mean has a paired 95% interval by
+patient. It needs a GPU, or hours for each recipe. Scores and the last round are kept in --keep, so the same
+command goes on where it was stopped, also on another machine.
+"""
+
+import hashlib
+import shutil
+from functools import cache
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+
+from ocufed import load_study
+from ocufed.cli import options
+from ocufed.data.grades import with_grades
+from ocufed.data.site import SiteData
+from ocufed.site.memory import reusing_memory
+from ocufed.stored.checkpoints import Checkpoints, read_arrays, write_arrays
+from ocufed.study.planner import plan_study
+from ocufed.study.policy import FEATURES
+from ocufed.training.start import fresh_weights
+from rounds import after_rounds, scores_of, solved_head
+from search import paired_gain
+
+HOSPITALS = ("idrid", "rahim", "odir")
+MORE, MORE_OF = "odir_more", "odir"
+NO_CAMERAS = "{zoom: 0, gamma: 0, brightness: 0, colour_balance: 0, saturation: 0, low_resolution: 0}"
+BASE = ("model.name=dinov2_base", "train.penalty=2000")
+LARGE = (
+    "model={name: vit_large_patch14_dinov2, pretrained: facebook/dinov2-large}",
+    "model.layers=[12, 16, 18, 20, 22, 24]",
+    "train.penalty=2700",
+)
+# Changes to dr-tuned, the cheapest questions first.
+RECIPES = {
+    "defaults": (),
+    "adapters": ("finetune.rank=16",),
+    "last 4 blocks": ("finetune.blocks=4",),
+    "pooled": ("arms.only.strategy=pooled",),
+    "no grades": ("finetune.grades=false",),
+    "only turns": (f"finetune.augment={NO_CAMERAS}",),
+    "full resolution": ("finetune.augment.low_resolution=0",),
+    "rate 1e-5": ("finetune.lr=0.00001",),
+    "rate 5e-5": ("finetune.lr=0.00005",),
+    "8 rounds": ("finetune.rounds=8",),
+    "16 rounds": ("finetune.rounds=16",),
+    "more patients": (f"sites=[{', '.join((*HOSPITALS, MORE))}]",),
+    "registers": ("model.name=dinov2_small_registers",),
+    "336 px": ("model.size=336",),
+    "448 px": ("model.size=448",),
+    "base": BASE,
+    "base, 448 px": (*BASE, "model.size=448"),
+    "large": LARGE,
+    "large, 448 px": (*LARGE, "model.size=448"),
+}
+
+
+class Trial:
+    """One recipe, whose scores are kept under a digest of all its settings."""
+
+    def __init__(self, changes, folders, features, keep):
+        self.study = load_study("dr-tuned", ["arms={only: {strategy: fedavg}}", *changes])
+        self.head, self.tuning = plan_study(self.study).steps[:2]
+        self._features = {site: features / site / FEATURES for site in self.study.sites}
+        self.rows = pd.concat(self._rows_at(site, folders[site]) for site in self.study.sites)
+        described = self.study.model_dump_json(include={"arms", "sites", "seed"}) + str(len(self.rows))
+        self._keep = keep / hashlib.sha256(described.encode()).hexdigest()[:12]
+
+    def _rows_at(self, site, folder):
+        data = SiteData(folder, self.study)
+        rows = with_grades(data.rows[data.is_labelled], data, self.tuning)
+        return rows.assign(site=site, patient=site + "/" + rows["patient"])
+
+    def has_scores(self, hospital):
+        return self._file(hospital).exists()
+
+    def scores(self, hospital):
+        """Return the hospital's rows, with the scores of the `head` and `tuned` models that never saw it."""
+        tested = self.rows[self.rows["site"] == hospital]
+        if not self.has_scores(hospital):
+            write_arrays(self._file(hospital), {"scores": self._train_without(hospital, tested)})
+            shutil.rmtree(self._keep / hospital)
+        return tested.assign(**read_arrays(self._file(hospital))["scores"])
+
+    def _train_without(self, hospital, tested):
+        study, head, tuning = self.study, self.head, self.tuning
+        hospitals = self.rows["site"].replace(MORE, MORE_OF)
+        rows, weights = self.rows[hospitals != hospital], fresh_weights(study, tuning, pretrained=True)
+        backbone = fresh_weights(study, head, pretrained=True)
+        solved, fitter = solved_head(study, head.model, head.fit, backbone, rows, self._features)
+        rows = rows.assign(site=rows["site"].replace(MORE, MORE_OF))
+        weights = after_rounds(study, tuning, weights | solved, rows, Checkpoints(self._keep / hospital))
+        return {
+            "head": fitter.probabilities(solved, tested)[:, 1],
+            "tuned": scores_of(study, tuning, weights, tested),
+        }
+
+    def _file(self, hospital):
+        return self._keep / f"{hospital}.safetensors"
+
+
+def line(parts, column, rivals, rivals_column):
+    """Return each hospital's AUC by one column of scores, their mean, and its gain over the rival's."""
+    rows, rival = pd.concat(parts), np.concatenate([each[rivals_column] for each in rivals])
+    truth, patient = rows["target"].to_numpy() == 1, pd.factorize(rows["patient"])[0]
+    sides = [(rows["site"] == site).to_numpy() for site in rows["site"].unique()]
+    return paired_gain(rival, rows[column].to_numpy(), truth, patient, sides)
+
+
+@click.command(help=__doc__)
+@options.sites
+@options.changes
+@click.option("--features", required=True, type=click.Path(path_type=Path))
+@click.option("--keep", required=True, type=click.Path(path_type=Path))
+@click.option("--only", multiple=True, type=click.Choice(list(RECIPES)))
+@click.option("--left-out", multiple=True, default=HOSPITALS, type=click.Choice(HOSPITALS))
+def main(sites, changes, features, keep, only, left_out):
+    trial = cache(lambda name: Trial([*RECIPES[name], *changes], sites, features, keep))
+    click.echo(f"Left out: {', '.join(left_out)}")
+    for name in only or [name for name in RECIPES if MORE in sites or name != "more patients"]:
+        with reusing_memory():
+            parts = [trial(name).scores(hospital) for hospital in left_out]
+        click.echo(f"{name:18}{line(parts, 'tuned', parts, 'head')} over its head")
+        if name != "defaults" and all(map(trial("defaults").has_scores, left_out)):
+            usual = [trial("defaults").scores(hospital) for hospital in left_out]
+            click.echo(f"{'':18}{line(parts, 'tuned', usual, 'tuned')} over the defaults")
+
+
+if __name__ == "__main__":
+    main()
