@@ -108,7 +108,7 @@ def _in_pixels(stage: Stage) -> Pace:
 
 
 def _network(stage: Stage) -> object:
-    return stage.model.name, stage.model.trainable, stage.objective
+    return stage.model.name, stage.model.trainable, stage.objective, stage.tuning
 
 
 def duration(seconds: float) -> str:

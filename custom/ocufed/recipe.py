@@ -37,7 +37,7 @@ class ModelSettings(Settings):
     dropout: BelowOne = 0.0
     trainable: Trainable = "all"
     layers: tuple[Count, ...] = ()
-    """The blocks of a frozen ViT that the head reads, from 1. Empty is the backbone's own pooled output."""
+    """The blocks of a ViT that the head reads, from 1. Empty is the backbone's own pooled output."""
     ensemble: Annotated[Count, Field(le=20)] = 1
 
 
@@ -150,6 +150,10 @@ class FinetuneFit(Finetune, TrainSettings):  # type: ignore[misc]
 
     graded: int | None = None
     """The position of the finding whose grades aid the training, if any do."""
+
+    @property
+    def learns_grades(self) -> bool:
+        return self.graded is not None
 
 
 class Personalize(Settings):

@@ -42,6 +42,12 @@ STUDIES = {
         "train": {"rounds": 3},
         "arms": {"a": {"strategy": "linear_probe", "personalize": {}}},
     },
+    "tuned": {
+        "privacy": MASKED,
+        "federation": {"compression": "int8"},
+        "train": {"rounds": 3},
+        "arms": {"a": {"strategy": "linear_probe", "finetune": {"rounds": 2, "blocks": 1}}},
+    },
     "private": {
         "privacy": MASKED | {"epsilon": 50},
         "train": {},

@@ -34,14 +34,17 @@ KINDS = {
     },
     "mae": SHORT
     | {"model": {"name": "tiny_vit", "size": 32, "pretrained": False}, "pretrain": FIT | {"method": "mae"}},
+    "finetune": SHORT
+    | {"model": {"name": "tiny_vit", "size": 32, "pretrained": False}, "finetune": FIT | {"lr": 0.001}},
     "simclr": SHORT | {"pretrain": FIT | {"method": "simclr"}},
 }
 # The settings that each kind is the first to read, or reads in a way of its own.
 WALKED = {
-    "adamw": lambda key: not key.startswith(("pretrain.", "arms.a.personalize.")),
+    "adamw": lambda key: not key.startswith(("pretrain.", "finetune.", "arms.a.personalize.")),
     "sgd": lambda key: key.startswith(("train.", "arms.")) and "augment" not in key,
     "fedadam": lambda key: key.startswith(("arms.a.", "train.penalty")) and "personalize" not in key,
-    "lbfgs": lambda key: not key.startswith("pretrain."),
+    "lbfgs": lambda key: not key.startswith(("pretrain.", "finetune.")),
+    "finetune": lambda key: key.startswith("finetune."),
     "mae": lambda key: key.startswith(("pretrain.temperature", "pretrain.mask", "pretrain.augment.crop")),
     "simclr": lambda key: key.startswith("pretrain."),
 }
@@ -64,6 +67,8 @@ OTHER = {
     **{"mask_ratio": 0.5, "temperature": 0.1, "epochs": 2, "mu": 5, "seed": 1, "precision": "bfloat16"},
     **{"micro_batch": 4, "folds": 2, "operating_point": "specificity", "target": 0.1, "subgroups": ["eye"]},
     **{"keep": "best", "patience": 1, "share_local_models": True, "labels": "grades", "final": True},
+    **{"head_lr": 0.01, "clip_norm": 0.01, "blocks": 1, "rank": 2, "grades": False, "low_resolution": 1},
+    **dict.fromkeys(("zoom", "gamma", "brightness", "colour_balance", "saturation"), 0),
     **{"split": "stable", "leave_site_out": True, "keep_models": "final"},
 }
 # These say who takes part, with which data and machine, or need another study around them. Each has its test.

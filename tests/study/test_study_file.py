@@ -145,7 +145,8 @@ def test_set_wins_over_an_arms_own_value_and_adds_no_stage(tmp_path):
     [
         ("rounds", "write KEY=VALUE"),
         ("train.optimizer=lbfgs", "trains a head alone"),
-        ("model.layers=[1]", "reads a frozen backbone"),
+        ("finetune={lr: 0.001, min_lr: 0.01}", "finetune.min_lr is above finetune.lr"),
+        ("finetune.head_lr=1e30", "at most 100"),
         ("federation.min_sites=4", "only 3 sites train"),
         ("train.local_epochs=1000000000", "train.local_epochs: 1000000000 is not allowed"),
         ("compute.threads=100000", "at most 1,024"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ocufed.actions.options import StudyOptions
 from ocufed.checks.privacy import size_problems
+from ocufed.checks.study import network_problems
 from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
 from ocufed.federation.job import proposal_in, site_config_of
@@ -19,7 +20,6 @@ from ocufed.federation.kit.approvals import (
     why_unapproved,
 )
 from ocufed.federation.kit.folder import Kit
-from ocufed.models.networks import model_problems
 from ocufed.report.ethics.facts import Facts, facts_of
 from ocufed.study.loading import without_pooled_arms
 from ocufed.study.policy import read_site_settings
@@ -137,10 +137,7 @@ def _study_problems(kit: Kit, proposal: Proposal) -> list[Problem]:
         if not arm.source:
             text = f"has no model. Add --given {name}=MODEL, or give the job's folder in place of the file."
             problems.append(Problem(f"arms.{name}", text))
-    for arm in study.trained_arms.values():
-        for objective in ("classify", arm.pretrain.method) if arm.pretrain else ("classify",):
-            problems += [Problem("model", text) for text in model_problems(arm.model, objective)]
-    return problems
+    return [*problems, *network_problems(study)]
 
 
 def _site_problems(kit: Kit, proposal: Proposal) -> list[Problem]:

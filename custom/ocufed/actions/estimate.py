@@ -131,16 +131,25 @@ def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Pat
     public_sizes = {name: len(SiteData(folder, study).rows) for name, folder in public.items()}
     work = Workload(study, sizes, study.sites if study.share_local_models else (), public_sizes)
     plan, images = plan_study(study), [len(each.rows) for each in data.values()]
+    first = next(iter(data.values()))
     paces: dict[object, Timing] = {}
     encoders: dict[object, float] = {}
     seconds, sent = _START_SECONDS + _SITE_SECONDS * len(data), 0.0
     for position, step in enumerate(plan.steps):
         stage = plan.stage_at(position)
         model, head, size = stage.model, stage.method.reads_features, _message_bytes(study, stage)
-        key = model.name, model.size, stage.trainable, stage.objective, stage.fit.batch_size, head
+        key: tuple[object, ...] = (
+            model.name,
+            model.size,
+            stage.trainable,
+            stage.objective,
+            stage.fit.batch_size,
+            head,
+        )
+        key += (stage.tuning.blocks, stage.tuning.rank) if stage.tuning else ()
         if key not in paces:
             with reusing_memory():
-                paces[key] = measure_pace(study, stage, next(iter(data.values())).rows.query("target >= 0"))
+                paces[key] = measure_pace(study, stage, first.rows[first.is_labelled])
         seconds += work.seconds(step, paces[key])
         if head:
             encoders[stage.frozen_key, model.size] = sum(images) * paces[key].scoring

@@ -20,7 +20,7 @@ from ocufed.errors import OcufedError
 from ocufed.models.model_file import load_model
 from ocufed.models.networks import model_problems
 from ocufed.models.weights import pixel_scaling
-from ocufed.recipe import ModelSettings, ObjectiveName
+from ocufed.recipe import FinetuneFit, ModelSettings, ObjectiveName
 from ocufed.study.classes import classes_by_finding, head_sizes
 from ocufed.study.findings import about
 from ocufed.study.loading import StudyFile
@@ -39,7 +39,7 @@ def study_problems(file: StudyFile, init: Path | None) -> list[Problem]:
     """Return the problems that can be found without the sites' data."""
     problems = list(file.problems)
     if study := file.readable:
-        problems += _network_problems(study)
+        problems += network_problems(study)
         problems += _given_problems(file, study)
         problems += _init_problems(study, init) if init else []
     return problems
@@ -155,15 +155,16 @@ def weights_problems(study: Study) -> list[Problem]:
     return problems
 
 
-def _network_problems(study: Study) -> Iterator[Problem]:
+def network_problems(study: Study) -> Iterator[Problem]:
     plan = plan_study(study)
-    users: dict[tuple[ModelSettings, ObjectiveName], dict[str, None]] = {}
+    users: dict[tuple[ModelSettings, ObjectiveName, FinetuneFit | None], dict[str, None]] = {}
     for key, stage in plan.stages.items():
-        if stage.kind != "given":
-            users.setdefault((stage.model, stage.objective), {}).update(dict.fromkeys(plan.arms[key]))
-    for (model, objective), arms in users.items():
+        if stage.kind not in ("given", "personalize"):
+            network = stage.model, stage.objective, stage.tuning
+            users.setdefault(network, {}).update(dict.fromkeys(plan.arms[key]))
+    for network, arms in users.items():
         where = "model" if len(arms) == len(study.arms) else f"model of arms.{', '.join(arms)}"
-        yield from (Problem(where, text) for text in model_problems(model, objective))
+        yield from (Problem(where, text) for text in model_problems(*network))
 
 
 def _given_problems(file: StudyFile, study: Study) -> Iterator[Problem]:

@@ -109,7 +109,7 @@ def _component(name: str, path: str, **args: Any) -> dict[str, Any]:
 
 
 def _arm_workflow(name: str, arm: Arm) -> dict[str, Any]:
-    with_variate = isinstance(arm.method, LocalSteps) and "variate" in arm.method.broadcasts
+    with_variate = isinstance(arm.last_method, LocalSteps) and "variate" in arm.last_method.broadcasts
     form = "ArmScatterAndGatherScaffold" if with_variate else "ArmScatterAndGather"
     components = {
         "aggregator_id": AGGREGATOR_ID,

@@ -23,7 +23,12 @@ Covers = Mapping[str, Sequence[Cover]]
 
 
 def sends_sums(stage: Stage) -> bool:
-    return stage.method.reads_features and not stage.at_sites and stage.fold is not None
+    """Return whether sums of features leave in a stage: a head's, or the moments of a tuned network.
+
+    Tuning may leave some features as they were, so those moments subtract from each other as a head's do.
+    """
+    sums_features = stage.method.reads_features or stage.kind == "finetune"
+    return sums_features and not stage.at_sites and stage.fold is not None
 
 
 def has_sums(study: Study) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
+from ocufed.methods.head_method import MOMENTS
 from ocufed.methods.method import Method
 from ocufed.recipe import Finetune, FitSettings, Personalize, Recipe
 from ocufed.updates.weighting import Arrays, Losses, Tensors
@@ -43,6 +44,9 @@ class LocalSteps(Method):
     def problems(self, arm: Recipe) -> Iterator[tuple[str, bool]]:
         if arm.train.optimizer == "lbfgs":
             yield "the optimizer lbfgs has no drift to correct. Use strategy fedavg.", False
+
+    def most_answers(self, task: str, fit: FitSettings) -> int:
+        return 1 if task == MOMENTS else fit.rounds
 
     def personalization(self, fit: FitSettings, settings: Personalize) -> dict[str, object]:
         lr = settings.lr or fit.lr * PERSONALIZE_LR_SHARE

@@ -216,7 +216,7 @@ def describe_model(
         kind=model.kind,
         site=None if model.kind == "global" else site,
         fold=None if model.fold == FINAL else model.fold,
-        model=study.arms[model.arm].model,
+        model=study.arms[model.arm].last_model,
         findings=tuple(
             _describe_finding(about(study, name), model.arm, provenance.findings[name])
             for name in study.task.by_name

@@ -31,7 +31,7 @@ class TunedClassifier(Classifier):
             self._add_adapters(stages[-(tuning.blocks or len(stages)) :], tuning.rank)
         elif tuning.blocks:
             self._freeze(before_last_stages(self.encoder, tuning.blocks))
-        self.grade_outputs = _ZeroLinear(self.encoder.width, 2) if tuning.graded is not None else None
+        self.grade_outputs = _ZeroLinear(self.encoder.width, 2) if tuning.learns_grades else None
 
     def _add_adapters(self, blocks: list[nn.Module], rank: int) -> None:
         adapted = {layer for block in blocks for layer in block.modules()}

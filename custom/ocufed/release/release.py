@@ -12,9 +12,9 @@ from ocufed.data.site import SiteData
 from ocufed.errors import OcufedError
 from ocufed.evaluation.record import StudyEvaluation
 from ocufed.messages import Curves, Message, Refusal, TaskConfig
-from ocufed.methods.head_method import PUBLIC_BASIS
+from ocufed.methods.head_method import MOMENTS, PUBLIC_BASIS
 from ocufed.seen.study import unseen_at_site
-from ocufed.study.plan import Plan, Stage, is_compressed
+from ocufed.study.plan import Plan, Stage, is_compressed, sent_in
 from ocufed.study.policy import SiteSettings
 from ocufed.study.privacy import is_masked
 from ocufed.study.records import Lesson, SiteDescription
@@ -54,17 +54,20 @@ class Release(ABC):
 
     # How updates are summed.
 
-    def codec(self, stage: Stage) -> Codec:
-        """Return how a stage's updates travel, without a site's secrets."""
+    def codec(self, stage: Stage, content: str = "weights") -> Codec:
+        """Return how a stage's updates travel, without a site's secrets. `content` is their task or kind."""
         masked = is_masked(self.study, stage)
+        if stage.method.reads_features or content == MOMENTS:
+            return Masks(64) if masked else Codec()
         if is_compressed(self.study, stage):
             parameters = shapes_of(self.study, stage).parameters
             return ShortMasks(32, parameters=parameters) if masked else Int8(parameters=parameters)
-        return Masks(64 if stage.method.reads_features else 32) if masked else Codec()
+        return Masks(32) if masked else Codec()
 
     def question(self, stage: Stage, task: str, config: TaskConfig, tensors: Tensors) -> Question:
         """Return the task as the codec sees it. The server and every site arrive at the same."""
-        layouts = {kind: layout_of(self.study, stage, kind) for kind in stage.method.sends.get(task, ())}
+        kinds = sent_in(self.study, stage).get(task, ())
+        layouts = {kind: layout_of(self.study, stage, kind) for kind in kinds}
         text, parameters = (
             f"{task} {config.model_dump_json()}".encode(),
             shapes_of(self.study, stage).parameters,
@@ -75,7 +78,7 @@ class Release(ABC):
         """Return what is wrong with a message's tensors of this kind, or None if they are sound."""
         layout = layout_of(self.study, stage, kind)
         if kind not in ("local_model", PUBLIC_BASIS):
-            layout = self.codec(stage).encoded_layout(layout)
+            layout = self.codec(stage, kind).encoded_layout(layout)
         if layout_in(arrays) != layout:
             return f"{kind} of the wrong names, shapes or types"
         if not all(np.isfinite(array).all() for array in arrays.values()):

@@ -485,7 +485,7 @@ def _warnings(run: FinishedRun, shown: Comparison) -> list[str]:
     if shown.note:
         warnings.append(about_note("The difference in AUC", shown.note))
     differences = run.start_differences(shown.model.arm, shown.baseline.arm)
-    joint, alone = (run.study.arms[model.arm].method for model in (shown.model, shown.baseline))
+    joint, alone = (run.study.arms[model.arm].last_method for model in (shown.model, shown.baseline))
     if joint.reads_features != alone.reads_features:
         differences.append("method (one is an exact head, and the other was trained in steps)")
     if differences:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ocufed.methods import MethodSettings
 from ocufed.methods.local_steps import PERSONALIZE_LR_SHARE
-from ocufed.recipe import Augmentation, FitSettings
+from ocufed.recipe import Augmentation, FinetuneAugmentation, FitSettings
 from ocufed.report.wording import capital, counted, listed, named
 from ocufed.study.effects import why_idle
 from ocufed.study.schema import Arm, Study
@@ -18,7 +18,15 @@ from ocufed.study.schema import Arm, Study
 Sentence = Callable[[Arm], str | None]
 SENTENCES: list[Sentence] = []
 # The Methods section describes these from the run's record, which says what really happened.
-COVERED = {"model.pretrained", "pretrain.keep", "train.keep", "public.name", "public.components"}
+COVERED = {
+    "model.pretrained",
+    "pretrain.keep",
+    "train.keep",
+    "finetune.keep",
+    "finetune.grades",
+    "public.name",
+    "public.components",
+}
 
 _NETWORKS = {
     "resnet18": "ResNet-18",
@@ -29,7 +37,7 @@ _NETWORKS = {
 _OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
 _OPTIMIZER_SETTINGS = ("lr", "optimizer", "momentum", "weight_decay", "batch_size")
 _SCHEDULE_SETTINGS = ("schedule", "min_lr", "warmup_epochs", "warmup_start")
-_AUGMENT_SETTINGS = ("horizontal_flip", "vertical_flip", "rotation", "crop", "colour_jitter", "rand_augment")
+_AUGMENT_SETTINGS = tuple(Augmentation.model_fields)
 
 
 def about(*settings: str) -> Callable[[Sentence], Sentence]:
@@ -79,7 +87,7 @@ def _trainable(arm: Arm) -> str | None:
     parts = {"last_stage": "the last stage and the head were", "head": "the head was"}.get(
         arm.model.trainable
     )
-    return parts and f"only {parts} trained"
+    return parts and f"{'at first ' if arm.finetune else ''}only {parts} trained"
 
 
 @about("model.layers")
@@ -170,6 +178,33 @@ def _augmentation(arm: Arm) -> str | None:
     return f"training images were {_augmented(arm.train.augment)}"
 
 
+@about(*(f"finetune.{name}" for name in ("rounds", "local_epochs", "patience", "blocks", "rank")))
+def _finetuning(arm: Arm) -> str | None:
+    if not (fit := arm.finetune):
+        return None
+    part = f"the backbone's last {counted(fit.blocks, 'block')}" if fit.blocks else "the whole backbone"
+    if fit.rank:
+        part = f"adapters of rank {fit.rank} in {part}, each with one fixed random factor,"
+    return (
+        f"each fold's model was then fine-tuned: its head and {part} were trained for {_length(fit)}, "
+        f"and {arm.last_method.sentence(arm)}"
+    )
+
+
+@about(*(f"finetune.{name}" for name in (*_OPTIMIZER_SETTINGS, *_SCHEDULE_SETTINGS, "head_lr", "clip_norm")))
+def _finetuning_recipe(arm: Arm) -> str | None:
+    if not (fit := arm.finetune):
+        return None
+    clipped = f", and gradients were clipped to a norm of {fit.clip_norm:g}" if fit.clip_norm else ""
+    head = f"the head's rate was {fit.head_lr:g}"
+    return f"fine-tuning used {_optimizer(fit)}, with {_schedule(fit)}; {head}{clipped}"
+
+
+@about(*(f"finetune.augment.{name}" for name in FinetuneAugmentation.model_fields))
+def _finetuning_augmentation(arm: Arm) -> str | None:
+    return f"images for fine-tuning were {_augmented(arm.finetune.augment)}" if arm.finetune else None
+
+
 @about("personalize.penalty")
 def _personalized_head(arm: Arm) -> str | None:
     if not arm.personalize:
@@ -184,7 +219,7 @@ def _personalized_head(arm: Arm) -> str | None:
 def _personalization(arm: Arm) -> str | None:
     if not arm.personalize:
         return None
-    rate = arm.personalize.lr or arm.train.lr * PERSONALIZE_LR_SHARE
+    rate = arm.personalize.lr or (arm.finetune or arm.train).lr * PERSONALIZE_LR_SHARE
     return (
         f"each site finally fine-tuned the model on its own training images for up to "
         f"{counted(arm.personalize.epochs, 'epoch')} at a rate of {rate:g} (personalization)"
@@ -235,5 +270,10 @@ def _augmented(augment: Augmentation) -> str:
         f"colour jitter ({augment.colour_jitter:g})": augment.colour_jitter,
         "RandAugment": augment.rand_augment,
     }
+    if isinstance(augment, FinetuneAugmentation):
+        changes = ("zoom", "gamma", "brightness", "colour_balance", "saturation")
+        amounts = {name.replace("_", " "): getattr(augment, name) for name in changes}
+        steps |= {f"changes of {name} by up to {amount:.0%}": amount for name, amount in amounts.items()}
+        steps[f"a lower resolution (probability {augment.low_resolution:g})"] = augment.low_resolution
     used = [name for name, amount in steps.items() if amount]
     return f"augmented by {listed(used)}" if used else "not augmented"

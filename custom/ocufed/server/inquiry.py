@@ -7,7 +7,7 @@ from ocufed.messages import ERROR_LOG, TASKS, Curves, Message, TaskConfig
 from ocufed.release.masked_curves import readable_curves
 from ocufed.server.run import Run, Waiting
 from ocufed.stored.checkpoints import LostState
-from ocufed.study.plan import Stage, trainers
+from ocufed.study.plan import Stage, sent_in, trainers
 from ocufed.study.privacy import is_masked
 from ocufed.updates.weighting import Tensors
 
@@ -58,9 +58,8 @@ class Inquiry:
             required.add(self.run.release.summary)
         if self.config.step < len(self.run.plan.steps):
             stage = self.run.plan.stage_at(self.config.step)
-            required.update(
-                ["local_model"] if self.task == "release" else stage.method.sends.get(self.task, ())
-            )
+            kinds = sent_in(self.run.study, stage).get(self.task, ())
+            required.update(["local_model"] if self.task == "release" else kinds)
             for kind, arrays in message.tensors.items():
                 if fault := self.run.release.tensor_fault(stage, kind, arrays):
                     raise OcufedError(f"Site {site} sent {fault}. The update was refused.")
@@ -107,10 +106,10 @@ class UpdateInquiry(Inquiry):
         For the kinds in `over_enrolled`, a site that did not answer counts with an update of zero.
         """
         release, answers = self.run.release, self.answers
-        codec = release.codec(self._stage)
+        codec = release.codec(self._stage, self.task)
         question = release.question(self._stage, self.task, self.config, self.tensors)
         means = {}
-        for kind in self._stage.method.sends[self.task]:
+        for kind in sent_in(self.run.study, self._stage)[self.task]:
             weights = self._enrolled if kind in over_enrolled else self.weights
             combined = codec.combine(
                 {site: each.tensors.pop(kind) for site, each in answers.items()}, weights

@@ -4,7 +4,7 @@ import time
 
 from ocufed.messages import TaskConfig
 from ocufed.methods.given import Given
-from ocufed.methods.head_method import PUBLIC_BASIS, HeadMethod
+from ocufed.methods.head_method import MOMENTS, PUBLIC_BASIS, HeadMethod
 from ocufed.methods.local_steps import LocalSteps
 from ocufed.methods.method import Solution
 from ocufed.models.given import given_weights
@@ -15,7 +15,7 @@ from ocufed.server.inquiry import UpdateInquiry
 from ocufed.server.rounds import Rounds
 from ocufed.server.start import Start
 from ocufed.study.classes import head_sizes, positive_rows
-from ocufed.study.plan import Stage, trainers
+from ocufed.study.plan import Stage, sends_tuned_moments, trainers
 from ocufed.study.records import GLOBAL
 from ocufed.training.selection import kept_round
 from ocufed.updates.weighting import Arrays, Tensors, mean_loss
@@ -44,6 +44,8 @@ def run_stage(exchange: Exchange, stage: Stage) -> None:
                 given_weights(run.given[run.plan.arm_of(stage)], method.source, stage.member), 0
             )
         run.checkpoints.save_result(stage.key, result.weights)
+        if sends_tuned_moments(run.study, stage):
+            _gather_moments(exchange, stage, result.weights)
         progress.kept, progress.unconverged = {GLOBAL: result.round}, [] if result.converged else [GLOBAL]
     progress.finished = True
 
@@ -68,6 +70,16 @@ def _train_in_rounds(exchange: Exchange, stage: Stage, rounds: Rounds, history: 
     history.add_validation(inquiry.answers)
     kept = kept_round(stage.fit, rounds.validation_losses)
     return Solution(run.checkpoints.load_round(stage.key, kept)["weights"], kept)
+
+
+def _gather_moments(exchange: Exchange, stage: Stage, weights: Arrays) -> None:
+    """Keep the moments of the tuned network's features, by which its file knows an unfamiliar photograph."""
+    run = exchange.run
+    inquiry = UpdateInquiry(
+        run, stage, MOMENTS, run.config(), {"weights": weights}, run.study.federation.min_sites
+    )
+    exchange.transport.gather(inquiry)
+    run.checkpoints.save_result(f"{stage.key}.{MOMENTS}", inquiry.combine()[MOMENTS])
 
 
 def _leave_to_sites(exchange: Exchange, stage: Stage, start: Start, history: History) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ocufed.data.grades import with_grades
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
 from ocufed.data.usage import record_use
@@ -210,7 +211,8 @@ class Site:
         if stage.scope == "pooled":
             sources = {name: data for name, data in self._pool.items() if name != stage.without}
         parts = [
-            data.split(stage.fold, split, unlabelled=stage.kind == "pretrain") for data in sources.values()
+            with_grades(data.split(stage.fold, split, unlabelled=stage.kind == "pretrain"), data, stage)
+            for data in sources.values()
         ]
         return pd.concat(
             [

@@ -4,11 +4,14 @@ import numpy as np
 
 from ocufed.inference.site_page import draw_reconstructions
 from ocufed.messages import Curves, Message, Refusal, TaskConfig
+from ocufed.methods.head import moments
+from ocufed.methods.head_method import MOMENTS
 from ocufed.recipe import PretrainSettings
 from ocufed.release.release import layout_in
 from ocufed.site.context import Site
 from ocufed.study.plan import Stage
 from ocufed.study.records import Training, Validation
+from ocufed.training.head import silence_rare_features
 from ocufed.training.selection import kept_round, out_of_patience
 from ocufed.training.shapes import shapes_of
 from ocufed.training.start import continued
@@ -54,6 +57,16 @@ def validate(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     validation = validation_of(site, stage, tensors["weights"])
     _illustrate(site, stage)
     return Message({"curves": Curves(validation=if_enough_patients(site, stage, validation))})
+
+
+def tuned_moments(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
+    """Describe a tuned network's features, over the very images that an exact head's sums would cover."""
+    stage = site.stage(config)
+    rows = site.rows(stage, "train")
+    features = site.trainer(stage).features(tensors["weights"], rows, site.stop_if_aborted)
+    silence_rare_features(features, rows, site.settings.policy.min_cell)
+    curves = Curves(training=Training(loss=0, images=len(rows)))
+    return Message({"curves": curves}, {MOMENTS: moments(features)})
 
 
 def train_alone(site: Site, config: TaskConfig, tensors: Tensors) -> Message:

@@ -11,7 +11,7 @@ from typing import Any
 from ocufed.messages import Message
 from ocufed.release import release_of
 from ocufed.stored.tensor_file import bytes_of
-from ocufed.study.plan import FittedModel, Plan, trainers
+from ocufed.study.plan import FittedModel, Plan, sent_in, trainers
 from ocufed.study.policy import SiteSettings
 from ocufed.study.privacy import tells_own_losses
 from ocufed.study.records import Traffic
@@ -41,7 +41,7 @@ def fault_of(message: Message, study: Study, plan: Plan, site: str, settings: Si
                 kind == "local_model" and study.share_local_models and settings.policy.share_local_models
             )
         else:
-            sent = any(kind in kinds for kinds in stage.method.sends.values())
+            sent = any(kind in kinds for kinds in sent_in(study, stage).values())
             allowed = sent and not stage.at_sites and site in trainers(study, stage)
         if not allowed:
             return "tensors of a kind that this step may not send"

@@ -41,7 +41,7 @@ class MaskedTask:
     def __init__(self, site: Site, task: str, config: TaskConfig) -> None:
         self._site, self._task, self._config, self._stage = site, task, config, site.stage(config)
         self._key = f"{self._stage.key}.{_HISTORY}"
-        roster, codec = trainers(site.study, self._stage), site.release.codec(self._stage)
+        roster, codec = trainers(site.study, self._stage), site.release.codec(self._stage, task)
         assert site.keys and isinstance(codec, Masks)
         self.codec = replace(
             codec, site=site.name, secrets=site.keys.secrets(config.keys, roster), used=site.masked

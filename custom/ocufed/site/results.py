@@ -97,7 +97,9 @@ def finish(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
         if fitted.has_file(site.study) and not spare and not path.exists():
             files[path] = members, info
         if fitted.fold == 0:
-            entries.append(Entry(members, info, _test_scores(site, fitted), fitted.members[0].frozen_key))
+            first = fitted.members[0]
+            backbone = first.frozen_key if first.trainable == "head" else None
+            entries.append(Entry(members, info, _test_scores(site, fitted), backbone))
     save_models(files)
     rebuilt = sorted((site.folder / RECONSTRUCTIONS).glob("*.png"))
     try:

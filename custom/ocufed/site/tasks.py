@@ -17,7 +17,7 @@ from ocufed.site import changes, enrolment, fitting, heads, public_basis, result
 from ocufed.site.context import Site, Work
 from ocufed.site.masking import MaskedTask
 from ocufed.stored.checkpoints import LostState
-from ocufed.study.plan import trainers
+from ocufed.study.plan import sent_in, trainers
 from ocufed.study.policy import SiteSettings
 from ocufed.study.privacy import has_federated_arm, is_masked
 from ocufed.study.schema import Study
@@ -34,10 +34,16 @@ def _train_alone(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     return work(site, config, tensors)
 
 
+def _moments(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
+    if site.stage(config).method.reads_features:
+        return heads.answer_for_head("moments", site, config, tensors)
+    return fitting.tuned_moments(site, config, tensors)
+
+
 _WORK: dict[str, Work] = {
     "describe": enrolment.describe,
     "receive": fitting.receive,
-    "moments": partial(heads.answer_for_head, "moments"),
+    "moments": _moments,
     "gradient": partial(heads.answer_for_head, "gradient"),
     "calibration": partial(heads.answer_for_head, "calibration"),
     "public_basis": public_basis.summarise,
@@ -113,7 +119,7 @@ def _federate(site: Site, task: str, config: TaskConfig, tensors: Tensors) -> Me
         and not stage.public_set
     ):
         raise Refusal("keys", "The sum of one site's update is that update.")
-    codec = masked.codec if masked else release.codec(stage)
+    codec = masked.codec if masked else release.codec(stage, task)
     if isinstance(codec, Compressing):
         tensors, codec.carried = changes.restore(site, config, tensors)
     if masked:
@@ -146,7 +152,7 @@ def _is_planned(site: Site, task: str, config: TaskConfig) -> bool:
     stage = site.stage(config)
     if site.name not in trainers(site.study, stage) or stage.at_sites != (task in _ALONE):
         return False
-    return stage.at_sites or ("train" if task == "validate" else task) in stage.method.sends
+    return stage.at_sites or ("train" if task == "validate" else task) in sent_in(site.study, stage)
 
 
 def failure_of(error: Exception) -> Failure:

@@ -49,6 +49,17 @@ def head_gradient(
     }
 
 
+def silence_rare_features(features: np.ndarray, rows: pd.DataFrame, fewest: int) -> None:
+    """Set to zero each feature that is zero for all but under `fewest` of a site's patients.
+
+    Its sums would be theirs alone. A ReLU network can have such features.
+    """
+    for own in rows.groupby("site").indices.values():
+        active = pd.DataFrame(features[own] != 0).groupby(rows["patient"].to_numpy()[own]).any()
+        rare = active.sum().to_numpy() < min(fewest, len(active))
+        features[np.ix_(own, rare)] = 0
+
+
 class HeadFitter:
     """A site's cached features in one stage. It is the `TrainingImages` that a head's method is handed."""
 
@@ -65,9 +76,8 @@ class HeadFitter:
 
         `sizes` are the numbers of each finding's classes.
 
-        Without `may_fail`, scoring raises nothing for a logit that is not finite. A feature that is zero for
-        all but under `fewest_active` of a site's training patients is taken to be zero for those too, since
-        its sums would be theirs alone. A ReLU network can have such features.
+        Without `may_fail`, scoring raises nothing for a logit that is not finite. `fewest_active` is for
+        `silence_rare_features`.
         """
         self._fewest_active = fewest_active
         self._fit, self._rows, self._cache, self._may_fail = fit, rows, cache, may_fail
@@ -113,12 +123,8 @@ class HeadFitter:
     @cached_property
     def _features(self) -> Tensor:
         features = self._features_of(self._rows)
-        if self._fewest_active == 1:
-            return features
-        for rows in self._rows.groupby("site").indices.values():
-            active = pd.DataFrame(features.numpy()[rows] != 0).groupby(self.patients[rows]).any()
-            rare = active.sum().to_numpy() < min(self._fewest_active, len(active))
-            features.numpy()[np.ix_(rows, rare)] = 0
+        if self._fewest_active > 1:
+            silence_rare_features(features.numpy(), self._rows, self._fewest_active)
         return features
 
     def _features_of(self, rows: pd.DataFrame) -> Tensor:

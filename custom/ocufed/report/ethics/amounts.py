@@ -9,7 +9,7 @@ import numpy as np
 from ocufed.groups.head_sums import has_sums
 from ocufed.methods.head_method import PUBLIC_BASIS
 from ocufed.release import release_of
-from ocufed.study.plan import Stage, trainers
+from ocufed.study.plan import Stage, sent_in, trainers
 from ocufed.study.planner import plan_study
 from ocufed.study.privacy import has_federated_arm
 from ocufed.study.schema import Study
@@ -61,12 +61,13 @@ def _parts(study: Study, site: str, releases_models: bool) -> Iterator[tuple[str
 
 def _training(study: Study, stage: Stage) -> Iterator[tuple[str, Amount]]:
     """Yield what a site sends while it trains in one stage."""
-    method, codec = stage.method, release_of(study).codec(stage)
+    method = stage.method
     if stage.at_sites:
         # A head is solved in one task.
         yield "curves", Amount(1 if method.reads_features else stage.fit.rounds, None)
         return
-    for task, kinds in method.sends.items():
+    for task, kinds in sent_in(study, stage).items():
+        codec = release_of(study).codec(stage, task)
         if not (times := method.most_answers(task, stage.fit)):
             continue
         if task == PUBLIC_BASIS:

@@ -144,6 +144,8 @@ def _read(study: Study, sites: Sequence[str], settings: SiteSettings | None) -> 
         yield _taking_part(study, settings.policy if settings else None)
     if any(arm.pretrain for arm in study.arms.values()) and set(sites) & set(study.sites):
         yield "Photographs that have no diagnosis are used too, in a first stage of training."
+    if any(arm.finetune for arm in study.arms.values()) and set(sites) & set(study.sites):
+        yield "The photographs are read again in a later stage of training, which tunes more of the network."
     if isinstance(study.evaluation.split, SplitColumn):
         yield f"The column {quoted(study.evaluation.split.column)}, which says whom the model is tested on."
     for site in sites:

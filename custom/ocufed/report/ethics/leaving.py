@@ -7,7 +7,7 @@ from ocufed.methods.head_method import PUBLIC_BASIS
 from ocufed.release import release_of
 from ocufed.report.ethics.amounts import Amount, amounts_of
 from ocufed.report.sections.traffic import KINDS, meanings, size
-from ocufed.study.plan import trainers
+from ocufed.study.plan import sent_in, trainers
 from ocufed.study.planner import plan_study
 from ocufed.study.schema import Study
 from ocufed.updates.masks import Masks
@@ -106,6 +106,6 @@ def _whether_masked(study: Study, kind: str, sites: Sequence[str]) -> Iterator[b
     """Yield, for each stage in which one of the sites sends this kind of update, whether masks hide it."""
     release = release_of(study)
     for stage in plan_study(study).stages.values():
-        sent = any(kind in kinds for kinds in stage.method.sends.values())
+        sent = any(kind in kinds for kinds in sent_in(study, stage).values())
         if sent and not stage.at_sites and set(sites) & set(trainers(study, stage)):
             yield isinstance(release.codec(stage), Masks)

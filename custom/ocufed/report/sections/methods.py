@@ -28,7 +28,16 @@ _CROPS = {
     "none": "padded to a square",
 }
 _SCALES = {"icdr": "the international (ICDR) scale", "messidor": "MESSIDOR's scale"}
-_STAGES = {"pretrain": "pretraining", "train": "training", "personalize": "personalization"}
+_STAGES = {
+    "pretrain": "pretraining",
+    "train": "training",
+    "finetune": "fine-tuning",
+    "personalize": "personalization",
+}
+_GRADES = (
+    "two further outputs, for grade 1 and up and for grade 3 and up, added their cross-entropy to the loss "
+    "in fine-tuning, and were then dropped"
+)
 _SOFTWARE = {"ocufed": "Ocufed", "nvflare": "NVIDIA FLARE", "torch": "PyTorch", "monai": "MONAI"}
 _SOFTWARE |= {"python": "Python", "numpy": "NumPy"}
 
@@ -134,6 +143,9 @@ def _training(run: Run) -> Iterator[str]:
     yield from describe_arms(run.study)
     if isinstance(run, RunOfFindings):
         yield from findings_methods.training(run)
+    yield from _for_arms(
+        run, ((stage, _GRADES) for stage, _ in run.stages if stage.tuning and stage.tuning.learns_grades)
+    )
     yield from _starts(run)
     yield from _for_arms(run, _private_heads(run))
     for source in dict.fromkeys(filter(None, run.record.pretrained.values())):

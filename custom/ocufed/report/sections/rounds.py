@@ -34,6 +34,7 @@ _STAGES = {
     "public": ("rounds-public", "Pretraining on the public set, by epoch", "Epoch"),
     "pretrain": ("rounds-pretraining", "Pretraining by round", "Round"),
     "train": ("rounds", "Training by round", "Round"),
+    "finetune": ("rounds-finetuning", "Fine-tuning by round", "Round"),
     "personalize": ("rounds-personalization", "Personalization by epoch", "Epoch"),
 }
 
@@ -123,7 +124,10 @@ def _strips(run: Run, kind: str, axis: str) -> Iterator[Strip]:
 def _strip(run: Run, histories: dict[Model, list[list[RoundRecord]]], kind: str, axis: str) -> Strip:
     styles = {model: style_of(run.study, model) for model in histories}
     solved = {
-        arm for stage, _ in run.stages if stage.method.reads_features for arm in run.plan.arms[stage.key]
+        arm
+        for stage, _ in run.stages
+        if stage.method.reads_features and stage.kind == kind
+        for arm in run.plan.arms[stage.key]
     }
     panels = []
     for title, measure in MEASURES.items():
