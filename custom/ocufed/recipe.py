@@ -145,7 +145,7 @@ class Finetune(FitSettings):
     """Whether two more outputs, which no model file has, learn grade 1 and up and grade 3 and up."""
 
 
-class FinetuneFit(Finetune, TrainSettings):  # type: ignore[misc]
+class FinetuneFit(Finetune, TrainSettings):
     """How a stage fine-tunes: the block `finetune`, with the loss of `train`."""
 
     graded: int | None = None

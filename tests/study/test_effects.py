@@ -34,8 +34,7 @@ KINDS = {
     },
     "mae": SHORT
     | {"model": {"name": "tiny_vit", "size": 32, "pretrained": False}, "pretrain": FIT | {"method": "mae"}},
-    "finetune": SHORT
-    | {"model": {"name": "tiny_vit", "size": 32, "pretrained": False}, "finetune": FIT | {"lr": 0.001}},
+    "finetune": SHORT | {"finetune": FIT | {"lr": 0.001}},
     "simclr": SHORT | {"pretrain": FIT | {"method": "simclr"}},
 }
 # The settings that each kind is the first to read, or reads in a way of its own.
@@ -67,7 +66,7 @@ OTHER = {
     **{"mask_ratio": 0.5, "temperature": 0.1, "epochs": 2, "mu": 5, "seed": 1, "precision": "bfloat16"},
     **{"micro_batch": 4, "folds": 2, "operating_point": "specificity", "target": 0.1, "subgroups": ["eye"]},
     **{"keep": "best", "patience": 1, "share_local_models": True, "labels": "grades", "final": True},
-    **{"head_lr": 0.01, "clip_norm": 0.01, "blocks": 1, "rank": 2, "grades": False, "low_resolution": 1},
+    **{"head_lr": 0.01, "clip_norm": 0.01, "blocks": 1, "grades": False, "low_resolution": 1},
     **dict.fromkeys(("zoom", "gamma", "brightness", "colour_balance", "saturation"), 0),
     **{"split": "stable", "leave_site_out": True, "keep_models": "final"},
 }
@@ -85,7 +84,7 @@ ELSEWHERE = (
         "dates",
         "reference_standard",
     ),
-    "arms.a.public.",
+    *("arms.a.public.", "finetune.rank"),
     "task.findings.",
 )
 

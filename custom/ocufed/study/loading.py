@@ -53,11 +53,19 @@ def load_study(source: str | Path, changes: Sequence[str] = ()) -> Study:
 
 def read_study_file(source: str | Path | Study | dict[str, Any], changes: Sequence[str] = ()) -> StudyFile:
     if isinstance(source, Study):
-        source = source.model_dump(mode="json", exclude_unset=True)
+        source = _document_of(source)
     document = copy.deepcopy(source) if isinstance(source, dict) else _read(source)
     for change in changes:
         apply_change(document, change)
     return interpret(document)
+
+
+def _document_of(study: Study) -> dict[str, Any]:
+    document = study.model_dump(mode="json", exclude_unset=True)
+    # A dump leaves out an arm's `finetune: null`, and the arm would then inherit the study's.
+    for arm in document["arms"].values() if study.finetune else ():
+        arm.setdefault("finetune", None)
+    return document
 
 
 def _read(source: str | Path) -> dict[str, Any]:
