@@ -1,7 +1,7 @@
 """What privacy costs on the three hospitals, through the product's own methods, codecs and noise.
 
-`noise` needs the four sites, a public set, and the --features folder of a run of dr-best. The others need the
-three training sites.
+`noise` needs the four sites, a public set, and the --features folder of a run of dr-best. `findings` needs
+the sites idrid, rahim and odir_more. The others need the three training sites.
 """
 
 import math
@@ -23,10 +23,12 @@ from ocufed.cli import options
 from ocufed.data.folds import stable_split
 from ocufed.data.images import ImageCache
 from ocufed.data.site import SiteData
+from ocufed.data.targets import targets_of
 from ocufed.messages import TaskConfig
 from ocufed.methods.exact_head import ExactHead
-from ocufed.methods.head import blank_head
+from ocufed.methods.head import blank_head, rows_by_finding
 from ocufed.release import release_of
+from ocufed.study.classes import head_sizes, positive_rows
 from ocufed.study.planner import plan_study
 from ocufed.study.policy import FEATURES
 from ocufed.study.privacy import sigma_of
@@ -61,25 +63,31 @@ def public_basis(study, cache, public):
 
 def private_head(study, cache, train, basis=None, shared_noise=False):
     """Return the head of the method's own loop, with a function call in place of each task."""
-    method = study.arms["federated"].method
-    images = [HeadFitter(study.train, [2], rows, cache) for _, rows in train.groupby("site")]
-    shares = len(images) - 1 if shared_noise else 1
+    method, sizes = study.arms["federated"].method, head_sizes(study.task)
+    images = [HeadFitter(study.train, sizes, rows, cache) for _, rows in train.groupby("site")]
+    # The part of a site's whole variance that its peers count on. It adds no more to a finding that it lacks.
+    part = 1 / max(len(images) - 1, 1)
+    lacking = [(each.targets < 0).all(axis=0) for each in images]
 
     def next_round(task, tensors):
         # One draw stands for the sum of the sites' noises, since drawing takes most of the time.
-        sigma = sigma_of(study) * math.sqrt(len(images) / (method.share(task) * shares))
+        scale = np.sqrt(
+            sum(np.where(method.rows_about(task, sizes, lacks) | shared_noise, part, 1) for lacks in lacking)
+        )
         total = sum(method.answer(task, tensors, each).update["sum"] for each in images)
-        return 0, {"sum": add_noise(total, sigma) / len(images)}
+        noised = scale * add_noise(total / scale, sigma_of(study) / math.sqrt(method.share(task)))
+        return 0, {"sum": noised / len(images)}
 
     sites = SimpleNamespace(
         count=len(images),
         sigma=sigma_of(study),
-        positive=(1,),
+        sizes=sizes,
+        positive=positive_rows(study.task),
         may_calibrate=True,
         public_basis=lambda name: basis,
         next_round=next_round,
     )
-    return method.solve(sites, blank_head(2, images[0].features.shape[1]), study.train).weights
+    return method.solve(sites, blank_head(sum(sizes), images[0].features.shape[1]), study.train).weights
 
 
 def probabilities(head, features):
@@ -157,6 +165,67 @@ def backbones(sites, changes, features, draws):
     table = pd.DataFrame(results, columns=names)
     gains = table.sub(table[names[0]], axis=0)
     click.echo(pd.DataFrame({"AUC": table.mean(), "gain": gains.mean(), "its SD": gains.std()}).round(3))
+
+
+def finding_figures(study, head, cache, rows):
+    """Return each finding's AUC and calibration slope, over all the photographs that have its label."""
+    sizes, found = head_sizes(study.task), {}
+    scores = head_probabilities(head, torch.from_numpy(cache.of(rows)).double(), sizes)
+    for name, own, target in zip(
+        study.task.findings, rows_by_finding(sizes), targets_of(rows).T, strict=True
+    ):
+        ill, score = target[target >= 0], scores[target >= 0, own][:, 1:].clip(1e-12, 1 - 1e-12)
+        slope = LogisticRegression(C=np.inf).fit(logit(score), ill).coef_.item()
+        found |= {("AUC", name): roc_auc_score(ill, score), ("slope", name): slope}
+    return found
+
+
+@main.command()
+@options.sites
+@options.changes
+@click.option("--features", required=True, type=click.Path(path_type=Path))
+@click.option("--draws", default=5, show_default=True)
+@click.option("--split", type=click.Choice(["test", "validation"]), default="test", show_default=True)
+def findings(sites, changes, features, draws, split):
+    """Four findings without a public set: the exact head, one private study of all, and one of each."""
+    wanted = {
+        "retinopathy": "{labels: referable}",
+        "oedema": "{column: Risk of macular edema, positive: [1, 2]}",
+        "cataract": "{column: cataract, positive: [1, yes]}",
+        "glaucoma": "{column: glaucoma, positive: [1, yes]}",
+    }
+
+    def study_of(preset, names, *more):
+        listed = ", ".join(f"{name}: {wanted[name]}" for name in names)
+        where = [f"sites=[{', '.join(sites)}]", "external=[]"]
+        return load_study(preset, [f"task.findings={{{listed}}}", *where, *more])
+
+    def rows_of(study, key, name):
+        each = (SiteData(folder, study) for folder in sites.values())
+        rows = pd.concat(
+            data.rows[data.is_labelled].assign(site=site) for site, data in zip(sites, each, strict=True)
+        )
+        return rows[[stable_split(patient, key) == name for patient in rows["site"] + rows["patient"]]]
+
+    best, together = study_of("dr-best", wanted), study_of("dr-private", wanted, *changes)
+    exact_cache, cache, results = cache_of(best, features), cache_of(together, features), []
+    for _ in range(draws):
+        key, alone = secrets.token_bytes(32), {}
+        train, test = rows_of(best, key, "train"), rows_of(best, key, split)
+        images = HeadFitter(best.train, head_sizes(best.task), train, exact_cache)
+        blank = blank_head(sum(images.sizes), images.features.shape[1])
+        exact = ExactHead().solve_alone(images, blank, best.train).weights
+        for name in wanted:
+            study = study_of("dr-private", [name], *changes)
+            head = private_head(study, cache, rows_of(study, key, "train"))
+            alone |= finding_figures(study, head, cache, rows_of(study, key, split))
+        found = {
+            "exact": finding_figures(best, exact, exact_cache, test),
+            "one study": finding_figures(together, private_head(together, cache, train), cache, test),
+            "a study each": alone,
+        }
+        results.append(pd.DataFrame(found))
+    click.echo(pd.concat(results).groupby(level=[0, 1]).agg(["mean", "std"]).round(3).to_string())
 
 
 @main.command()

@@ -67,8 +67,8 @@ class TaskConfig(TaskId):
     """For an exact head: every training site's, from its description."""
     began_unmasked: bool = False
     """The run began when masks were no default. It goes on without, at sites whose policy allows that."""
-    thresholds: dict[Name, Fraction] = {}
-    """By arm, for noised histograms of the test scores."""
+    thresholds: dict[Name, Fraction | dict[Name, Fraction]] = {}
+    """By arm, and then by finding where they have names, for noised histograms of the test scores."""
     last_rounds: dict[Name, int] = {}
     """By site: the round after which its own model is finished."""
     member: int = 0
@@ -106,7 +106,7 @@ class Curves(Record):
 class Histograms(Record):
     split: Literal["validation", "test"]
     counts: dict[Name, list[float]]
-    """The noised counts of each arm."""
+    """The noised counts of each arm. Those of the site's findings lie end to end."""
 
 
 class GateLog(Record):

@@ -82,7 +82,12 @@ def test_at_epsilon_3_the_score_of_disease_is_calibrated_and_without_those_round
 
     def on_other_patients(may_calibrate):
         sites = SimpleNamespace(
-            count=1, sigma=sigma, positive=positive, may_calibrate=may_calibrate, next_round=next_round
+            count=1,
+            sigma=sigma,
+            sizes=[classes],
+            positive=positive,
+            may_calibrate=may_calibrate,
+            next_round=next_round,
         )
         head = method.solve(sites, blank_head(classes, 20), TrainSettings()).weights
         scores = images.probabilities(head, rows[2000:])[:, positive].sum(axis=1)

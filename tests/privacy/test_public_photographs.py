@@ -101,7 +101,7 @@ def test_public_photographs_help_where_idle_features_would_use_up_the_clipped_no
 
     def auc(basis):
         sites = SimpleNamespace(
-            count=1, sigma=sigma, positive=(1,), may_calibrate=True, next_round=next_round
+            count=1, sigma=sigma, sizes=[2], positive=(1,), may_calibrate=True, next_round=next_round
         )
         sites.public_basis = lambda name: basis
         head = method.solve(sites, blank_head(2, 210), TrainSettings()).weights

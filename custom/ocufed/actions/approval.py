@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ocufed.actions.options import StudyOptions
+from ocufed.checks.data import label_problems
 from ocufed.checks.privacy import size_problems
 from ocufed.checks.study import network_problems
 from ocufed.data.site import SiteData
@@ -145,8 +146,14 @@ def _site_problems(kit: Kit, proposal: Proposal) -> list[Problem]:
     study = proposal.study
     settings = read_site_settings(kit.settings_file).for_study(study)
     found = settings.policy.problems(study, kit.name)
-    training = (SiteData(settings.folder, study) for site in study.sites if site == kit.name)
-    return [*(replace(each, where=f"policy.{each.where}") for each in found), *size_problems(study, training)]
+    problems = [replace(each, where=f"policy.{each.where}") for each in found]
+    if not (study.privacy.epsilon and kit.name in study.all_sites):
+        return problems
+    data = SiteData(settings.folder, study, kit.name in study.external, settings.policy)
+    if study.task.findings:
+        # The job will refuse no label, since its refusal would tell the server of a patient's cell.
+        problems += [each for each in label_problems(f"site {kit.name}", data) if not each.warning]
+    return [*problems, *size_problems(study, [] if data.external else [data])]
 
 
 def _not_enforced(kit: Kit) -> list[Problem]:

@@ -56,7 +56,7 @@ def check_study(
         return StudyCheck(problems, study, ethics_page)
     tested = unseen_sites(study, sites, folders.public, file.given, options.init).data
     intervals = {
-        site_and_finding(site, name): expected_intervals(data.about(name), Policy().min_cell)
+        site_and_finding(site, name): expected_intervals(data, Policy().min_cell, name)
         for site, data in tested.items()
         for name in data.findings
         if data.tested_patients

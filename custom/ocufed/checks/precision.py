@@ -1,5 +1,7 @@
 """How wide a site's intervals will be, from its test patients alone, for a model of a usual quality."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtri, owens_t
@@ -7,7 +9,8 @@ from scipy.special import expit, ndtri, owens_t
 from ocufed.data.site import SiteData
 from ocufed.evaluation.estimates import Estimate, on_logit_scale, wilson
 from ocufed.evaluation.private import NoisedCounts, histogram
-from ocufed.study.privacy import sigma_of
+from ocufed.study.privacy import shares_of_counts, sigma_of
+from ocufed.study.schema import UNNAMED
 
 AUC, SHARE = 0.9, 0.85
 _QUANTILES = ndtri((np.arange(2000) + 0.5) / 2000)
@@ -38,11 +41,17 @@ def expected_figures(positives: int, negatives: int, sigma: float | None = None)
     }
 
 
-def expected_intervals(data: SiteData, min_cell: int) -> str:
+def noise_on_counts(data: SiteData, finding: str, split: str) -> float:
+    """Return the noise on a site's counts of one finding, which shares the budget with the site's others."""
+    return sigma_of(data.study) / math.sqrt(shares_of_counts(data.study, data.findings, split)[finding])
+
+
+def expected_intervals(whole: SiteData, min_cell: int, finding: str = UNNAMED) -> str:
     """Return one line on the site's test patients of one finding, and on the intervals that they will give.
 
     The line holds exact counts, so it is shown only at the site or in a simulation.
     """
+    data = whole.about(finding)
     study, positive = data.study, data.classes.positive
     tested = [data.split(fold, "test") for fold in range(1 if data.external else study.evaluation.folds)]
     rows = pd.concat(tested)
@@ -65,7 +74,8 @@ def expected_intervals(data: SiteData, min_cell: int) -> str:
         tests_a_part = len(tested) == 1 and not data.external
         remedy = " With evaluation.folds: 5, every patient is tested." if tests_a_part else ""
         return f"{start}. A class is under the minimum cell size, so only accuracy will be given.{remedy}"
-    figures = expected_figures(cases, others, sigma_of(study) if study.privacy.epsilon else None)
+    sigma = noise_on_counts(whole, finding, "test") if study.privacy.epsilon else None
+    figures = expected_figures(cases, others, sigma)
     return f"{start}: {'; '.join(_told(name, found) for name, found in figures.items())}."
 
 

@@ -34,6 +34,8 @@ class LabelColumn:
     cells: pd.Series
     scale: str | None
     """None unless the site says that the numbers are retinopathy grades."""
+    declared_scale: str | None
+    """The same, by the site's record and the heading alone, whatever the cells hold."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,19 @@ class FindingLabels:
     def without_unread(self) -> "FindingLabels":
         """Return the same, with an empty label for each image that has no class."""
         return replace(self, labels=self.labels.where(self.targets != NO_CLASS, ""))
+
+    def without_labels(self) -> "FindingLabels":
+        """Return the same classes and column, with every label empty."""
+        return replace(self, labels=pd.Series("", self.labels.index))
+
+    def read_cell_by_cell(self, finding: Finding) -> "FindingLabels":
+        """Return the same on the column's declared scale. Without one, no number is a grade."""
+        if not self.column:
+            return self
+        scale, targets = self.column.declared_scale, self.targets
+        if finding.scheme and not scale:
+            targets = targets.where(~self.labels.str.isdecimal(), NO_CLASS)
+        return replace(self, column=replace(self.column, scale=scale), targets=targets)
 
 
 def read_findings(
@@ -109,13 +124,15 @@ def find_labels(info: SiteInfo, manifest: pd.DataFrame, wanted: str) -> LabelCol
     others, name = sheet_columns(manifest), find_column(manifest, wanted)
     heading = info.label_column or ""
     if plain(wanted) == "label" or (wanted not in others and "" != plain(heading) == plain(wanted)):
-        return LabelColumn("label", heading, manifest["label"], upgrade_scale(info, set(manifest["label"])))
+        scale = upgrade_scale(info, set(manifest["label"]))
+        return LabelColumn("label", heading, manifest["label"], scale, info.grading_scale)
     if name is None:
         return None
     cells = manifest[name].str.strip().map(whole)
     usual = is_usual_heading(name, [heading, *others])
     scale = "messidor" if messidor.has_its_columns(others) else info.grading_scale or "icdr"
-    return LabelColumn(name, name, cells, None if why_not_grades(count_labels(cells), usual) else scale)
+    are_grades = not why_not_grades(count_labels(cells), usual)
+    return LabelColumn(name, name, cells, scale if are_grades else None, scale if usual else None)
 
 
 def count_labels(cells: pd.Series) -> Counter[str]:

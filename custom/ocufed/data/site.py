@@ -75,6 +75,14 @@ class SiteData:
         narrowed._take(about(self.study, finding, labellers), {finding: self.by_finding[finding]})
         return narrowed
 
+    def read_cell_by_cell(self) -> "SiteData":
+        """Return the same data, in which no cell decides how another is read, or what the site's scale is."""
+        wanted, read = self.study.task.by_name, copy.copy(self)
+        read._take(
+            self.study, {name: self.by_finding[name].read_cell_by_cell(wanted[name]) for name in wanted}
+        )
+        return read
+
     @property
     def findings(self) -> list[str]:
         """The findings that the site takes part in.

@@ -5,7 +5,7 @@ grids of scores (Hay et al. 2010), since a range of scores then takes few entrie
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,6 +68,8 @@ class NoisedCounts:
     positives: Floats
     variance: float
     """The variance of the noise on one entry of the summed histograms."""
+    covariance: Floats = field(default_factory=lambda: _COVARIANCE)
+    """Of one outcome's counts, where that variance is 1."""
 
     @classmethod
     def of(cls, histograms: Sequence[Floats], sigmas: Sequence[float]) -> "NoisedCounts":
@@ -80,12 +82,12 @@ class NoisedCounts:
 
     def noise(self, weights: Floats) -> Floats:
         """Return the variance of a weighted sum of one outcome's counts, for each row of `weights`."""
-        return self.variance * ((weights @ _COVARIANCE) * weights).sum(axis=-1)
+        return self.variance * ((weights @ self.covariance) * weights).sum(axis=-1)
 
     @property
     def least_total(self) -> float:
         """The smallest count of one outcome that can be told from noise."""
-        return max(_CLEAR * float(np.sqrt(self.noise(np.ones(BINS)))), 1e-6)
+        return max(_CLEAR * float(np.sqrt(self.noise(np.ones_like(self.positives)))), 1e-6)
 
     def stands_out(self, counts: Floats) -> bool:
         """Return whether the total of one outcome's counts can be told from noise."""

@@ -15,7 +15,7 @@ from ocufed.updates.noise import clipped_sum
 from ocufed.updates.weighting import Arrays
 
 CALIBRATION_SHAPE = (2, 2)
-"""Of a site's sum: below and above one half, the scores' errors and their variances."""
+"""Of a site's sum for one finding: below and above one half, the scores' errors and their variances."""
 # With this weight on p (1 - p), an image's error and variance together keep a norm of at most 1.
 _VARIANCE = 3.0
 # The mean distance of the log-odds from 0, weighted by p (1 - p). Evenly spread ones have 2 ln 2.

@@ -3,6 +3,9 @@
 It depends on the patients only through those sums. The first rounds find the features' centre and spread, so
 that each patient's gradient wastes little of its clipped norm, and the last ones calibrate the scores. Public
 photographs, if a site holds them, give it fewer features to read and a head to start from.
+
+Several findings share every round. A patient's gradient is clipped as a whole, so each of their findings gets
+as much of its norm as that finding has of their errors.
 """
 
 import math
@@ -13,7 +16,7 @@ import numpy as np
 from pydantic import Field
 
 from ocufed.methods.exact_head import ExactHead
-from ocufed.methods.head import BIAS, WEIGHT
+from ocufed.methods.head import BIAS, WEIGHT, joined, part_of, rows_by_finding
 from ocufed.methods.head_method import (
     CALIBRATION,
     GRADIENT,
@@ -37,6 +40,8 @@ CENTRING_ROUNDS = 4
 _CENTRING_SHARE = 0.15
 # A patient's vector in a centring round: a direction, a count and a log distance. Its norm is at most 1.
 _DIRECTION, _COUNT, _DISTANCE, _FARTHEST = 0.95, 0.2, 0.12, 2.0
+# With several findings, this share of its squared norm counts the patients who have each one's label.
+_LABELS_SHARE = 0.15
 # The feature that stands for the bias, beside features of norm about 1.
 _CONSTANT = 0.2
 _MOMENTUM = 0.9
@@ -121,10 +126,11 @@ class PrivateHead(HeadMethod):
         classes, width = parameters[WEIGHT][0]
         if kind == PUBLIC_BASIS:
             return parameters | (self.public.layout(width) if self.public else {})
+        sides, columns = CALIBRATION_SHAPE
         shapes = {
-            "noised_moments": (width + 2,),
-            "noised_gradient": (classes - 1, width + 1),
-            "noised_calibration": CALIBRATION_SHAPE,
+            "noised_moments": (width + 2 + len(_label_weights(len(sizes))),),
+            "noised_gradient": (classes - len(sizes), width + 1),
+            "noised_calibration": (sides * len(sizes), columns),
         }
         return {"sum": (shapes[kind], "float64")}
 
@@ -144,6 +150,15 @@ class PrivateHead(HeadMethod):
         """Return the share of the arm's privacy budget that one round of this task spends."""
         return _CENTRING_SHARE / CENTRING_ROUNDS if task == MOMENTS else (1 - _CENTRING_SHARE) / self.steps
 
+    def rows_about(self, task: str, sizes: Sequence[int], chosen: Sequence[bool]) -> np.ndarray:
+        """Return whether each row of a task's sum is about one of the chosen findings alone.
+
+        The result broadcasts against the sum. Such a row is zero unless a patient has that finding's label.
+        """
+        if task == MOMENTS:
+            return np.array(False)
+        return np.repeat(chosen, np.subtract(sizes, 1) if task == GRADIENT else CALIBRATION_SHAPE[0])[:, None]
+
     def received_layouts(self, task: str, head: Layout, with_basis: bool) -> dict[str, Layout]:
         """Return the shapes and types of the tensors that come with a task."""
         classes, width = head[WEIGHT][0]
@@ -161,22 +176,16 @@ class PrivateHead(HeadMethod):
         with np.errstate(all="ignore"):
             if task == CALIBRATION:
                 positive = received["classes"]["positive"]
-                scores = images.probabilities(received["weights"]) @ positive
-                return Answer(
-                    {"sum": calibration_sum(scores, positive[images.targets[:, 0]], images.patients)}
-                )
+                return Answer({"sum": _calibration_sums(images, received["weights"], positive)})
             frame, features = received["frame"], images.features
             if "basis" in received:
                 features = features @ received["basis"][COMPONENTS].T
             centred = (features - frame[CENTRE]) / frame["spread"]
             if task == MOMENTS:
-                total = _centring_sum(centred, images.patients)
+                total = _centring_sum(centred, images.targets >= 0, images.patients)
             else:
-                errors = images.probabilities(received["weights"])
-                errors[np.arange(len(errors)), images.targets[:, 0]] -= 1
                 vectors = np.hstack([centred, np.full((len(centred), 1), _CONSTANT)])
-                # The first class's row of the head stays as it is: only differences between rows matter.
-                total = clipped_sum(errors[:, 1:], vectors, images.patients, self.clip)
+                total = clipped_sum(_errors(images, received["weights"]), vectors, images.patients, self.clip)
         # The study alone decides the size of an answer, so zeros fill the places that a basis leaves unused.
         used, width = features.shape[1], images.features.shape[1]
         return Answer({"sum": np.insert(total, [used] * (width - used), 0, axis=-1)})
@@ -185,18 +194,27 @@ class PrivateHead(HeadMethod):
 
     def solve(self, sites: Sites, start: Arrays, train: TrainSettings) -> Solution:
         public = sites.public_basis(self.public.name) if self.public else None
-        if public and not start[WEIGHT].any():
-            start = {name: public[name] for name in (WEIGHT, BIAS)}
-        frame = _Frame(start[WEIGHT].shape[1], public)
+        if public:
+            findings = rows_by_finding(sites.sizes)
+            start = joined(
+                [part_of(start if start[WEIGHT][rows].any() else public, rows) for rows in findings]
+            )
+        frame = _Frame(start[WEIGHT].shape[1], sites.sizes, public)
         patients = _find_frame(sites, frame)
         calibration_rounds = self.calibration_rounds if sites.may_calibrate else 0
         head = self._descend(sites, frame, start, patients, self.steps - calibration_rounds)
         return Solution(self._calibrate(sites, head, calibration_rounds), CENTRING_ROUNDS + self.steps)
 
-    def _descend(self, sites: Sites, frame: "_Frame", start: Arrays, patients: float, steps: int) -> Arrays:
-        """Return the mean head of the later half of so many steps of gradient descent."""
-        rate = self.step_size * self.clip * min(math.sqrt(patients / sites.sigma / _USUAL_SIGNAL), 1.5)
-        point, velocity, later = np.zeros((3, len(start[BIAS]) - 1, len(frame.centre) + 1))
+    def _descend(
+        self, sites: Sites, frame: "_Frame", start: Arrays, labelled: np.ndarray, steps: int
+    ) -> Arrays:
+        """Return the mean head of the later half of so many steps of gradient descent.
+
+        Each finding's gradient is a mean over its own `labelled` patients, so no others shorten its steps.
+        """
+        patients = np.repeat(labelled, np.subtract(sites.sizes, 1))[:, None]
+        rate = self.step_size * self.clip * np.minimum(np.sqrt(patients / sites.sigma / _USUAL_SIGNAL), 1.5)
+        point, velocity, later = np.zeros((3, len(patients), len(frame.centre) + 1))
         for step in range(steps):
             gradient = frame.noised_sum(sites, GRADIENT, {"weights": frame.head(start, point)})
             velocity = _MOMENTUM * velocity + gradient / patients
@@ -206,21 +224,31 @@ class PrivateHead(HeadMethod):
         return frame.head(start, later / (steps - steps // 2))
 
     def _calibrate(self, sites: Sites, head: Arrays, rounds: int) -> Arrays:
-        """Return the head with the slope and intercept that so many rounds find."""
+        """Return the head with each finding's slope and intercept, as so many rounds find them."""
         positive = np.isin(np.arange(len(head[BIAS])), sites.positive).astype(np.float64)
+        findings = rows_by_finding(sites.sizes)
+
+        def calibrated(found: list[Calibration]) -> Arrays:
+            pairs = zip(found, findings, strict=True)
+            return joined([each.applied_to(part_of(head, rows), positive[rows]) for each, rows in pairs])
+
         # The server is not told whether the sites share the noise, so it allows for all of it.
-        noise, found = sites.sigma * math.sqrt(sites.count / self.share(CALIBRATION)), Calibration()
+        noise = sites.sigma * math.sqrt(sites.count / self.share(CALIBRATION))
+        found = [Calibration() for _ in findings]
         for _ in range(rounds):
-            tensors = {"weights": found.applied_to(head, positive), "classes": {"positive": positive}}
-            found = found.improved(sites.next_round(CALIBRATION, tensors)[1]["sum"] * sites.count, noise)
-        return found.applied_to(head, positive)
+            tensors = {"weights": calibrated(found), "classes": {"positive": positive}}
+            totals = np.split(sites.next_round(CALIBRATION, tensors)[1]["sum"] * sites.count, len(findings))
+            found = [each.improved(total, noise) for each, total in zip(found, totals, strict=True)]
+        return calibrated(found)
 
 
 class _Frame:
     """The coordinates in which sites clip: the features or their public components, centred and scaled."""
 
-    def __init__(self, width: int, public: Arrays | None) -> None:
+    def __init__(self, width: int, sizes: Sequence[int], public: Arrays | None) -> None:
         self._width = width
+        # Where each finding's first class, which does not move, belongs among the rows of a point.
+        self._firsts = [rows.start for rows in rows_by_finding([size - 1 for size in sizes])]
         self._components = public[COMPONENTS] if public else None
         self.centre = public[CENTRE] if public else np.zeros(width)
         self.spread = math.sqrt(len(self.centre))
@@ -234,9 +262,10 @@ class _Frame:
         return np.delete(total, np.s_[len(self.centre) : self._width], axis=-1)
 
     def head(self, start: Arrays, point: np.ndarray) -> Arrays:
-        """Return `start` plus a point, (classes - 1, coordinates + 1), as a head on the raw features."""
-        weight = np.vstack([np.zeros(len(self.centre)), point[:, :-1] / self.spread])
-        bias = np.append(0, _CONSTANT * point[:, -1]) - weight @ self.centre
+        """Return `start` plus a point, (classes - findings, coordinates + 1), as a head on raw features."""
+        point = np.insert(point, self._firsts, 0, axis=0)
+        weight = point[:, :-1] / self.spread
+        bias = _CONSTANT * point[:, -1] - weight @ self.centre
         if self._components is not None:
             weight = weight @ self._components
         return {
@@ -244,23 +273,65 @@ class _Frame:
         }
 
 
-def _centring_sum(centred: np.ndarray, patients: np.ndarray) -> np.ndarray:
-    """Return the sum over patients of their direction from the centre, a count, and their log distance."""
+def _errors(images: TrainingImages, head: Arrays) -> np.ndarray:
+    """Return the probabilities less the labels, (images, classes - findings). An unknown label gives zeros.
+
+    Each finding's first class is left out: only differences between its rows of the head matter.
+    """
+    probabilities, errors = images.probabilities(head), []
+    for rows, target in zip(rows_by_finding(images.sizes), images.targets.T, strict=True):
+        others = probabilities[:, rows][:, 1:]
+        is_of_class = target[:, None] == 1 + np.arange(others.shape[1])
+        errors.append(np.where(target[:, None] >= 0, others - is_of_class, 0))
+    return np.hstack(errors)
+
+
+def _calibration_sums(images: TrainingImages, head: Arrays, positive: np.ndarray) -> np.ndarray:
+    """Return the findings' sums below each other, scaled so that one patient moves them all by at most 1."""
+    probabilities, sums = images.probabilities(head), []
+    for rows, target in zip(rows_by_finding(images.sizes), images.targets.T, strict=True):
+        scores, known = probabilities[:, rows] @ positive[rows], target >= 0
+        sums.append(calibration_sum(scores[known], positive[rows][target[known]], images.patients[known]))
+    return np.vstack(sums) / math.sqrt(len(sums))
+
+
+def _label_weights(findings: int) -> np.ndarray:
+    """Return each finding's weight in a centring round. A lone finding needs none: all have its label."""
+    return np.full(findings if findings > 1 else 0, math.sqrt(_LABELS_SHARE / findings))
+
+
+def _weight_beside(labels: np.ndarray) -> float:
+    """Return the weight that `_label_weights` leave to the rest of a vector of norm 1."""
+    return math.sqrt(1 - labels @ labels)
+
+
+def _centring_sum(centred: np.ndarray, known: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """Return the sum over patients of their direction from the centre, a count, and their log distance.
+
+    With several findings, a count of each one's labels follows. `known` is (images, findings).
+    """
     distance = np.linalg.norm(centred, axis=1, keepdims=True)
     far = np.clip(np.log(distance), -_FARTHEST, _FARTHEST)
     vectors = np.hstack([_DIRECTION * centred / distance, np.full_like(far, _COUNT), _DISTANCE * far])
+    labels = _label_weights(known.shape[1])
+    vectors = np.hstack([_weight_beside(labels) * vectors, labels * known[:, : len(labels)]])
     return np.asarray(clipped_sum(np.ones_like(far), vectors, patients, 1)[0])
 
 
-def _find_frame(sites: Sites, frame: _Frame) -> float:
-    """Move the frame to the centre and spread of the sites' features, and return the patients' count."""
-    counts = []
+def _find_frame(sites: Sites, frame: _Frame) -> np.ndarray:
+    """Move the frame to the centre and spread of the sites' features, and return each finding's patients."""
+    labels, counts, labelled = _label_weights(len(sites.sizes)), [], []
     for _ in range(CENTRING_ROUNDS):
-        total = frame.noised_sum(sites, MOMENTS, {})
+        total, of_labels = np.split(frame.noised_sum(sites, MOMENTS, {}), [len(frame.centre) + 2])
+        total = total / _weight_beside(labels)
         counts.append(total[-2] / _COUNT)
+        labelled.append(of_labels / labels)
         # Where the noise drowns the count, a floor keeps the steps from growing without bound.
         patients = max(float(np.mean(counts)), sites.sigma / _COUNT / math.sqrt(_CENTRING_SHARE), 1)
         frame.spread *= math.exp(np.clip(total[-1] / _DISTANCE / patients, -_FARTHEST, _FARTHEST))
         direction = total[:-2] / _DIRECTION / patients
         frame.centre = frame.centre + frame.spread * direction / max(float(np.linalg.norm(direction)), 1)
-    return patients
+    if not len(labels):
+        return np.array([patients])
+    fewest = np.maximum(sites.sigma / labels / math.sqrt(_CENTRING_SHARE), 1)
+    return np.minimum(np.maximum(np.mean(labelled, axis=0), fewest), patients)

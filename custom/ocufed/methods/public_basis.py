@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from ocufed.methods.exact_head import ExactHead
-from ocufed.methods.head import blank_head
+from ocufed.methods.head import blank_head, joined, part_of, rows_by_finding
 from ocufed.methods.head_method import TrainingImages
 from ocufed.recipe import TrainSettings
 from ocufed.settings import Count, Name, Settings
@@ -41,14 +41,16 @@ class PublicPhotographs(Settings):
     def summary(self, features: np.ndarray, labelled: TrainingImages) -> Arrays:
         """Return the components of the public `features`, their centre along those, and the public head.
 
-        The head is blank unless `labelled` has images of every class.
+        A finding's rows of the head are blank unless `labelled` has images of each of its classes.
         """
         features, width = np.asarray(features, np.float64), features.shape[1]
         components = _components(features, min(self.components, width))
         head = blank_head(len(labelled.class_counts), width)
-        if labelled.class_counts.all():
+        findings = [(rows, labelled.class_counts[rows].all()) for rows in rows_by_finding(labelled.sizes)]
+        if any(is_complete for _, is_complete in findings):
             fit = TrainSettings(optimizer="lbfgs", rounds=_MOST_ROUNDS, penalty=_PENALTY_A_FEATURE * width)
-            head = ExactHead().solve_alone(labelled, head, fit).weights
+            exact = ExactHead().solve_alone(labelled, head, fit).weights
+            head = joined([part_of(exact if is_complete else head, rows) for rows, is_complete in findings])
         return head | {COMPONENTS: components, CENTRE: components @ features.mean(axis=0)}
 
 

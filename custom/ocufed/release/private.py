@@ -2,7 +2,7 @@
 
 The one exception tells of no patient: the summary of a public set. A patient's split follows from a key and
 their id alone, so each patient is in one of three sets, and each set may spend the whole epsilon. The arms
-share it equally.
+share it equally. All findings leave in the same releases, so they cost no more than one does.
 """
 
 import math
@@ -17,8 +17,7 @@ from ocufed.checks.data import label_problems, patient_id_problems, preparation_
 from ocufed.checks.site import public_set_problems
 from ocufed.data.site import SiteData
 from ocufed.data.usage import USAGE_FILE
-from ocufed.evaluation.models import model_key
-from ocufed.evaluation.private import histogram, private_evaluation, private_operating_point
+from ocufed.evaluation import private_findings
 from ocufed.evaluation.record import StudyEvaluation
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
 from ocufed.messages import Curves, Histograms, Message, Refusal, TaskConfig
@@ -27,13 +26,13 @@ from ocufed.methods.private_head import PrivateHead
 from ocufed.release.ledger import Ledger, question_of_round, sketch_of
 from ocufed.release.ledger_setup import PRIVATE_RUN
 from ocufed.release.release import AskForSummaries, Release, SiteRun, layout_in
-from ocufed.stored.scores import ScoreFiles, probability_columns
-from ocufed.study.classes import disease_score
+from ocufed.stored.scores import ScoreFiles
+from ocufed.study.classes import head_sizes
 from ocufed.study.plan import Plan, Stage
 from ocufed.study.policy import SiteSettings
 from ocufed.study.privacy import peers_sharing_noise, public_sets_of_heads, sigma_of
 from ocufed.study.records import GLOBAL, SiteDescription
-from ocufed.study.schema import Study
+from ocufed.study.schema import UNNAMED, Study
 from ocufed.training.shapes import layout_of, shapes_of
 from ocufed.updates.codec import Layout
 from ocufed.updates.noise import add_noise
@@ -59,6 +58,11 @@ class PrivateRelease(Release):
     tasks = ("describe", "receive", PUBLIC_BASIS, *_ROUNDS, "score", "summarise", "finish")
     summary = "histograms"
     tells_failures = False
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(study)
+        self._lacking: set[str] = set()
+        """At a site: the findings that it has no column of. Its own data say so, and never the server."""
 
     def weight(self, curves: Curves) -> int:
         """Return the same weight for every site, since their updates are sums and their counts stay."""
@@ -87,24 +91,12 @@ class PrivateRelease(Release):
         return {}
 
     def evaluate(self, labellers: Mapping[str, list[str]], ask: AskForSummaries) -> StudyEvaluation:
-        study, keys = self.study, {arm: model_key(arm, GLOBAL) for arm in self.study.arms}
+        def counts(sites: Sequence[str], thresholds: private_findings.Thresholds) -> private_findings.Counts:
+            sent = {arm: each.get(UNNAMED, each) for arm, each in thresholds.items()}
+            answers = ask(sites, {"thresholds": sent})
+            return {site: answer.documents[self.summary].counts for site, answer in answers.items()}
 
-        def histograms(
-            sites: Sequence[str], thresholds: dict[str, float]
-        ) -> dict[str, dict[str, np.ndarray]]:
-            answers = ask(sites, {"thresholds": thresholds})
-            counts = {site: answer.documents[self.summary].counts for site, answer in answers.items()}
-            return {site: {keys[arm]: np.array(counts[site].get(arm, [])) for arm in keys} for site in counts}
-
-        validated = histograms(study.sites, {}) if study.evaluation.operating_point != "default" else {}
-        sigmas = [self.sigma] * len(validated)
-        points = {
-            key: private_operating_point([each[key] for each in validated.values()], sigmas, study.evaluation)
-            for key in keys.values()
-        }
-        tested = histograms(study.all_sites, {arm: points[key].threshold for arm, key in keys.items()})
-        found = private_evaluation(study, tested, dict.fromkeys(tested, self.sigma), points)
-        return StudyEvaluation(findings={study.task.name: found})
+        return private_findings.evaluate(self.study, labellers, counts)
 
     # At a site.
 
@@ -116,8 +108,11 @@ class PrivateRelease(Release):
     def check_site(self, site: SiteRun) -> None:
         """Make only the checks of how the site was prepared, and none of what its patients have."""
         data = self.open_data(site)
-        # So a label that the study does not know counts as no label.
-        data.by_finding = {name: each.without_unread() for name, each in data.by_finding.items()}
+        # So a label that the study does not know counts as no label. Named findings show the checks no cell.
+        data.by_finding = {
+            name: each.without_unread() if name == UNNAMED else each.without_labels()
+            for name, each in data.by_finding.items()
+        }
         for cause, check in _CHECKS.items():
             if problems := [str(problem) for problem in check(site.name, data) if not problem.warning]:
                 raise Refusal(cause, "\n".join(problems))
@@ -149,8 +144,8 @@ class PrivateRelease(Release):
             question = f"{task} {stage.frozen_key if task == 'receive' else stage.key}"
         elif task == "summarise" and config.thresholds:
             # Log odds, since the thresholds of a sure head differ only in their last digits.
-            thresholds = logit([config.thresholds.get(arm, DEFAULT_THRESHOLD) for arm in self.study.arms])
-            question, about = task, list(thresholds)
+            thresholds = [each for arm in self.study.arms for each in self._thresholds(config, arm).values()]
+            question, about = task, list(logit(thresholds))
         else:
             return
         Ledger(site.settings).require_same(site.run, question, sketch_of(about))
@@ -160,6 +155,9 @@ class PrivateRelease(Release):
         data, secret = self.offered_data(site), Ledger(site.settings).open_run(self.study, site.run, begun)
         if self.study.evaluation.split != "stable":
             data.split_key = secret
+        if self.study.task.findings:
+            data = data.read_cell_by_cell()
+            self._lacking = self.study.task.findings.keys() - data.findings
         return data
 
     def counts(self, site: SiteRun, data: SiteData) -> dict[str, object]:
@@ -173,27 +171,36 @@ class PrivateRelease(Release):
             raise Refusal("budget", f"The study has not paid for '{task}' in round {config.round}.")
         ledger, question = Ledger(site.settings), question_of_round(config)
         shares = self._shares_of_noise(site, config, ledger.has_shared_noise(site.run, question))
-        sigma = self.sigma / math.sqrt(method.share(task) * shares)
         (kind,) = method.sends[task]
         ((name, (shape, _)),) = layout_of(self.study, stage, kind).items()
-        noised = ledger.release(
-            self.study, site.run, question, lambda: add_noise(exact()[name], sigma), shared_noise=shares > 1
-        )
-        return {name: noised.reshape(shape)}
+
+        def with_noise(values: np.ndarray, sharers: int) -> np.ndarray:
+            return add_noise(values, self.sigma / math.sqrt(method.share(task) * sharers))
+
+        def noised() -> np.ndarray:
+            total = with_noise(exact()[name], shares)
+            lacks = [each in self._lacking for each in self.study.task.by_name]
+            if not (blank := method.rows_about(task, head_sizes(self.study.task), lacks)).any():
+                return total
+            # These rows tell of no patient here. They get only the share of the noise that peers count on.
+            peers = peers_sharing_noise(self.study, site.name)
+            return np.where(blank, with_noise(np.zeros(shape), len(peers)) if peers else 0, total)
+
+        answer = ledger.release(self.study, site.run, question, noised, shared_noise=shares > 1)
+        return {name: answer.reshape(shape)}
 
     def curves(self, exact: Callable[[], Curves]) -> Curves:
         return Curves()
 
     def summarise(self, site: SiteRun, data: SiteData, config: TaskConfig) -> Message:
         """Return noised histograms: of the validation scores, or around thresholds of the test scores."""
-        split, classes = "test" if config.thresholds else "validation", data.classes
+        split = "test" if config.thresholds else "validation"
+        labelled = [name for name in self.study.task.by_name if name not in self._lacking]
 
         def exact(arm: str) -> np.ndarray:
             table = ScoreFiles(self.run_folder(site)).read(arm, GLOBAL, 0)
-            table = table[table["split"] == split]
-            score = disease_score(table[probability_columns(len(classes.names))].to_numpy(), classes.positive)
-            truth = table["target"].isin(classes.positive).to_numpy()
-            return histogram(truth, score, table["patient"].to_numpy(), config.thresholds.get(arm))
+            thresholds = self._thresholds(config, arm)
+            return private_findings.site_counts(self.study, labelled, table, split, thresholds)
 
         counts = {
             arm: self._noised(site, f"{split} {arm}", partial(exact, arm), self.sigma).tolist()
@@ -209,6 +216,12 @@ class PrivateRelease(Release):
         elif self._is_booked(Ledger(settings), message) and self._holds_nothing_else(message):
             return None
         return "a release that the privacy ledger has not paid for"
+
+    def _thresholds(self, config: TaskConfig, arm: str) -> dict[str, float]:
+        """Return an arm's threshold for each of the study's findings, whatever the server has left out."""
+        sent = config.thresholds.get(arm, {})
+        by_name = sent if isinstance(sent, dict) else {UNNAMED: sent}
+        return {name: by_name.get(name, DEFAULT_THRESHOLD) for name in self.study.task.by_name}
 
     def _noised(
         self, site: SiteRun, question: str, exact: Callable[[], np.ndarray], sigma: float

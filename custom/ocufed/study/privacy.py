@@ -1,16 +1,32 @@
 """What follows from a study's `privacy` block."""
 
-from collections.abc import Container
+from collections.abc import Collection, Container
 
+from ocufed.study.classes import referring
+from ocufed.study.findings import COMBINED
 from ocufed.study.plan import Stage, trainers
 from ocufed.study.schema import Study
 from ocufed.updates.noise import sigma_for
+
+# The combined decision has few cells, so with this much of a finding's share its counts are about as exact.
+_WEIGHT_OF_COMBINED = 0.5
 
 
 def sigma_of(study: Study) -> float:
     """Return the noise at which one release of sensitivity 1 costs an arm's share of the study's epsilon."""
     assert study.privacy.epsilon
     return sigma_for(study.privacy.epsilon, study.privacy.delta) * len(study.arms) ** 0.5
+
+
+def shares_of_counts(study: Study, labelled: Collection[str], split: str) -> dict[str, float]:
+    """Return how a site divides an arm's budget for the counts of a split. The shares add up to 1.
+
+    They are by finding, for those `labelled` there. In a test, the combined decision's comes last.
+    """
+    weights = {name: 1.0 for name in study.task.by_name if name in labelled}
+    if split == "test" and len(study.task.by_name) > 1 and weights.keys() & referring(study.task):
+        weights[COMBINED] = _WEIGHT_OF_COMBINED
+    return {name: weight / sum(weights.values()) for name, weight in weights.items()}
 
 
 def peers_sharing_noise(study: Study, site: str) -> list[str]:

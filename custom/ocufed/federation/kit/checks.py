@@ -139,7 +139,7 @@ def _data(kit: Kit, study: Study | None) -> Findings:
             if not policy.allows_labels(column):
                 yield Problem("policy.label_columns", f"lacks '{column}', which will not be compared.", True)
         for name in data.findings:
-            expected = expected_intervals(data.about(name), policy.min_cell)
+            expected = expected_intervals(data, policy.min_cell, name)
             yield f"expect these 95% intervals{_of(name)}: this site {expected}"
     yield f"{len(manifest):,} images of {manifest['patient'].nunique():,} patients in {settings.folder}"
 
