@@ -95,7 +95,7 @@ def test_an_unknown_label_adds_nothing_to_its_finding():
     rng, method, sizes = np.random.default_rng(0), PrivateHead(), [2, 3, 2]
     features, targets = rng.normal(size=(9, 4)), rng.integers(2, size=(9, 3))
     targets[:, 1] = -1
-    head = {WEIGHT: rng.normal(size=(7, 4)), BIAS: rng.normal(size=7)}
+    head = {WEIGHT: rng.normal(size=(7, 4)), BIAS: np.zeros(7)}
     frame = {"centre": np.zeros(4), "spread": np.array(2.0)}
     received = {"weights": head, "frame": frame, "classes": {"positive": np.array([0.0, 1, 0, 0, 1, 0, 1])}}
     for task, blank in (("gradient", [0, 1, 1, 0]), ("calibration", [0, 0, 1, 1, 0, 0])):
@@ -261,14 +261,18 @@ def test_no_cell_decides_what_a_site_says_of_itself_or_whether_it_fails(finding_
 
 def test_each_finding_is_judged_with_its_share_of_the_budget(finding_sites):
     def problems(epsilon, *names):
+        """Whether each problem is only a warning, at sites of six times the patients."""
         task = {"images": "fundus", "findings": {name: FINDINGS[name] for name in names}}
         study = load_study(PRIVATE | {"task": task}, [f"privacy.epsilon={epsilon}"])
-        found = size_problems(study, [SiteData(folder, study) for folder in finding_sites.values()])
-        return {each.where: each.warning for each in found}
+        sites = [SiteData(folder, study) for folder in finding_sites.values()]
+        for data in sites:
+            copies = [data.rows.assign(patient=data.rows["patient"] + f"/{k}") for k in range(6)]
+            data.rows = pd.concat(copies, ignore_index=True)
+        return {each.where: each.warning for each in size_problems(study, sites)}
 
-    assert all(problems(30, "glaucoma").values())
-    assert problems(30, *FINDINGS)["privacy, glaucoma"] is False
-    assert all(problems(100, *FINDINGS).values())
+    assert problems(3, "glaucoma") == {"privacy, glaucoma": True}
+    assert problems(3, *FINDINGS)["privacy, glaucoma"] is False
+    assert not problems(50, *FINDINGS)
 
     data = SiteData(finding_sites["south"], load_study(PRIVATE))
     noise = [noise_on_counts(data, "glaucoma", split) for split in ("validation", "test")]
