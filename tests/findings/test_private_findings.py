@@ -157,7 +157,7 @@ def test_the_server_recovers_each_findings_figures_and_the_decisions_as_worked_o
         assert (metrics["sensitivity"].value, metrics["specificity"].value) == pytest.approx(expected)
     assert found.findings["oedema"].noise == pytest.approx({"south": sigma_for(3, 1e-6) * 2.5**0.5})
     north = found.referrals["north"]
-    assert (north.findings, north.ill, north.well) == (["retinopathy"], 1000, 1000)
+    assert (north.findings, north.ill, north.well) == (["retinopathy"], None, None)
     decisions = [each for _, kind in north.models["a/global"] for _, each in kind]
     assert [each.value for each in decisions] == pytest.approx([0.6, 0.9, 0.9, 0.7])
     assert all(each.low < each.value < each.high for each in decisions)

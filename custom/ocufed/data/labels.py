@@ -9,7 +9,7 @@ from ocufed.data.targets import NO_CLASS
 from ocufed.stored.upgrades.sites import upgrade_scale
 from ocufed.study.classes import Classes, classes_by_finding
 from ocufed.study.policy import Policy
-from ocufed.study.schema import Task
+from ocufed.study.schema import Finding, Task
 from site_data_prep.labels import messidor
 from site_data_prep.labels.meaning import (
     is_ungradable,

@@ -245,7 +245,7 @@ class SiteReferrals(Summary):
     by_patient: bool = True
     """Whether patients are counted, and not photographs."""
     ill: Count | None = None
-    """How many have one of those findings. None if it is withheld, and then so are the models' figures."""
+    """How many have one of those findings. None if it is withheld, as a private study's always is."""
     well: Count | None = None
     """How many are known to have none of them."""
     models: dict[ModelKey, ModelReferrals] = {}

@@ -181,7 +181,7 @@ def _parts(
 
 
 def _referrals(findings: list[str], part: _Part, arms: Sequence[str]) -> SiteReferrals:
-    """Return a site's figures of the combined decision. Its numbers of patients are noised too."""
+    """Return a site's figures of the combined decision. They come without numbers of patients."""
 
     def noised(counts: Floats) -> NoisedCounts:
         return NoisedCounts(counts[:_CELLS], counts[_CELLS:], part.sigma**2, np.eye(_CELLS))
@@ -192,15 +192,10 @@ def _referrals(findings: list[str], part: _Part, arms: Sequence[str]) -> SiteRef
             specificity=found.share(found.negatives, 1 - referred),
         )
 
-    # Every arm counts the same patients.
-    mean = noised(np.mean(list(part.counts.values()), axis=0))
-    if not (mean.stands_out(mean.positives) and mean.stands_out(mean.negatives)):
-        return SiteReferrals(findings=findings)
     models = {
         model_key(arm, GLOBAL): ModelReferrals(
             **{kind: decisions(noised(part.counts[arm]), referred) for kind, referred in _REFERRED.items()}
         )
         for arm in arms
     }
-    ill, well = round(mean.positives.sum()), round(mean.negatives.sum())
-    return SiteReferrals(findings=findings, ill=ill, well=well, models=models)
+    return SiteReferrals(findings=findings, models=models)
