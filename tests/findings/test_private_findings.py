@@ -33,6 +33,7 @@ from ocufed.release import private
 from ocufed.release.ledger import Ledger
 from ocufed.release.ledger_setup import set_up_ledger
 from ocufed.release.release import SiteRun
+from ocufed.report.build import build_report
 from ocufed.study.planner import plan_study
 from ocufed.study.policy import Policy, SiteSettings
 from ocufed.training.head import HeadFitter
@@ -270,8 +271,8 @@ def test_each_finding_is_judged_with_its_share_of_the_budget(finding_sites):
             data.rows = pd.concat(copies, ignore_index=True)
         return {each.where: each.warning for each in size_problems(study, sites)}
 
-    assert problems(3, "glaucoma") == {"privacy, glaucoma": True}
-    assert problems(3, *FINDINGS)["privacy, glaucoma"] is False
+    assert problems(2, "glaucoma") == {"privacy, glaucoma": True}
+    assert problems(2, *FINDINGS)["privacy, glaucoma"] is False
     assert not problems(50, *FINDINGS)
 
     data = SiteData(finding_sites["south"], load_study(PRIVATE))
@@ -335,3 +336,4 @@ def test_a_resumed_run_of_three_findings_spends_its_epsilon_once(federation, fin
     assert list(found.findings["oedema"].sites) == ["north", "coast"]
     assert all(each.private for each in found.findings.values())
     assert found.referrals["south"].findings == ["retinopathy"]
+    assert "how many patients the model would refer" in build_report(hospitals.download).read_text()

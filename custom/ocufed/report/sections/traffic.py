@@ -136,6 +136,7 @@ def meanings(study: Study) -> dict[str, str]:
         meaning |= {kind: f"{meaning[kind]} {more}" for kind, more in _SEVERAL_FINDINGS.items()}
     if has_combined_decision(study):
         meaning["statistics"] += f" {_COMBINED}"
+        meaning["histograms"] += " They also tell, with noise, how many patients the model would refer."
     return meaning
 
 
