@@ -51,7 +51,7 @@ def expected_intervals(whole: SiteData, min_cell: int, finding: str = UNNAMED) -
 
     The line holds exact counts, so it is shown only at the site or in a simulation.
     """
-    data = whole.about(finding) if len(whole.by_finding) > 1 else whole
+    data = whole.about(finding)
     study, positive = data.study, data.classes.positive
     tested = [data.split(fold, "test") for fold in range(1 if data.external else study.evaluation.folds)]
     rows = pd.concat(tested)
