@@ -35,8 +35,10 @@ class Ensemble(nn.Module):
 
     def probabilities(self, features: Tensor) -> Tensor:
         """Return the mean of the members' probabilities, given what their heads read: (members, N, width)."""
-        logits = [member.head(features[i]) for i, member in enumerate(self.members)]
-        return softmax_by_finding(torch.stack(logits), self.sizes).mean(dim=0)
+        logits = torch.stack([member.head(features[i]) for i, member in enumerate(self.members)])
+        # Splitting into one part would add an idle node to an exported graph, and change its checksum.
+        each = softmax_by_finding(logits, self.sizes) if len(self.sizes) > 1 else logits.softmax(dim=2)
+        return each.mean(dim=0)
 
 
 def use_whole_float32() -> None:
