@@ -71,7 +71,7 @@ def scores(path, targets=(0, 1) * 20, photographs=PHOTOGRAPHS):
     return score_photographs(
         path.read_bytes(),
         given.source,
-        classes_of(given.task),
+        [classes_of(given.task)],
         labelled=rows,
         paths=rows["path"],
         load=photographs.__getitem__,
