@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 from click.testing import CliRunner
 
+from finding_sites import SCREENING
 from in_process import write_credentials
 from ocufed import load_study
 from ocufed.cli.main import main
@@ -181,3 +182,23 @@ def test_site_approve_shows_the_pages_facts_under_the_sites_own_policy(all_sites
     for text in (facts.digest, "fewer than 11 patients", "recorded: sex.", str(all_sites["north"])):
         assert text in said["north"]
     assert "none of a model's numbers" in said["coast"] and "Masks" not in said["coast"]
+
+
+def test_several_findings_are_named_with_their_columns_and_what_masks_do_not_hide(tmp_path):
+    head = {"sites": ["north", "south"], "train": {}, "arms": {"a": {"strategy": "linear_probe"}}}
+    proposal = Proposal.of(load_study(write_study(tmp_path, **SCREENING | head)))
+    page = words(as_html(facts_of(proposal)))
+    for told in (
+        "The finding oedema is read from the column “oedema”, positive where it says “1” or “2”. It can refer",
+        "positive where it says “yes”. It is only reported.",
+        "only in the findings whose column it has, and its own policy lists",
+        "learn which findings each hospital labels",
+        "average error for each finding",
+        "For the decision to refer",
+        "For a finding that no other training hospital labels, the masks hide nothing",
+    ):
+        assert told in page
+    settings = SiteSettings(folder=tmp_path, policy=Policy(label_columns=("label", "Oedema")))
+    own = words(as_text(facts_of(proposal, "north", settings)))
+    assert "their diagnoses (the columns “label” and “oedema”)" in own
+    assert "policy allows retinopathy and oedema, and keeps it out of glaucoma" in own

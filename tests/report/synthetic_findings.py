@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from evaluation.synthetic_scores import make_study, run_private
+from ocufed.data.targets import target_columns
 from ocufed.evaluation import findings
 from ocufed.evaluation.columns import USUAL_COLUMNS
 from ocufed.evaluation.models import models_of
@@ -36,12 +37,12 @@ def scores_at(study, site, labelled, patients, rng, shares):
     cases = pd.DataFrame({"patient": [f"MARKER-{each}" for each in patient], "label": ""})
     cases["sex"] = rng.choice(["Female", "Male"], patients)[patient]
     truth, labels = {}, {}
-    for name, own in classes.items():
+    for column, (name, own) in zip(target_columns(list(classes)), classes.items(), strict=True):
         is_ill = rng.random(patients) < shares.get(name, 0.25)
         truth[name] = (is_ill * rng.integers(1, len(own.names), patients))[patient]
-        cases[f"target:{name}"] = truth[name] if name in labelled else -1
+        cases[column] = truth[name] if name in labelled else -1
         label_of = {0: "no"} | {target: label for label, target in own.of_label.items()}
-        labels[name] = cases[f"target:{name}"].map(label_of).fillna("")
+        labels[name] = cases[column].map(label_of).fillna("")
     part, frames = patient % (folds if folds > 1 else 5), []
     for model in models_of(study):
         is_own = site in study.sites and model.owner in (None, site)

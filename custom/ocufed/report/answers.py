@@ -296,6 +296,8 @@ def joining(run: FinishedRun, site: str) -> Answer:
     used, which = (
         (shown.baseline, "the model trained alone") if verdict == "worse" else (model, "the joined model")
     )
+    if used.owner and run.has_several_findings:
+        which += f" (it knows only the findings that {used.owner} labels)"
     file = model_file(run, used, site)
     return Answer(
         site,

@@ -105,8 +105,13 @@ def _page(template: str, run: Run, sections: Sequence[Section], **values: object
     )
 
 
+def compose(run: FinishedRun | RunOfFindings) -> tuple[str, list[Block]]:
+    """Return the HTML of the report's page, and the blocks whose tables and figures get files."""
+    text, blocks = _of_findings(run) if isinstance(run, RunOfFindings) else _of_one_finding(run)
+    return text, list(filter(has_content, blocks))
+
+
 def _of_one_finding(run: FinishedRun) -> tuple[str, list[Block]]:
-    """Return the page, and all that it shows."""
     sections = _written(run, _IN_ORDER)
     sections.append(checklists_section(run, sections))
     blocks: list[Block] = [each.table for each in recommendations(run)]
@@ -114,7 +119,6 @@ def _of_one_finding(run: FinishedRun) -> tuple[str, list[Block]]:
 
 
 def _of_findings(run: RunOfFindings) -> tuple[str, list[Block]]:
-    """Return the same for several findings."""
     shared, cards = _written(run, _SHARED), model_cards(run)
     own = {part: _written(part, _OF_A_FINDING) for part in run.parts}
     shared.append(checklists_section(run, shared, [each for found in own.values() for each in found]))
@@ -159,8 +163,7 @@ def build_report(run: str | Path) -> Path:
     Returns the page's path.
     """
     finished = open_run(run)
-    text, shown = _of_findings(finished) if isinstance(finished, RunOfFindings) else _of_one_finding(finished)
-    folder, blocks = finished.folder, list(filter(has_content, shown))
+    folder, (text, blocks) = finished.folder, compose(finished)
     try:
         write_csv(folder / "metrics.csv", results_frame(finished))
         for name in ("tables", "figures"):

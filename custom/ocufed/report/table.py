@@ -19,6 +19,7 @@ MOST_COLUMNS = 8
 _MOST_OPEN_ROWS = 36
 _MOST_ROWS_ON_PAGE = 130
 Item = TypeVar("Item")
+Prominence = Literal["open", "by_length", "folded", "file"]
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Row]
     legend: str = ""
-    prominence: Literal["open", "by_length", "folded", "file"] = "by_length"
+    prominence: Prominence = "by_length"
     prose: bool = False
     kind: str = field(default="table", init=False)
 

@@ -12,7 +12,6 @@ from ocufed.report.ethics.epsilon import epsilon_sentences
 from ocufed.report.ethics.leaving import Outflow, outflows, total_sentence
 from ocufed.report.sections.traffic import UNMASKED
 from ocufed.report.wording import (
-    capital,
     class_titles,
     finding_title,
     findings_listed,
@@ -116,7 +115,7 @@ def _findings(study: Study) -> Iterator[str]:
     )
     for name, own in studies_of(study).items():
         use = "It can refer a patient." if name in referring(study.task) else "It is only reported."
-        yield f"{capital(finding_title(name))}: {labels_of(own)}.{_scheme(own)} {use}"
+        yield f"The finding {finding_title(name)} is read from {labels_of(own)}.{_scheme(own)} {use}"
 
 
 def _disease(study: Study) -> str:

@@ -3,28 +3,46 @@
 from collections.abc import Iterator
 
 from ocufed.evaluation.final import SiteEstimate
+from ocufed.report.answers import Verdict
 from ocufed.report.findings.cards import model_cards
 from ocufed.report.findings.gains import site_gains
 from ocufed.report.findings.matrix import Matrix
-from ocufed.report.findings.referrals import Tested, referrals_of
+from ocufed.report.findings.referrals import decision_sentences
 from ocufed.report.recommendation import figure_of, missed_targets
-from ocufed.report.run import ALL_SITES, FinishedRun, RunOfFindings
-from ocufed.report.wording import finding_title, findings_listed, in_words, listed, model_title, quoted
+from ocufed.report.run import FinishedRun, RunOfFindings
+from ocufed.report.wording import (
+    counted,
+    finding_title,
+    findings_listed,
+    in_words,
+    listed,
+    model_title,
+    quoted,
+)
 from ocufed.study.classes import referring
+
+_JOINING: dict[Verdict, str] = {
+    "better": "clearly beat training alone",
+    "worse": "did clearly worse than training alone",
+    "mixed": "had both gains and losses",
+    "unsettled": "made no clear difference",
+}
 
 
 def abstract_results(run: RunOfFindings) -> Iterator[str]:
     """Yield each model's AUCs and combined decision, and where joining helped."""
     for card in model_cards(run):
         yield from _of_model(card.matrix)
-    for verdict, words in (("better", "helped"), ("worse", "did worse than training alone")):
-        found = [
-            f"at {gains.site} for {findings_listed(names)}"
-            for gains in site_gains(run)
-            if (names := [each.finding for each in gains.compared if each.answer.verdict == verdict])
+    gains = site_gains(run)
+    if compared := [row.answer.verdict for each in gains for row in each.compared]:
+        counts = [
+            f"{words} in {compared.count(verdict)}"
+            for verdict, words in _JOINING.items()
+            if verdict in compared
         ]
-        if found:
-            yield f"Joining {words} {'; '.join(found)}."
+        yield f"Of {counted(len(compared), 'comparison')} of a finding at a site, joining {listed(counts)}."
+    if gainers := [each.site for each in gains if each.new]:
+        yield f"The model gave {listed(gainers)} findings that were never labelled or tested there."
 
 
 def _of_model(matrix: Matrix) -> Iterator[str]:
@@ -41,12 +59,8 @@ def _of_model(matrix: Matrix) -> Iterator[str]:
         if shipped := matrix.shipped.get(part.study.task.name):
             yield from (text.partition(". ")[0] + "." for text in missed_targets(part, shipped))
 
-    yield from run.of_each(missed)
-    tested = referrals_of(run, matrix.model)
-    together = [site for each in tested for site in each.over]
-    yield from filter(
-        None, (_decision(each) for each in tested if each.is_complete and each.site not in together)
-    )
+    yield from run.of_each(missed, "For every finding,")
+    yield from decision_sentences(run, matrix.model)
 
 
 def _aucs(where: str, name: str, rows: dict[str, SiteEstimate]) -> str:
@@ -61,15 +75,6 @@ def _aucs(where: str, name: str, rows: dict[str, SiteEstimate]) -> str:
     return f"{where}, {name} {verb} an AUC of {listed(aucs)}{rest}."
 
 
-def _decision(tested: Tested) -> str:
-    shares = [
-        f"a {metric} of {text}" for metric, each in tested.figures.whole if (text := in_words(each, metric))
-    ]
-    where = f"Over {listed(tested.over)}" if tested.site == ALL_SITES else f"At {tested.site}"
-    text = f"{where}, referring for any finding had {listed(shares)}, counting {tested.unit}s."
-    return text if shares else ""
-
-
 def abstract_limits(run: RunOfFindings) -> Iterator[str]:
     """Yield what the sites' missing labels leave unknown."""
     if any(part.study.all_sites != run.study.all_sites for part in run.findings.values()):
@@ -77,6 +82,7 @@ def abstract_limits(run: RunOfFindings) -> Iterator[str]:
     alone = [name for name, part in run.findings.items() if len(part.study.sites) == 1]
     if alone and run.study.trained_arms and len(run.study.sites) > 1:
         yield f"A single site's labels taught {findings_listed(alone)}."
-    tested = [each for card in model_cards(run) for each in referrals_of(run, card.model)]
-    if referring(run.study.task) and not any(each.is_complete for each in tested):
+    if referring(run.study.task) and not any(
+        decision_sentences(run, card.model) for card in model_cards(run)
+    ):
         yield "The sensitivity and specificity of referring for any finding are not known."

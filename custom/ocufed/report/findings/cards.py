@@ -8,14 +8,13 @@ from ocufed.evaluation.models import Model
 from ocufed.report.answers import Verdict, validations
 from ocufed.report.choice import choose
 from ocufed.report.findings.matrix import Matrix
-from ocufed.report.findings.referrals import about_referrals, referral_tables
+from ocufed.report.findings.referrals import about_referrals, decision_in_brief, referral_tables
 from ocufed.report.model_files import ModelFile, model_file
 from ocufed.report.recommendation import about_file, beats_guessing, failings, threshold_warnings
 from ocufed.report.run import FinishedRun, RunOfFindings
 from ocufed.report.shortcuts import shortcut_warnings
 from ocufed.report.table import Table
-from ocufed.report.wording import capital, continued, counted, findings_listed, listed, model_title, quoted
-from ocufed.study.classes import referring
+from ocufed.report.wording import continued, counted, findings_listed, listed, model_title, quoted
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,15 @@ class Card:
 
     @cached_property
     def referrals(self) -> list[Table]:
-        return referral_tables(self.matrix.run, self.model, self.ending)
+        return referral_tables(self.matrix.run, self.model, self.ending, self.matrix.how)
 
     @property
     def about_referrals(self) -> list[str]:
-        return list(about_referrals(self.matrix.run, self.model, self.matrix.learned))
+        return list(about_referrals(self.matrix.run, self.model, self.matrix.refers))
+
+    @property
+    def decision(self) -> list[str]:
+        return list(decision_in_brief(self.matrix.run, self.model, self.matrix.refers))
 
     @property
     def tables(self) -> list[Table]:
@@ -77,7 +80,7 @@ def _recommended(matrix: Matrix, reason: str) -> Card:
         if shipped := matrix.shipped.get(part.study.task.name):
             yield from failings(part, shipped)
 
-    warnings = [*_unproven(matrix), *run.of_each(failing, "For every finding,"), *_untried(matrix)]
+    warnings = [*_unproven_warning(matrix), *run.of_each(failing, "For every finding,"), *_untried(matrix)]
     sentences = [text for text in (holds, reason, about_file(run, file)) if text]
     ending = f"-at-{model.owner}" if model.owner else ""
     return Card(matrix, *_verdict(matrix), file, sentences, warnings, ending)
@@ -113,10 +116,10 @@ def _fails_elsewhere(matrix: Matrix, finding: str) -> bool:
     return known == {False}
 
 
-def _unproven(matrix: Matrix) -> Iterator[str]:
+def _unproven_warning(matrix: Matrix) -> Iterator[str]:
     if weak := unproven(matrix):
         text = f"For {findings_listed(weak)}, no hospital's figures show that it is better than guessing."
-        if refer := [name for name in weak if name in referring(matrix.run.study.task)]:
+        if refer := [name for name in weak if name in matrix.refers]:
             text += (
                 f" Yet {findings_listed(refer)} can refer a patient, unless the study says `refer: false`."
             )
@@ -137,13 +140,12 @@ def _untried(matrix: Matrix) -> Iterator[str]:
             alone.setdefault(sites[0], []).append(name)
     is_masked = study.privacy.secure_aggregation and study.arms[matrix.model.arm].scope == "federated"
     for site, names in alone.items():
-        was = "was" if len(names) == 1 else "were"
-        text = f"{capital(findings_listed(names))} {was} learned at {site} only."
+        text = f"It learned {findings_listed(names)} at {site} only."
         if is_masked:
             text += " Masks hide nothing of a head that one site trains."
         if untested := [name for name in names if name not in tried]:
             which = "" if untested == names else f" for {findings_listed(untested)}"
-            text += f" The model is untested{which} on other hospitals' cameras."
+            text += f" It is untested{which} on other hospitals' cameras."
         yield text
     if untested := [name for name in matrix.shipped if name not in tried]:
         which = f" for {findings_listed(untested, 'or')}" if tried else ""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ocufed.report.answers import Questions, about_auc, questions_of
+from ocufed.report.answers import Questions, about_auc, about_decisions, questions_of
 from ocufed.report.recommendation import Recommendation, recommendations
 from ocufed.report.run import FinishedRun
 from ocufed.report.sections import Block, Section, named_after, of_finding
@@ -17,6 +17,7 @@ class Chapter:
     sites: str
     task: str
     about_auc: str
+    about_decisions: str
     recommended: list[Recommendation]
     questions: Questions
     sections: list[Section]
@@ -32,10 +33,11 @@ def chapter_of(run: FinishedRun, sections: Sequence[Section]) -> Chapter:
     name = run.study.task.name
     return Chapter(
         name,
-        capital(finding_title(name)),
+        finding_title(name),
         listed(run.study.all_sites),
         capital(run.task_title),
         about_auc(run),
+        about_decisions(run),
         [replace(each, table=named_after(name, each.table)) for each in recommendations(run)],
         questions_of(run),
         [of_finding(section, name) for section in sections],

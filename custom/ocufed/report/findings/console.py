@@ -23,7 +23,7 @@ def _of_card(card: Card) -> Iterator[str]:
     yield f"{card.heading}.{file}"
     yield from card.sentences if card.is_given else ()
     yield from _as_text(card.findings[0], model_title(card.model))
-    yield from card.about_referrals
+    yield " ".join(card.about_referrals)
     for table in card.referrals:
         yield from _as_text(table, model_title(card.model))
     yield from (f"Caution: {text}" for text in card.warnings)

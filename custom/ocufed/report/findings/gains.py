@@ -12,7 +12,6 @@ from ocufed.report.recommendation import beats_guessing
 from ocufed.report.run import ALL_SITES, RunOfFindings
 from ocufed.report.table import Entry, Row, Table, difference
 from ocufed.report.wording import (
-    capital,
     finding_title,
     findings_listed,
     interval,
@@ -41,7 +40,7 @@ class Compared:
 
     @property
     def title(self) -> str:
-        return capital(finding_title(self.finding))
+        return finding_title(self.finding)
 
     @property
     def interval(self) -> str:
@@ -68,15 +67,11 @@ class Gains:
     """Those that it never labelled, and for which the model is not shown to be better than guessing."""
 
     @property
-    def gained(self) -> list[str]:
-        return [name for names in self.new.values() for name in names]
-
-    @property
     def sentences(self) -> Iterator[tuple[str, str]]:
         """Yield what the card says below its table: words in bold, and those that follow."""
         for where, names in self.new.items():
             lead = f"Gained {findings_listed(names)}, which it never labelled."
-            yield lead, f"Not tested on its own patients, but at {where}."
+            yield lead, f"That was not tested on its own patients, only at {where}."
         if self.unproven:
             text = "It never labelled that, and the model is nowhere shown to be better than guessing."
             yield f"No gain shown for {findings_listed(self.unproven, 'or')}.", text
@@ -138,4 +133,4 @@ def _rows(run: RunOfFindings, gains: Gains) -> Iterator[Row]:
         *((names, Entry("No comparison", note=why.rstrip("."))) for why, names in gains.not_compared.items()),
     ]
     for names, entry in others:
-        yield from (Row(capital(finding_title(name)), [entry, Entry(), Entry()], group) for name in names)
+        yield from (Row(finding_title(name), [entry, Entry(), Entry()], group) for name in names)

@@ -6,12 +6,13 @@ from functools import cached_property
 from ocufed.evaluation.final import Shipped, SiteEstimate, how_estimated
 from ocufed.evaluation.models import Model
 from ocufed.report.recommendation import entry_of, has_ids, is_by_patient
-from ocufed.report.run import ALL_SITES, FinishedRun, RunOfFindings
-from ocufed.report.table import Entry, Row, Table, missing, plain
-from ocufed.report.wording import DECISIONS, capital, continued, finding_title, site_title
+from ocufed.report.run import FinishedRun, RunOfFindings
+from ocufed.report.table import Entry, Prominence, Row, Table, missing, plain
+from ocufed.report.wording import DECISIONS, continued, finding_title, site_title
 from ocufed.study.classes import referring
 
 _SHARES = ("sensitivity", "specificity")
+_OVERALL = "AUC overall"
 _NO_THRESHOLD = "it has more than two classes and none stands for disease, so its answer is the most probable"
 
 
@@ -35,6 +36,11 @@ class Matrix:
     def learned(self) -> list[str]:
         """Its findings. A local model lacks those that its site does not label."""
         return [name for name, part in self.run.findings.items() if self.model in part.models]
+
+    @property
+    def refers(self) -> list[str]:
+        """Those of its findings that send a patient on."""
+        return [name for name in referring(self.run.study.task) if name in self.learned]
 
     @cached_property
     def sites(self) -> list[str]:
@@ -63,42 +69,62 @@ class Matrix:
 
     def tables(self, ending: str) -> list[Table]:
         """Return the table of AUCs, and that of the decisions. `ending` sets their names apart."""
-        has_home = any(map(self.at_home, self.shipped))
-        titles = [site_title(self.run.study, site) for site in self.sites]
-        together = any(row.site == ALL_SITES for row in self._rows)
-        columns = [f"AUC at {title}" for title in titles] + (["AUC together"] if together else [])
-        columns += ["Threshold", *(DECISIONS[metric][0] for metric in _SHARES if has_home)]
-        aucs, decisions, refers = [], [], referring(self.run.study.task)
-        for name in sorted(self.run.findings, key=lambda name: name not in refers):
-            part, home = self.run.findings[name], self.at_home(name)
-            entries = [self._at(part, site, "auc") for site in self.sites]
-            if together:
-                entries.append(self._entry(part, home, "auc") if home else Entry())
-            entries.append(self._threshold(part))
-            entries += [self._share(part, home, metric) for metric in _SHARES if has_home]
-            title = capital(finding_title(name))
-            aucs.append(Row(title, entries, "Findings that refer" if name in refers else "Reported only"))
-            for metric in part.decisions:
-                entries = [self._at(part, site, metric) for site in self.sites]
-                decisions.append(Row(DECISIONS[metric][0], entries, title))
-        home_legend = ""
-        if has_home:
-            last = (
-                "The AUC together, sensitivity and specificity" if together else "Sensitivity and specificity"
+        return [self._aucs(f"findings{ending}"), self._decisions(f"findings-at-threshold{ending}")]
+
+    def _aucs(self, name: str) -> Table:
+        task, rows = self.run.study.task, []
+        columns = list(self._cells(next(iter(self.run.findings.values()))))
+        for finding in sorted(task.findings, key=lambda each: each not in referring(task)):
+            use = "Findings that refer" if finding in referring(task) else "Reported only"
+            rows.append(
+                Row(finding_title(finding), list(self._cells(self.run.findings[finding]).values()), use)
             )
-            home_legend = f" {last} are over the training hospitals that label the finding and gave figures."
-        title, headings = "Each finding at each hospital", ("Use", "Finding")
-        first = Table(f"findings{ending}", title, headings, columns, aucs, self._legend(home_legend), "open")
-        second = Table(
-            f"findings-at-threshold{ending}",
-            "Each finding's sensitivity and specificity at each hospital",
-            ("Finding", "Figure"),
-            titles,
-            decisions,
-            self._legend(""),
-            "folded" if has_home else "by_length",
+        whose = ""
+        if self._has_home:
+            whose = "The overall AUC, the sensitivity and" if _OVERALL in columns else "The sensitivity and"
+            whose += " the specificity are those of the training hospitals that label the finding and gave figures."
+        title = "Each finding at each hospital"
+        return Table(name, title, ("Use", "Finding"), columns, rows, self._legend(whose), "open")
+
+    def _cells(self, part: FinishedRun) -> dict[str, Entry]:
+        """Return a finding's row by column: the external sites, the training sites together, and each one."""
+        study, home = self.run.study, self.at_home(part.study.task.name)
+        external, training = (
+            {
+                f"AUC at {site_title(study, site)}": self._at(part, site, "auc")
+                for site in self.sites
+                if site in sites
+            }
+            for sites in (study.external, study.sites)
         )
-        return [first, second]
+        together = {
+            DECISIONS[metric][0]: self._share(part, home, metric) for metric in _SHARES if self._has_home
+        }
+        if len(training) > 1:
+            overall = self._entry(part, home, "auc") if home else Entry()
+            at_home = {_OVERALL: overall} | together | training
+        else:
+            at_home = training | together
+        return external | at_home | {"Threshold": self._threshold(part)}
+
+    @property
+    def _has_home(self) -> bool:
+        return any(not row.external for row in self._rows)
+
+    def _decisions(self, name: str) -> Table:
+        rows = [
+            Row(
+                DECISIONS[metric][0],
+                [self._at(part, site, metric) for site in self.sites],
+                finding_title(finding),
+            )
+            for finding, part in self.run.findings.items()
+            for metric in part.decisions
+        ]
+        title = "Each finding's sensitivity and specificity at each hospital"
+        columns = [site_title(self.run.study, site) for site in self.sites]
+        prominence: Prominence = "folded" if self._has_home else "by_length"
+        return Table(name, title, ("Finding", "Figure"), columns, rows, self._legend(), prominence)
 
     def _at(self, part: FinishedRun, site: str, metric: str) -> Entry:
         name = part.study.task.name
@@ -135,12 +161,14 @@ class Matrix:
         entry = plain(shipped.point.threshold, "{:.3g}".format)
         return replace(entry, note="it only stands in for a usable one") if shipped.point.problem else entry
 
-    def _legend(self, more: str) -> str:
+    def _legend(self, more: str = "") -> str:
         unit = "The figures count photographs."
         if self._by_patient:
             unit = "Unless marked, sensitivity and specificity count patients. The AUC counts photographs."
         noise = ", which allows for the privacy noise" if self.run.private else ""
-        return f"Under each figure stands its 95% interval{noise}. {unit}{more} {self.how}".strip()
+        return " ".join(
+            filter(None, [f"Under each figure stands its 95% interval{noise}.", unit, more, self.how])
+        )
 
     @property
     def how(self) -> str:

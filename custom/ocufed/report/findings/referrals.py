@@ -9,10 +9,19 @@ from ocufed.evaluation.models import Model
 from ocufed.report.run import ALL_SITES, RunOfFindings
 from ocufed.report.set_aside import why_untested
 from ocufed.report.table import Entry, Row, Table, estimated
-from ocufed.report.wording import DECISIONS, NOTES, counted, findings_listed, listed, percent, site_title
+from ocufed.report.wording import (
+    DECISIONS,
+    NOTES,
+    counted,
+    findings_listed,
+    in_words,
+    listed,
+    percent,
+    site_title,
+)
 from ocufed.study.classes import referring
 
-_MOST_NAMED = 2
+_MOST_PLACES_IN_BRIEF = 2
 _LOWER_BOUND = "a lower bound, since some of those referred may have a finding that this site does not label"
 
 
@@ -42,6 +51,16 @@ class Tested:
     @property
     def unit(self) -> str:
         return "patient" if self.by_patient and self.has_ids else "photograph"
+
+    @property
+    def sentence(self) -> str:
+        """The sentence that gives the sensitivity and specificity, or "" if they are not known."""
+        shares = [
+            f"a {name} of {text}" for name, each in self.figures.whole if (text := in_words(each, name))
+        ]
+        where = f"Over {listed(self.over)}" if self.over else f"At {self.site}"
+        text = f"{where}, referring for any finding had {listed(shares)}, counting {self.unit}s."
+        return text if shares and self.is_complete else ""
 
     @property
     def metrics(self) -> dict[str, tuple[Estimate, str]]:
@@ -109,10 +128,17 @@ def _together(sites: list[Tested]) -> Tested:
     )
 
 
-def referral_tables(run: RunOfFindings, model: Model, ending: str) -> list[Table]:
+def decision_sentences(run: RunOfFindings, model: Model) -> list[str]:
+    """Return the sensitivity and specificity in words, for the training sites together where that can be."""
+    tested = referrals_of(run, model)
+    together = [site for each in tested for site in each.over]
+    return [each.sentence for each in tested if each.sentence and each.site not in together]
+
+
+def referral_tables(run: RunOfFindings, model: Model, ending: str, how: str) -> list[Table]:
     """Return a table of the sites that label every referring finding, and one of the others, if any.
 
-    `ending` sets their names apart from those of another model's.
+    `ending` sets their names apart from those of another model's. `how` says whose figures they are.
     """
     tested = referrals_of(run, model)
     rows = [
@@ -126,14 +152,14 @@ def referral_tables(run: RunOfFindings, model: Model, ending: str) -> list[Table
         ("", "Hospital"),
         [DECISIONS["sensitivity"][0], DECISIONS["specificity"][0], "Tested on"],
         rows,
-        "A case has any referring finding, and the others are known to have none. With 95% intervals.",
+        f"A case has any referring finding, and the others are known to have none. With 95% intervals. {how}",
         "open",
     )
-    columns = ["Findings that it labels", "Those alone: cases found", "Those alone: others cleared"]
+    columns = ["Own findings: cases found", "Own findings: others cleared"]
     legend = (
-        "These are not the decision's sensitivity and specificity. A case has one of the findings that the "
-        "hospital labels. \N{LEFT DOUBLE QUOTATION MARK}Those alone\N{RIGHT DOUBLE QUOTATION MARK} is exact "
-        "for a model that refers for nothing else."
+        "These hospitals label only some referring findings, so these are not the decision's sensitivity and "
+        "specificity. A case has one of the hospital's own findings. The first two columns are exact for a "
+        "model that refers for those alone."
     )
     if not model.owner:
         columns += ["Whole model: those cases found", "Whole model: others cleared, at least"]
@@ -141,23 +167,20 @@ def referral_tables(run: RunOfFindings, model: Model, ending: str) -> list[Table
             " The whole model also refers some of the others for findings that nobody labelled there, and "
             "may be right, so the share that it clears is a lower bound."
         )
+    columns += ["Tested on", "Own findings"]
+    legend += f" With 95% intervals. {how}"
     rows = [_partial_row(run, each) for each in tested if not each.is_complete]
     title = "The decision to refer, where only some referring findings are labelled"
-    partial = Table(
-        f"combined-in-part{ending}", title, ("", "Hospital"), [*columns, "Tested on"], rows, legend, "open"
-    )
+    partial = Table(f"combined-in-part{ending}", title, ("", "Hospital"), columns, rows, legend, "open")
     return [table for table in (complete, partial) if table.rows]
 
 
 def _partial_row(run: RunOfFindings, tested: Tested) -> Row:
     count = f"{len(tested.findings)} of {len(referring(run.study.task))}"
     names = findings_listed(tested.findings)
-    is_short = len(tested.findings) <= _MOST_NAMED
-    entries = [Entry(count, names) if is_short else Entry(count, note=f"it labels {names}")]
-    entries = [replace(entries[0], data={"": names}), *_shares(tested.figures.labelled)]
-    if not tested.model.owner:
-        entries += _shares(tested.figures.whole)
-    return Row(_label(run, tested), [*entries, _size(tested)])
+    own = Entry(count, note=f"it labels {names}", data={"": len(tested.findings)})
+    whole = [] if tested.model.owner else _shares(tested.figures.whole)
+    return Row(_label(run, tested), [*_shares(tested.figures.labelled), *whole, _size(tested), own])
 
 
 def _label(run: RunOfFindings, tested: Tested) -> str:
@@ -177,27 +200,34 @@ def _size(tested: Tested) -> Entry:
     return Entry(counted(tested.size, tested.unit), counted(tested.ill, "case"), data=data)
 
 
-def about_referrals(run: RunOfFindings, model: Model, learned: list[str]) -> Iterator[str]:
-    """Yield what the decision is, and where it has no figures. `learned` are the model's findings."""
-    names = [name for name in referring(run.study.task) if name in learned]
-    if not names:
-        yield "None of its findings refers a patient, so it makes no combined decision."
+def decision_in_brief(run: RunOfFindings, model: Model, refers: list[str]) -> Iterator[str]:
+    """Yield the few sentences on the decision that stand above all tables. `refers` are the model's findings."""
+    if not refers:
+        yield "None of its findings refers a patient."
         return
-    yield f"A patient is referred if any photograph reaches the threshold of {findings_listed(names, 'or')}."
-    if len(names) > 1:
+    if len(refers) > 1:
+        yield f"Any of {len(refers)} findings refers a patient, so their false alarms add up."
+    if not (sentences := decision_sentences(run, model)):
+        yield "No hospital could test the decision to refer against all referring findings."
+    elif len(sentences) <= _MOST_PLACES_IN_BRIEF:
+        yield from sentences
+
+
+def about_referrals(run: RunOfFindings, model: Model, refers: list[str]) -> Iterator[str]:
+    """Yield what the decision is, and where it has no figures."""
+    if not refers:
+        return
+    yield f"A patient is referred if any photograph reaches the threshold of {findings_listed(refers, 'or')}."
+    if len(refers) > 1:
         yield (
             "False alarms add up: each of these findings raises its own, so expect more healthy patients to "
             "be referred than any one finding's figures suggest."
         )
-    tested = referrals_of(run, model)
-    if not any(each.is_complete for each in tested):
-        yield (
-            "No hospital could test it against every referring finding, so its sensitivity and specificity "
-            "are not known."
-        )
-    reasons: dict[str, list[str]] = {}
+    if not decision_sentences(run, model):
+        yield "The sensitivity and specificity of this decision are not known."
+    tested, reasons = [each.site for each in referrals_of(run, model)], dict[str, list[str]]()
     for site in [model.owner] if model.owner else run.study.all_sites:
-        if all(each.site != site for each in tested):
+        if site not in tested:
             reasons.setdefault(_why_none(run, site), []).append(site)
     yield from (f"There are no figures at {listed(sites)} ({why})." for why, sites in reasons.items())
 

@@ -58,7 +58,7 @@ def of_finding(section: Section, finding: str) -> Section:
 
 def named_after(finding: str, block: Named) -> Named:
     """Return a table or a figure under a name that is this finding's alone: no finding's name holds a dot."""
-    title = f"{capital(finding_title(finding))}: {continued(block.title)}"
+    title = f"{finding_title(finding)}: {continued(block.title)}"
     block = replace(block, name=f"{finding}.{block.name}", title=title)
     if not isinstance(block, Figure):
         return block

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ocufed.evaluation.findings import has_combined_decision
 from ocufed.methods.private_head import PrivateHead
 from ocufed.report.run import Run, RunOfFindings
-from ocufed.report.wording import capital, finding_title, findings_listed, labels_of, listed
+from ocufed.report.wording import finding_title, findings_listed, labels_of, listed
 from ocufed.study.classes import referring
 
 BALANCED = "balanced over all findings' classes with the rarest first (iterative stratification)"
@@ -15,16 +15,16 @@ def labels(run: RunOfFindings) -> Iterator[str]:
     """Yield how each finding was read, and where."""
     for name, part in run.findings.items():
         where = listed(part.study.all_sites) or "no site"
-        yield f"{capital(finding_title(name))} ({labels_of(part.study)}) was labelled at {where}."
+        yield f"The finding {finding_title(name)} ({labels_of(part.study)}) was labelled at {where}."
     yield "An empty cell or an absent column counted as unknown, and never as healthy."
 
 
 def gaps(run: Run) -> str:
     """Return the sentence on the few patients at a site who lack one of its findings' labels."""
-    place = "tested in one fold" if run.study.evaluation.folds > 1 else "all used for training"
+    place = "all tested in one fold" if run.study.evaluation.folds > 1 else "all used for training"
     return (
-        f"Where only a few of a site's patients lacked one finding's label, they could be {place}, so that "
-        "no two findings' counts describe them."
+        f"Where only a few of a site's patients lacked one finding's label, they were {place} if two "
+        "findings' counts would otherwise have described them."
     )
 
 
