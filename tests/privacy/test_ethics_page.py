@@ -189,7 +189,7 @@ def test_several_findings_are_named_with_their_columns_and_what_masks_do_not_hid
     proposal = Proposal.of(load_study(write_study(tmp_path, **SCREENING | head)))
     page = words(as_html(facts_of(proposal)))
     for told in (
-        "The finding oedema is read from the column “oedema”, positive where it says “1” or “2”. It can refer",
+        "oedema is read from the column “oedema”, positive where it says “1” or “2”. It can refer",
         "positive where it says “yes”. It is only reported.",
         "only in the findings whose column it has, and its own policy lists",
         "learn which findings each hospital labels",

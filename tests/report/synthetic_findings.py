@@ -1,20 +1,22 @@
 """The summaries of a finished run of several findings, made from seeded synthetic scores."""
 
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from evaluation.synthetic_scores import make_study, run_private
+from evaluation.synthetic_scores import gathered, make_study
 from ocufed.data.targets import target_columns
-from ocufed.evaluation import findings
+from ocufed.evaluation import findings, private_findings
 from ocufed.evaluation.columns import USUAL_COLUMNS
 from ocufed.evaluation.models import models_of
-from ocufed.evaluation.record import StudyEvaluation
 from ocufed.evaluation.scores import SiteScores
 from ocufed.groups.register import Register
 from ocufed.study.classes import classes_by_finding
-from ocufed.study.findings import studies_of
 from ocufed.study.plan import FINAL
+from ocufed.study.privacy import sigma_of
 from report.synthetic_run import write_run
 
 FINDINGS = {
@@ -31,14 +33,14 @@ def study_of(findings=FINDINGS, images="fundus", **changes):
 
 
 def scores_at(study, site, labelled, patients, rng, shares):
-    """Two like eyes a patient. `shares` holds the share of cases of a finding, where it is not a quarter."""
+    """Two like eyes a patient. `shares` holds the share of cases of a finding, where it is not 40%."""
     classes, folds = classes_by_finding(study.task), study.evaluation.folds
     patient = np.repeat(np.arange(patients), 2)
     cases = pd.DataFrame({"patient": [f"MARKER-{each}" for each in patient], "label": ""})
     cases["sex"] = rng.choice(["Female", "Male"], patients)[patient]
     truth, labels = {}, {}
     for column, (name, own) in zip(target_columns(list(classes)), classes.items(), strict=True):
-        is_ill = rng.random(patients) < shares.get(name, 0.25)
+        is_ill = rng.random(patients) < shares.get(name, 0.4)
         truth[name] = (is_ill * rng.integers(1, len(own.names), patients))[patient]
         cases[column] = truth[name] if name in labelled else -1
         label_of = {0: "no"} | {target: label for label, target in own.of_label.items()}
@@ -68,14 +70,20 @@ def scores_at(study, site, labelled, patients, rng, shares):
     )
 
 
+def noised_counts(study, sites, labelled, asked, thresholds):
+    rng, split, counts = np.random.default_rng(0), "test" if thresholds else "validation", {}
+    for site, arm in product(asked, study.arms):
+        table = gathered(sites[site], arm, "global", split)
+        at = thresholds.get(arm) or dict.fromkeys(study.task.by_name, 0.5)
+        exact = private_findings.site_counts(study, labelled[site], table, split, at)
+        counts.setdefault(site, {})[arm] = exact + sigma_of(study) * rng.normal(size=len(exact))
+    return counts
+
+
 def evaluated(study, sites, labelled):
     labellers = {name: [site for site in sites if name in labelled[site]] for name in study.task.by_name}
     if study.privacy.epsilon:
-        noised = {
-            name: run_private(each, {site: sites[site].about(study.task, name) for site in each.all_sites})
-            for name, each in studies_of(study, labellers).items()
-        }
-        return StudyEvaluation(findings=noised)
+        return private_findings.evaluate(study, labellers, partial(noised_counts, study, sites, labelled))
 
     def ask(requests):
         return {

@@ -127,11 +127,13 @@ def test_the_first_screen_has_one_file_the_findings_by_sites_and_the_gains(scree
     assert cells(table)["glaucoma"]["AUC at south"].text == f"{auc['value'].iloc[0]:.3f}"
     assert card.warnings[-3:-1] == [
         "It learned oedema at north only. Masks hide nothing of a head that one site trains.",
-        "It learned glaucoma at south only. Masks hide nothing of a head that one site trains. It is untested "
-        "on other hospitals' cameras.",
+        "It learned glaucoma at south only. Masks hide nothing of a head that one site trains. It is "
+        "untested on other hospitals' cameras.",
     ]
     south = part_of(page, "site-south", "article")
-    assert "retinopathy Joining helped" in south
+    auc = read_results(folder).query("finding == 'retinopathy' and site == 'south' and metric == 'auc'")
+    joined, alone = auc.query("fold == 'all'").set_index("model")["value"][["global", "local:south"]]
+    assert f"{joined:.3f} {alone:.3f} {joined - alone:+.3f}" in south
     assert "Gained oedema, which it never labelled" in south
     assert "not tested on its own patients, only at west and north" in south
 
@@ -179,7 +181,7 @@ def test_sites_that_label_everything_are_also_taken_together(composed):
     findings = {name: FINDINGS[name] for name in ("retinopathy", "oedema")}
     arms = FEDERATED | {"other": {"strategy": "fedavg", "train": {"rounds": 2}}}
     study = study_of(findings, arms=arms, external=[])
-    run, _ = composed(study, dict.fromkeys(study.sites, list(findings)))
+    run, _ = composed(study, {site: list(findings) for site in study.sites})
     assert {choose(part).arm for part in run.parts} == {choose(run).arm}
     told = [run.evaluation.referrals[site] for site in study.sites]
     found = sum(each.ill * each.models["fedavg/global"].whole.sensitivity.value for each in told)
@@ -243,17 +245,22 @@ def test_each_site_alone_has_a_model_without_the_findings_that_it_lacks(composed
     assert "Gained" not in words(page)
 
 
-def test_a_private_study_has_no_cohorts_and_says_why_its_decision_has_no_figures(composed):
+def test_a_private_study_has_no_cohorts_and_quotes_no_noised_count(composed):
     study = study_of(arms={"head": {"strategy": "linear_probe"}}, privacy={"epsilon": 3})
-    _, page = composed(study, LABELLED)
-    assert "no figures at north, south and west (not released under differential privacy)" in words(page)
+    run, page = composed(study, LABELLED, patients=2000, shares={"west": {"oedema": 0}})
+    assert "no figures at west (withheld: a class has too few patients to show through the noise" in words(
+        page
+    )
+    combined = read_results(run.folder).query("finding == 'combined' and site == 'north'")
+    assert list(combined["metric"]) == ["patient_sensitivity", "patient_specificity"]
+    assert combined["patients"].isna().all()
     assert "allows for the privacy noise" in part_of(page, "table-findings", "p")
     assert 'cohort"' not in page
 
 
 def test_a_single_entry_of_findings_gets_the_report_of_one_finding(composed):
     study = study_of({"dry_amd": {"column": "amd", "positive": ["yes"]}}, external=[])
-    run, page = composed(study, dict.fromkeys(study.sites, ["dry_amd"]))
+    run, page = composed(study, {site: ["dry_amd"] for site in study.sites})
     assert "Telling “dry amd” from “no dry amd” in fundus photographs (label column “amd”)" in words(page)
     assert 'id="table-auc"' in page
     assert set(read_results(run.folder)["finding"]) == {"dry_amd"}

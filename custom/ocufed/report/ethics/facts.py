@@ -213,6 +213,8 @@ def _protection(study: Study, policy: Policy | None, trains: bool) -> Iterator[s
         first, *rest = epsilon_sentences(privacy.epsilon, privacy.delta)
         yield f"Noise (differential privacy). Random numbers blur all that is told of patients. {first}"
         yield from rest
+        if _has_several(study):
+            yield "That epsilon covers all findings together. It does not hide which of them a hospital labels."
     else:
         fewest = policy.min_cell if policy else Policy().min_cell
         whose = "," if policy else ", or the hospital's own minimum,"
@@ -235,7 +237,7 @@ def _risks(study: Study, site: str | None, policy: Policy | None, trains: bool) 
         if _has_several(study):
             yield (
                 "For a finding that no other training hospital labels, the masks hide nothing: that part of "
-                "the sum, and that finding's error, are this hospital's alone. If only two label it, each "
+                "the sum, with any error told of it, is this hospital's alone. If only two label it, each "
                 "can work out the other's part. Who labels what is known only once the study starts."
             )
     elif trains and _is_federated(study):

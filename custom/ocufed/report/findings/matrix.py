@@ -82,7 +82,7 @@ class Matrix:
         whose = ""
         if self._has_home:
             whose = "The overall AUC, the sensitivity and" if _OVERALL in columns else "The sensitivity and"
-            whose += " the specificity are those of the training hospitals that label the finding and gave figures."
+            whose += " the specificity are over the training hospitals that gave figures."
         title = "Each finding at each hospital"
         return Table(name, title, ("Use", "Finding"), columns, rows, self._legend(whose), "open")
 

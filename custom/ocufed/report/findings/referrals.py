@@ -40,6 +40,7 @@ class Tested:
     of_final_model: bool
     ill: int | None
     well: int | None
+    """Both are None under differential privacy, whose counts are mere estimates."""
     figures: ModelReferrals
     over: tuple[str, ...] = ()
     """The sites that `ALL_SITES` stands for."""
@@ -86,8 +87,7 @@ def referrals_of(run: RunOfFindings, model: Model) -> list[Tested]:
     """Return the model's figures at the external sites, the training sites together, and each of those."""
     external, at_home = (list(_at(run, model, sites)) for sites in (run.study.external, run.study.sites))
     alike = [each for each in at_home if each.is_complete and each.by_patient and each.ill and each.well]
-    is_one_model = model.kind == "global" and not run.private
-    together = [_together(alike)] if is_one_model and len(alike) > 1 else []
+    together = [_together(alike)] if model.kind == "global" and len(alike) > 1 else []
     return [*external, *together, *at_home]
 
 
@@ -105,8 +105,8 @@ def _at(run: RunOfFindings, model: Model, sites: tuple[str, ...]) -> Iterator[Te
             by_patient=told.by_patient,
             has_ids=run.record.sites[site].has_patient_ids,
             of_final_model=bool(figures and figures.of_folds),
-            ill=told.ill,
-            well=told.well,
+            ill=None if run.private else told.ill,
+            well=None if run.private else told.well,
             figures=told.models[model.key],
         )
 
@@ -141,6 +141,7 @@ def referral_tables(run: RunOfFindings, model: Model, ending: str, how: str) -> 
     `ending` sets their names apart from those of another model's. `how` says whose figures they are.
     """
     tested = referrals_of(run, model)
+    certainty = f"With 95% intervals{' that allow for the privacy noise' if run.private else ''}. {how}"
     rows = [
         Row(_label(run, each), [*_shares(each.figures.whole), _size(each)], strong=each.site == ALL_SITES)
         for each in tested
@@ -152,7 +153,7 @@ def referral_tables(run: RunOfFindings, model: Model, ending: str, how: str) -> 
         ("", "Hospital"),
         [DECISIONS["sensitivity"][0], DECISIONS["specificity"][0], "Tested on"],
         rows,
-        f"A case has any referring finding, and the others are known to have none. With 95% intervals. {how}",
+        f"A case has any referring finding, and the others are known to have none. {certainty}",
         "open",
     )
     columns = ["Own findings: cases found", "Own findings: others cleared"]
@@ -168,7 +169,7 @@ def referral_tables(run: RunOfFindings, model: Model, ending: str, how: str) -> 
             "may be right, so the share that it clears is a lower bound."
         )
     columns += ["Tested on", "Own findings"]
-    legend += f" With 95% intervals. {how}"
+    legend += f" {certainty}"
     rows = [_partial_row(run, each) for each in tested if not each.is_complete]
     title = "The decision to refer, where only some referring findings are labelled"
     partial = Table(f"combined-in-part{ending}", title, ("", "Hospital"), columns, rows, legend, "open")
@@ -201,7 +202,7 @@ def _size(tested: Tested) -> Entry:
 
 
 def decision_in_brief(run: RunOfFindings, model: Model, refers: list[str]) -> Iterator[str]:
-    """Yield the few sentences on the decision that stand above all tables. `refers` are the model's findings."""
+    """Yield the sentences on the decision that stand above the tables. `refers` are its findings."""
     if not refers:
         yield "None of its findings refers a patient."
         return
@@ -240,8 +241,6 @@ def _why_none(run: RunOfFindings, site: str) -> str:
         return "no referring finding is labelled"
     if why_untested(run, site):
         return "nobody was tested"
-    if run.private and not told:
-        return NOTES[Note.PRIVATE]
-    if not run.private and (not told or told.ill is None):
-        return NOTES[Note.SMALL_CLASS]
+    if not told or told.ill is None:
+        return NOTES[Note.NOISE if run.private else Note.SMALL_GROUP]
     return "a referring finding has no usable threshold, so the model makes no decision"

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ocufed.report.figure import Figure
 from ocufed.report.table import Table
-from ocufed.report.wording import capital, continued, finding_title
+from ocufed.report.wording import continued, finding_title
 
 EACH_FINDING = "each-finding"
 """The anchor under which the sections of several findings stand."""

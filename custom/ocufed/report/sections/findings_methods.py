@@ -60,6 +60,8 @@ def statistics(run: RunOfFindings) -> Iterator[str]:
         "Each finding was evaluated on its own, at the sites that label it. No interval or test was "
         "corrected for the number of findings."
     )
+    if run.private:
+        yield "All findings shared one privacy budget, so each has more noise than it would alone."
     if not has_combined_decision(run.study):
         return
     names = findings_listed(referring(run.study.task), "or")
