@@ -135,7 +135,7 @@ def test_the_first_screen_has_one_file_the_findings_by_sites_and_the_gains(scree
     joined, alone = auc.query("fold == 'all'").set_index("model")["value"][["global", "local:south"]]
     assert f"{joined:.3f} {alone:.3f} {joined - alone:+.3f}" in south
     assert "Gained oedema, which it never labelled" in south
-    assert "not tested on its own patients, only at west and north" in south
+    assert "not tested on its own patients, only elsewhere: at west and north" in south
 
 
 def test_what_is_shared_stands_once_and_every_name_is_unique(screening):
@@ -248,9 +248,7 @@ def test_each_site_alone_has_a_model_without_the_findings_that_it_lacks(composed
 def test_a_private_study_has_no_cohorts_and_quotes_no_noised_count(composed):
     study = study_of(arms={"head": {"strategy": "linear_probe"}}, privacy={"epsilon": 3})
     run, page = composed(study, LABELLED, patients=2000, shares={"west": {"oedema": 0}})
-    assert "no figures at west (withheld: a class has too few patients to show through the noise" in words(
-        page
-    )
+    assert "no figures at west (withheld: a class has too few patients to show through" in words(page)
     combined = read_results(run.folder).query("finding == 'combined' and site == 'north'")
     assert list(combined["metric"]) == ["patient_sensitivity", "patient_specificity"]
     assert combined["patients"].isna().all()

@@ -214,7 +214,7 @@ def _protection(study: Study, policy: Policy | None, trains: bool) -> Iterator[s
         yield f"Noise (differential privacy). Random numbers blur all that is told of patients. {first}"
         yield from rest
         if _has_several(study):
-            yield "That epsilon covers all findings together. It does not hide which of them a hospital labels."
+            yield "That epsilon covers all findings together. It does not hide which a hospital labels."
     else:
         fewest = policy.min_cell if policy else Policy().min_cell
         whose = "," if policy else ", or the hospital's own minimum,"

@@ -47,7 +47,8 @@ def abstract_results(run: RunOfFindings) -> Iterator[str]:
 
 def _of_model(matrix: Matrix) -> Iterator[str]:
     run, name = matrix.run, quoted(model_title(matrix.model))
-    home = f"At {matrix.model.owner}" if matrix.model.owner else "Over the training sites that label each"
+    sites = "training sites" if run.study.trained_arms else "sites"
+    home = f"At {matrix.model.owner}" if matrix.model.owner else f"Over the {sites} that label each finding"
     places = {home: {finding: row for finding in matrix.shipped if (row := matrix.at_home(finding))}}
     for finding, shipped in matrix.shipped.items():
         for row in (row for row in shipped.sites if row.external):

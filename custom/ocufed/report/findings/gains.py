@@ -69,9 +69,14 @@ class Gains:
     @property
     def sentences(self) -> Iterator[tuple[str, str]]:
         """Yield what the card says below its table: words in bold, and those that follow."""
-        for where, names in self.new.items():
-            lead = f"Gained {findings_listed(names)}, which it never labelled."
-            yield lead, f"That was not tested on its own patients, only at {where}."
+        if self.new:
+            gained = findings_listed(name for names in self.new.values() for name in names)
+            places = [
+                f"{findings_listed(names)} at {where}" if len(self.new) > 1 else f"at {where}"
+                for where, names in self.new.items()
+            ]
+            text = f"That was not tested on its own patients, only elsewhere: {'; '.join(places)}."
+            yield f"Gained {gained}, which it never labelled.", text
         if self.unproven:
             text = "It never labelled that, and the model is nowhere shown to be better than guessing."
             yield f"No gain shown for {findings_listed(self.unproven, 'or')}.", text

@@ -38,6 +38,8 @@ class Tested:
     by_patient: bool
     has_ids: bool
     of_final_model: bool
+    is_estimate: bool
+    """Whether models like it were tested in its place."""
     ill: int | None
     well: int | None
     """Both are None under differential privacy, whose counts are mere estimates."""
@@ -60,7 +62,8 @@ class Tested:
             f"a {name} of {text}" for name, each in self.figures.whole if (text := in_words(each, name))
         ]
         where = f"Over {listed(self.over)}" if self.over else f"At {self.site}"
-        text = f"{where}, referring for any finding had {listed(shares)}, counting {self.unit}s."
+        had = "is estimated to have" if self.is_estimate else "had"
+        text = f"{where}, referring for any finding {had} {listed(shares)}, counting {self.unit}s."
         return text if shares and self.is_complete else ""
 
     @property
@@ -96,7 +99,9 @@ def _at(run: RunOfFindings, model: Model, sites: tuple[str, ...]) -> Iterator[Te
         told = run.evaluation.referrals.get(site)
         if not told or model.key not in told.models:
             continue
-        figures = run.findings[told.findings[0]].evaluation.sites[site].models.get(model.key)
+        part = run.findings[told.findings[0]]
+        figures = part.evaluation.sites[site].models.get(model.key)
+        rows = part.shipped(model, site).sites
         yield Tested(
             site,
             model,
@@ -105,6 +110,7 @@ def _at(run: RunOfFindings, model: Model, sites: tuple[str, ...]) -> Iterator[Te
             by_patient=told.by_patient,
             has_ids=run.record.sites[site].has_patient_ids,
             of_final_model=bool(figures and figures.of_folds),
+            is_estimate=any(row.site == site and row.how != "tested" for row in rows),
             ill=None if run.private else told.ill,
             well=None if run.private else told.well,
             figures=told.models[model.key],
