@@ -155,9 +155,12 @@ def test_the_disease_is_named_or_asked_for_and_the_leads_text_stays_text(tmp_pat
 
 @pytest.mark.parametrize("preset", preset_files())
 def test_every_preset_has_a_page_that_names_its_disease_and_no_setting(preset):
-    page = page_of(preset)
-    assert re.search("The disease is (diabetic retinopathy|thyroid eye disease)", page)
-    assert "cannot forget" in page and "no time limit" in page and not re.search(r"\w_\w", page)
+    page, study = page_of(preset), load_study(preset)
+    assert study.task.findings or re.search("The disease is (diabetic retinopathy|thyroid eye disease)", page)
+    assert all(f"The finding {name} is read from" in page for name in study.task.findings)
+    assert "cannot forget" in page and "no time limit" in page
+    own_names = {*study.all_sites, *(name for each in study.task.findings.values() for name in each.columns)}
+    assert set(re.findall(r"\w+_\w+", page)) <= own_names
 
 
 def test_site_approve_shows_the_pages_facts_under_the_sites_own_policy(all_sites, tmp_path):

@@ -160,7 +160,10 @@ def test_a_failed_unfinished_or_damaged_run_gets_no_report(built, tmp_path, file
     if change is None:
         path.unlink()
     else:
-        path.write_text(json.dumps(json.loads(path.read_bytes()) | change))
+        summary = json.loads(path.read_bytes())
+        is_of_finding = file == "evaluation" and "format_version" not in change
+        (summary["findings"][""] if is_of_finding else summary).update(change)
+        path.write_text(json.dumps(summary))
     with pytest.raises(OcufedError, match=message):
         build_report(tmp_path)
     assert [each.name for each in tmp_path.iterdir()] == ["summaries"]

@@ -187,8 +187,8 @@ def _label_columns(study: Study, settings: SiteSettings | None) -> str:
 
 def _taking_part(study: Study, policy: Policy | None) -> str:
     text = (
-        "A hospital takes part only in the findings whose column it has, and its own policy lists under "
-        "label_columns. An empty cell counts as unknown, and never as healthy."
+        "A hospital takes part only in the findings whose column it has, and its own policy lists. "
+        "An empty cell counts as unknown, and never as healthy."
     )
     if not policy:
         return text
