@@ -245,10 +245,10 @@ def test_each_site_alone_has_a_model_without_the_findings_that_it_lacks(composed
     assert "Gained" not in words(page)
 
 
-def test_a_private_study_has_no_cohorts_and_quotes_no_noised_count(composed):
+def test_a_private_study_has_no_cohorts_and_gives_no_number_of_patients(composed):
     study = study_of(arms={"head": {"strategy": "linear_probe"}}, privacy={"epsilon": 3})
     run, page = composed(study, LABELLED, patients=2000, shares={"west": {"oedema": 0}})
-    assert "no figures at west (withheld: a class has too few patients to show through" in words(page)
+    assert "too few patients to show through the noise" in part_of(page, "table-combined-in-part", "p")
     combined = read_results(run.folder).query("finding == 'combined' and site == 'north'")
     assert list(combined["metric"]) == ["patient_sensitivity", "patient_specificity"]
     assert combined["patients"].isna().all()

@@ -42,7 +42,7 @@ class Tested:
     """Whether models like it were tested in its place."""
     ill: int | None
     well: int | None
-    """Both are None under differential privacy, whose counts are mere estimates."""
+    """Both are None under differential privacy."""
     figures: ModelReferrals
     over: tuple[str, ...] = ()
     """The sites that `ALL_SITES` stands for."""
@@ -111,8 +111,8 @@ def _at(run: RunOfFindings, model: Model, sites: tuple[str, ...]) -> Iterator[Te
             has_ids=run.record.sites[site].has_patient_ids,
             of_final_model=bool(figures and figures.of_folds),
             is_estimate=any(row.site == site and row.how != "tested" for row in rows),
-            ill=None if run.private else told.ill,
-            well=None if run.private else told.well,
+            ill=told.ill,
+            well=told.well,
             figures=told.models[model.key],
         )
 
@@ -202,7 +202,7 @@ def _shares(found: Decisions) -> list[Entry]:
 
 def _size(tested: Tested) -> Entry:
     if tested.size is None or tested.ill is None:
-        return Entry(f"{tested.unit}s")
+        return Entry(f"{tested.unit}s", note=f"their number is {NOTES[Note.PRIVATE]}")
     data = {"": tested.size, "cases": tested.ill, "unit": tested.unit}
     return Entry(counted(tested.size, tested.unit), counted(tested.ill, "case"), data=data)
 
@@ -247,6 +247,6 @@ def _why_none(run: RunOfFindings, site: str) -> str:
         return "no referring finding is labelled"
     if why_untested(run, site):
         return "nobody was tested"
-    if not told or told.ill is None:
-        return NOTES[Note.NOISE if run.private else Note.SMALL_GROUP]
+    if not run.private and (not told or told.ill is None):
+        return NOTES[Note.SMALL_GROUP]
     return "a referring finding has no usable threshold, so the model makes no decision"
