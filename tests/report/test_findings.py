@@ -98,7 +98,7 @@ def test_only_a_site_with_every_referring_finding_has_a_combined_sensitivity(scr
     assert values["north"] == pytest.approx(
         {"patient_sensitivity": sensitivity, "patient_specificity": specificity}
     )
-    assert f"At north, referring for any finding had a sensitivity of {sensitivity:.0%}" in words(page)
+    assert f"At north, the decision to refer had a sensitivity of {sensitivity:.0%}" in words(page)
     ill, own, referred = by_patient("south")
     assert values["south"] == pytest.approx(
         {

@@ -86,4 +86,4 @@ def abstract_limits(run: RunOfFindings) -> Iterator[str]:
     if referring(run.study.task) and not any(
         decision_sentences(run, card.model) for card in model_cards(run)
     ):
-        yield "The sensitivity and specificity of referring for any finding are not known."
+        yield "The sensitivity and specificity of the decision to refer are not known."

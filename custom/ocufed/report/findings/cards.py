@@ -14,7 +14,7 @@ from ocufed.report.recommendation import about_file, beats_guessing, failings, t
 from ocufed.report.run import FinishedRun, RunOfFindings
 from ocufed.report.shortcuts import shortcut_warnings
 from ocufed.report.table import Table
-from ocufed.report.wording import continued, counted, findings_listed, listed, model_title, quoted
+from ocufed.report.wording import continued, findings_listed, listed, model_title, quoted
 
 
 @dataclass(frozen=True)
@@ -171,21 +171,22 @@ def _given(matrix: Matrix, ending: str) -> Card:
             sites = listed(answer.site for answer in answers[part] if answer.heading == heading)
             yield f"At {sites}: {continued(heading)}."
 
-    verdicts = [{answer.verdict for answer in found} for found in answers.values()]
-    met, failed = verdicts.count({"better"}), sum("worse" in each for each in verdicts)
-    heading = (
-        f"{quoted(model.arm)} meets its target for {met or 'none'} of {counted(len(run.findings), 'finding')}"
-    )
-    verdict: Verdict = "better" if met == len(run.findings) else "unsettled"
-    if failed:
-        verdict, heading = "mixed" if met else "worse", f"{heading}, and clearly fails for {failed}"
-    elif not met:
-        heading = f"{quoted(model.arm)} is not shown to meet a target for any finding"
     warnings = []
     if untested := [name for name in run.findings if name not in matrix.shipped]:
         warnings.append(
             f"No site labels {findings_listed(untested, 'or')}, so the model is untested for that."
         )
-    return Card(
-        matrix, verdict, heading, None, list(run.of_each(headings, "For every finding,")), warnings, ending
-    )
+    verdict = _given_verdict(matrix, [{answer.verdict for answer in found} for found in answers.values()])
+    return Card(matrix, *verdict, None, list(run.of_each(headings, "For every finding,")), warnings, ending)
+
+
+def _given_verdict(matrix: Matrix, verdicts: list[set[Verdict]]) -> tuple[Verdict, str]:
+    """Return a given model's verdict and heading, from the sites' verdicts on each finding."""
+    name, findings = quoted(matrix.model.arm), len(matrix.run.findings)
+    met, failed = verdicts.count({"better"}), sum("worse" in each for each in verdicts)
+    heading = f"{name} meets its target for {met} of {findings} findings"
+    if not met:
+        heading = f"{name} is not shown to meet a target for any finding"
+    if failed:
+        return "mixed" if met else "worse", f"{heading}, and clearly fails for {failed}"
+    return "better" if met == findings else "unsettled", heading

@@ -63,7 +63,7 @@ class Tested:
         ]
         where = f"Over {listed(self.over)}" if self.over else f"At {self.site}"
         had = "is estimated to have" if self.is_estimate else "had"
-        text = f"{where}, referring for any finding {had} {listed(shares)}, counting {self.unit}s."
+        text = f"{where}, the decision to refer {had} {listed(shares)}, counting {self.unit}s."
         return text if shares and self.is_complete else ""
 
     @property
