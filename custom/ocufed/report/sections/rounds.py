@@ -30,6 +30,10 @@ MEASURES: dict[str, Measure] = {
         if part.correct is not None
     },
 }
+_OVER_FINDINGS = (
+    " The loss is the sum over the findings, and an image counts as right only if every finding that it has "
+    "a label of is right. So these curves say nothing of any one finding."
+)
 _STAGES = {
     "public": ("rounds-public", "Pretraining on the public set, by epoch", "Epoch"),
     "pretrain": ("rounds-pretraining", "Pretraining by round", "Round"),
@@ -61,11 +65,6 @@ def rounds_section(run: Run) -> Section:
         " Accuracy is that of the most probable class. A site with too few validation patients reports "
         "nothing of them."
     )
-    if run.has_several_findings:
-        of_training += (
-            " The loss is the sum over the findings, and an image counts as right only if every finding that "
-            "it has a label of is right. So these curves say nothing of any one finding."
-        )
     if any(stage.at_sites and stage.kind == "train" for stage in told):
         of_training += " A local arm validates each site's own model."
     if any(stage.method.reads_features and not stage.at_sites for stage in told):
@@ -75,12 +74,12 @@ def rounds_section(run: Run) -> Section:
         )
     if any(stage.method.reads_features and stage.at_sites and stage.kind == "train" for stage in told):
         of_training += " A site solves its own head at once, which gives a single point."
-    blocks: list[Block] = [
-        Figure(
-            name, title, list(_strips(run, kind, axis)), legend + of_training if kind == "train" else legend
-        )
-        for kind, (name, title, axis) in _STAGES.items()
-    ]
+    blocks: list[Block] = []
+    for kind, (name, title, axis) in _STAGES.items():
+        own = legend + of_training if kind == "train" else legend
+        if run.has_several_findings and kind not in ("public", "pretrain"):
+            own += _OVER_FINDINGS
+        blocks.append(Figure(name, title, list(_strips(run, kind, axis)), own))
     if any(stage.at_sites and stage not in told for stage, _ in run.stages_of_folds):
         blocks.append(Paragraph("The sites kept the losses of their own models, which so have no curves."))
     return Section("rounds", "Curves by round", [*blocks, _table(run)])
