@@ -9,9 +9,9 @@ from typing import TypeVar
 from ocufed.errors import OcufedError
 from ocufed.report.answers import about_auc, about_decisions, questions_of
 from ocufed.report.cautions import cautions
+from ocufed.report.chapters import chapter_of
 from ocufed.report.figure import Figure, render, to_svg
 from ocufed.report.findings.cards import model_cards
-from ocufed.report.findings.chapters import chapter_of
 from ocufed.report.findings.gains import ABOUT_GAINS, gains_table, site_gains
 from ocufed.report.latex import to_latex
 from ocufed.report.recommendation import recommendations
