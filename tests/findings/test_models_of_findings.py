@@ -32,6 +32,7 @@ from ocufed.models.ensemble import build_ensemble, load_ensemble
 from ocufed.models.given import validation_study, with_given
 from ocufed.models.model_file import load_model, save_model
 from ocufed.study.loading import interpret
+from ocufed.study.planner import plan_study
 from ocufed.training.start import head_fits
 from small_sites import MARKER
 
@@ -253,6 +254,8 @@ def test_the_model_and_its_export_validate_alike_at_a_clinic_with_some_labels(
     for path in (model, exported):
         hospitals = federation({"clinic": site}, policy=POLICY | {"onnx_models": True})
         study = hospitals.run(validation_study(path, ["clinic"]), given={"given": path}).study
+        # The lines of progress are kept by stage.
+        assert len(set(plan_study(study).stages.values())) == 1
         for each in load_model(model)[1].findings:
             assert study.arms["given"].source.about(each.name).threshold == each.threshold
         scores.append(pd.read_csv(hospitals.output("clinic") / "scores/given/global-fold-0.csv"))

@@ -51,6 +51,10 @@ class Source(Settings):
     further: dict[Name, Threshold] = Field(default={}, exclude_if=lambda further: not further)
     """The thresholds of its other findings, by name."""
 
+    def __hash__(self) -> int:
+        # A stage is hashed with its method, and pydantic cannot hash `further`.
+        return hash(self.sha256)
+
     def about(self, finding: str) -> "Source":
         """Return the source with that finding's threshold as its only one."""
         return self.model_copy(update=dict(self.further.get(finding, ())) | {"further": {}})
