@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from site_data_prep.errors import PrepError
 from site_data_prep.files import write_atomically
+from site_data_prep.questions import Question
 from site_data_prep.tables import read_csv
 
 FORMAT_VERSION = 1
@@ -79,16 +80,20 @@ def read_site(folder: Path) -> tuple[SiteInfo, pd.DataFrame]:
     """Return a finished site's record and manifest. Every cell is text; an empty `label` means unlabelled."""
     if not folder.exists():
         raise PrepError(f"The site folder {folder} does not exist. Make it with `ocufed prepare`.")
-    if (folder / UNFINISHED_FILE).exists():
-        raise PrepError(
-            f"The site {folder} is unfinished. Run the same `ocufed prepare` command again: "
-            "it continues where it stopped."
-        )
+    require_finished(folder)
     if not (folder / INFO_FILE).is_file():
         raise PrepError(
             f"{folder} is not a site folder: it has no {INFO_FILE}. Make one with `ocufed prepare`."
         )
     return read_info(folder), read_manifest(folder)
+
+
+def require_finished(folder: Path) -> None:
+    """Refuse a site that is being prepared, or whose preparation was cut short."""
+    if (folder / UNFINISHED_FILE).exists():
+        typed = "Run the same `ocufed prepare` command again: it continues where it stopped."
+        chosen = "Open it under “Add photographs”, and let it finish."
+        raise PrepError(Question(f"The site {folder} is unfinished.", "", typed, chosen))
 
 
 def read_info(folder: Path) -> SiteInfo:

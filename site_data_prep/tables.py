@@ -36,7 +36,9 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
     write_atomically(path, text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace"))
 
 
-def read_csv(path: Path) -> pd.DataFrame:
-    """Read what `write_csv` wrote: every cell as text, an empty one as ""."""
-    frame = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig", index_col=False)
+def read_csv(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
+    """Read what `write_csv` wrote, or only these columns: every cell as text, an empty one as ""."""
+    frame = pd.read_csv(
+        path, usecols=columns, dtype=str, keep_default_na=False, encoding="utf-8-sig", index_col=False
+    )
     return frame.fillna("").map(unescape).rename(columns=unescape)

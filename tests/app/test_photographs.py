@@ -150,7 +150,7 @@ def test_a_workbook_offers_its_worksheets(visitor, images, tmp_path):
 def test_nothing_is_cropped_with_settings_that_were_not_shown_and_a_draft_survives(visitor, home, images):
     address = begin(visitor, images).request.path
     answers = {"images": str(images), "labels": "", "size": "32", "crop": ""}
-    assert visitor.post(address, answers).request.path == address and not home.sites()
+    assert "nothing was cropped yet" in words(visitor.post(address, answers)) and not home.sites()
     assert visitor.post(address, answers | {"size": "1"}).status_code == 400
     later = Visitor(home)
     assert "north Not cropped yet" in words(later.get("/photographs/"))
@@ -176,6 +176,7 @@ def test_the_command_line_applies_what_the_app_has_saved(visitor, site, images):
     assert "1 change not yet applied" in words(visitor.get("/photographs/"))
     assert list(prepare(images, out=site.path).excluded) == ["11-a.jpg"]
     assert "not yet applied" not in words(visitor.get("/photographs/"))
+    assert "11-a.jpg Excluded by hand" in words(visitor.get(f"/photographs/{site.key}/left-out"))
 
 
 def test_a_decision_that_cannot_hold_is_refused_and_not_written(visitor, site):

@@ -94,6 +94,13 @@ def test_a_port_in_use_is_named(tmp_path):
             pass
 
 
+def test_a_site_is_no_home(tmp_path):
+    (tmp_path / "site.json").touch()
+    with pytest.raises(OcufedError, match="is a site"), listening(tmp_path):
+        pass
+    assert not (tmp_path / "app").exists()
+
+
 def test_the_command_prints_one_line_and_listens_on_loopback_alone(tmp_path):
     program = (
         "import sys; sys.modules.update(torch=None, nvflare=None); import ocufed.cli.main as m; m.main()"

@@ -6,9 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from app.visiting import words
-from prep.commands import prepare
+from ocufed.withdrawal.screenings import Screened
+from prep.commands import prepare, run
 from prep.drawings import fundus, photographs, save
 from site_data_prep import uses
+from site_data_prep.digests import content_mark
 
 NAMES = [f"{patient}_{eye}.jpg" for patient in ("00731", "731", "905") for eye in ("left", "right")]
 
@@ -42,7 +44,7 @@ def test_a_patient_is_found_shown_and_withdrawn_from_the_ticked_site_alone(page,
     page.get_by_role("button", name="See what will go of 00731").click()
     expect(page.get_by_text("also has a patient 731, who stays")).to_have_count(2)
     expect(page.get_by_role("img", name="The photograph")).to_have_count(4)
-    page.get_by_label("The site south").uncheck()
+    page.get_by_label("The site north").check()
     page.get_by_role("button", name="Withdraw this patient").click()
     expect(page.get_by_role("alert")).to_have_text("Tick this box to go on.")
     assert "00731_left.jpg" in north.kept
@@ -80,3 +82,41 @@ def test_a_site_that_cannot_be_searched_is_named(visitor, sites):
     assert "north was not searched" in words(visitor.post("/withdraw/", typed="905"))
     assert "The site north cannot be searched" in words(visitor.post("/withdraw/patient", patient="905"))
     assert "Nobody was found" in words(visitor.post("/withdraw/", typed="<nobody>"))
+
+
+@pytest.fixture
+def screened(monkeypatch, home, tmp_path):
+    """Stands in for the home's screenings: by id, the photograph of each patient that is still there."""
+    left = {"905": "", "mistyped": "905_left.jpg", "never prepared": ""}
+
+    def find(searched, ids, marks):
+        return [
+            Screened(patient[:3], patient, "Screening of 1 May", ["a.jpg"], 1, lambda p=patient: left.pop(p))
+            for patient, name in left.items()
+            if searched.path == home.path
+            and (patient in ids or content_mark(tmp_path / "photographs" / name) in marks)
+        ]
+
+    monkeypatch.setattr("ocufed.withdrawal.homes.find_screenings", find)
+    return left
+
+
+@pytest.mark.parametrize("where", ["in the home", "listed", "named"])
+def test_the_command_line_finds_the_homes_screenings_by_id_and_by_photograph(home, screened, tmp_path, where):
+    out = home.path / "sites/north" if where == "in the home" else tmp_path / "far"
+    prepare(photographs(tmp_path / "photographs", NAMES), "--size", 64, out=out)
+    flags = ["--home", home.path] if where == "named" else []
+    if where == "listed":
+        home.add_site(out)
+    assert "patient mistyped" in run("withdraw", out, "905", "--dry-run", *flags) and len(screened) == 3
+    run("withdraw", out, "905", "--yes", *flags)
+    assert list(screened) == ["never prepared"]
+    assert (home.records / "receipts/withdrawal-1.txt").read_text().count("Screening of 1 May") == 2
+
+
+def test_a_patient_who_was_only_screened_is_withdrawn_either_way(visitor, home, screened):
+    assert "has no screening of '7'" in run("withdraw", home.path, "7", "--yes", exit_code=1)
+    run("withdraw", home.path, "never prepared", "--yes")
+    assert "905 Screening of 1 May" in words(visitor.post("/withdraw/", typed="905"))
+    receipt = words(visitor.post("/withdraw/patient", confirmation(visitor, "905")))
+    assert "Withdrawal 2 from the screenings" in receipt and list(screened) == ["mistyped"]

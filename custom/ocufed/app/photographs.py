@@ -15,11 +15,19 @@ from ocufed.app.section import Section
 from ocufed.app.sheet_form import SheetForm, amended
 from ocufed.app.work_pages import begin
 from ocufed.errors import OcufedError
-from site_data_prep.manifest import Tables
 from site_data_prep.options import Options
 from site_data_prep.questions import as_question
 from site_data_prep.reviewing import can_be_reviewed, pending_decisions
-from site_data_prep.site import UNFINISHED_FILE, SiteInfo, read_info, read_site
+from site_data_prep.site import (
+    EXCLUDED_FILE,
+    INFO_FILE,
+    MANIFEST_FILE,
+    UNFINISHED_FILE,
+    SiteInfo,
+    read_info,
+    require_finished,
+)
+from site_data_prep.tables import read_csv
 
 blueprint = Blueprint("photographs", __name__, url_prefix="/photographs")
 section = Section(
@@ -94,7 +102,7 @@ def answer(key: str) -> ResponseReturnValue:
     keep_draft(current().home, draft)
     if "crop" in request.form and draft == shown:
         return begin(draft)
-    return redirect(url_for(".sheet", key=key), 303)
+    return redirect(url_for(".sheet", key=key, unseen="yes" if "crop" in request.form else None), 303)
 
 
 @blueprint.post("/<key>/discard")
@@ -109,9 +117,11 @@ def site(key: str) -> ResponseReturnValue:
     status = current().workshop.status(Preparing.key_for(str(place.path)))
     if status and (status.is_active or not _finished_info(place.path)):
         return redirect(url_for("work.show", key=status.work.key()))
-    if not _finished_info(place.path) and draft_of(current().home, key):
+    can_go_on = draft_of(current().home, key) or (place.path / INFO_FILE).exists()
+    if (place.path / UNFINISHED_FILE).exists() and can_go_on:
         return redirect(url_for(".sheet", key=key))
-    info, manifest = read_site(place.path)
+    require_finished(place.path)
+    info, manifest = read_info(place.path), read_csv(place.path / MANIFEST_FILE, ["label", "patient"])
     labels = manifest.groupby("label")["patient"].agg(["size", "nunique"])
     return render_template(
         "photographs/site.html",
@@ -127,7 +137,7 @@ def site(key: str) -> ResponseReturnValue:
 @blueprint.get("/<key>/left-out")
 def left_out(key: str) -> str:
     place = place_of(key, current().home.sites())
-    excluded = Tables.read(place.path, read_site(place.path)[1]).excluded
+    excluded = read_csv(place.path / EXCLUDED_FILE, ["source", "reason"])
     page = Page.asked_for(len(excluded))
     rows = excluded.iloc[page.rows].to_dict("records")
     return render_template("photographs/left_out.html", site=place, rows=rows, page=page)

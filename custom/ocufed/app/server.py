@@ -14,7 +14,7 @@ from ocufed.app.factory import create_app
 from ocufed.app.guard import Secrets
 from ocufed.errors import OcufedError
 from ocufed.stored.home import Home
-from ocufed.withdrawal.places import kit_settings
+from ocufed.study.policy import read_site_settings
 
 _LOOPBACK = "127.0.0.1"
 _LARGEST_REQUEST = 2**22
@@ -32,9 +32,7 @@ class Server:
 def listening(folder: Path, kit: Path | None = None, port: int = 0) -> Iterator[Server]:
     """Yield a server for the home in `folder`. Port 0 is any free one. Raises OcufedError."""
     home, secrets = Home(folder), Secrets()
-    kit_sites = (
-        [site for each in kit_settings(kit) for site in (each.folder, *each.folders.values())] if kit else []
-    )
+    kit_sites = _sites_of(kit) if kit else []
     home.create()
     # A page of pictures always queues its requests, which waitress would report.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
@@ -47,6 +45,14 @@ def listening(folder: Path, kit: Path | None = None, port: int = 0) -> Iterator[
         )
         with closing(server), closing(app.extensions["ocufed"].workshop):
             yield Server(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={secrets.entry}", server.run)
+
+
+def _sites_of(kit: Path) -> list[Path]:
+    """Return the site folders that a kit serves. Raises OcufedError unless it is a site's, and is set up."""
+    from ocufed.actions.approval import site_kit
+
+    settings = read_site_settings(site_kit(kit).settings_file)
+    return [settings.folder, *settings.folders.values()]
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from site_data_prep.digests import exact_digest
 from site_data_prep.image_record import IMAGES_FOLDER
 from site_data_prep.questions import Question, as_question
 from site_data_prep.removal import UnknownPatient, patients_like
+from site_data_prep.site import require_finished
 from site_data_prep.spelling import as_typed
 
 blueprint = Blueprint("withdraw", __name__, url_prefix="/withdraw")
@@ -155,6 +156,8 @@ def _find(patient: str) -> _Found:
         deleted = tuple(map(Path, request.form.getlist(f"deleted-{site.key}")))
         asked = Request(site.path, patient, results=(moved,) if moved else (), forget=deleted)
         try:
+            # This refuses a site that is being prepared, where planning would first wait for it.
+            require_finished(site.path)
             sites.append(_AtSite(site, asked, task.plan_withdrawal(asked)))
         except UnknownPatient:
             continue

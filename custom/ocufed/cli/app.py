@@ -1,5 +1,6 @@
 """`ocufed app`."""
 
+import threading
 import webbrowser
 from pathlib import Path
 
@@ -32,5 +33,6 @@ def app(home: Path, kit: Path | None, port: int, no_browser: bool) -> None:
     with listening(home, kit, port) as server:
         click.echo(server.address)
         if not no_browser:
-            webbrowser.open(server.address)
+            # Some browsers hold the call until they close.
+            threading.Thread(target=webbrowser.open, args=[server.address], daemon=True).start()
         server.run()

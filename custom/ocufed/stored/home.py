@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ocufed.errors import OcufedError
 from ocufed.stored.versioned import Versioned
 from site_data_prep import uses
 from site_data_prep.digests import exact_digest
@@ -58,6 +59,8 @@ class Home:
 
     def create(self) -> None:
         """Make the folder a home, unless it is one. Only this user may read its records."""
+        if (self.path / INFO_FILE).exists():
+            raise OcufedError(f"{self.path} is a site. Give --home the folder that holds it, or a new one.")
         self.records.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self.exists():
             _Added().write(self._added_file)

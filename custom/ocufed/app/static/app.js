@@ -32,6 +32,13 @@
     if (print !== undefined) window.print();
   });
 
+  document.addEventListener("submit", (event) => {
+    if (event.target.ariaBusy) event.preventDefault();
+    else if ("once" in event.target.dataset) event.target.ariaBusy = "true";
+  });
+  // Going back may show the page as it was left.
+  window.addEventListener("pageshow", () => document.querySelectorAll("[data-once]").forEach((each) => (each.ariaBusy = null)));
+
   async function follow(card) {
     const [bar, words] = [card.querySelector("progress"), card.querySelector("[role=status]")];
     const answer = await fetch(card.dataset.progress).catch(() => null);
