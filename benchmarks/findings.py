@@ -1,16 +1,16 @@
 """Measures the preset eye-screening: what several findings cost, and what a clinic gains by joining."""
 
-import resource
 import shutil
+import sys
 import tempfile
-import time
 from pathlib import Path
 
 import click
 import pandas as pd
 import yaml
 
-from ocufed import read_results, simulate
+from federation.measure import measure
+from ocufed import read_results
 from ocufed.cli import options
 from ocufed.study.loading import read_study_file
 from site_data_prep.partition import Shares, partition_site
@@ -24,20 +24,14 @@ def study_with(findings, **settings):
     return document | {"task": document["task"] | {"findings": kept}} | settings
 
 
-def timed_run(document, sites, folder, **more):
-    """Return the run's out-of-fold AUCs, its seconds on the clock, and those of all its processes."""
-
-    def used():
-        return sum(
-            sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-        )
-
+def timed_run(document, sites, folder, features, *more):
+    """Return the run's out-of-fold AUCs, and what it took."""
     folder.mkdir(parents=True)
     (folder / "study.yaml").write_text(yaml.safe_dump(document, sort_keys=False))
-    began, before = time.monotonic(), used()
-    simulate(folder / "study.yaml", sites, folder / "run", say=lambda line: None, **more)
-    seconds, processor = time.monotonic() - began, used() - before
-    return read_results(folder / "run").query("metric == 'auc' and fold == 'all'"), seconds, processor
+    flags = [f"--site={name}={site.resolve()}" for name, site in sites.items()]
+    command = [sys.executable, "-m", "ocufed", "simulate", "study.yaml", "--out=run", *flags, *more]
+    usage = measure([*command, f"--features={features.resolve()}"], None, folder.resolve() / "log.txt")
+    return read_results(folder / "run").query("metric == 'auc' and fold == 'all'"), usage
 
 
 @click.group(help=__doc__)
@@ -52,12 +46,13 @@ def main():
 def cost(sites, features, out):
     """Run the preset, and then its retinopathy alone. The features should be cached already."""
     every = list(read_study_file("eye-screening").study.task.findings)
-    many, *many_times = timed_run(study_with(every), sites, out / "all", features=features)
-    one, *one_times = timed_run(study_with(["retinopathy"]), sites, out / "one", features=features)
+    many, all_took = timed_run(study_with(every), sites, out / "all", features)
+    one, one_took = timed_run(study_with(["retinopathy"]), sites, out / "one", features)
     both = pd.concat([many, one.assign(finding="retinopathy, in its own study")]).query("arm != 'local'")
     click.echo(both.pivot_table("value", "finding", ["arm", "site"], sort=False).round(4).to_string())
-    for name, all_took, one_took in zip(("clock", "processor"), many_times, one_times, strict=True):
-        click.echo(f"{name}: {all_took:.0f} s against {one_took:.0f} s, {all_took / one_took:.2f} times")
+    for name in ("seconds", "processor_seconds"):
+        above, below = getattr(all_took, name), getattr(one_took, name)
+        click.echo(f"{name}: {above:.0f} against {below:.0f}, {above / below:.2f} times")
 
 
 @main.command()
@@ -81,7 +76,7 @@ def joining(site, features, clinics):
         arms = read_study_file("eye-screening").document["arms"]
         document = study_with(findings, sites=list(parts), arms={k: arms[k] for k in ("local", "federated")})
         sites = {clinic: folder / "clinics" / clinic for clinic in parts}
-        aucs, _, _ = timed_run(document, sites, folder / "study", features=folder, min_cell=1)
+        aucs, _ = timed_run(document, sites, folder / "study", folder, "--min-cell=1")
     by_clinic = (
         aucs[aucs["site"].isin(parts)].pivot_table("value", ["finding", "site"], "arm", sort=False).dropna()
     )

@@ -87,11 +87,16 @@ class Disclosure:
         self.cohort = Group(self._everyone, cohort_by_outcome) if shows_cohort else None
         self.test_set = Group(tested, test_by_outcome) if shows_test and tested.any() else None
 
+    def decide_on_patients(self) -> None:
+        """Decide whether the test set's and the cohort's patients and classes may be counted."""
+        for whole in filter(None, [self.test_set, self.cohort]):
+            if not whole.by_class:
+                self._add_patients_and_classes(whole)
+
     def decide_on_folds(self) -> list[Group | None]:
         """Return each fold's test set, or None where it is withheld. The wholes' patients come first."""
         if not self._fold_groups:
-            for whole in filter(None, [self.test_set, self.cohort]):
-                self._add_patients_and_classes(whole)
+            self.decide_on_patients()
             self._fold_groups = [self._part_of_test_set(members) for members in self._folds]
         return self._fold_groups
 

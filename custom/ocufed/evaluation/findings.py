@@ -112,7 +112,9 @@ def answer(
     if has_combined_decision(study) and (is_past_thresholds or asked.referrals is not None):
         referrals = Referrals(study, scores, labelled, register)
     if len(answers) > 1 and is_past_thresholds:
-        # Every finding's folds and patients come before the first one's tables.
+        # Every finding's patients come before the first one's folds, and its folds before the first tables.
+        for each in answers.values():
+            each.disclosure.decide_on_patients()
         for each in answers.values():
             each.disclosure.decide_on_folds()
 

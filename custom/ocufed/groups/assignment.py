@@ -11,10 +11,13 @@ from ocufed.groups.head_sums import HeadSums, has_sums, only_totals_leave
 from ocufed.groups.history import History, SumName, digest
 from ocufed.groups.overlap import Overlap
 from ocufed.groups.register import Register, main_counts
-from ocufed.groups.search import Bools, Ints, Sums
+from ocufed.groups.search import QUICK, Bools, Ints, Sums
 from ocufed.study.classes import head_sizes
 from ocufed.study.plan import FINAL
 from ocufed.study.planner import folds_of
+
+_STEPS_AMONG_FINDINGS = 60
+"""Several findings have hundreds of counts. A search that is cut short only withholds one of them."""
 
 
 def task_of(data: SiteData) -> str:
@@ -74,7 +77,8 @@ class Assignment:
 
     def register(self) -> Register:
         """Return a register over the labelled photographs that knows what earlier studies counted."""
-        return Register(self.patient, self.min_cell, self.earlier_counts)
+        steps = _STEPS_AMONG_FINDINGS if len(self.outcomes) > 1 else QUICK
+        return Register(self.patient, self.min_cell, self.earlier_counts, steps)
 
     def head_sums(self) -> HeadSums | None:
         if not self.sends_sums:
@@ -91,8 +95,9 @@ class Assignment:
 
     def small_group(self) -> Bools | None:
         """Return the photographs of a small group that the study's indispensable sums would describe."""
-        if (group := self.small_count()) is not None:
-            return group
+        for find in (self.small_count, self._few_without_a_label):
+            if (group := find()) is not None:
+                return group
         sums = self.head_sums()
         return sums.small_group() if sums else None
 
@@ -111,6 +116,17 @@ class Assignment:
                     if (group := register.refusal(*counts)) is not None:
                         return group
                     photographs = more
+        return None
+
+    def _few_without_a_label(self) -> Bools | None:
+        """Return the photographs of the patients who have no label at all of some finding, if they are few.
+
+        Two findings' numbers of patients would differ by them, and one would lose its figures by patient.
+        """
+        for outcome in self.outcomes:
+            lacking = ~self.held & (np.bincount(self.patient, outcome != NO_CLASS) == 0)
+            if 0 < lacking.sum() < self.min_cell:
+                return lacking[self.patient]
         return None
 
     def patients_in(self, group: Bools) -> Ints:
