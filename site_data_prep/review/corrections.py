@@ -104,7 +104,7 @@ def _parse(cells: dict[str, str]) -> Correction:
     return replace(correction, box=box, angle=angle, oval=cells["blank"].casefold() == "oval")
 
 
-def _write(path: Path, corrections: Corrections) -> None:
+def write_corrections(path: Path, corrections: Corrections) -> None:
     rows = [_cells(source, mark, each) for (source, mark), each in sorted(corrections.items())]
     write_csv(path, pd.DataFrame(rows, columns=list(_COLUMNS)))
 
@@ -158,7 +158,9 @@ def add_correction(site: Path, source: str, correction: Correction) -> None:
         _parse(_cells(source, correction.photograph, correction))
     except ValueError as error:
         raise PrepError(f"This decision cannot be saved: {error}.") from None
-    _write(site / CORRECTIONS_FILE, _shown_corrections(site) | {(source, correction.photograph): correction})
+    write_corrections(
+        site / CORRECTIONS_FILE, _shown_corrections(site) | {(source, correction.photograph): correction}
+    )
 
 
 def _shown_corrections(site: Path) -> Corrections:
@@ -169,8 +171,8 @@ def keep_corrections(site: Path, corrections: Corrections) -> list[Path]:
     """Write the site's corrections. Remove and return the numbered downloads, which are now among them."""
     saved = downloads_in(site)
     if saved or corrections or (site / _APPLIED_FILE).exists():
-        _write(site / _APPLIED_FILE, corrections)
-        _write(site / CORRECTIONS_FILE, corrections)
+        write_corrections(site / _APPLIED_FILE, corrections)
+        write_corrections(site / CORRECTIONS_FILE, corrections)
     numbered = [path for path in saved if path.name != CORRECTIONS_FILE]
     for path in numbered:
         path.unlink()
@@ -183,8 +185,8 @@ def amend_corrections(site: Path, kept: Corrections, amended: Corrections) -> No
         return
     shown = site / CORRECTIONS_FILE
     if shown.is_file() and shown.read_bytes() == (site / _APPLIED_FILE).read_bytes():
-        _write(shown, amended)
-    _write(site / _APPLIED_FILE, amended)
+        write_corrections(shown, amended)
+    write_corrections(site / _APPLIED_FILE, amended)
 
 
 def remove_corrections(site: Path, unwanted: Callable[[str, str], bool]) -> None:
@@ -193,4 +195,4 @@ def remove_corrections(site: Path, unwanted: Callable[[str, str], bool]) -> None
         corrections = read_corrections(path)
         wanted = {key: each for key, each in corrections.items() if not unwanted(*key)}
         if wanted != corrections:
-            _write(path, wanted)
+            write_corrections(path, wanted)

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 from werkzeug.serving import make_server
 
+from app.clinic import Clinic, make_models
 from app.visiting import Visitor
 from ocufed.stored.home import Home
 
@@ -28,6 +29,16 @@ def visitor(home, kit):
     visitor = Visitor(home, kit)
     yield visitor
     visitor.workshop.close()
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return make_models(tmp_path_factory.mktemp("screening-models"))
+
+
+@pytest.fixture
+def clinic(home, models, tmp_path):
+    return Clinic(home, models, tmp_path / "day")
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,18 @@ from pathlib import Path
 
 from flask import Flask, Response
 
-from ocufed.app import chooser, faults, photographs, review, start, studies, withdraw, work_pages
+from ocufed.app import (
+    chooser,
+    faults,
+    learn,
+    photographs,
+    review,
+    screen,
+    start,
+    studies,
+    withdraw,
+    work_pages,
+)
 from ocufed.app.context import Context
 from ocufed.app.guard import Secrets, guard
 from ocufed.app.paging import url_with
@@ -17,6 +28,8 @@ from ocufed.stored.home import Home
 # In the order of the navigation.
 SECTIONS: list[Section] = [
     photographs.section,
+    screen.section,
+    learn.section,
     studies.section,
     withdraw.section,
 ]

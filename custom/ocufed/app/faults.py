@@ -4,6 +4,7 @@ from flask import Blueprint, render_template
 from werkzeug.exceptions import HTTPException, NotFound
 
 from ocufed.app.mistakes import MENDABLE, explain
+from ocufed.screenings.store import NotScreened
 
 blueprint = Blueprint("faults", __name__)
 
@@ -11,7 +12,7 @@ blueprint = Blueprint("faults", __name__)
 @blueprint.app_errorhandler(Exception)
 def show(error: Exception) -> tuple[str, int]:
     """Answer every error, so that Flask logs no address and no message."""
-    if isinstance(error, NotFound):
+    if isinstance(error, NotFound | NotScreened):
         title, text, status = "This is not here", "It may have been moved, withdrawn or deleted.", 404
     elif isinstance(error, HTTPException):
         title, text, status = error.name, "Nothing was changed. Go back, and try again.", error.code or 400

@@ -55,33 +55,12 @@ def _about_findings(result: "Adaptation", sensitivity: float) -> Iterator[str]:
 
 
 def _about_gain(gain: "Gain", sensitivity: float) -> Iterator[str]:
-    from ocufed.inference.adaptation import about_trust, figure_text
-    from ocufed.inference.refitting import FOLDS
+    from ocufed.inference.adaptation import figure_text
+    from ocufed.inference.gains import about_result, about_sample
 
-    if gain.set_aside:
-        yield f"Set aside: {gain.set_aside:,} patient{'s' * (gain.set_aside > 1)} whom the model has seen."
-    used = f"{gain.images:,} labelled photographs of {gain.patients:,} patients."
+    yield from about_sample(gain)
     if gain.figures:
-        how = f"After is by {FOLDS}-fold cross-validation over patients, of every step."
-        yield f"{used} {how} Intervals are 95%."
         yield f"  {'':14}{'Before':28}After"
-    else:
-        yield used
     for metric, (before, after) in gain.figures.items():
         yield f"  {metric:14}{figure_text(before):28}{figure_text(after)}"
-    if gain.unchanged:
-        yield (
-            f"The old head and its threshold of {gain.threshold:.3g} were kept: adapting would clearly have "
-            f"given more false alarms, and these patients do not show that it misses a sensitivity of "
-            f"{sensitivity:g}."
-        )
-        yield about_trust(gain.diseased, sensitivity)
-        return
-    if gain.refitted:
-        yield "The head was refitted and recalibrated."
-    else:
-        yield "The old head was kept, and only recalibrated: a refitted one was no better."
-    if gain.threshold is not None:
-        yield f"The threshold for a sensitivity of {sensitivity:g} is {gain.threshold:.3g}."
-    if gain.threshold is not None and gain.figures:
-        yield about_trust(gain.diseased, sensitivity)
+    yield from about_result(gain, sensitivity)

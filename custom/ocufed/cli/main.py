@@ -27,6 +27,7 @@ COMMANDS = (
     "report",
     "adapt",
     "predict",
+    "screen",
     "export",
 )
 _UNIX_MODULES = ("fcntl", "resource", "pwd", "grp", "termios")

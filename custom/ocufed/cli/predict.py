@@ -1,5 +1,6 @@
 """`ocufed predict`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,63 +47,75 @@ def _thresholds(
     return given.get("", given or None)
 
 
+_DECIDING = (
+    click.option(
+        "--threshold",
+        type=unquoted,
+        multiple=True,
+        callback=_thresholds,
+        metavar="[FINDING=]T",
+        help="In place of the model's own, from 0 to 1.",
+    ),
+    click.option(
+        "--labels",
+        type=_PATH,
+        multiple=True,
+        callback=_one_sheet,
+        metavar="SHEET",
+        help="A sheet of the patients, or of their photographs.",
+    ),
+    click.option(
+        "--image-column", type=unquoted, multiple=True, metavar="HEADING", help="Its column of file names."
+    ),
+    click.option("--patient-column", type=unquoted, metavar="HEADING", help="Its column of ids."),
+    click.option(
+        "--visit-column",
+        type=unquoted,
+        metavar="HEADING",
+        help="Its column of dates or visits; '' to ignore visits.",
+    ),
+    click.option("--eye-column", type=unquoted, metavar="HEADING", help="Its column of eyes; '' for none."),
+    click.option("--worksheet", type=unquoted, multiple=True, metavar="NAME", help="A worksheet to read."),
+    click.option(
+        "--name-pattern", type=unquoted, metavar="PATTERN", help='Ids in the file names: "{patient}_{eye}_*".'
+    ),
+    click.option(
+        "--folders",
+        type=click.Choice(["patients", "outer-patients", "inner-patients", "separate", "ignore"]),
+        help="Subfolders are patients, or each numbers its own patients, or they mean nothing.",
+    ),
+    click.option(
+        "--only-eye",
+        type=unquoted,
+        multiple=True,
+        metavar="PATIENT=EYE",
+        callback=_single_eyes,
+        help="Record that a patient has this eye alone: 12=left.",
+    ),
+    click.option(
+        "--most-photographs",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="The most that one patient has at a visit.  [default: 6]",
+    ),
+)
+
+
+def deciding_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `--threshold`, and the options that find patients."""
+    for option in reversed(_DECIDING):
+        command = option(command)
+    return command
+
+
 @click.command()
 @click.argument("model", type=_PATH)
 @click.argument("images", type=_PATH)
 @click.option("--out", type=_PATH, metavar="CSV", required=True, help="The table to write. It must be new.")
 @click.option("--attention", type=_PATH, metavar="FOLDER", help="A new folder for attention maps.")
 @click.option("--patients", type=_PATH, metavar="CSV", help="A new table with a decision for each patient.")
-@click.option(
-    "--threshold",
-    type=unquoted,
-    multiple=True,
-    callback=_thresholds,
-    metavar="[FINDING=]T",
-    help="In place of the model's own, from 0 to 1.",
-)
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
-@click.option(
-    "--labels",
-    type=_PATH,
-    multiple=True,
-    callback=_one_sheet,
-    metavar="SHEET",
-    help="A sheet of the patients, or of their photographs.",
-)
-@click.option(
-    "--image-column", type=unquoted, multiple=True, metavar="HEADING", help="Its column of file names."
-)
-@click.option("--patient-column", type=unquoted, metavar="HEADING", help="Its column of ids.")
-@click.option(
-    "--visit-column",
-    type=unquoted,
-    metavar="HEADING",
-    help="Its column of dates or visits; '' to ignore visits.",
-)
-@click.option("--eye-column", type=unquoted, metavar="HEADING", help="Its column of eyes; '' for none.")
-@click.option("--worksheet", type=unquoted, multiple=True, metavar="NAME", help="A worksheet to read.")
-@click.option(
-    "--name-pattern", type=unquoted, metavar="PATTERN", help='Ids in the file names: "{patient}_{eye}_*".'
-)
-@click.option(
-    "--folders",
-    type=click.Choice(["patients", "outer-patients", "inner-patients", "separate", "ignore"]),
-    help="Subfolders are patients, or each numbers its own patients, or they mean nothing.",
-)
-@click.option(
-    "--only-eye",
-    type=unquoted,
-    multiple=True,
-    metavar="PATIENT=EYE",
-    callback=_single_eyes,
-    help="Record that a patient has this eye alone: 12=left.",
-)
-@click.option(
-    "--most-photographs",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="The most that one patient has at a visit.  [default: 6]",
-)
+@deciding_options
 def predict(
     model: Path,
     images: Path,

@@ -11,6 +11,7 @@ from PIL import Image
 
 from ocufed.demo.hospitals import FACE_HOSPITALS, FUNDUS_HOSPITALS, Hospital
 from ocufed.folders import require_empty
+from ocufed.stored.home import DAY_FOLDER, DAY_SHEET
 from ocufed.study.seeds import seed_for
 from site_data_prep.options import Options
 from site_data_prep.prepare import prepare_site
@@ -24,6 +25,12 @@ _TASKS = {
     "ted": (FACE_HOSPITALS, ("control", "ted"), Preprocessing(images="face", method="none", size=128)),
 }
 _SHEET = "labels.csv"
+# Of the day that the app offers to screen: for each patient, the eyes that are photographed and whether each
+# is diseased. One patient lacks an eye.
+_DAY: list[dict[str, bool]] = [
+    *({"left": number % 4 == 0, "right": number % 6 in (0, 1)} for number in range(1, 16)),
+    {"right": False},
+]
 
 
 def free_folder() -> Path:
@@ -40,6 +47,7 @@ def run_demo(task: str, out: Path, progress: Progress = ignore) -> Path:
             Step("Face detection is skipped: it needs real faces, and these drawings show only the eyes.")
         )
     sites = prepare_hospitals(task, out, progress)
+    write_day(task, out / DAY_FOLDER)
     study = shutil.copyfile(study_file(task), out / "study.yaml")
 
     from ocufed.actions.simulation import simulate
@@ -61,6 +69,23 @@ def prepare_hospitals(task: str, out: Path, progress: Progress = ignore, seed: i
         options = Options(labels=photographs / _SHEET, method=crop.method, size=crop.size)
         prepare_site(crop.images, photographs, sites[name], options)
     return sites
+
+
+def write_day(task: str, folder: Path) -> None:
+    """Write a day's synthetic photographs, of new patients, into a new folder.
+
+    The names of retinas say whose they are. Faces are photographed once, and listed in a sheet.
+    """
+    hospital, rng = _TASKS[task][0]["south"], np.random.default_rng(seed_for(task, "day"))
+    folder.mkdir()
+    rows = []
+    for number, eyes in enumerate(_DAY, 501):
+        for shot, diseased in (eyes if task == "dr" else {"face": any(eyes.values())}).items():
+            rows.append({"image": f"synthetic-{number}_{shot}.jpg", "patient": f"synthetic-{number}"})
+            pixels = hospital.camera.photograph(hospital.draw(diseased, rng), rng)
+            Image.fromarray(pixels).save(folder / rows[-1]["image"], quality=95)
+    if task == "ted":
+        write_csv(folder / DAY_SHEET, pd.DataFrame(rows))
 
 
 def write_hospital(hospital: Hospital, labels: tuple[str, str], folder: Path, seed: int) -> None:

@@ -1,8 +1,9 @@
 """Why a photograph's score should not be trusted. `benchmarks/cautions.py` measures these limits."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from ocufed.models.model_file import FeatureSpread
 from site_data_prep.colours import (
     NO_FUNDUS,
     colour_doubts,
@@ -16,6 +17,9 @@ from site_data_prep.formats.dicom import BURNED_IN_TEXT
 from site_data_prep.formats.pixels import Decoded
 from site_data_prep.quality import measure
 from site_data_prep.site import Preprocessing
+
+if TYPE_CHECKING:
+    from ocufed.models.model_file import FeatureSpread
 
 NO_FACE = "Does not look like a face"
 FAR = "Far from the training data"
@@ -47,7 +51,7 @@ def picture_cautions(photograph: Decoded, crop: Crop, preprocessing: Preprocessi
     return [NO_FACE, *found] if is_retina or not has_colours_of_skin(region) or is_noise(region) else found
 
 
-def distances(features: np.ndarray, training: FeatureSpread) -> np.ndarray:
+def distances(features: np.ndarray, training: "FeatureSpread") -> np.ndarray:
     """Return each image's root mean square of standardised features, from (images, width)."""
     mean, sd = np.array(training.mean), np.array(training.sd)
     # A feature that hardly varied in training must not decide alone.

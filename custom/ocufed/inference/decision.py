@@ -1,14 +1,20 @@
 """From a finding's probabilities, (N, classes), to its answer, and what is known of its threshold."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import logit
 
 from ocufed.evaluation.scores import DEFAULT_THRESHOLD
-from ocufed.models.model_file import FindingInfo, ModelInfo
 from ocufed.study.classes import disease_score
+
+if TYPE_CHECKING:
+    # A stored screening is read, and withdrawn from, without torch.
+    from ocufed.models.model_file import FindingInfo, ModelInfo
 
 
 @dataclass(frozen=True)
@@ -123,17 +129,23 @@ def predicted_classes(probabilities: np.ndarray, finding: FindingInfo) -> np.nda
 
 
 def finding_that_matters(probabilities: np.ndarray, info: ModelInfo) -> FindingInfo:
-    """Return the finding to explain in one image, given its probabilities of all findings, (classes,).
-
-    One that reaches a chosen threshold comes first, then one that refers, then the highest log odds over
-    its threshold.
-    """
+    """Return the finding to explain in one image, given its probabilities of all findings, (classes,)."""
+    thresholds = used_thresholds(info, {})
 
     def weight(finding: FindingInfo) -> tuple[bool, bool, float]:
         if not finding.positive:
             return False, False, -np.inf
         (score,) = disease_score(probabilities[None, info.rows[finding.name]], finding.positive)
-        over, threshold = logit(np.clip([score, threshold_of(finding)], 1e-9, 1 - 1e-9))
-        return over >= threshold and has_chosen_threshold(finding), finding.refers, over - threshold
+        return finding_weight(score, thresholds[finding.name])
 
     return max(info.findings, key=weight)
+
+
+def finding_weight(score: float, threshold: UsedThreshold) -> tuple[bool, bool, float]:
+    """Return a key that is highest for the finding that matters most.
+
+    One that reaches a chosen threshold comes first, then one that refers, then the highest log odds over
+    its threshold.
+    """
+    over, limit = logit(np.clip([score, threshold.value], 1e-9, 1 - 1e-9))
+    return over >= limit and threshold.is_chosen, threshold.refers, over - limit

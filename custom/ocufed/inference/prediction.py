@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ocufed.errors import OcufedError
@@ -18,7 +19,7 @@ from ocufed.inference.decision import (
     used_thresholds,
 )
 from ocufed.inference.outputs import NewOutputs
-from ocufed.inference.scoring import OK, Scored, score_files
+from ocufed.inference.scoring import OK, score_files
 from ocufed.inference.screening.decisions import Decision, Outcome, decide, why_nobody_is_cleared
 from ocufed.inference.screening.options import PatientOptions
 from ocufed.inference.screening.records import EYE_NAMES, Roster
@@ -31,6 +32,8 @@ from site_data_prep.exclusions import Category
 from site_data_prep.formats.recognition import is_camera_raw
 from site_data_prep.listing import FolderContents, sort_files
 from site_data_prep.progress import Progress, Step, ignore
+from site_data_prep.questions import Question
+from site_data_prep.site import Preprocessing
 from site_data_prep.tables import write_csv
 
 
@@ -105,17 +108,16 @@ def run_prediction(
     """Score the photographs, write what `options` names, and return it all."""
     _check(options, images)
     try:
-        root, names, documents, notes = _files(images, options.finding_patients.labels)
+        root, names, documents, notes = files_to_score(images, options.finding_patients.labels)
         # Before the long work, which a mistake in a sheet or a pattern would waste.
         roster = read_roster(root, names, options.finding_patients, documents) if options.patients else None
     except PrepError as error:
         raise OcufedError(str(error)) from None
     ensemble, info = load_ensemble(model, options.device)
     _check_model(model, info, options)
-    given = _given_thresholds(options.threshold, info)
+    given = given_thresholds(options.threshold, info)
     thresholds = used_thresholds(info, given)
-    for name, value in given.items():
-        info = info.with_finding(name, threshold=value, threshold_problem=None, operating_point="given")
+    info = with_thresholds(info, given)
 
     with NewOutputs() as outputs:
         scored = score_files(
@@ -127,12 +129,12 @@ def run_prediction(
             with_fingerprints=roster is not None,
             on_file=lambda done: progress(Step("Scoring", done, len(names))),
         )
-        table, outcomes = scored.table, _outcomes(scored.table, thresholds)
+        table, outcomes = scored.table, outcomes_of(scored.table, thresholds)
         decisions, patients = [], None
         if roster and options.patients:
-            decisions = _decisions(roster, scored, outcomes, thresholds, info)
+            decisions = decide_for_all(roster, scored.fingerprints, outcomes, thresholds, info.preprocessing)
             table, patients = _with_patients(table, roster), _patient_table(decisions, thresholds)
-            notes += [*roster.notes, *_account_for(roster)]
+            notes += [*roster.notes, *account_for(roster)]
             write_csv(outputs.file(options.patients), patients)
         if options.out:
             write_csv(outputs.file(options.out), table)
@@ -164,10 +166,6 @@ def _check(options: PredictOptions, images: Path) -> None:
         PatientOptions(folders="ignore"),
     ):
         raise OcufedError("The options that find patients need --patients, the table of their decisions.")
-    given = options.threshold
-    for value in given.values() if isinstance(given, Mapping) else [given]:
-        if value is not None and not 0 <= value <= 1:
-            raise OcufedError(f"The threshold is a score from 0 to 1, and {value} is not.")
     if options.attention:
         require_new_folder(options.attention)
         if options.attention.resolve().is_relative_to(images.resolve()):
@@ -193,10 +191,15 @@ def _check_model(model: Path, info: ModelInfo, options: PredictOptions) -> None:
         )
 
 
-def _given_thresholds(given: float | Mapping[str, float] | None, info: ModelInfo) -> Mapping[str, float]:
+def given_thresholds(given: float | Mapping[str, float] | None, info: ModelInfo) -> Mapping[str, float]:
     """Return the given thresholds by finding, once each is known to be of a finding that has a score."""
     if given is None:
         return {}
+    for value in given.values() if isinstance(given, Mapping) else [given]:
+        if not 0 <= value <= 1:
+            raise OcufedError(
+                Question(f"The threshold is a score from 0 to 1, and {value} is not.", "threshold")
+            )
     scored = [each.name for each in info.findings if each.positive]
     if not isinstance(given, Mapping):
         if len(info.findings) > 1:
@@ -211,7 +214,14 @@ def _given_thresholds(given: float | Mapping[str, float] | None, info: ModelInfo
     return given
 
 
-def _files(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str], list[str]]:
+def with_thresholds(info: ModelInfo, given: Mapping[str, float]) -> ModelInfo:
+    """Return the model's record with the given thresholds in place of its own."""
+    for name, value in given.items():
+        info = info.with_finding(name, threshold=value, threshold_problem=None, operating_point="given")
+    return info
+
+
+def files_to_score(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str], list[str]]:
     """Return the folder, its files that may be photographs, its documents, and notes on the rest."""
     root = images.parent if images.is_file() else images
     contents = FolderContents([images]) if images.is_file() else sort_files(images)
@@ -235,7 +245,7 @@ def _files(images: Path, sheet: Path | None) -> tuple[Path, list[str], list[str]
     return root, names, documents, notes
 
 
-def _outcomes(table: pd.DataFrame, findings: Collection[str]) -> dict[str, Outcome]:
+def outcomes_of(table: pd.DataFrame, findings: Collection[str]) -> dict[str, Outcome]:
     """Return what came of each file, from the rows of predictions.csv."""
     return {
         row["image"]: Outcome({name: row[column_of("score", name)] for name in findings}, row["caution"])
@@ -245,21 +255,22 @@ def _outcomes(table: pd.DataFrame, findings: Collection[str]) -> dict[str, Outco
     }
 
 
-def _decisions(
+def decide_for_all(
     roster: Roster,
-    scored: Scored,
+    fingerprints: Mapping[str, np.ndarray],
     outcomes: Mapping[str, Outcome],
     thresholds: Mapping[str, UsedThreshold],
-    info: ModelInfo,
+    preprocessing: Preprocessing,
 ) -> list[Decision]:
-    fundus, names = info.preprocessing.images == "fundus", list(scored.fingerprints)
-    copies = [[names[at] for at in each] for each in copy_sets(list(scored.fingerprints.values()), fundus)]
+    """Return each patient's decision, once the copies among the scored files have been found."""
+    fundus, names = preprocessing.images == "fundus", list(fingerprints)
+    copies = [[names[at] for at in each] for each in copy_sets(list(fingerprints.values()), fundus)]
     return decide(roster, outcomes, copies, thresholds, both_eyes=fundus)
 
 
 def _patient_table(decisions: list[Decision], findings: Collection[str]) -> pd.DataFrame:
     """Return the rows of patients.csv."""
-    table = pd.DataFrame(decisions, columns=Decision._fields)
+    table = pd.DataFrame(decisions, columns=Decision._fields).drop(columns="still_open")
     scores, reasons = table.pop("scores"), table.pop("reason")
     for name in findings:
         table[column_of("score", name)] = [each[name].score for each in scores]
@@ -276,7 +287,7 @@ def _with_patients(table: pd.DataFrame, roster: Roster) -> pd.DataFrame:
     return table.assign(patient=table["image"].map(patients), eye=table["image"].map(eyes))
 
 
-def _account_for(roster: Roster) -> list[str]:
+def account_for(roster: Roster) -> list[str]:
     """Return notes that show how ids were read, and count what has no patient or no file."""
     examples = [each for each in roster.patients.values() if any(p.present for p in each.photographs)][:3]
     shown = (f"{each.id} ({next(p.source for p in each.photographs if p.present)})" for each in examples)

@@ -1,6 +1,6 @@
 """Scoring raw photographs, each prepared as the model's training images were."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from ocufed.models.ensemble import Ensemble
 from ocufed.models.model_file import FindingInfo, ModelInfo
 from ocufed.study.classes import disease_score
 from ocufed.training.features import FeatureExtractor
+from site_data_prep.crops.crop import Crop
 from site_data_prep.duplicates import fingerprint
 from site_data_prep.exclusions import Category, UnusablePhotograph
 from site_data_prep.formats.recognition import is_photograph
@@ -43,6 +44,8 @@ class Scored:
     fingerprints: dict[str, np.ndarray]
     # By photograph, the finding that its map explains. It is empty where the map is that of every finding.
     mapped: dict[str, str]
+    # Each row's distance from the training data. NaN without a score, or if the model does not record that.
+    distances: np.ndarray
 
 
 def score_files(
@@ -53,10 +56,14 @@ def score_files(
     *,
     attention: Path | None = None,
     with_fingerprints: bool = False,
+    drawn: Mapping[str, Crop] | None = None,
     on_file: Callable[[int], object] = lambda done: None,
 ) -> Scored:
-    """Score the files `names` under `root`, and draw their maps into the folder `attention`."""
-    cautions, far = [""] * len(names), np.zeros(len(names), bool)
+    """Score the files `names` under `root`, and draw their maps into the folder `attention`.
+
+    `drawn` has, by name, the boxes that stand in for the automatic crop.
+    """
+    cautions, away = [""] * len(names), np.full(len(names), np.nan)
     statuses, reasons = [OK] * len(names), [""] * len(names)
     probabilities = np.full((len(names), sum(info.sizes)), np.nan)
     batch: dict[int, np.ndarray] = {}
@@ -64,7 +71,7 @@ def score_files(
     fingerprints, extractor = {}, FeatureExtractor(ensemble.encoders, info.model.size)
     for row, name in enumerate(names):
         try:
-            batch[row], found = examine(root / name, info.preprocessing)
+            batch[row], found = examine(root / name, info.preprocessing, (drawn or {}).get(name))
             cautions[row] = "; ".join(found)
             if with_fingerprints:
                 fingerprints[name] = fingerprint(batch[row])
@@ -72,18 +79,20 @@ def score_files(
             statuses[row], reasons[row] = error.category.value, _ADVICE.get(error.category, error.reason)
             cautions[row] = f"No score: {statuses[row]}"
         if batch and (len(batch) == _BATCH or row == len(names) - 1):
-            probabilities[list(batch)], far[list(batch)] = _score(
+            probabilities[list(batch)], away[list(batch)] = _score(
                 ensemble, extractor, info, list(batch.values())
             )
             if attention:
                 for at, image in batch.items():
                     # The suffix is added, not replaced: a.jpg and a.tif may lie side by side.
                     path = attention / f"{names[at]}.png"
-                    mapped[names[at]] = _draw_map(ensemble, info, image, probabilities[at], path)
+                    picture, mapped[names[at]] = draw_map(ensemble, info, image, probabilities[at])
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    Image.fromarray(picture).save(path, compress_level=1)
             batch.clear()
         on_file(row + 1)
 
-    for row in np.flatnonzero(far).tolist():
+    for row in np.flatnonzero(away > FARTHEST).tolist():
         cautions[row] = "; ".join(filter(None, (cautions[row], FAR)))
     has_score = np.array(statuses) == OK
     parts = (_columns(probabilities[:, info.rows[each.name]], has_score, each) for each in info.findings)
@@ -91,15 +100,17 @@ def score_files(
     table = table.assign(reason=reasons, caution=cautions)
     if any(mapped.values()):
         table["map"] = table["image"].map(mapped)
-    return Scored(table, fingerprints, mapped)
+    return Scored(table, fingerprints, mapped, away)
 
 
-def examine(path: Path, preprocessing: Preprocessing) -> tuple[np.ndarray, list[str]]:
+def examine(
+    path: Path, preprocessing: Preprocessing, drawn: Crop | None = None
+) -> tuple[np.ndarray, list[str]]:
     """Return the pixels that a site would hold for this file, and the cautions that they call for."""
     if not is_photograph(path):
         raise UnusablePhotograph(Category.UNREADABLE, UNRECOGNISED)
     photograph = read_photograph(path, preprocessing)
-    prepared = crop_photograph(path, photograph, preprocessing)
+    prepared = crop_photograph(path, photograph, preprocessing, drawn)
     pixels = cv2.imdecode(np.frombuffer(prepared.jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
     return pixels, picture_cautions(photograph, prepared.crop, preprocessing)
 
@@ -107,27 +118,24 @@ def examine(path: Path, preprocessing: Preprocessing) -> tuple[np.ndarray, list[
 def _score(
     ensemble: Ensemble, extractor: FeatureExtractor, info: ModelInfo, prepared: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return a batch's probabilities, and which images lie far from the training data."""
+    """Return a batch's probabilities, and how far each image lies from the training data."""
     device, features = next(ensemble.parameters()).device, extractor.of(prepared, lambda image: image)
     probabilities: np.ndarray = ensemble.probabilities(torch.as_tensor(features, device=device)).cpu().numpy()
-    far = np.zeros(len(prepared), bool)
-    if info.training_features:
-        far = distances(features[0], info.training_features) > FARTHEST
-    return probabilities, far
+    if not info.training_features:
+        return probabilities, np.full(len(prepared), np.nan)
+    return probabilities, distances(features[0], info.training_features)
 
 
-def _draw_map(
-    ensemble: Ensemble, info: ModelInfo, image: np.ndarray, probabilities: np.ndarray, path: Path
-) -> str:
-    """Write an image's attention map, and return the name of the finding that it explains."""
+def draw_map(
+    ensemble: Ensemble, info: ModelInfo, image: np.ndarray, probabilities: np.ndarray
+) -> tuple[np.ndarray, str]:
+    """Return an image beside its attention map, and the name of the finding that the map explains."""
     device, finding = next(ensemble.parameters()).device, finding_that_matters(probabilities, info)
     rows, name = info.rows[finding.name], finding.name if explains_a_class(ensemble) else ""
     answer = rows.start + predicted_classes(probabilities[None, rows], finding)
     inputs = to_tensor(to_model_size(image, info.model.size)[None], device)
     (heat,) = attention_maps(ensemble, inputs, torch.tensor(answer, device=device))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(map_beside_photograph(image, heat, name)).save(path, compress_level=1)
-    return name
+    return map_beside_photograph(image, heat, name), name
 
 
 def _columns(probabilities: np.ndarray, has_score: np.ndarray, finding: FindingInfo) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from ocufed.report.table import Table
 from ocufed.report.wording import for_xml
 
 WORKBOOK = "tables.xlsx"
-_BOLD, _LINK = Font(bold=True), Font(color="0B5C8F", underline="single")
+BOLD, _LINK = Font(bold=True), Font(color="0B5C8F", underline="single")
 # A column's width is in characters.
 _NARROWEST, _WIDEST = 12, 50
 _LONGEST_SHEET_NAME = 31
@@ -37,14 +37,14 @@ def to_workbook(title: str, tables: Sequence[Table], data_note: str, made: datet
     ]
 
     contents = book.create_sheet("Contents")
-    _set_widths(contents, [["Sheet", "Table"], *zip(names, (each.title for each in tables), strict=True)])
-    contents.append(_cells(contents, [title], _BOLD))
-    contents.append(_cells(contents, [data_note]))
-    contents.append(_cells(contents, ["Sheet", "Table", "Legend"], _BOLD))
+    set_widths(contents, [["Sheet", "Table"], *zip(names, (each.title for each in tables), strict=True)])
+    contents.append(text_cells(contents, [title], BOLD))
+    contents.append(text_cells(contents, [data_note]))
+    contents.append(text_cells(contents, ["Sheet", "Table", "Legend"], BOLD))
     for name, table in zip(names, tables, strict=True):
-        (link,) = _cells(contents, [name], _LINK)
+        (link,) = text_cells(contents, [name], _LINK)
         link.hyperlink = Hyperlink("", location=f"'{name}'!A1")
-        contents.append([link, *_cells(contents, [table.title, table.legend])])
+        contents.append([link, *text_cells(contents, [table.title, table.legend])])
         _fill(book.create_sheet(name), table, data_note)
 
     written = io.BytesIO()
@@ -57,20 +57,20 @@ def _fill(sheet: WriteOnlyWorksheet, table: Table, data_note: str) -> None:
     """Write the table from the first row down, so that a program can read it as it reads the CSV file."""
     frame = table.frame(data_note)
     headings, rows = list(frame.columns), list(frame.itertuples(index=False))
-    _set_widths(sheet, [headings, *rows])
+    set_widths(sheet, [headings, *rows])
     sheet.freeze_panes = "A2"
-    sheet.append(_cells(sheet, headings, _BOLD))
+    sheet.append(text_cells(sheet, headings, BOLD))
     for row in rows:
-        sheet.append(_cells(sheet, row))
+        sheet.append(text_cells(sheet, row))
 
 
-def _set_widths(sheet: WriteOnlyWorksheet, rows: Sequence[Sequence[object]]) -> None:
+def set_widths(sheet: WriteOnlyWorksheet, rows: Sequence[Sequence[object]]) -> None:
     for number, column in enumerate(zip(*rows, strict=True), 1):
         longest = max(len(value) for value in column if isinstance(value, str))
         sheet.column_dimensions[get_column_letter(number)].width = min(max(longest + 2, _NARROWEST), _WIDEST)
 
 
-def _cells(sheet: WriteOnlyWorksheet, values: Iterable[object], font: Font | None = None) -> list:
+def text_cells(sheet: WriteOnlyWorksheet, values: Iterable[object], font: Font | None = None) -> list:
     """Return a row for `append`, in which text stays text: openpyxl would take "=A1" for a formula."""
     cells = []
     for value in values:

@@ -11,6 +11,8 @@ from site_data_prep import uses
 from site_data_prep.digests import exact_digest
 from site_data_prep.site import INFO_FILE, UNFINISHED_FILE
 
+# What the app first offers to screen, if the home has this folder, and the folder this sheet.
+DAY_FOLDER, DAY_SHEET = "today", "patients.csv"
 _RECORDS_FOLDER = "app"
 _SITES_FOLDER = "sites"
 # Directly in the home, or one folder down, as in sites/NAME and the demo's prepared/NAME.

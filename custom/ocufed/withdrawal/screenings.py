@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 
+from ocufed.screenings.store import has_screenings, reading
+from ocufed.screenings.withdrawn import remove_patient
 from ocufed.stored.home import Home
 
 
@@ -22,5 +25,17 @@ class Screened:
 
 def find_screenings(home: Home, ids: Collection[str], marks: Collection[str]) -> list[Screened]:
     """Return the screenings under one of these ids, or of a photograph with one of these content marks."""
-    # The app keeps no screenings yet.
-    return []
+    if not has_screenings(home):
+        return []
+    with reading(home) as store:
+        return [
+            Screened(
+                key=f"screened{each.number}",
+                patient=each.said.patient,
+                day=store.day(each.day).title,
+                photographs=[photograph.source for photograph in each.said.photographs],
+                verdicts=len(each.verdicts),
+                remove=partial(remove_patient, home, each.number),
+            )
+            for each in store.patients_with(ids, marks)
+        ]

@@ -9,6 +9,7 @@ from ocufed.inference.decision import FindingScore, UsedThreshold, highest_score
 from ocufed.inference.screening.like_ids import possible_slips
 from ocufed.inference.screening.records import EYE_NAMES, Patient, Photograph, Roster
 from site_data_prep.labels.visits import Visit, two_visits
+from site_data_prep.questions import Question
 
 REFER, NO_REFERRAL, RETAKE = "refer", "no referral", "retake"
 NO_DECISION = ""
@@ -32,6 +33,8 @@ class Decision(NamedTuple):
     # By finding, the highest among the photographs that are the patient's alone.
     scores: dict[str, FindingScore]
     reason: str
+    # What is missing or unsettled. It is the reason of a retake, and a referred patient may have it too.
+    still_open: str
 
 
 def decide(
@@ -54,9 +57,10 @@ def why_nobody_is_cleared(thresholds: Mapping[str, UsedThreshold]) -> str:
     lacking = [name for name, each in thresholds.items() if each.refers and not each.is_chosen]
     if not lacking:
         return ""
-    return (
-        f"No decision: the model has no threshold{_for(lacking)} that was chosen on data. "
-        "Choose one with `ocufed adapt`, or give --threshold."
+    return Question(
+        f"No decision: the model has no threshold{_for(lacking)} that was chosen on data.",
+        "threshold",
+        "Choose one with `ocufed adapt`, or give --threshold.",
     )
 
 
@@ -90,20 +94,21 @@ class _Judge:
             name: highest_score([each[name] for each in scored], threshold)
             for name, threshold in self.thresholds.items()
         }
-        decision, reason = self._earned(patient, own)
+        problems = list(dict.fromkeys([*self._missing(patient), *self._open_questions(patient)]))
+        still_open = _sentences(problems or list(self._slips(patient)))
+        decision, reason = self._earned(patient, own, still_open)
         if reported := self._findings_in(own, self.only_reported):
             reason += f" Reported, without referring for it: {reported}"
-        return Decision(patient.id, decision, highest, reason)
+        return Decision(patient.id, decision, highest, reason, still_open)
 
-    def _earned(self, patient: Patient, own: list[Photograph]) -> tuple[str, str]:
+    def _earned(self, patient: Patient, own: list[Photograph], still_open: str) -> tuple[str, str]:
         """Return the decision and its reason. `own` are the photographs that are the patient's alone."""
         if found := self._findings_in(own, self.referring):
             return REFER, found
         if self.no_threshold:
             return NO_DECISION, self.no_threshold
-        problems = list(dict.fromkeys([*self._missing(patient), *self._open_questions(patient)]))
-        if problems := problems or list(self._slips(patient)):
-            return RETAKE, _sentences(problems)
+        if still_open:
+            return RETAKE, still_open
         return NO_REFERRAL, self._why_cleared(patient)
 
     def _findings_in(self, photographs: list[Photograph], findings: list[str]) -> str:
@@ -209,7 +214,8 @@ class _Judge:
         """Yield the files that may show this patient's disease, however sound their other photographs are."""
         yield from patient.doubts
         for photograph in filter(self._may_show_disease, patient.photographs):
-            yield self._about(photograph, self._flaw(photograph))
+            if flaw := self._flaw(photograph):
+                yield self._about(photograph, flaw)
         for stray in self.alarming_strays[:_MOST_NAMED]:
             yield f"{stray.source} {self._alarm(stray)}, and may be anybody's. Give it an id, or move it out"
 

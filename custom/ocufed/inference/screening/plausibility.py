@@ -9,6 +9,7 @@ from ocufed.inference.screening.clues import Clues
 from ocufed.inference.screening.options import MOST_PHOTOGRAPHS, PatientOptions, Subfolders
 from ocufed.inference.screening.records import Photograph, Roster
 from site_data_prep.labels.name_pattern import file_stem
+from site_data_prep.questions import Question
 from site_data_prep.sheets.eyes import eye_of_group
 
 
@@ -38,11 +39,13 @@ def find_places(
         recurs = max(eyes.values()) > 1 and (from_names or len(theirs) > len(by_folder))
         if recurs and folders is None:
             first, second = (group[0].source for group in list(by_folder.values())[:2])
-            raise OcufedError(
-                f"The id {id_} is in several folders, as {first} and {second}. If each folder numbers its "
-                "own patients, add --folders separate. If an id is the same person everywhere, add "
-                "--folders ignore."
+            cause = f"The id {id_} is in several folders, as {first} and {second}."
+            typed = (
+                "If each folder numbers its own patients, add --folders separate. If an id is the same "
+                "person everywhere, add --folders ignore."
             )
+            chosen = "Say whether each folder numbers its own patients, or an id is one person everywhere."
+            raise OcufedError(Question(cause, "folders", typed, chosen))
         if recurs or from_names:
             for photograph in theirs:
                 photograph.place = _folder(photograph.source) or "."
@@ -78,12 +81,16 @@ def check_counts(roster: Roster, options: PatientOptions, by_name: Set[str]) -> 
         count = max(Counter(each.visit for each in settled).values(), default=0)
         named = [each.source for each in settled if each.source in by_name]
         if count > most or (options.most_photographs is None and _is_a_prefix(patient.id, named)):
-            raise OcufedError(
+            cause = (
                 f"The id '{patient.id}' has {count:,} photographs, such as {settled[0].source} and "
-                f"{settled[-1].source}, so it seems to stand for several people. Say where the ids are with "
-                '--name-pattern, as in "*_{patient}_*", with --folders or with --patient-column. If they are '
-                f"one person's, add --most-photographs {count}."
+                f"{settled[-1].source}, so it seems to stand for several people."
             )
+            typed = (
+                'Say where the ids are with --name-pattern, as in "*_{patient}_*", with --folders or with '
+                f"--patient-column. If they are one person's, add --most-photographs {count}."
+            )
+            chosen = f"Say where the ids are. If these are one person's, allow {count} for one patient."
+            raise OcufedError(Question(cause, "name_pattern", typed, chosen))
 
 
 def _is_a_prefix(id_: str, sources: list[str]) -> bool:

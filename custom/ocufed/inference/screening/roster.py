@@ -21,6 +21,7 @@ from site_data_prep.labels.patient_ids import id_key
 from site_data_prep.labels.photograph_visits import PhotographVisits
 from site_data_prep.labels.unfolding import PatientIndex
 from site_data_prep.labels.visits import Visit
+from site_data_prep.questions import Question
 from site_data_prep.sheets.eyes import as_eye
 from site_data_prep.sheets.file_names import FileNames
 
@@ -35,6 +36,16 @@ def read_roster(
     `documents` are the files that are no photographs. Their names may name patients too.
     """
     return _RosterReader(root, sources, options, documents).read()
+
+
+def _where_are_the_ids(source: str) -> Question:
+    lack = f"{source} has no patient id that could be read. Say where the ids are:"
+    typed = (
+        f"--patients needs to know whose each photograph is, and {lack} in the names, with --name-pattern "
+        '"{patient}_{eye}_*"; in the folders, with --folders patients; or in a sheet, with --labels '
+        "and, if its heading is unusual, --patient-column."
+    )
+    return Question("", "name_pattern", typed, f"{lack} in the file names, in the subfolders, or in a sheet.")
 
 
 class _RosterReader:
@@ -74,12 +85,7 @@ class _RosterReader:
         cross_check({each: self._clues_of(each) for each in found}, self.spellings, in_sheet, unlisted)
         self.roster.photographs = [each for each in found if self._clues_of(each).is_photograph]
         if not any(each.owners and each.present for each in found):
-            raise OcufedError(
-                f"--patients needs to know whose each photograph is, and {found[0].source} has no patient id "
-                "that could be read. Say where the ids are: in the names, with --name-pattern "
-                '"{patient}_{eye}_*"; in the folders, with --folders patients; or in a sheet, with --labels '
-                "and, if its heading is unusual, --patient-column."
-            )
+            raise OcufedError(_where_are_the_ids(found[0].source))
         by_name = {source for source, clues in self.clues.items() if clues.from_name and not claims[source]}
         renamed = find_places(self.roster.photographs, by_name, self.clues, self.options.folders)
         self._enrol(renamed)

@@ -13,6 +13,7 @@ from site_data_prep.labels.meaning import says_nothing
 from site_data_prep.labels.patient_ids import unusable_ids, usable_id
 from site_data_prep.labels.unfolding import named_in, stated_eye, visit_reader
 from site_data_prep.labels.visits import Visit
+from site_data_prep.questions import Question
 from site_data_prep.sheets.columns import Column, Layout, plain
 from site_data_prep.sheets.eyes import as_eye, eye_in
 from site_data_prep.sheets.file_names import FileNames, Found, stem
@@ -63,10 +64,12 @@ def read_worklist(names: FileNames, options: PatientOptions, notes: list[str]) -
     notes += unusable_ids(no_ids, consequence="")
     listed = [file for row in rows for file in row.files]
     if listed and not any(file.found.sources for file in listed):
-        raise OcufedError(
+        cause = (
             f"No file that {options.labels} names, such as '{listed[0].typed}', is among the photographs, "
-            f"such as {names.sources[0]}. Check the folder, or name the column of files with --image-column."
+            f"such as {names.sources[0]}. Check the folder, or"
         )
+        typed, chosen = "name the column of files with --image-column.", "choose the column of file names."
+        raise OcufedError(Question(cause, "image_column", typed, chosen))
     return rows
 
 

@@ -1,0 +1,4 @@
+"""Screening days in a home: their decisions, graders' verdicts, and what those teach.
+
+Only `model.py` and `days.py` import torch, so a day is read, graded and withdrawn from without it.
+"""
