@@ -38,6 +38,9 @@ def make_models(folder):
     paths = [save(folder / f"{n}.png", retina(1000 + n, kind)) for n, kind in enumerate(kinds)]
     pixels = np.stack([cv2.resize(examine(path, FUNDUS)[0], (32, 32)) for path in paths])
     weights, network = starting_weights(settings, "classify", 2, 0), build_network(settings, "classify", 2)
+    # The first filters begin blind to colour, by which these drawings differ.
+    first = next(each for each in weights.values() if each.ndim == 4)
+    first[:] = first[:, :, :1, :1].clone()
     network.load_state_dict(weights)
     network.head = torch.nn.Identity()
     with torch.no_grad():
@@ -62,9 +65,7 @@ def make_models(folder):
             model=settings,
             findings=findings,
             preprocessing=preprocessing,
-            training_features=FeatureSpread(
-                mean=features.mean(0).tolist(), sd=(features.std(0) + 1e-4).tolist()
-            )
+            training_features=FeatureSpread(mean=features.mean(0).tolist(), sd=features.std(0).tolist())
             if preprocessing == FUNDUS
             else None,
         )

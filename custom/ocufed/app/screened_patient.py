@@ -82,7 +82,7 @@ def only_eye(number: int) -> ResponseReturnValue:
 def box(number: int) -> ResponseReturnValue:
     """`place` is the editor's, or empty for the automatic crop."""
     try:
-        drawn = DrawnBox.model_validate_json(place) if (place := request.form.get("place")) else None
+        drawn = DrawnBox.model_validate_json(typed) if (typed := request.form.get("place")) else None
     except ValidationError:
         abort(400)
 

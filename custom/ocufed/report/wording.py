@@ -17,7 +17,7 @@ from ocufed.study.schema import Study
 
 DISCLAIMER = "Ocufed is research software, not a medical device."
 EMPTY = "\N{EN DASH}"
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 NOTES = {
     Note.SMALL_GROUP: "withheld: this group, or one that subtraction would reveal, has too few patients",

@@ -47,7 +47,7 @@ def drift_by_month(days: Sequence[DayOfReadings]) -> list[Drift]:
     rows = [
         (f"Latest day, {day.date}", readings, [each for _, each in days[1:]]) for day, readings in days[:1]
     ]
-    in_order = list(months.values())
+    in_order: list[Mapping[str, Reading]] = list(months.values())
     rows += [(month, readings, in_order[at + 1 :]) for at, (month, readings) in enumerate(months.items())]
     return [
         _drift(period, list(readings.values()), [each for earlier in before for each in earlier.values()])
