@@ -14,14 +14,17 @@ from ocufed.actions.learning import learn_from_verdicts
 from ocufed.data.labels import read_findings
 from ocufed.errors import OcufedError
 from ocufed.inference.adaptation import AdaptOptions, adapt
+from ocufed.inference.screening.options import PatientOptions
 from ocufed.models.model_file import load_model
 from ocufed.screenings import grading
 from ocufed.screenings.experience import experience_with
 from ocufed.screenings.findings import screened_findings
 from ocufed.screenings.records import DrawnBox
+from ocufed.screenings.site import make_site
 from ocufed.screenings.store import changing
 from ocufed.study.classes import classes_of
 from ocufed.study.schema import Finding, Task
+from ocufed.withdrawal.screenings import find_screenings
 from prep.drawings import save
 from site_data_prep.site import read_site
 
@@ -99,6 +102,38 @@ def test_an_unmarked_other_eye_keeps_a_day_from_testing_the_model(clinic):
     assert experience(clinic).overall.sensitivity == (3, 3) and experience(clinic).why_not_testable
 
 
+def test_an_unmarked_miss_among_many_cleared_keeps_a_day_from_testing_the_model(clinic):
+    busy_day(clinic, ill=3, well=12)
+    for patient in clinic.worklist:
+        clinic.judge(patient, "refer", right=ILL, left=WELL) if "i" in patient else clinic.judge(
+            patient, CLEARED
+        )
+    assert not experience(clinic).why_not_testable
+    clinic.judge("w0", "refer")
+    assert experience(clinic).why_not_testable
+
+
+def test_a_site_of_faces_keeps_its_ids_and_is_deleted_if_a_patient_withdraws_meanwhile(clinic):
+    ids = ["-12", "007", "=a 1", "7"]
+    for patient in ids:
+        clinic.photograph(f"{patient}/face.png")
+    clinic.begin("face", options=PatientOptions(folders="patients")).screen()
+    for patient in ids:
+        judgement = grading.Judgement("refer", labels={f"{patient}/face.png": {"": "ted"}})
+        grading.give_verdict(clinic.home, clinic.grader(patient), judgement)
+
+    def withdraw(step):
+        if not step.doing.startswith("Gathering"):
+            for each in find_screenings(clinic.home, ["7"], []):
+                each.remove()
+
+    with pytest.raises(OcufedError, match="withdrew while"):
+        make_site(clinic.home, experience(clinic), withdraw)
+    assert not clinic.home.sites()
+    manifest = read_site(make_site(clinic.home, experience(clinic)).path)[1]
+    assert sorted(manifest["patient"]) == ids[:3] and set(manifest["label"]) == {"ted"}
+
+
 def test_one_action_makes_the_site_and_adapts_and_a_withdrawal_reaches_it(clinic, visitor):
     busy_day(clinic, "three").patients(secret77="").screen()
     grading.draw_box(clinic.home, clinic.grader("i0"), "i0_right.png", DrawnBox(box=(24, 4, 112, 112)))
@@ -144,7 +179,7 @@ def test_one_action_validates(clinic, visitor):
         )
     page = visitor.post(f"/learn/{clinic.day.model.identity}", action="validate")
     assert "The model is validated" in words(page)
-    assert "verdicts" in words(visitor.get(re.search(r'href="([^"]*/report)"', page.text)[1]))
+    assert "flatters every figure" in words(visitor.get(re.search(r'href="([^"]*/report)"', page.text)[1]))
 
 
 def test_another_camera_is_a_drift_and_the_usual_one_is_none(clinic, visitor, tmp_path):

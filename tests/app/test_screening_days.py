@@ -73,7 +73,7 @@ def test_nobody_is_cleared_until_the_last_file_is_scored(clinic, visitor):
     clinic.photograph("zz.png", "retinopathy")
     with pytest.raises(Stop):
         clinic.begin().screen(stop_after(4))
-    assert clinic.outcomes == {"p2": "refer", "p3": "waiting", "p4": "waiting", "p1": CLEARED}
+    assert clinic.outcomes == {"p2": "refer", "p1": CLEARED, "p3": "waiting", "p4": "waiting"}
     page = words(visitor.get("/screen/1/"))
     assert "p1 Not final" in page and "No referral" not in page
     with pytest.raises(OcufedError, match="nobody can be cleared yet"):

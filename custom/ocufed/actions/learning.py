@@ -1,5 +1,6 @@
 """Turning a model's verdicts into a site, and validating or adapting the model on it."""
 
+import json
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -100,7 +101,8 @@ def _validate(home: Home, experience: Experience, site: Place, learned: Learned,
     from ocufed.actions.simulation import RunOptions, validate_model
 
     run = RunOptions(home.path / "runs" / f"validation-{site.name}", resume=True)
-    done = validate_model(experience.model.path, SiteFolders({"verdicts": site.path}), run, progress=progress)
+    note = f"data_note={json.dumps(f'{_NOT_BLIND} {experience.model.data_note}'.strip())}"
+    done = validate_model(experience.model.path, SiteFolders({"verdicts": site.path}), run, [note], progress)
     learned.report = done.report.page
     learned.notes += [_NOT_BLIND, *map(str, done.problems)]
 
@@ -125,4 +127,4 @@ def _adapt(home: Home, experience: Experience, site: Place, learned: Learned, pr
             sentences = [*about_sample(gain), *about_result(gain, options.sensitivity)]
         else:
             figures, sentences = [], ["It stays as it was: too few patients have labels that can test it."]
-        learned.findings.append(AdaptedFinding(title=finding.title, figures=figures, sentences=sentences))
+        learned.findings.append(AdaptedFinding(title=finding.heading, figures=figures, sentences=sentences))

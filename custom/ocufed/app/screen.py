@@ -28,6 +28,8 @@ blueprint = Blueprint("screen", __name__, url_prefix="/screen")
 blueprint.register_blueprint(screened_patient.blueprint)
 blueprint.context_processor(lambda: {"wording": wording})
 section = Section(blueprint, "Screen", "Score the day's photographs, and confirm or overrule each result.")
+# The most patients whose folder is looked at before their list is shown.
+_CHECKED_AT_ONCE = 100
 
 
 @blueprint.get("/")
@@ -59,17 +61,18 @@ def begin() -> ResponseReturnValue:
 
 @blueprint.get("/<int:number>/")
 def worklist(number: int) -> str:
-    """A look at a large folder takes a while, so the page asks for it with `checked` once it is shown."""
+    """A look at a large day's folder takes a while, so its page asks for that once it is shown."""
     home = current().home
     with reading(home) as store:
         day, counts, has_verdicts = store.day(number), store.counts(number), store.has_verdicts(number)
         page = Page.asked_for(sum(each.patients for each in counts.values()))
         patients = store.worklist(number, page.rows)
-    state = State.FINAL if day.accounted_for else State.UNFINISHED
+    is_checked = "checked" in request.args or page.total <= _CHECKED_AT_ONCE or not day.accounted_for
     return render_template(
         "screen/worklist.html",
         day=day,
-        state=state_of(home, day) if "checked" in request.args else state,
+        state=state_of(home, day) if is_checked else State.FINAL,
+        is_checked=is_checked,
         status=Screening.status_of(day),
         counts=counts,
         has_verdicts=has_verdicts,

@@ -10,7 +10,7 @@ from ocufed.inference.screening.decisions import NO_REFERRAL, REFER
 from ocufed.screenings.records import Day, ScreenedPatient
 
 NEARLY_ALL = 0.9
-"""The share of each group that must be graded. It can raise a sensitivity of 0.90 to 0.91 at most."""
+"""The share of each group that must be graded for a day to give a sensitivity."""
 
 GradedDay = tuple[Day, list[ScreenedPatient]]
 

@@ -17,12 +17,17 @@ def screened_findings(task: Task) -> dict[str, ScreenedFinding]:
         # "Referable" is no grade, so it serves only where no other finding reads the column.
         in_words = bool(classes.of_word) and readers[finding.column] == 1
         findings[name] = ScreenedFinding(
-            title=class_title(name) or _title_of_unnamed(finding, classes),
+            title=_as_written(class_title(name) or _title_of_unnamed(finding, classes)),
             column=finding.column,
             scale=finding.scale if finding.scheme and not in_words else None,
             choices=_choices(finding, classes, in_words),
         )
     return findings
+
+
+def _as_written(title: str) -> str:
+    """Return an abbreviation, such as amd or ted, in capitals."""
+    return title.upper() if len(title) <= 3 else title
 
 
 def _title_of_unnamed(finding: Finding, classes: Classes) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ocufed.inference.screening.decisions import REFER, RETAKE
+from ocufed.inference.screening.decisions import RETAKE
 from ocufed.screenings.agreement import GradedDay, nearly_all_in_each
 from ocufed.screenings.records import Day, ScreenedPatient, ScreenedPhotograph, ScreeningModel
 
@@ -62,7 +62,7 @@ def tallies(model: ScreeningModel, labelled: Sequence[Labelled]) -> dict[str, Ta
         known = {each.patient for each in labelled if name in each.unselected}
         ill = {each.patient for each in labelled if finding.is_disease(each.unselected.get(name))}
         selected = {each.patient for each in labelled if name in each.selected} - known
-        found[name] = Tally(finding.title, len(ill), len(known - ill), len(selected))
+        found[name] = Tally(finding.heading, len(ill), len(known - ill), len(selected))
     return found
 
 
@@ -71,16 +71,14 @@ def _labels(patient: ScreenedPatient, photograph: ScreenedPhotograph) -> dict[st
 
 
 def _is_labelled_in_full(day: Day, patients: list[ScreenedPatient], name: str) -> bool:
-    """Return whether nearly all the sound photographs have a label of the finding, whatever the model said.
+    """Return whether nearly all the sound photographs have a label of the finding, whatever was decided.
 
-    A referred patient's other eye is a group of its own: it is where the model misses most.
+    The model's misses lie in two small groups, which must each be labelled too: the other eyes of referred
+    patients, and the patients whom only the grader referred.
     """
-    threshold = day.thresholds[name]
+    reaches = day.thresholds[name].is_reached_by
     return bool(day.accounted_for) and nearly_all_in_each(
-        (
-            (patient.said.decision == REFER, threshold.is_reached_by(each.scores[name])),
-            name in _labels(patient, each),
-        )
+        ((patient.said.decision, patient.outcome, reaches(each.scores[name])), name in _labels(patient, each))
         for patient in patients
         if patient.outcome != RETAKE
         for each in patient.said.photographs

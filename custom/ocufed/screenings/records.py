@@ -15,7 +15,7 @@ from site_data_prep.site import Preprocessing
 
 WAITING = "waiting"
 """Stands for the decision until a patient's photographs have been scored."""
-BY_URGENCY = (REFER, RETAKE, NO_DECISION, WAITING, NO_REFERRAL)
+BY_URGENCY = (REFER, RETAKE, NO_DECISION, NO_REFERRAL, WAITING)
 VERDICTS = (REFER, RETAKE, NO_REFERRAL)
 
 
@@ -39,6 +39,10 @@ class ScreenedFinding(BaseModel):
     column: str
     scale: str | None
     choices: list[Choice]
+
+    @property
+    def heading(self) -> str:
+        return self.title[0].upper() + self.title[1:]
 
     def is_disease(self, label: str | None) -> bool:
         return any(each.label == label and each.is_disease for each in self.choices)
@@ -228,8 +232,9 @@ class ScreenedPatient(BaseModel):
         """The verdict that stands, or else the model's decision. An outdated verdict can only add care."""
         if self.verdict:
             return self.verdict.decision
-        earlier = self.outdated.decision if self.outdated else NO_REFERRAL
-        return min(self.said.decision, earlier, key=BY_URGENCY.index)
+        if self.outdated and self.outdated.decision != NO_REFERRAL:
+            return min(self.said.decision, self.outdated.decision, key=BY_URGENCY.index)
+        return self.said.decision
 
     @property
     def version(self) -> str:

@@ -17,6 +17,7 @@ from site_data_prep.options import Options
 from site_data_prep.prepare import prepare_site
 from site_data_prep.progress import Progress, Step, ignore
 from site_data_prep.review.corrections import Correction, write_corrections
+from site_data_prep.site import INFO_FILE
 
 SELECTED = "selected_"
 """Begins the heading of labels that cannot test a model. No study reads them unless it names that column."""
@@ -27,8 +28,12 @@ def make_site(home: Home, experience: Experience, progress: Progress = ignore) -
 
     Other verdicts give another site, so that a validation's site stays as it was.
     """
-    files = {_name(each): file_of(home, each.day, each.photograph) for each in experience.labelled}
-    labelled = [each for each in experience.labelled if files[_name(each)]]
+    files = {
+        _name(each): path
+        for each in experience.labelled
+        if (path := file_of(home, each.day, each.photograph))
+    }
+    labelled = [each for each in experience.labelled if _name(each) in files]
     if not labelled:
         raise OcufedError("No verdict labels a photograph yet, so there is nothing to make a site of.")
     sheet = pd.DataFrame([_row(each) for each in labelled]).fillna("")
@@ -39,11 +44,11 @@ def make_site(home: Home, experience: Experience, progress: Progress = ignore) -
     }
     content = exact_digest(repr((experience.model.identity, sheet.to_numpy().tolist(), list(sheet), boxes)))
     place = home.new_site(f"verdicts-{now():%Y-%m-%d}-{content[:6]}")
-    staged = staging_folder(home) / place.name
+    staged, is_new = staging_folder(home) / place.name, not (place.path / INFO_FILE).exists()
+    (staged / "photographs").mkdir(parents=True, exist_ok=True)
     try:
-        (staged / "photographs").mkdir(parents=True, exist_ok=True)
         for done, each in enumerate(labelled, 1):
-            shutil.copyfile(files[_name(each)] or "", staged / "photographs" / _name(each))
+            shutil.copyfile(files[_name(each)], staged / "photographs" / _name(each))
             progress(Step("Gathering the photographs", done, len(labelled)))
         # Not `write_csv`, whose apostrophe before "-12" or "=x" would become a part of the id.
         sheet.to_csv(staged / "verdicts.csv", index=False, encoding="utf-8-sig", errors="backslashreplace")
@@ -58,6 +63,10 @@ def make_site(home: Home, experience: Experience, progress: Progress = ignore) -
             progress=progress,
         )
     finally:
+        # A withdrawal deletes what is staged, but cannot search a site that is being made.
+        if is_new and not staged.exists():
+            shutil.rmtree(place.path, ignore_errors=True)
+            raise OcufedError("A patient withdrew while the site was made, so it was deleted. Try again.")
         shutil.rmtree(staged, ignore_errors=True)
     return place
 

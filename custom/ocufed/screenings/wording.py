@@ -2,7 +2,7 @@
 
 from ocufed.evaluation.estimates import Estimate
 from ocufed.inference.decision import UsedThreshold, finding_weight
-from ocufed.inference.screening.decisions import NO_DECISION, NO_REFERRAL, REFER, RETAKE
+from ocufed.inference.screening.decisions import ALSO_REPORTED, NO_DECISION, NO_REFERRAL, REFER, RETAKE
 from ocufed.inference.screening.records import EYE_NAMES
 from ocufed.screenings.folder import State
 from ocufed.screenings.records import WAITING, Day, ScreenedPatient, ScreenedPhotograph, Verdict
@@ -72,7 +72,8 @@ def findings_by_weight(day: Day, photograph: ScreenedPhotograph) -> list[str]:
 def reason_in_brief(day: Day, patient: ScreenedPatient) -> str:
     """Return the model's reason for a worklist: a referral by its eyes and findings, and others in full."""
     if patient.said.decision == NO_REFERRAL:
-        return " ".join(_findings_reached(day, patient, refers=False)) or "Below the threshold."
+        why_cleared = patient.said.reason.partition(ALSO_REPORTED)[0]
+        return " ".join([why_cleared, *_findings_reached(day, patient, refers=False)])
     if patient.said.decision != REFER:
         return patient.said.reason
     return " ".join([*_findings_reached(day, patient, refers=True), patient.said.still_open]).strip()

@@ -13,6 +13,7 @@ from site_data_prep.questions import Question
 
 REFER, NO_REFERRAL, RETAKE = "refer", "no referral", "retake"
 NO_DECISION = ""
+ALSO_REPORTED = " Reported, without referring for it: "
 _MOST_NAMED = 3
 
 
@@ -98,7 +99,7 @@ class _Judge:
         still_open = _sentences(problems or list(self._slips(patient)))
         decision, reason = self._earned(patient, own, still_open)
         if reported := self._findings_in(own, self.only_reported):
-            reason += f" Reported, without referring for it: {reported}"
+            reason += ALSO_REPORTED + reported
         return Decision(patient.id, decision, highest, reason, still_open)
 
     def _earned(self, patient: Patient, own: list[Photograph], still_open: str) -> tuple[str, str]:
