@@ -72,6 +72,13 @@ def mean_area(scores):
     return np.mean(values), pd.concat(influences).groupby(level=0).sum() / len(values)
 
 
+def difference(one, other):
+    """Return one `mean_area` less another, with a paired 95% interval, as text."""
+    gap = on_own_scale(float(one[0] - other[0]), float(np.square(one[1] - other[1]).sum()))
+    ends = "" if gap.low is None else f"({gap.low:+.3f} to {gap.high:+.3f})"
+    return f"{gap.value:+.3f} {ends}"
+
+
 @click.command(help=__doc__)
 @options.sites
 @options.changes
@@ -99,9 +106,7 @@ def main(sites, changes, only, folds, held, jobs):
         if way == "pooled":
             pooled = auc, influence
         else:
-            gap = on_own_scale(float(pooled[0] - auc), float(np.square(pooled[1] - influence).sum()))
-            ends = "" if gap.low is None else f"({gap.low:+.3f} to {gap.high:+.3f})"
-            line += f"  gap {gap.value:+.3f} {ends}"
+            line += f"  gap {difference(pooled, (auc, influence))}"
         click.echo(line)
 
 
