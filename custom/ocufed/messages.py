@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, StringConstraints
 
 from ocufed.evaluation.messages import Replies, Requests
 from ocufed.settings import Fraction, Name
+from ocufed.stored.upgrades.defaults import OldDefault
 from ocufed.study.records import (
     Cover,
     Lesson,
@@ -65,8 +66,8 @@ class TaskConfig(TaskId):
     """Under masks: the sites that add their validation loss to the sum."""
     covers: dict[Name, list[Cover]] = {}
     """For an exact head: every training site's, from its description."""
-    began_unmasked: bool = False
-    """The run began when masks were no default. It goes on without, at sites whose policy allows that."""
+    old_defaults: list[OldDefault] = []
+    """Those under which the run began. It goes on with them, where a site's policy and approval allow."""
     thresholds: dict[Name, Fraction | dict[Name, Fraction]] = {}
     """By arm, and then by finding where they have names, for noised histograms of the test scores."""
     last_rounds: dict[Name, int] = {}

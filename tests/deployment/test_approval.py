@@ -57,7 +57,7 @@ def models(two_sites, tmp_path_factory):
 
 def test_the_server_cannot_talk_a_site_out_of_the_masks_that_it_approved(hospitals, study, two_sites):
     def as_an_old_run(site, task, config, data):
-        data.update(pack_task(config.model_copy(update={"began_unmasked": True}), read_tensors(data)))
+        data.update(pack_task(config.model_copy(update={"old_defaults": ["no_masks"]}), read_tensors(data)))
 
     for name in two_sites:
         approve_study(hospitals.folder / name, proposal(study))

@@ -58,8 +58,8 @@ def test_the_disk_is_that_of_the_files_that_a_run_writes(federation, all_sites, 
     assert disk.checkpoints / 3 < max(held) < 1.2 * disk.checkpoints
 
 
-def test_the_advised_recipe_leaves_under_a_gigabyte_and_a_larger_run_is_told_how_to():
-    assert disk_of(ocufed.load_study("dr-best")).models < 1e9
+def test_the_advised_recipe_leaves_under_half_a_gigabyte_and_a_larger_run_is_told_how_to():
+    assert disk_of(ocufed.load_study("dr-best")).models < 0.5e9
     assert "leaves 5.6 GB" in (text := str(disk_of(ocufed.load_study("dr-fast"))))
     assert re.search(r"With keep_models: final, it leaves \d+ MB", text)
     assert ocufed.load_study("dr-best", ["final=false"]).keeps_all_models

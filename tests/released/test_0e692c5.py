@@ -180,6 +180,10 @@ def test_an_unfinished_masked_run_resumes(kits, changes, next_round, sites):
     assert record.finished
     assert {tuple(each.training) for each in next(iter(record.stages.values())).rounds} == {("all sites",)}
     assert first_round(resumed) == next_round
+    # FedAdam's default was a fixed rate.
+    assert {
+        stage.method.server_lr for stage in record.plan.stages.values() if stage.method.name == "fedadam"
+    } <= {0.01}
     before = pd.read_csv("predictions/final.csv")
     after = ocufed.predict(resumed.download / "models/head/final.safetensors", "photographs/coast")
     np.testing.assert_allclose(after["score"], before["score"], atol=1e-2)

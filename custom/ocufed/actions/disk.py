@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ocufed.study.plan import FittedModel, Stage, trainers
+from ocufed.study.plan import FittedModel, Plan, Stage, trainers
 from ocufed.study.planner import plan_study
 from ocufed.study.schema import Study
 from ocufed.training.shapes import layout_of, shapes_of
@@ -42,8 +42,7 @@ def disk_of(study: Study) -> Disk:
     plan, everyone = plan_study(study), len(study.all_sites) + 1
     fewer = study.model_copy(update={"keep_models": "final"})
     models, final_models = (
-        sum(_files(each, model) * _whole(each, stage) for model in plan.models for stage in model.members)
-        for each in (study, fewer)
+        sum(_in_files(each, plan, model) for model in plan.models) for each in (study, fewer)
     )
     stages = plan.stages.values()
     frozen = {each.frozen_key: _whole(study, each) - _trained(study, each) for each in stages}
@@ -73,13 +72,18 @@ def _holders(study: Study, model: FittedModel) -> int:
     return at_sites + (1 if model.kind == "global" else len(study.sites) * study.share_local_models)
 
 
-def _files(study: Study, model: FittedModel) -> int:
-    """Return how many files are written of a model."""
+def _in_files(study: Study, plan: Plan, model: FittedModel) -> int:
+    """Return the bytes of all the files that are written of a model."""
     if not model.has_file(study):
         return 0
     # The sites of a simulation then write no copy of what the run's own folder has.
     is_spared = model.kind == "global" and not study.keeps_all_models
-    return 1 if is_spared else _holders(study, model)
+    files = 1 if is_spared else _holders(study, model)
+    borrowing = len(study.sites) if plan.lender_of(study, model) else 0
+    return sum(
+        (files - borrowing) * _whole(study, stage) + borrowing * _trained(study, stage)
+        for stage in model.members
+    )
 
 
 def _size(count: int) -> str:

@@ -17,10 +17,11 @@ from ocufed.federation.simulator import LOG_FILE, run_simulator
 from ocufed.folders import require_empty
 from ocufed.models.given import validation_study
 from ocufed.progress import ProgressLines
-from ocufed.server.run import began_unmasked, refuse_if_changed
+from ocufed.server.run import refuse_if_changed
 from ocufed.site.digests import what_changed
 from ocufed.stored.runs import RUN_FILE, STATE_FOLDER, RunRecord, read_run
-from ocufed.study.loading import WITHOUT_MASKS, read_study_file
+from ocufed.stored.upgrades.defaults import changes_for, old_defaults
+from ocufed.study.loading import read_study_file
 from ocufed.study.policy import Policy
 from ocufed.study.problems import Problem, refuse
 from ocufed.study.schema import Study
@@ -161,12 +162,12 @@ def _policy_for(study: Study, min_cell: int | None) -> Policy:
 
 
 def _as_begun(options: StudyOptions, out: Path) -> StudyOptions:
-    """Return the options, without masks if the run in `out` began when they were no default."""
-    if (out / RUN_FILE).exists():
-        document = read_study_file(options.source, options.changes).document
-        if began_unmasked(read_run(out), document):
-            return replace(options, changes=[*options.changes, WITHOUT_MASKS])
-    return options
+    """Return the options, with any old defaults under which the run in `out` began."""
+    if not (out / RUN_FILE).exists():
+        return options
+    earlier, document = read_run(out), read_study_file(options.source, options.changes).document
+    changes = changes_for(old_defaults(earlier.study, earlier.study_file, document), document)
+    return replace(options, changes=[*options.changes, *changes])
 
 
 def _same_min_cell(earlier: RunRecord, asked: int | None) -> int | None:

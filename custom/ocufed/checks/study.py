@@ -17,7 +17,7 @@ from ocufed.data.site import SiteData
 from ocufed.data.targets import is_labelled
 from ocufed.data.transforms import to_model_size
 from ocufed.errors import OcufedError
-from ocufed.models.model_file import load_model
+from ocufed.models.model_file import load_model, require_own_backbone
 from ocufed.models.networks import model_problems
 from ocufed.models.weights import pixel_scaling
 from ocufed.recipe import FinetuneFit, ModelSettings, ObjectiveName
@@ -176,6 +176,7 @@ def _given_problems(file: StudyFile, study: Study) -> Iterator[Problem]:
 def _init_problems(study: Study, init: Path) -> Iterator[Problem]:
     try:
         members, info = load_model(init)
+        require_own_backbone(init)
     except (OcufedError, OSError) as error:
         yield Problem("--init", str(error))
         return

@@ -9,11 +9,12 @@ from ocufed.federation.job import STUDY_FILE, proposal_in
 from ocufed.federation.kit.approvals import read_approvals, why_unapproved
 from ocufed.federation.kit.folder import Kit
 from ocufed.messages import Refusal
-from ocufed.study.loading import WITHOUT_MASKS, StudyFile, read_study_file, states_masks
+from ocufed.stored.upgrades.defaults import OldDefault, changes_for
+from ocufed.study.loading import StudyFile, read_study_file
 from ocufed.study.policy import Policy, SiteSettings, read_site_settings, settings_name
 from ocufed.study.proposal import Proposal
 
-_BEGAN_UNMASKED = "ocufed_began_unmasked"
+_OLD_DEFAULTS = "ocufed_old_defaults"
 
 
 def job_config(fl_ctx: FLContext) -> Path:
@@ -27,14 +28,13 @@ def kit_config(fl_ctx: FLContext) -> Path:
 def study_of_job(fl_ctx: FLContext) -> StudyFile:
     """Return the job's study, as the site's learner and its gate must both read it."""
     file = read_study_file(job_config(fl_ctx) / STUDY_FILE)
-    if fl_ctx.get_prop(_BEGAN_UNMASKED) and not states_masks(file.document):
-        return read_study_file(file.document, [WITHOUT_MASKS])
-    return file
+    changes = changes_for(fl_ctx.get_prop(_OLD_DEFAULTS) or (), file.document)
+    return read_study_file(file.document, changes) if changes else file
 
 
-def note_unmasked_run(fl_ctx: FLContext) -> None:
-    """Read the study as one without masks from now on. The site's policy and approval must fit that."""
-    fl_ctx.set_prop(_BEGAN_UNMASKED, True, private=True, sticky=True)
+def note_old_defaults(fl_ctx: FLContext, defaults: list[OldDefault]) -> None:
+    """Read the study with these defaults from now on. The site's policy and approval must fit that."""
+    fl_ctx.set_prop(_OLD_DEFAULTS, defaults, private=True, sticky=True)
 
 
 def proposal_of_job(fl_ctx: FLContext) -> Proposal:

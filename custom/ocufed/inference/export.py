@@ -23,7 +23,7 @@ from ocufed.folders import require_new_file
 from ocufed.inference.adaptation import lost_guarantee
 from ocufed.inference.decision import about_threshold, threshold_of
 from ocufed.models.ensemble import Ensemble, load_ensemble
-from ocufed.models.model_file import RECORD_KEY, FindingInfo, ModelInfo
+from ocufed.models.model_file import RECORD_KEY, FindingInfo, ModelInfo, load_model, save_model
 from ocufed.study.records import FoldEstimate
 from site_data_prep.files import PARTIAL_SUFFIX, write_atomically
 from site_data_prep.tables import read_csv
@@ -51,6 +51,12 @@ class _CardPart:
     metrics: list[str]
     results: list[list[str]]
     """A row for each site, with its name, its images and the `metrics`."""
+
+
+def export_whole(model: Path, out: Path) -> None:
+    """Write the model to `out` as one Ocufed file, also if it shares its backbone with another."""
+    require_new_file(out)
+    save_model(out, *load_model(model))
 
 
 def export(model: str | Path, out: str | Path) -> Path:

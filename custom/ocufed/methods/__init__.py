@@ -30,7 +30,7 @@ class Strategy:
     scope: Scope
     method: type[Method]
     defaults: dict[str, Any] = field(default_factory=dict)
-    """Settings that it gives the arm's `model` and `train` blocks, unless the study file has others."""
+    """Settings that it gives the arm, unless the study file has others."""
 
 
 _HEAD_ONLY = {"model": {"trainable": "head"}}
@@ -40,7 +40,7 @@ STRATEGIES = {
     "fedavg": Strategy("federated", FedAvg),
     "fedprox": Strategy("federated", FedProx),
     "scaffold": Strategy("federated", Scaffold),
-    "fedadam": Strategy("federated", FedAdam),
+    "fedadam": Strategy("federated", FedAdam, {"server_lr": "auto"}),
     "linear_probe": Strategy(
         "federated", ExactHead, _HEAD_ONLY | {"train": {"optimizer": "lbfgs", "rounds": 200}}
     ),

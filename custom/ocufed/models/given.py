@@ -15,7 +15,14 @@ from ocufed.methods.given import GraphInterface, Short, Source, Threshold
 from ocufed.models.ensemble import load_ensemble
 from ocufed.models.file_kinds import FileKind, kind_of
 from ocufed.models.hub import LARGEST_STD
-from ocufed.models.model_file import RECORD_KEY, FindingInfo, ModelInfo, load_model, names_agree
+from ocufed.models.model_file import (
+    RECORD_KEY,
+    FindingInfo,
+    ModelInfo,
+    load_model,
+    names_agree,
+    require_own_backbone,
+)
 from ocufed.recipe import ModelSettings
 from ocufed.settings import Fraction, Probability
 from ocufed.stored.upgrades.models import upgrade_model
@@ -80,6 +87,7 @@ def read_given(path: Path) -> GivenModel:
     if kind is FileKind.ONNX or (kind is FileKind.UNKNOWN and path.suffix.lower() == ".onnx"):
         return _read_onnx(path)
     ensemble, info = load_ensemble(path)
+    require_own_backbone(path)
     model = info.model.model_copy(update={"ensemble": len(ensemble.members)})
     return replace(_of_info(info, path), model=model)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -36,6 +37,8 @@ from site_data_prep.site import Preprocessing
 # One key for the whole record: safetensors writes several in an order that changes from run to run.
 RECORD_KEY = "ocufed"
 _FEATURES = "training_features"
+_LENDER = "backbone_in"
+_MAKE_ONE_FILE = "In its run's folder, `ocufed export MODEL --out NEW.safetensors` makes one file of it."
 
 
 class FeatureSpread(BaseModel):
@@ -181,8 +184,16 @@ def names_agree(ours: Collection[str], theirs: Collection[str]) -> bool:
     return list(ours) == list(theirs) or (len(ours) == len(theirs) and UNNAMED in (*ours, *theirs))
 
 
-def save_model(path: Path, members: Sequence[Mapping[str, Tensor | np.ndarray]], info: ModelInfo) -> None:
-    """Write one state dict, or an ensemble's, from the CPU. The same arguments give the same bytes."""
+def save_model(
+    path: Path,
+    members: Sequence[Mapping[str, Tensor | np.ndarray]],
+    info: ModelInfo,
+    lender: Path | None = None,
+) -> None:
+    """Write one state dict, or an ensemble's, from the CPU. The same arguments give the same bytes.
+
+    `lender` is a model file with the same backbone. This file then names that one, and holds no copy.
+    """
     arrays = {
         _prefix(i, len(members)) + key: np.asarray(weights)
         for i, member in enumerate(members)
@@ -192,13 +203,24 @@ def save_model(path: Path, members: Sequence[Mapping[str, Tensor | np.ndarray]],
     for name, values in (record.pop(_FEATURES) or {}).items():
         arrays[f"{_FEATURES}.{name}"] = np.array(values, np.float64)
     record["sha256"] = _checksum(record, arrays)
+    if lender:
+        record[_LENDER] = Path(os.path.relpath(lender, path.parent)).as_posix()
+        arrays = {key: array for key, array in arrays.items() if not _is_of_backbone(key)}
     write_tensors(path, arrays, {RECORD_KEY: json.dumps(record)})
 
 
-def save_models(files: Mapping[Path, tuple[Callable[[], Sequence[Arrays]], ModelInfo]]) -> None:
+def save_models(
+    files: Mapping[Path, tuple[Callable[[], Sequence[Arrays]], ModelInfo]],
+    lenders: Mapping[Path, Path] | None = None,
+) -> None:
     """Write a few models at a time, since checksums take most of the time. Members are loaded as needed."""
+
+    def save(path: Path) -> None:
+        members, info = files[path]
+        save_model(path, members(), info, (lenders or {}).get(path))
+
     with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
-        list(pool.map(lambda path: save_model(path, files[path][0](), files[path][1]), files))
+        list(pool.map(save, files))
 
 
 def describe_model(
@@ -263,6 +285,8 @@ def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is no dict)
     except SafetensorError:
         raise OcufedError(f"{path} {_why_unreadable(path)}") from None
+    if _LENDER in record:
+        tensors |= _borrowed_backbone(path, str(record.pop(_LENDER)))
     raw = {key: tensor.reshape(-1).view(torch.uint8).numpy() for key, tensor in tensors.items()}
     if record.pop("sha256", None) != _checksum(record, raw):
         raise _damaged(path)
@@ -278,6 +302,29 @@ def load_model(path: Path) -> tuple[list[dict[str, Tensor]], ModelInfo]:
         ) from None
     prefixes = [_prefix(i, count) for i in range(count)]
     return [{k.removeprefix(p): t for k, t in tensors.items() if k.startswith(p)} for p in prefixes], info
+
+
+def require_own_backbone(path: Path) -> None:
+    """Raise unless a sound model file holds all its weights, as it must to be copied into a job."""
+    with safe_open(path, "pt") as file:
+        if _LENDER in _record(path, file.metadata()):
+            raise OcufedError(f"{path} shares its backbone with another model of its run. {_MAKE_ONE_FILE}")
+
+
+def _borrowed_backbone(path: Path, lender: str) -> dict[str, Tensor]:
+    """Return the backbone in the file that a model's file names. The model's own checksum covers it."""
+    try:
+        with safe_open(path.resolve().parent / lender, "pt") as file:
+            return {key: file.get_tensor(key) for key in filter(_is_of_backbone, file.keys())}
+    except (OSError, SafetensorError):
+        raise OcufedError(
+            f"{path} shares its backbone with another model of its run, which is missing or damaged here: "
+            f"{lender}. {_MAKE_ONE_FILE}"
+        ) from None
+
+
+def _is_of_backbone(key: str) -> bool:
+    return "encoder" in key.split(".")
 
 
 def _why_unreadable(path: Path) -> str:

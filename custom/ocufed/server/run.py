@@ -2,12 +2,11 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from ocufed.errors import OcufedError
 from ocufed.messages import SIMULATION, TaskConfig, is_full_disk
@@ -16,8 +15,8 @@ from ocufed.release import release_of
 from ocufed.stored.checkpoints import Checkpoints, LostState, remove_partial_files
 from ocufed.stored.plans import StoredPlan, renamed_keys
 from ocufed.stored.runs import RUN_FILE, STATE_FOLDER, RunRecord, StageRecord, read_run, write_run
-from ocufed.study.documents import parse_yaml
-from ocufed.study.loading import WITHOUT_MASKS, StudyFile, differences, read_study_file, states_masks
+from ocufed.stored.upgrades.defaults import OldDefault, changes_for, old_defaults
+from ocufed.study.loading import StudyFile, differences, read_study_file
 from ocufed.study.plan import Stage
 from ocufed.study.planner import plan_study
 from ocufed.study.proposal import MAY_CHANGE, sha256_of
@@ -46,7 +45,8 @@ class Run:
         self.study, self.plan, self.init = file.study, plan_study(file.study), init
         self.release, self.given = release_of(self.study), file.given
         self.id, self.folder = SIMULATION, folder
-        self._document, self._began_unmasked = file.document, False
+        self._document = file.document
+        self._old_defaults: list[OldDefault] = []
         self.keys: dict[str, PublicKey] = {}
         """The sites' public keys for secure aggregation, which hold for this job alone."""
         self.mark = ""
@@ -69,12 +69,10 @@ class Run:
         checkpoints = Checkpoints(folder / STATE_FOLDER)
         if (folder / RUN_FILE).exists():
             earlier = read_run(folder)
-            if began_unmasked(earlier, self._document):
-                self.study, self._began_unmasked = (
-                    read_study_file(self._document, [WITHOUT_MASKS]).study,
-                    True,
-                )
-                self.release = release_of(self.study)
+            self._old_defaults = old_defaults(earlier.study, earlier.study_file, self._document)
+            if changes := changes_for(self._old_defaults, self._document):
+                self.study = read_study_file(self._document, changes).study
+                self.plan, self.release = plan_study(self.study), release_of(self.study)
             refuse_if_changed(earlier, self.study, self.init)
             self.record = self._resumed(earlier, checkpoints)
         remove_partial_files(folder)
@@ -92,7 +90,7 @@ class Run:
         checkpoints.rename(keys)
         stages = {keys[key]: progress for key, progress in earlier.stages.items()}
         fields = {name: getattr(earlier, name) for name in RunRecord.model_fields if name != "stored_plan"}
-        return RunRecord(**fields | {"plan": self.record.stored_plan, "stages": stages, "failure": None})
+        return RunRecord(**fields | {"plan": StoredPlan.of(self.plan), "stages": stages, "failure": None})
 
     def save(self, record: RunRecord | None = None) -> None:
         write_run(self.folder, record or self.record)
@@ -100,7 +98,7 @@ class Run:
     def config(self, number: int = 0, **fields: object) -> TaskConfig:
         """Return the configuration of a task in round `number` of the step in progress."""
         task_id = {"run": self.id, "step": self.record.steps_done, "round": number}
-        return TaskConfig.model_validate(task_id | {"began_unmasked": self._began_unmasked} | fields)
+        return TaskConfig.model_validate(task_id | {"old_defaults": self._old_defaults} | fields)
 
     @property
     def covers(self) -> dict[str, list[Cover]]:
@@ -145,17 +143,6 @@ class Run:
                 "The server's disk is full. Free some space, and resume." if full else f"Server: {error}"
             )
             raise
-
-
-def began_unmasked(earlier: RunRecord, document: Mapping[str, Any]) -> bool:
-    """Return whether a run began without masks under a study file that did not say so, and still does not.
-
-    Such a file meant no masks when the run began, and it goes on meaning that for this run.
-    """
-    study = earlier.study
-    if study.privacy.secure_aggregation or len(study.sites) < 2 or states_masks(document):
-        return False
-    return not states_masks(parse_yaml(earlier.study_file, str(RUN_FILE)))
 
 
 def refuse_if_changed(earlier: RunRecord, study: Study, init: Path | None) -> None:

@@ -2,6 +2,7 @@
 
 import shutil
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -84,7 +85,7 @@ def finish(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     """Write the models that stay here and the site's page, and drop the checkpoints. It can be repeated."""
     if config.mark:
         remember_study(config.mark, site.data, site.name, site.settings)
-    load, entries, files = site.checkpoints.model_loader(), [], {}
+    load, entries, files, lenders = site.checkpoints.model_loader(), [], {}, {}
     for step, provenance in config.provenance[site.name].items():
         fitted = site.plan.steps[step]
         assert isinstance(fitted, FittedModel)
@@ -93,14 +94,14 @@ def finish(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
         members = partial(learned_part, partial(load, fitted, ""), site.study.task, info)
         # In a simulation, the run's own folder has the global models already.
         spare = not site.study.keeps_all_models and site.settings.simulation and fitted.kind == "global"
-        path = site.folder / "models" / fitted.arm / f"{fitted.kind}-{fitted.file_name}"
+        path = _file_of(site, fitted)
+        if site.settings.simulation and (lender := site.plan.lender_of(site.study, fitted)):
+            lenders[path] = _file_of(site, lender)
         if fitted.has_file(site.study) and not spare and not path.exists():
             files[path] = members, info
         if fitted.fold == 0:
-            first = fitted.members[0]
-            backbone = first.frozen_key if first.trainable == "head" else None
-            entries.append(Entry(members, info, _test_scores(site, fitted), backbone))
-    save_models(files)
+            entries.append(Entry(members, info, _test_scores(site, fitted), fitted.backbone))
+    save_models(files, lenders)
     rebuilt = sorted((site.folder / RECONSTRUCTIONS).glob("*.png"))
     try:
         if not (site.folder / PAGE).exists():
@@ -113,6 +114,10 @@ def finish(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     return Message(
         {"gate_log": GateLog(totals=traffic(site.settings.output, config.run, site.study, site.plan))}
     )
+
+
+def _file_of(site: Site, fitted: FittedModel) -> Path:
+    return site.folder / "models" / fitted.arm / f"{fitted.kind}-{fitted.file_name}"
 
 
 def _test_scores(site: Site, fitted: FittedModel) -> dict[str, pd.DataFrame]:

@@ -124,6 +124,12 @@ class FittedModel:
         return ["validation", "test"]
 
     @property
+    def backbone(self) -> str | None:
+        """Names its backbone if that is frozen whole, so that other models may have the same."""
+        keys = [stage.frozen_key for stage in self.members if stage.frozen_key and stage.trainable == "head"]
+        return " ".join(keys) or None
+
+    @property
     def moments_key(self) -> str:
         """Names the moments of the features that trained it. Global exact or tuned models have them."""
         return f"{self.members[0].key}.moments"
@@ -171,6 +177,16 @@ class Plan:
             return stage
         wanted = replace(stage, fold=fold, start=stage.start and self.in_fold(stage.start, fold))
         return next(each for each in self.stages.values() if each == wanted)
+
+    def lender_of(self, study: Study, model: FittedModel) -> FittedModel | None:
+        """Return the model whose file, at a simulated site, also holds this model's backbone.
+
+        Under `keep_models: auto`, a local head's file borrows it from the site's personalized model.
+        """
+        if study.keep_models != "auto" or model.kind != "local" or not model.backbone:
+            return None
+        wanted = "personalized", model.fold, model.backbone
+        return next((each for each in self.models if (each.kind, each.fold, each.backbone) == wanted), None)
 
     def needed_from(self, position: int) -> set[str]:
         """Return the keys of the weights that are results, or that a step from `position` on needs."""

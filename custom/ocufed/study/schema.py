@@ -233,7 +233,7 @@ class Study(Settings):
     keep_models: Literal["all", "auto", "final", "final_global"] = "all"
     """`final` writes no file for the folds' models, and `final_global` none for the sites' own either.
 
-    `auto` is `final` in a study with final models, and otherwise `all`.
+    `auto` is `final` in a study with final models, and otherwise `all`. See also `Plan.lender_of`.
     """
     compute: Compute = Compute()
     federation: Federation = Federation()

@@ -10,7 +10,7 @@ from nvflare.app_common.abstract.learner_spec import Learner
 from ocufed.federation import internals
 from ocufed.federation.shareables import pack_answer, read_config, read_tensors
 from ocufed.federation.workspace import (
-    note_unmasked_run,
+    note_old_defaults,
     proposal_of_job,
     require_approval,
     settings_of_site,
@@ -40,8 +40,8 @@ class SiteLearner(Learner):
     def answer(self, name: str, task: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         """Return the site's answer to any task. The first of a job opens the site."""
         config = read_config(task)
-        if config.began_unmasked and self._proposal is None:
-            note_unmasked_run(fl_ctx)
+        if config.old_defaults and self._proposal is None:
+            note_old_defaults(fl_ctx, config.old_defaults)
         settings = self.site.settings if self.site else settings_of_site(fl_ctx)
         self._proposal = self._proposal or proposal_of_job(fl_ctx)
         require_approval(self._proposal, settings.policy, fl_ctx)
