@@ -1,8 +1,8 @@
 """FedAdam's settings against FedAvg in a short study, on validation patients.
 
-Give the three training sites. It trains ResNet-18 for three rounds, at a size that two cores can afford. Half
-of the training patients validate instead. A figure is the mean of the sites' AUCs after the last round, over
-the folds, and its gain over FedAvg has a paired 95% interval by patient.
+Give idrid and rahim. It trains ResNet-18 for three rounds, at a size that one core can afford, and at which
+odir's disease cannot be learned. Half of the training patients validate instead. A figure is the mean of the
+sites' AUCs after the last round, over the folds, and its gain has a paired 95% interval by patient.
 """
 
 import click
@@ -12,7 +12,7 @@ from ocufed.cli import options
 from ocufed.site.memory import reusing_memory
 from tuning import difference, mean_area, validation_scores
 
-SHORT = ("model.size=64", "train.rounds=3")
+SHORT = ("sites=[idrid, rahim]", "model.size=80", "train.rounds=3")
 SETTINGS = ("server_lr: 0.01", "server_lr: auto", "server_lr: auto, beta1: 0.5", "server_lr: auto, beta1: 0")
 
 

@@ -12,7 +12,7 @@ from ocufed.training.trainer import Trainer
 from ocufed.updates.compression import tagged, with_tag
 from ocufed.updates.weighting import weighted_sum
 
-_CACHE_MB = 4096
+_IMAGES = ImageCache(4096)
 
 
 def solved_head(study, model, fit, weights, rows, folders):
@@ -26,9 +26,7 @@ def after_rounds(study, stage, weights, rows, checkpoints=None, rounds=None):
     """Return the weights after the last round, or after `rounds`. It goes on from any `checkpoints`."""
     sites = {"all": rows} if stage.scope == "pooled" else dict(list(rows.groupby("site")))
     device, parameters = choose_device(study.compute), shapes_of(study, stage).parameters
-    trainers = {
-        site: Trainer(study, stage, own, ImageCache(_CACHE_MB), device) for site, own in sites.items()
-    }
+    trainers = {site: Trainer(study, stage, own, _IMAGES, device) for site, own in sites.items()}
     state, kept = stage.method.first_state({name: weights[name] for name in parameters}), {}
     numbers = range(1, stage.fit.rounds + 1)[:rounds]
     if done := max((n for n in numbers if checkpoints and checkpoints.has_round(stage.key, n)), default=0):
@@ -52,5 +50,5 @@ def after_rounds(study, stage, weights, rows, checkpoints=None, rounds=None):
 
 def scores_of(study, stage, weights, rows):
     """Return each image's score of disease."""
-    trainer = Trainer(study, stage, rows, ImageCache(0), choose_device(study.compute))
+    trainer = Trainer(study, stage, rows, _IMAGES, choose_device(study.compute))
     return disease_score(trainer.probabilities(weights, rows), classes_of(study.task).positive)

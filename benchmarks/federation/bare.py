@@ -52,15 +52,17 @@ def main():
     validation = Batches(load([row for site in SITES for row in SPEC["validation"][site]]))
     optimizers = {site: work.optimizer_for(model) for site in SITES}
     images = sum(len(SPEC["train"][site]) for site in SITES)
+    frozen = model.frozen_names() if work.TUNING else ()
+    moving = {name: tensor for name, tensor in model.state_dict().items() if name not in frozen}
     for number in range(1, FIT["rounds"] + 1):
-        start = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        start = {name: tensor.clone() for name, tensor in moving.items()}
         mean = dict.fromkeys(start, 0)
         for site in SITES:
-            model.load_state_dict(start)
+            model.load_state_dict(start, strict=False)
             work.train(model, optimizers[site], training[site], number)
             share = len(SPEC["train"][site]) / images
-            mean = {name: mean[name] + share * tensor for name, tensor in model.state_dict().items()}
-        model.load_state_dict(mean)
+            mean = {name: mean[name] + share * tensor for name, tensor in moving.items()}
+        model.load_state_dict(mean, strict=False)
         work.note(round=number, sent=0)
         work.validate(model, validation)
     if work.CLASSIFIES:

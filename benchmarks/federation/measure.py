@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
 import psutil
 
 _LIST_SECONDS, _SAMPLE_SECONDS = 2.0, 20.0
@@ -16,6 +17,11 @@ class Usage:
     seconds: float
     peak_bytes: int
     processor_seconds: float
+    timeline: list[tuple[float, float]]
+    """The clock's time, and the processor's seconds used until then."""
+
+    def processor_seconds_at(self, moment):
+        return float(np.interp(moment, *zip(*self.timeline, strict=True)))
 
 
 def _total(processes, size):
@@ -52,7 +58,7 @@ class _Peak:
 
 def measure(command, environment, log, watch=lambda: None):
     """`watch` is called four times a second."""
-    started = time.monotonic()
+    started, timeline = time.monotonic(), []
     with (
         log.open("wb") as file,
         subprocess.Popen(command, env=environment, stdout=file, stderr=file, cwd=log.parent) as process,
@@ -61,7 +67,8 @@ def measure(command, environment, log, watch=lambda: None):
         while process.poll() is None:
             watch()
             peak.sample()
+            timeline.append((time.time(), sum(peak.used.values())))
             time.sleep(0.25)
     if process.returncode:
         raise RuntimeError(f"The run failed. See {log}")
-    return Usage(time.monotonic() - started, peak.bytes, sum(peak.used.values()))
+    return Usage(time.monotonic() - started, peak.bytes, sum(peak.used.values()), timeline)

@@ -31,8 +31,20 @@ HERE = Path(__file__).resolve().parent
 CONTENDERS = ("bare", "flare", "flower", "ocufed")
 STUDY = "three-hospitals"
 FEDAVG_ALONE = ["arms={fedavg: {strategy: fedavg}}", "train.rounds=3", "train.keep=last"]
+_PRESET = ocufed.load_study("dr-tuned")
 _MAE = "pretrain={method: mae, rounds: 3, lr: 0.00002, augment: {crop: 1, colour_jitter: 0}}"
+# dr-tuned's first fold, as far as the others can do the same: they have one rate, and no grades.
+_TUNED = [
+    *(
+        f"{block}={getattr(_PRESET, block).model_dump_json(exclude_unset=True)}"
+        for block in ("model", "train")
+    ),
+    "finetune={grades: false, warmup_epochs: 0, lr: 0.00001}",
+    "external=[]",
+]
 CASES = {
+    "tuned": _TUNED,
+    "adapters": [*_TUNED, "finetune.rank=16"],
     "resnet18": [],
     "resnet50": ["model.name=resnet50", "model.size=900", "train.batch_size=4"],
     # A study cannot end at pretraining, so Ocufed alone also fits a head, which counts as its start-up.
@@ -49,8 +61,12 @@ def shortened(folder, images, out):
     return out
 
 
+def timed_stage(study):
+    return next(each for each in plan_study(study).stages.values() if not each.method.reads_features)
+
+
 def describe_work(study, sites, out, defaults):
-    stage, device = plan_study(study).steps[0], choose_device(study.compute)
+    stage, device = timed_stage(study), choose_device(study.compute)
     data = {name: SiteData(folder, study, name in study.external) for name, folder in sites.items()}
     save_file(fresh_weights(study, stage, pretrained=True), out / "start.safetensors")
 
@@ -76,18 +92,20 @@ def run_ocufed(sites, changes, out):
     ends, record = {}, out / "run/summaries/run.json"
 
     def watch():
-        stages = json.loads(record.read_bytes())["stages"].values() if record.exists() else []
-        ends.setdefault(len(next(iter(stages), {"rounds": []})["rounds"]), time.time())
+        stages = json.loads(record.read_bytes())["stages"] if record.exists() else {}
+        ends.setdefault(len(stages[key]["rounds"]) if key in stages else 0, time.time())
 
-    command = [sys.executable, "-m", "ocufed", "simulate", STUDY, "--out", "run"]
+    study = ocufed.load_study(STUDY, changes)
+    key = timed_stage(study).key
+    command = [sys.executable, "-m", "ocufed", "simulate", STUDY, "--out", "run", "--min-cell", "1"]
     command += [
         *(f"--site={name}={folder}" for name, folder in sites.items()),
         *(f"--set={c}" for c in changes),
     ]
     usage = measure(command, os.environ, out / "log", watch)
-    sent = sum(each.bytes for totals in read_run(out / "run").traffic.values() for each in totals)
-    auc = ocufed.read_results(out / "run").query("metric == 'auc' and site == 'aptos'")["value"].iloc[0]
-    return usage, ends, sent, auc
+    traffic = [each for totals in read_run(out / "run").traffic.values() for each in totals]
+    aucs = ocufed.read_results(out / "run").query("metric == 'auc' and site == 'aptos'")["value"]
+    return usage, ends, sum(each.bytes for each in traffic if each.kind == "weights"), next(iter(aucs), None)
 
 
 def run_other(name, python, spec, out):
@@ -111,6 +129,45 @@ def run_other(name, python, spec, out):
     return usage, ends, sum(each.get("sent", 0) for each in notes), notes[-1].get("auc")
 
 
+def compare(sites, changes, out, case, images, repeats, contenders, defaults, flower):
+    """Return a row of figures for each run of each contender."""
+    out.mkdir(parents=True)
+    sites = {name: folder.resolve() for name, folder in sites.items()}
+    if images:
+        sites = {name: shortened(folder, images, out / "sites" / name) for name, folder in sites.items()}
+    changes = [*FEDAVG_ALONE, *CASES[case], *changes]
+    study = ocufed.load_study(STUDY, changes)
+    spec, results = describe_work(study, sites, out, defaults), []
+    click.echo(choose_device(study.compute).describe())
+    rounds = spec["fit"]["rounds"]
+    for repeat in range(repeats):
+        for name in contenders:
+            (folder := out / f"{name}-{repeat}").mkdir()
+            python = flower.absolute() / "bin/python" if name == "flower" else sys.executable
+            started = time.time()
+            usage, ends, sent, auc = (
+                run_ocufed(sites, changes, folder)
+                if name == "ocufed"
+                else run_other(name, python, spec, folder)
+            )
+            a_round = (ends[rounds] - ends[1]) / (rounds - 1)
+            processor = usage.processor_seconds_at(ends[rounds]) - usage.processor_seconds_at(ends[1])
+            figures = {
+                "round s": a_round,
+                "round, processor s": processor / (rounds - 1),
+                "the rest s": usage.seconds - rounds * a_round,
+                "to the last round s": ends[rounds] - started,
+                "total s": usage.seconds,
+                "peak GB": usage.peak_bytes / 1e9,
+                "sent MB": sent / 1e6,
+                "AUC": auc if spec["method"] == "classify" and auc is not None else float("nan"),
+            }
+            results.append({"contender": name} | figures)
+            click.echo(f"{name:8}" + "  ".join(f"{key} {value:.3f}" for key, value in figures.items()))
+            pd.DataFrame(results).to_csv(out / "results.csv", index=False)
+    return pd.DataFrame(results)
+
+
 @click.command(help=__doc__)
 @options.sites
 @options.changes
@@ -122,40 +179,8 @@ def run_other(name, python, spec, out):
 @click.option("--defaults", is_flag=True, help="Leave the peers in float32, as their tutorials are.")
 @click.option("--flower", type=click.Path(path_type=Path), default=".venv/flower", show_default=True)
 def main(sites, changes, out, case, images, repeats, only, defaults, flower):
-    out.mkdir(parents=True)
-    sites = {name: folder.resolve() for name, folder in sites.items()}
-    if images:
-        sites = {name: shortened(folder, images, out / "sites" / name) for name, folder in sites.items()}
-    changes = [*FEDAVG_ALONE, *CASES[case], *changes]
-    study = ocufed.load_study(STUDY, changes)
-    spec, results = describe_work(study, sites, out, defaults), []
-    rounds = spec["fit"]["rounds"]
-    for repeat in range(repeats):
-        for name in only or CONTENDERS:
-            (folder := out / f"{name}-{repeat}").mkdir()
-            python = flower.absolute() / "bin/python" if name == "flower" else sys.executable
-            started = time.time()
-            usage, ends, sent, auc = (
-                run_ocufed(sites, changes, folder)
-                if name == "ocufed"
-                else run_other(name, python, spec, folder)
-            )
-            a_round = (ends[rounds] - ends[1]) / (rounds - 1)
-            figures = {
-                "round s": a_round,
-                "the rest s": usage.seconds - rounds * a_round,
-                "to the last round s": ends[rounds] - started,
-                "total s": usage.seconds,
-                "peak GB": usage.peak_bytes / 1e9,
-                "sent MB": sent / 1e6,
-                "AUC": auc if spec["method"] == "classify" else float("nan"),
-            }
-            results.append({"contender": name} | figures)
-            click.echo(f"{name:8}" + "  ".join(f"{key} {value:.3f}" for key, value in figures.items()))
-            pd.DataFrame(results).to_csv(out / "results.csv", index=False)
-
-    by_contender = pd.DataFrame(results).groupby("contender", sort=False)
-    click.echo(f"\n{choose_device(study.compute).describe()}")
+    results = compare(sites, changes, out, case, images, repeats, only or CONTENDERS, defaults, flower)
+    by_contender = results.groupby("contender", sort=False)
     click.echo(f"\nMedian\n{by_contender.median().round(3).to_string()}")
     spread = by_contender.max() - by_contender.min()
     click.echo(f"\nSpread (largest less smallest)\n{spread.round(3).to_string()}")

@@ -15,12 +15,13 @@ from sklearn.metrics import roc_auc_score
 from torch.nn import functional
 
 from ocufed.models.networks import build_network
-from ocufed.recipe import ModelSettings
+from ocufed.recipe import FinetuneFit, ModelSettings
 
 SPEC = json.loads(Path(os.environ["OCUFED_BENCHMARK"]).read_text())
 SITES = sorted(SPEC["train"])
 FIT = SPEC["fit"]
 CLASSIFIES = SPEC["method"] == "classify"
+TUNING = FinetuneFit(**FIT) if "head_lr" in FIT else None
 
 
 def note(**facts):
@@ -29,14 +30,15 @@ def note(**facts):
 
 
 def network(start=False):
-    made = build_network(ModelSettings(**SPEC["model"]), SPEC["method"], 2)
+    made = build_network(ModelSettings(**SPEC["model"]), SPEC["method"], 2, TUNING)
     if start:
         made.load_state_dict(load_file(SPEC["start"]))
     return made.to(SPEC["device"], memory_format=torch.channels_last)
 
 
 def optimizer_for(model):
-    return torch.optim.AdamW(model.parameters(), FIT["lr"], weight_decay=FIT["weight_decay"], fused=True)
+    trained = [each for each in model.parameters() if each.requires_grad]
+    return torch.optim.AdamW(trained, FIT["lr"], weight_decay=FIT["weight_decay"], fused=True)
 
 
 def _loss(model, images, targets):
@@ -55,6 +57,8 @@ def train(model, optimizer, batches, number):
         optimizer.param_groups[0]["lr"] = FIT["lr"] * (1 + math.cos(math.pi * progress)) / 2
         optimizer.zero_grad()
         _loss(model, images, targets).backward()
+        if TUNING:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), TUNING.clip_norm)
         optimizer.step()
 
 

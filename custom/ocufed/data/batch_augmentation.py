@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ocufed.data.augmentation import RandCamera, RandColour, RandGeometry, RandResolution
+from ocufed.data.transforms import beside
 
 
 def works_on_batches(augmentation: Compose) -> bool:
@@ -32,19 +33,19 @@ def _warp(transform: RandGeometry, images: Tensor) -> Tensor:
     to_pixels = np.array([[across, 0, across], [0, down, down], [0, 0, 1]])
     in_pixels = np.stack([transform.draw(height, width) for _ in range(count)]) @ to_pixels
     matrices = (in_pixels - to_pixels[:2] * [0, 0, 1]) / [[across], [down]]
-    grid = functional.affine_grid(images.new_tensor(matrices), list(images.shape), align_corners=True)
+    grid = functional.affine_grid(beside(images, matrices), list(images.shape), align_corners=True)
     return functional.grid_sample(images, grid, align_corners=True)
 
 
 def _recolour(transform: RandColour, images: Tensor) -> Tensor:
-    of_pixel, of_mean = images.new_tensor(np.stack([transform.draw() for _ in range(len(images))], axis=1))
+    of_pixel, of_mean = beside(images, np.stack([transform.draw() for _ in range(len(images))], axis=1))
     offset = of_mean @ images.mean((2, 3))[..., None]
     return (torch.einsum("noc,nchw->nohw", of_pixel, images) + offset[..., None]).clamp(0, 1)
 
 
 def _change_camera(transform: RandCamera, images: Tensor) -> Tensor:
     drawn = zip(*(transform.draw() for _ in range(len(images))), strict=True)
-    gammas, colours = (images.new_tensor(np.array(each)) for each in drawn)
+    gammas, colours = (beside(images, each) for each in drawn)
     return torch.einsum("noc,nchw->nohw", colours, images ** gammas[:, None, None, None]).clamp(0, 1)
 
 

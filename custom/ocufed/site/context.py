@@ -23,6 +23,7 @@ from ocufed.release import release_of
 from ocufed.release.release import SiteRun
 from ocufed.site.digests import what_changed
 from ocufed.site.turns import taking_turns
+from ocufed.stored.background import BackgroundCheckpoints
 from ocufed.stored.checkpoints import Checkpoints, remove_partial_files
 from ocufed.stored.plans import read_site_plan, renamed_keys, write_site_plan
 from ocufed.stored.runs import STATE_FOLDER
@@ -68,10 +69,11 @@ class Site:
         self.in_run = SiteRun(name, self.settings, run)
         self.folder = self.release.run_folder(self.in_run)
         self.state = self.folder / STATE_FOLDER
-        self.checkpoints, self.scores = Checkpoints(self.state), ScoreFiles(self.folder)
+        self.scores = ScoreFiles(self.folder)
         self.given_scores: dict[tuple[str, ...], np.ndarray] = {}
         """A given model's probabilities, by its stage's key and the images' paths."""
         self.device = choose_device(study.compute, study.all_sites.index(name) if settings.simulation else 0)
+        self.checkpoints = (BackgroundCheckpoints if self.device.is_card else Checkpoints)(self.state)
         self.turn = partial(taking_turns, settings.simulation, self.device)
         self.images = ImageCache(study.compute.cache_mb)
         self._trainer: Trainer | None = None

@@ -41,12 +41,12 @@ def train(site: Site, config: TaskConfig, tensors: Tensors) -> Message:
     result = site.trainer(stage).train_round(
         config.round,
         tensors,
-        site.checkpoints.load_round(stage.key, accepted) if accepted else {},
+        site.checkpoints.load_state(stage.key, accepted) if accepted else {},
         config.settings,
         site.stop_if_aborted,
     )
     # The server may never hear of this round, and may step back from the accepted one if that is damaged.
-    site.checkpoints.save_round(stage.key, config.round, result.state, keep=[accepted, accepted - 1])
+    site.checkpoints.save_state(stage.key, config.round, result.state, keep=[accepted, accepted - 1])
     curves = Curves(training=result.training, validation=if_enough_patients(site, stage, validation))
     return Message({"curves": curves}, result.update)
 

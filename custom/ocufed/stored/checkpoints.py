@@ -75,17 +75,27 @@ class Checkpoints:
         self, key: str, number: int, groups: Mapping[str, Arrays], keep: Collection[int] | None
     ) -> None:
         """Save a round, then drop the stage's other rounds but for those in `keep`. None keeps all."""
-        path = self._rounds / key / f"{number}.safetensors"
+        path = self._round_file(key, number)
         write_arrays(path, groups)
         for other in path.parent.glob("*.safetensors"):
             if keep is not None and int(other.stem) not in (number, *keep):
                 other.unlink()
 
     def load_round(self, key: str, number: int) -> dict[str, Arrays]:
-        return read_arrays(self._rounds / key / f"{number}.safetensors")
+        return read_arrays(self._round_file(key, number))
 
     def has_round(self, key: str, number: int) -> bool:
-        return (self._rounds / key / f"{number}.safetensors").exists()
+        return self._round_file(key, number).exists()
+
+    def save_state(self, key: str, number: int, groups: Mapping[str, Arrays], keep: Collection[int]) -> None:
+        """Save what a site goes on from after a federated round. A subclass may finish that later."""
+        self.save_round(key, number, groups, keep)
+
+    def load_state(self, key: str, number: int) -> dict[str, Arrays]:
+        return self.load_round(key, number)
+
+    def _round_file(self, key: str, number: int) -> Path:
+        return self._rounds / key / f"{number}.safetensors"
 
     def save_result(self, key: str, weights: Arrays) -> None:
         write_arrays(self._results / f"{key}.safetensors", {"weights": weights})

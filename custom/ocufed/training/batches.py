@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from ocufed.data.grades import grades_of
-from ocufed.data.images import ImageCache
+from ocufed.data.images import ImageCache, ImagesOnDevice
 from ocufed.data.targets import targets_of
-from ocufed.data.transforms import to_tensor
+from ocufed.data.transforms import as_input, beside, to_tensor
 from ocufed.recipe import Augmentation
+from ocufed.training.device import Device
 
 
 def cut_into_batches(order: np.ndarray, batch_size: int) -> list[np.ndarray]:
@@ -47,14 +47,15 @@ class Batch:
 
 
 class Batches:
-    def __init__(self, cache: ImageCache, size: int, augment: Augmentation, device: torch.device) -> None:
+    def __init__(self, cache: ImageCache, size: int, augment: Augmentation, device: Device) -> None:
         # MONAI takes seconds to import, and neither a server nor a site that solves a head needs it.
         from ocufed.data.augmentation import augmentation
         from ocufed.data.batch_augmentation import augment_batch, works_on_batches
 
         self._cache, self._size, self._device = cache, size, device
+        self._on_card = ImagesOnDevice(cache, size, device.device)
         self._augment = augmentation(augment)
-        self._augments_on_device = device.type != "cpu" and works_on_batches(self._augment)
+        self._augments_on_card = device.is_card and works_on_batches(self._augment)
         self._augment_batch = partial(augment_batch, self._augment)
 
     def seed(self, seed: int) -> None:
@@ -62,9 +63,9 @@ class Batches:
 
     def of(self, parts: Iterable[pd.DataFrame], views: int) -> Iterator[Batch]:
         """Yield a batch for each part, with `views` augmented copies of each image. 0 is the image."""
-        if self._device.type == "cpu":
+        if not self._device.is_card:
             # Training has all the cores, so nothing is gained by working ahead.
-            yield from (self._on_device(*self._load(rows, views), views) for rows in parts)
+            yield from (self._batch(*self._load(rows, views), views) for rows in parts)
             return
         # One thread, so that the random numbers are drawn in the same order.
         with ThreadPoolExecutor(1) as thread:
@@ -72,18 +73,20 @@ class Batches:
             for rows in parts:
                 ahead.append(thread.submit(self._load, rows, views))
                 if len(ahead) > 1:
-                    yield self._on_device(*ahead.pop(0).result(), views)
-            yield from (self._on_device(*each.result(), views) for each in ahead)
+                    yield self._batch(*ahead.pop(0).result(), views)
+            yield from (self._batch(*each.result(), views) for each in ahead)
 
-    def _load(self, rows: pd.DataFrame, views: int) -> tuple[np.ndarray, pd.DataFrame]:
+    def _load(self, rows: pd.DataFrame, views: int) -> tuple[Tensor, pd.DataFrame]:
+        """Return the images on the device, augmented unless a card does that, and their rows."""
+        if self._augments_on_card:
+            return as_input(self._on_card.load(list(rows["path"]) * max(views, 1))), rows
         images = self._cache.load(rows["path"], self._size) * max(views, 1)
-        if views and not self._augments_on_device:
+        if views:
             images = [self._augment(image) for image in images]
-        return np.stack(images), rows
+        return to_tensor(np.stack(images), self._device.device), rows
 
-    def _on_device(self, pixels: np.ndarray, rows: pd.DataFrame, views: int) -> Batch:
-        images = to_tensor(pixels, self._device)
-        if views and self._augments_on_device:
+    def _batch(self, images: Tensor, rows: pd.DataFrame, views: int) -> Batch:
+        if views and self._augments_on_card:
             images = self._augment_batch(images)
-        targets, grades = (torch.tensor(of(rows), device=self._device) for of in (targets_of, grades_of))
+        targets, grades = (beside(images, of(rows)) for of in (targets_of, grades_of))
         return Batch(images, targets, grades)

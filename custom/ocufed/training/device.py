@@ -25,6 +25,11 @@ class Device:
     bfloat16_features: bool = False
     """Only on request, since `predict` computes them in float32."""
 
+    @property
+    def is_card(self) -> bool:
+        """Whether it computes beside the processor, in memory of its own."""
+        return self.device.type != "cpu"
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
 

@@ -1,9 +1,9 @@
 """The one training loop."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn, optim
 
 from ocufed.methods.local_steps import Correction
@@ -30,7 +30,8 @@ def optimize(
 ) -> float:
     """Take the steps, and return the mean loss of an image. A batch's gradient is clipped, then corrected."""
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    total, images = 0.0, 0
+    # It stays on the device, since reading a card's loss would make each step wait for the one before.
+    total, images = parameters[0].new_zeros((), dtype=torch.float64), 0
     for step in steps:
         for group in optimizer.param_groups:
             group["lr"] = step.rate * group.get(RATE_SHARE, 1)
@@ -42,8 +43,10 @@ def optimize(
             correction.correct(step.rate)
             optimizer.step()
             optimizer.zero_grad()
-        total += loss.item() * step.images
+        total += loss.detach().double() * step.images
         images += step.images
-        if not math.isfinite(total):
-            raise NotFinite
-    return total / images
+        if total.is_cpu and not total.isfinite():
+            break
+    if not total.isfinite():
+        raise NotFinite
+    return total.item() / images

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ocufed.data.targets import NO_CLASS
+from ocufed.data.transforms import beside
 from ocufed.methods.head import rows_by_finding
 from ocufed.models.tuned import TunedClassifier
 from ocufed.recipe import FinetuneFit, PretrainSettings, TrainSettings
@@ -92,7 +93,7 @@ def grade_loss(network: TunedClassifier, features: Tensor, rows: slice, grades: 
     weight, bias = (each[rows].detach().diff(dim=0) for each in (network.head.weight, network.head.bias))
     with torch.autocast(features.device.type, enabled=False):
         logits = functional.linear(features, weight, bias) + network.grade_outputs(features)
-    start, cuts = logits.new_tensor(_ODDS_AT_THE_START), grades.new_tensor(_GRADE_CUTS)
+    start, cuts = beside(logits, _ODDS_AT_THE_START), beside(logits, _GRADE_CUTS)
     reached = (grades[:, None] >= cuts).float()
     losses = functional.binary_cross_entropy_with_logits(logits + start, reached, reduction="none")
     return (losses.sum(dim=1) * (grades != NO_CLASS)).mean()

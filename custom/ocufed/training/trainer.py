@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from ocufed.data.images import ImageCache
 from ocufed.data.targets import NO_CLASS, class_members, strata_of, targets_of
@@ -92,8 +93,10 @@ class Trainer:
         }
         counts = class_members(targets, self._sizes).sum(axis=0).tolist()
         self._objective = build_objective(stage.fit, counts, self._sizes)
-        self._batches = Batches(images, stage.model.size, stage.fit.augment, device.device)
+        self._batches = Batches(images, stage.model.size, stage.fit.augment, device)
         self._at_once = images_at_once(study, stage)
+        self._last_optimizer: tuple[Arrays, Optimizer] | None = None
+        """On a card: the optimizer's state as the last round returned it, and that optimizer."""
 
     def train_round(
         self,
@@ -109,7 +112,7 @@ class Trainer:
         `check_abort` is called before each step, and may raise to stop.
         """
         self._load(received["weights"], training=True)
-        optimizer = build_optimizer(self.network, self.stage.fit, to_tensors(state.get("optimizer", {})))
+        optimizer = self._optimizer_at(state.get("optimizer", {}))
         method = self.stage.method
         assert isinstance(method, LocalSteps)
         correction = method.correction(
@@ -129,10 +132,26 @@ class Trainer:
         }
         if not all(np.isfinite(array).all() for arrays in update.values() for array in arrays.values()):
             raise NotFinite
-        # The optimizer ends here, so its state needs no copy.
-        new_state = {"optimizer": {k: each.cpu().numpy() for k, each in optimizer_state(optimizer).items()}}
+        new_state = {"optimizer": self._state_of(optimizer)}
         new_state |= {kind: to_arrays(each) for kind, each in correction.state().items()}
         return RoundResult(update, new_state, Training(loss=loss, images=len(rows)))
+
+    def _optimizer_at(self, state: Arrays) -> Optimizer:
+        """Return an optimizer with this state: the last round's own, if the state is the one that it gave."""
+        last, self._last_optimizer = self._last_optimizer, None
+        if last and last[0] is state:
+            return last[1]
+        del last
+        return build_optimizer(self.network, self.stage.fit, to_tensors(state))
+
+    def _state_of(self, optimizer: Optimizer) -> Arrays:
+        """Return the optimizer's state. On a card, the optimizer also stays there for the next round."""
+        if not self._device.is_card:
+            # The optimizer ends here, so its state needs no copy.
+            return {name: each.numpy() for name, each in optimizer_state(optimizer).items()}
+        state = {name: each.to("cpu", copy=True).numpy() for name, each in optimizer_state(optimizer).items()}
+        self._last_optimizer = state, optimizer
+        return state
 
     def _restore_unlabelled(self, received: Arrays) -> None:
         """Undo what weight decay or the method's correction did to the findings that have no label here."""
