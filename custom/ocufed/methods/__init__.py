@@ -5,7 +5,7 @@ report. It is handed what it needs, and imports neither FLARE nor torch.
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import create_model
 
@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     class MethodSettings(Settings):
         source: Source | None = None
         public: PublicPhotographs | None = None
+        server_lr: float | Literal["auto"] = FedAdam().server_lr
 
 else:
     # An arm has the settings of every method as its own keys.
