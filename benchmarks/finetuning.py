@@ -63,17 +63,19 @@ RECIPES = {
 class Trial:
     """One recipe, whose scores are kept under a digest of all its settings."""
 
-    def __init__(self, changes, folders, features, keep):
+    def __init__(self, changes, folders, features, keep, share):
         self.study = load_study("dr-tuned", ["arms={only: {strategy: fedavg}}", *changes])
         self.head, self.tuning = plan_study(self.study).steps[:2]
         self._features = {site: features / site / FEATURES for site in self.study.sites}
-        self.rows = pd.concat(self._rows_at(site, folders[site]) for site in self.study.sites)
+        self.rows = pd.concat(self._rows_at(site, folders[site], share) for site in self.study.sites)
         described = self.study.model_dump_json(include={"arms", "sites", "seed"}) + str(len(self.rows))
         self._keep = keep / hashlib.sha256(described.encode()).hexdigest()[:12]
 
-    def _rows_at(self, site, folder):
+    def _rows_at(self, site, folder, share):
         data = SiteData(folder, self.study)
         rows = with_grades(data.rows[data.is_labelled], data, self.tuning)
+        patient, names = pd.factorize(rows["patient"], sort=True)
+        rows = rows[(np.random.default_rng(0).random(len(names)) < share)[patient]]
         return rows.assign(site=site, patient=site + "/" + rows["patient"])
 
     def has_scores(self, hospital):
@@ -119,13 +121,16 @@ def line(parts, column, rivals, rivals_column):
 @click.option("--keep", required=True, type=click.Path(path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(RECIPES)))
 @click.option("--left-out", multiple=True, default=HOSPITALS, type=click.Choice(HOSPITALS))
-def main(sites, changes, features, keep, only, left_out):
-    trial = cache(lambda name: Trial([*RECIPES[name], *changes], sites, features, keep))
+@click.option("--share", default=1.0, show_default=True, help="Of the patients, for a quicker look.")
+def main(sites, changes, features, keep, only, left_out, share):
+    trial = cache(lambda name: Trial([*RECIPES[name], *changes], sites, features, keep, share))
     click.echo(f"Left out: {', '.join(left_out)}")
     for name in only or [name for name in RECIPES if MORE in sites or name != "more patients"]:
         with reusing_memory():
             parts = [trial(name).scores(hospital) for hospital in left_out]
-        click.echo(f"{name:18}{line(parts, 'tuned', parts, 'head')} over its head")
+        click.echo(
+            f"{name:18}{line(parts, 'tuned', parts, 'head')} over its head, {sum(map(len, parts))} images"
+        )
         if name != "defaults" and all(map(trial("defaults").has_scores, left_out)):
             usual = [trial("defaults").scores(hospital) for hospital in left_out]
             click.echo(f"{'':18}{line(parts, 'tuned', usual, 'tuned')} over the defaults")
