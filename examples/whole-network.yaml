@@ -1,4 +1,4 @@
-# Trains all of DINOv2-small, starting from an exact head. See docs/choosing-a-recipe.md.
+# Trains all of DINOv2-small from exact-head.yaml's model, given as --init. `finetune` does both in one study.
 name: whole-network
 task: {images: fundus, labels: referable}
 sites: [idrid, rahim, odir]

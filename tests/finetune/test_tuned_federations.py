@@ -131,6 +131,19 @@ def test_a_power_cut_at_each_task_of_the_stage_changes_no_bit(federation, no_sit
     np.testing.assert_equal(stormy.weights(), calm.weights())
 
 
+def test_masks_with_compression_keep_the_small_changes_of_a_first_round(federation, no_site_page):
+    arms = {"tuned": {"strategy": "fedavg"}, "head": {"strategy": "fedavg", "finetune": None}}
+    name, changes = "encoder.trunk.blocks.2.mlp.fc1.weight", []
+    for compression in ("none", "int8"):
+        hospitals, settings = federation(), "finetune={lr: 0.00002, blocks: 1}"
+        finished(
+            hospitals, TUNED | {"arms": arms}, ONE_ROUND, settings, f"federation.compression={compression}"
+        )
+        files = hospitals.weights()
+        changes.append(files["server/tuned/fold-0"][name] - files["server/head/fold-0"][name])
+    assert np.linalg.norm(changes[1] - changes[0]) < 0.03 * np.linalg.norm(changes[0])
+
+
 def test_it_follows_training_in_steps_and_only_models_with_a_file_send_moments(federation, no_site_page):
     arms = {"alone": {"strategy": "local"}, "joint": {"strategy": "fedadam"}}
     study = STUDY | {"arms": arms, "finetune": {"blocks": 1}, "final": True, "keep_models": "final"}

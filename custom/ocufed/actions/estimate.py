@@ -138,15 +138,8 @@ def estimate(study: Study, folders: Mapping[str, Path], public: Mapping[str, Pat
     for position, step in enumerate(plan.steps):
         stage = plan.stage_at(position)
         model, head, size = stage.model, stage.method.reads_features, _message_bytes(study, stage)
-        key: tuple[object, ...] = (
-            model.name,
-            model.size,
-            stage.trainable,
-            stage.objective,
-            stage.fit.batch_size,
-            head,
-        )
-        key += (stage.tuning.blocks, stage.tuning.rank) if stage.tuning else ()
+        trains = stage.trainable, stage.tuning and (stage.tuning.blocks, stage.tuning.rank)
+        key = model.name, model.size, trains, stage.objective, stage.fit.batch_size, head
         if key not in paces:
             with reusing_memory():
                 paces[key] = measure_pace(study, stage, first.rows[first.is_labelled])

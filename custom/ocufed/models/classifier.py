@@ -69,11 +69,9 @@ def _frozen_modules(encoder: Encoder, model: ModelSettings) -> list[nn.Module]:
 
 def stages_of(encoder: Encoder) -> list[nn.Module]:
     """Return the backbone's stages up to the last that the head reads: a ResNet's layers, a ViT's blocks."""
-    trunk = encoder.trunk
-    try:
-        stages = [trunk.get_submodule(each["module"]) for each in trunk.feature_info]
-    except AttributeError:
-        return []
+    modules = dict(encoder.trunk.named_modules(remove_duplicate=False))
+    names = [each["module"] for each in getattr(encoder.trunk, "feature_info", [])]
+    stages = [modules[name] for name in names if name in modules]
     return stages[: max(encoder.layers) + 1] if encoder.layers else stages
 
 

@@ -1,5 +1,6 @@
 """What the plain and the private release share, and the questions that each answers in its own way."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -61,7 +62,8 @@ class Release(ABC):
             return Masks(64) if masked else Codec()
         if is_compressed(self.study, stage):
             parameters = shapes_of(self.study, stage).parameters
-            return ShortMasks(32, parameters=parameters) if masked else Int8(parameters=parameters)
+            rate = max(stage.tuning.lr, stage.tuning.head_lr) if stage.tuning else math.inf
+            return ShortMasks(32, parameters=parameters, rate=rate) if masked else Int8(parameters=parameters)
         return Masks(32) if masked else Codec()
 
     def question(self, stage: Stage, task: str, config: TaskConfig, tensors: Tensors) -> Question:

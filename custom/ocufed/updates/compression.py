@@ -21,6 +21,8 @@ _SCALES = "{}.scales"
 # Under masks, a tensor's range is this many times its last mean change, since sites' changes partly cancel.
 _HEADROOM = 32
 _FIRST_RANGE, _SMALLEST_RANGE, _FASTEST_FALL = 2.0, 2.0**-16, 8
+# A first range holds so many steps at the full rate. What it cuts off is carried to the next round.
+_FIRST_STEPS = 1024
 # Each site's rounding can add half a step to the sum.
 _MASKED_STEPS = 2**15 - 2**9
 
@@ -126,12 +128,15 @@ class ShortMasks(Compressing, Masks):
     Masked values can be summed only on one scale, so the server sets a range for each tensor in each round.
     """
 
+    rate: float = math.inf
+    """A fine-tuning's rate. The usual first range would round its small changes away."""
+
     def publish(self, old: Tensors, new: Tensors, means: Tensors, kept: Tensors) -> tuple[Tensors, Tensors]:
         ranges: Tensors = {kind: {} for kind in means}
         for kind, mean in means.items():
             for name in self.parameters:
                 peak = float(np.abs(mean[name] - old.get(kind, {}).get(name, 0)).max())
-                floor = max(_range(kept, kind, name) / _FASTEST_FALL, _SMALLEST_RANGE)
+                floor = max(self._range(kept, kind, name) / _FASTEST_FALL, _SMALLEST_RANGE)
                 ranges[kind][name] = np.array(max(_HEADROOM * peak, floor))
         rounded, kept = super().publish(old, new, means, kept)
         return rounded, kept | tagged(RANGE, ranges)
@@ -142,7 +147,7 @@ class ShortMasks(Compressing, Masks):
     def _frame(self, question: Question, kind: str, name: str) -> tuple[np.ndarray, np.ndarray | float, int]:
         origin, limit, steps = super()._frame(question, kind, name)
         if name in self.parameters:
-            return origin, _range(question.tensors, kind, name), _MASKED_STEPS
+            return origin, self._range(question.tensors, kind, name), _MASKED_STEPS
         return origin, limit, steps
 
     def _steps(self, question: Question, kind: str, name: str, array: np.ndarray, images: int) -> np.ndarray:
@@ -157,8 +162,8 @@ class ShortMasks(Compressing, Masks):
         )
         return steps
 
-
-def _range(tensors: Tensors, kind: str, name: str) -> float:
-    """Return the range that the server set for a tensor, forced to be finite and positive."""
-    given = tensors.get(f"{RANGE} {kind}", {}).get(name, _FIRST_RANGE)
-    return float(np.clip(np.nan_to_num(given), _SMALLEST_RANGE, 1 / _SMALLEST_RANGE))
+    def _range(self, tensors: Tensors, kind: str, name: str) -> float:
+        """Return the range that the server set for a tensor, forced to be finite and positive."""
+        first = min(_FIRST_RANGE, _FIRST_STEPS * self.rate) if kind == "weights" else _FIRST_RANGE
+        given = tensors.get(f"{RANGE} {kind}", {}).get(name, first)
+        return float(np.clip(np.nan_to_num(given), _SMALLEST_RANGE, 1 / _SMALLEST_RANGE))
