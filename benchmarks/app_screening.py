@@ -24,7 +24,7 @@ from ocufed.screenings.store import changing, reading
 from ocufed.stored.home import Home
 
 COUNTS = (200, 2_000)
-TURNS, OPENINGS = 3, 21
+TURNS, OPENINGS = 5, 21
 MOST_FOR_SCREENING, MOST_FOR_LISTS = 1.1, 2.0
 # As the worklist's scripts do: every 0.4 s for the progress, and every third time for the list.
 PAUSE, LIST_EVERY = 0.4, 3

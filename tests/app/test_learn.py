@@ -178,7 +178,7 @@ def test_one_action_validates(clinic, visitor):
             left=WELL,
         )
     page = visitor.post(f"/learn/{clinic.day.model.identity}", action="validate")
-    assert "The model is validated" in words(page)
+    assert "The validation is ready" in words(page)
     assert "flatters every figure" in words(visitor.get(re.search(r'href="([^"]*/report)"', page.text)[1]))
 
 

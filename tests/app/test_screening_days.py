@@ -237,6 +237,7 @@ def test_a_withdrawn_patient_leaves_no_trace_and_stays_out(clinic, visitor, tmp_
     (found,) = find_screenings(clinic.home, [], [content_mark(clinic.folder / "secret77_right.png")])
     assert (found.patient, found.verdicts) == ("secret77", 1)
 
+    assert "secret77 Screening of" in words(visitor.post("/withdraw/", typed="ret7"))
     assert "verdicts: 1" in words(visitor.post("/withdraw/patient", confirmation(visitor, "SECRET77")))
     found.remove()
     later = Clinic(clinic.home, clinic.models, shutil.copytree(clinic.folder, tmp_path / "copy"))

@@ -19,7 +19,7 @@ from ocufed.app.section import Section
 from ocufed.app.serving import file_inside
 from ocufed.stored.home import Place
 from ocufed.withdrawal import task
-from ocufed.withdrawal.homes import receipts_folder, screenings_of, withdraw_screenings
+from ocufed.withdrawal.homes import receipts_folder, screenings_like, screenings_of, withdraw_screenings
 from ocufed.withdrawal.plan import Plan, Request
 from ocufed.withdrawal.screenings import Screened
 from site_data_prep.digests import exact_digest
@@ -143,7 +143,7 @@ def _search(typed: str) -> tuple[dict[str, _Match], list[str]]:
                 matches[patient].photographs += photographs
         except MENDABLE as error:
             unread.append(f"{site.name} was not searched. {explain(error)}")
-    for screened in screenings_of(home, typed, []):
+    for screened in screenings_like(home, typed):
         matches[screened.patient].places.append(screened.day)
         matches[screened.patient].photographs += screened.photographs
     return matches, unread

@@ -8,12 +8,12 @@ import numpy as np
 
 from ocufed.errors import OcufedError
 from ocufed.inference.decision import UsedThreshold, used_thresholds
-from ocufed.inference.prediction import account_for, decide_for_all, files_to_score, given_thresholds
+from ocufed.inference.prediction import account_for, decide_for_all, given_thresholds
 from ocufed.inference.screening.decisions import REFER, Decision, Outcome, decide, why_nobody_is_cleared
 from ocufed.inference.screening.records import Patient, Photograph, Roster
-from ocufed.inference.screening.roster import read_roster
 from ocufed.models.model_file import ModelInfo
-from ocufed.screenings.folder import holds_the_day, signature
+from ocufed.screenings.folder import holds_the_day
+from ocufed.screenings.listing import check_folder, read_folder
 from ocufed.screenings.model import describe, load, load_again, read_files
 from ocufed.screenings.records import (
     WAITING,
@@ -30,7 +30,6 @@ from ocufed.screenings.store import ReadingKey, Store, changing, reading, readin
 from ocufed.screenings.withdrawn import Withdrawn
 from ocufed.stored.home import Home
 from site_data_prep.digests import content_mark
-from site_data_prep.errors import PrepError
 from site_data_prep.progress import Progress, Step, ignore
 from site_data_prep.questions import Question, as_question
 
@@ -46,16 +45,14 @@ def begin_day(home: Home, model: Path, settings: Settings) -> Day:
 
     The same choices give the day that they gave before, unless its folder has changed since that date.
     """
-    _read_folder(settings)
+    as_found = check_folder(settings)
     loaded = load(model)
     described, thresholds = describe(model.resolve(), loaded), _thresholds(loaded.info, settings)
     with reading(home) as store:
         alike = [day for day in store.days() if (day.model, day.settings) == (described, settings)]
     for day in alike[:1]:
         is_today = day.begun.date() == now().date()
-        if day.accounted_for == signature(settings) or (
-            is_today and holds_the_day(home, day, settings.folder)
-        ):
+        if day.accounted_for == as_found or (is_today and holds_the_day(home, day, settings.folder)):
             return day
     with changing(home) as store:
         return store.put_day(Day(begun=now(), model=described, settings=settings, thresholds=thresholds))
@@ -63,7 +60,7 @@ def begin_day(home: Home, model: Path, settings: Settings) -> Day:
 
 def amend_day(home: Home, shown: Day, settings: Settings) -> None:
     """Give a day other settings, for `screen_day` to apply. `shown` is the day as the user saw it."""
-    _read_folder(settings)
+    check_folder(settings)
     _require_the_days_photographs(home, shown, settings.folder)
     thresholds = shown.thresholds
     if settings.thresholds != shown.settings.thresholds:
@@ -86,17 +83,6 @@ def _thresholds(info: ModelInfo, settings: Settings) -> dict[str, UsedThreshold]
     return used_thresholds(info, given_thresholds(settings.thresholds, info))
 
 
-def _read_folder(settings: Settings) -> tuple[Roster, list[str], list[str]]:
-    """Return whose each photograph is, the files to score, and notes on what was passed over."""
-    try:
-        if not settings.folder.is_dir():
-            raise OcufedError(f"The folder {settings.folder} is not there. Say where it is now.")
-        root, sources, documents, notes = files_to_score(settings.folder, settings.options.labels)
-    except (OcufedError, PrepError) as error:
-        raise OcufedError(Question(str(error), "folder")) from None
-    return read_roster(root, sources, settings.options, documents), sources, notes
-
-
 def _require_the_days_photographs(home: Home, day: Day, folder: Path) -> None:
     if not holds_the_day(home, day, folder):
         cause = f"{folder} holds none of the photographs of {day.date}. For these, start a new screening."
@@ -116,9 +102,7 @@ class _Screening:
         with reading(home) as store:
             self.day = day = store.day(number)
         settings = day.settings
-        # Taken first, so that a file which arrives meanwhile counts as a change.
-        self.signature = signature(settings) if settings.folder.is_dir() else ""
-        self.roster, sources, self.notes = _read_folder(settings)
+        _, self.signature, self.roster, sources, self.notes = read_folder(settings)
         _require_the_days_photographs(home, day, settings.folder)
         self.marks = {source: content_mark(settings.folder / source) for source in sources}
         with reading(home) as store:

@@ -11,7 +11,7 @@ from ocufed.screenings.records import Day, Reading
 
 FEWEST_PHOTOGRAPHS = 20
 # Rules of thumb. Training photographs lie at about 1, and at an unseen hospital 1% got the caution `FAR`.
-_HIGHEST_MEDIAN, _MOST_FAR = 1.5, 0.05
+_HIGHEST_MEDIAN, _MOST_FAR, _MOST_DOUBTED = 1.5, 0.05, 0.25
 
 DayOfReadings = tuple[Day, Mapping[str, Reading]]
 """A day, and its photographs' readings under the automatic crop, by their marks."""
@@ -35,7 +35,7 @@ class Drift:
         if self.photographs < FEWEST_PHOTOGRAPHS:
             return "Too few photographs to tell."
         if self.median_distance is None:
-            return "This model does not record what its training photographs were like."
+            return "No rise in cautions. This model's file has no record to measure a distance from."
         return "No sign of drift."
 
 
@@ -64,18 +64,21 @@ def _drift(period: str, readings: list[Reading], earlier: list[Reading]) -> Drif
         signs.append(
             f"The typical photograph lies {middle:.1f} times as far out as those that taught the model."
         )
-    if far.estimate and far.hits > 2 and (far.estimate.low or 0) > _MOST_FAR:
+    if _clearly_above(far, _MOST_FAR):
         signs.append(f"{far.hits:,} of {far.of:,} photographs are far from all that the model knows.")
-    here, before = doubted.estimate, _doubted(earlier).estimate
-    if here and before and doubted.hits > 2 and (here.low or 0) > (before.high or 1):
-        ((commonest, _),) = Counter(caution for each in readings for caution in _cautions(each)).most_common(
+    before = _doubted(earlier).estimate
+    if _clearly_above(doubted, min(_MOST_DOUBTED, (before and before.high) or 1)):
+        ((commonest, _),) = Counter(each for reading in readings for each in _cautions(reading)).most_common(
             1
         )
-        signs.append(
-            f"More photographs are doubted than before: {here.value:.0%} against {before.value:.0%}. "
-            f"The commonest caution is “{commonest}”."
-        )
+        then = f", against {before.value:.0%} before" if before else ""
+        signs.append(f"{doubted.hits / doubted.of:.0%} have a caution{then}. The commonest is “{commonest}”.")
     return Drift(period, len(readings), middle, far, doubted, signs)
+
+
+def _clearly_above(share: Share, limit: float) -> bool:
+    """Return whether the share's whole interval lies above the limit. One or two photographs are no sign."""
+    return share.hits > 2 and share.estimate is not None and (share.estimate.low or 0) > limit
 
 
 def _cautions(reading: Reading) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from ocufed.errors import OcufedError
 from ocufed.stored.home import Home
 from ocufed.withdrawal.plan import Plan, has_patient
-from ocufed.withdrawal.screenings import Screened, find_screenings
+from ocufed.withdrawal.screenings import Screened, find_screenings, ids_like
 from ocufed.withdrawal.task import Receipt, receipt_file, receipt_numbers
 from ocufed.withdrawal.wording import now
 from site_data_prep.files import write_atomically
@@ -26,6 +26,11 @@ def screenings_of(home: Home, patient: str, plans: Sequence[Plan]) -> list[Scree
     """Return the screenings under this id, and those with an id or a photograph of the `plans`' patient."""
     ids = {patient}.union(*(plan.removal.ids for plan in plans))
     return find_screenings(home, ids, set[str]().union(*(plan.removal.withdrawal.contents for plan in plans)))
+
+
+def screenings_like(home: Home, typed: str) -> list[Screened]:
+    """Return the screenings of all who may be meant by a part of an id or of a file's name."""
+    return find_screenings(home, {typed, *ids_like(home, typed)}, ())
 
 
 def describe_home(home: Home, patient: str, screenings: Sequence[Screened], plans: Sequence[Plan]) -> str:

@@ -7,6 +7,7 @@ from functools import partial
 from ocufed.screenings.store import has_screenings, reading
 from ocufed.screenings.withdrawn import remove_patient
 from ocufed.stored.home import Home
+from site_data_prep.spelling import as_typed
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,22 @@ class Screened:
     photographs: list[str]
     verdicts: int
     remove: Callable[[], None]
+
+
+def ids_like(home: Home, typed: str) -> set[str]:
+    """Return the ids of the screened patients whose id, or a file's name, holds what was typed."""
+    if not has_screenings(home):
+        return set()
+    with reading(home) as store:
+        everyone = [each.said for day in store.days() for each in store.worklist(day.number)]
+    wanted = as_typed(typed)
+    return {
+        said.patient
+        for said in everyone
+        if any(
+            wanted in as_typed(name) for name in (said.patient, *(each.source for each in said.photographs))
+        )
+    }
 
 
 def find_screenings(home: Home, ids: Collection[str], marks: Collection[str]) -> list[Screened]:
