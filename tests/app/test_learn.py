@@ -95,6 +95,14 @@ def test_labels_of_the_referred_alone_neither_validate_nor_adapt(clinic):
     assert not adapt(clinic.models["one"], site, AdaptOptions()).gains
 
 
+def test_a_day_of_referred_patients_alone_gives_no_sensitivity(clinic):
+    busy_day(clinic, ill=3, well=0)
+    for patient in clinic.worklist:
+        clinic.judge(patient, "refer", right=ILL, left=WELL)
+    found = experience(clinic)
+    assert "Only referred" in found.overall.why_no_sensitivity and found.tallies[""].selected == 3
+
+
 def test_an_unmarked_other_eye_keeps_a_day_from_testing_the_model(clinic):
     busy_day(clinic, ill=3, well=3)
     for n in range(3):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ocufed.evaluation.estimates import Estimate, wilson
-from ocufed.inference.screening.decisions import NO_REFERRAL, REFER
+from ocufed.inference.screening.decisions import NO_DECISION, NO_REFERRAL, REFER
 from ocufed.screenings.records import Day, ScreenedPatient
 
 NEARLY_ALL = 0.9
@@ -74,6 +74,11 @@ def nearly_all_in_each(answers: Iterable[tuple[Hashable, bool]]) -> bool:
     )
 
 
+def could_show_a_miss(patients: list[ScreenedPatient]) -> bool:
+    """Return whether the model left anyone unreferred. If not, grading the referred alone grades them all."""
+    return any(each.said.decision in (NO_REFERRAL, NO_DECISION) for each in patients)
+
+
 def agreement_by_month(days: Sequence[GradedDay]) -> list[Agreement]:
     """Return the agreement for each month of screening, the latest first, and last for all together."""
     months = defaultdict(list)
@@ -93,7 +98,8 @@ def _agreement(period: str, days: Sequence[GradedDay]) -> Agreement:
             if each.said.decision in (REFER, NO_REFERRAL)
         }
         decided |= {key: pair for key, pair in pairs.items() if not (key in decided and decided[key][1])}
-        if nearly_all_in_each((model, bool(grader)) for model, grader in pairs.values()):
+        graded_in_full = nearly_all_in_each((model, bool(grader)) for model, grader in pairs.values())
+        if graded_in_full and could_show_a_miss(patients):
             unselected |= pairs.keys()
 
     def graded(decision: str) -> Share:

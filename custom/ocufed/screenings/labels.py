@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ocufed.inference.screening.decisions import RETAKE
-from ocufed.screenings.agreement import GradedDay, nearly_all_in_each
+from ocufed.screenings.agreement import GradedDay, could_show_a_miss, nearly_all_in_each
 from ocufed.screenings.records import Day, ScreenedPatient, ScreenedPhotograph, ScreeningModel
 
 # As many as `adapt` needs on each side.
@@ -77,7 +77,9 @@ def _is_labelled_in_full(day: Day, patients: list[ScreenedPatient], name: str) -
     patients, and the patients whom only the grader referred.
     """
     reaches = day.thresholds[name].is_reached_by
-    return bool(day.accounted_for) and nearly_all_in_each(
+    if not (day.accounted_for and could_show_a_miss(patients)):
+        return False
+    return nearly_all_in_each(
         ((patient.said.decision, patient.outcome, reaches(each.scores[name])), name in _labels(patient, each))
         for patient in patients
         if patient.outcome != RETAKE

@@ -35,7 +35,8 @@ def cropped_picture(path: Path, preprocessing: Preprocessing, box: DrawnBox | No
         pixels = crop_photograph(path, photograph, large, box.crop() if box else None).region
     except UnusablePhotograph:
         pixels = shrink(photograph.pixels, _CROP_SIDE)
-    return encode_jpeg(pad_to_square(pixels))
+    # A retina must lie exactly under its map. A strip of eyes and brows needs the width more.
+    return encode_jpeg(pad_to_square(pixels) if preprocessing.images == "fundus" else pixels)
 
 
 def placement_of(path: Path, preprocessing: Preprocessing, box: DrawnBox | None) -> Placement:
