@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from ocufed.demo.drawing import Camera, draw_eyes
 from ocufed.inference.scoring import examine
 from ocufed.models.model_file import FeatureSpread, FindingInfo, ModelInfo, save_model
 from ocufed.models.networks import build_network
@@ -32,21 +33,32 @@ def retina(seed, finding=""):
     return (pixels * TINTS[finding]).clip(0, 255).astype(np.uint8)
 
 
+def face(seed, finding=""):
+    """The face model takes the eyes of "retinopathy" for its own disease."""
+    rng = np.random.default_rng(seed)
+    return Camera((1.0, 1.0, 0.9), 0.6, 2).photograph(draw_eyes(finding == "retinopathy", rng), rng)
+
+
 def make_models(folder):
     """Write models of one finding, of three, of faces, and without a threshold, and return their files."""
     settings, kinds = ModelSettings(name="tiny_cnn", size=32, pretrained=False), np.repeat(list(TINTS), 12)
-    paths = [save(folder / f"{n}.png", retina(1000 + n, kind)) for n, kind in enumerate(kinds)]
-    pixels = np.stack([cv2.resize(examine(path, FUNDUS)[0], (32, 32)) for path in paths])
     weights, network = starting_weights(settings, "classify", 2, 0), build_network(settings, "classify", 2)
     # The first filters begin blind to colour, by which these drawings differ.
     first = next(each for each in weights.values() if each.ndim == 4)
     first[:] = first[:, :, :1, :1].clone()
     network.load_state_dict(weights)
     network.head = torch.nn.Identity()
-    with torch.no_grad():
-        features = network.eval()(torch.tensor(pixels).permute(0, 3, 1, 2) / 255).numpy()
+
+    @cache
+    @torch.no_grad()
+    def features_under(preprocessing):
+        draw = retina if preprocessing == FUNDUS else face
+        paths = [save(folder / f"{n}.png", draw(1000 + n, kind)) for n, kind in enumerate(kinds)]
+        pixels = np.stack([cv2.resize(examine(path, preprocessing)[0], (32, 32)) for path in paths])
+        return network.eval()(torch.tensor(pixels).permute(0, 3, 1, 2) / 255).numpy()
 
     def write(file, findings, preprocessing=FUNDUS):
+        features = features_under(preprocessing)
         fits = [
             LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.02).fit(
                 features, kinds == (each.name or "retinopathy")
@@ -83,12 +95,12 @@ def make_models(folder):
         )
         for name in ("glaucoma", "myopia")
     ]
-    face = Preprocessing(images="face", method="none", size=64)
+    of_faces = Preprocessing(images="face", method="none", size=64)
     return {
         "one": write("one", [one]),
         "three": write("three", [one.model_copy(update={"name": "retinopathy"}), *others]),
         "unset": write("unset", [one.model_copy(update={"threshold": None, "operating_point": "default"})]),
-        "face": write("face", [one.model_copy(update={"classes": ("control", "ted")})], face),
+        "face": write("face", [one.model_copy(update={"classes": ("control", "ted")})], of_faces),
     }
 
 

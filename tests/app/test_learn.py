@@ -7,7 +7,7 @@ import cv2
 import pytest
 from scipy.stats import binomtest
 
-from app.clinic import Clinic, retina
+from app.clinic import Clinic, face, retina
 from app.test_withdraw import confirmation, holders
 from app.visiting import words
 from ocufed.actions.learning import learn_from_verdicts
@@ -123,8 +123,8 @@ def test_an_unmarked_miss_among_many_cleared_keeps_a_day_from_testing_the_model(
 
 def test_a_site_of_faces_keeps_its_ids_and_is_deleted_if_a_patient_withdraws_meanwhile(clinic):
     ids = ["-12", "007", "=a 1", "7"]
-    for patient in ids:
-        clinic.photograph(f"{patient}/face.png")
+    for seed, patient in enumerate(ids):
+        save(clinic.folder / patient / "face.png", face(seed))
     clinic.begin("face", options=PatientOptions(folders="patients")).screen()
     for patient in ids:
         judgement = grading.Judgement("refer", labels={f"{patient}/face.png": {"": "ted"}})
