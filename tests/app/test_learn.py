@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import cv2
 import pytest
+from playwright.sync_api import expect
 from scipy.stats import binomtest
 
 from app.clinic import Clinic, face, retina
@@ -75,6 +76,21 @@ def test_agreement_by_month_and_a_sensitivity_from_whole_days_alone(clinic, visi
     assert (found.overall.sensitivity, found.overall.specificity) == ((2, 3), (2, 2))
     low, high = binomtest(7, 10).proportion_ci(method="wilson")
     assert f"70% ({low:.0%} to {high:.0%}) 7 of 10" in words(visitor.get("/learn/"))
+
+
+@pytest.mark.browser
+def test_the_figures_are_read_and_the_verdicts_become_a_site(page, clinic):
+    busy_day(clinic, ill=2, well=2)
+    clinic.judge("i0", "refer", right=ILL, left=WELL), clinic.judge("i1", CLEARED)
+    page.get_by_role("link", name="Learn from use").first.click()
+    expect(page.get_by_text("Only referred patients were graded")).to_be_visible()
+    expect(page.get_by_role("row", name="2 of 2 referred")).to_contain_text("50% (9% to 91%)")
+    expect(page.get_by_role("button", name="Validate the model")).to_be_disabled()
+    page.get_by_role("button", name="Only make the site").click()
+    page.get_by_role("link", name="Open the site").click()
+    (site,) = clinic.home.sites()
+    expect(page.get_by_role("heading", level=1)).to_have_text(site.name)
+    assert sorted(read_site(site.path)[1]["patient"]) == ["i0", "i0", "i1", "i1"]
 
 
 def test_labels_of_the_referred_alone_neither_validate_nor_adapt(clinic):

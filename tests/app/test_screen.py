@@ -52,6 +52,11 @@ def test_a_day_by_keyboard(page, clinic):
     expect(page.get_by_label("Right eye: glaucoma")).to_have_value("yes")
     assert page.locator("img").evaluate_all("all => all.filter(each => each.naturalWidth).length") == 4
     press("c", "Patient p3")
+    page.once("dialog", lambda asked: asked.dismiss())
+    press("n", "Patient p3")
+    assert not clinic.worklist["p3"].verdicts
+    expect(page.get_by_text("1 of 4 graded")).to_be_visible()
+    page.once("dialog", lambda asked: asked.accept())
     press("n", "Patient p4")
     press("n", "Patient p4")
     expect(page.get_by_role("alert")).to_contain_text("Say in the note")
@@ -134,6 +139,34 @@ def test_a_second_tab_sees_the_first_tabs_verdict(visitor, clinic):
     second = visitor.post("/screen/patient/1/verdict", form | {"grader": "Bo", "decision": CLEARED})
     assert second.status_code == 409 and "Confirmed by Ada" in words(second)
     assert "Confirmed by Ada" in words(begin(visitor, clinic))
+
+
+def test_a_patient_with_a_marked_disease_is_cleared_only_with_a_note(visitor, clinic):
+    begin(visitor, clinic.patients(p1="retinopathy"))
+    form = {
+        "version": clinic.worklist["p1"].version,
+        "grader": "Ada",
+        "decision": CLEARED,
+        "saw-0-": "referable",
+    }
+    refused = visitor.post("/screen/patient/1/verdict", form)
+    assert "You marked a disease" in beside(refused, "note") and '"referable" selected' in refused.text
+    assert clinic.outcomes == {"p1": "refer"}
+    worklist = visitor.post("/screen/patient/1/verdict", form, note="Under <b>care</b>")
+    assert "Overruled by Ada Under <b>care</b>" in words(worklist)
+    assert list(clinic.worklist["p1"].verdict.labels.values()) == [{"": "referable"}]
+
+
+def test_a_patient_without_a_picture_is_never_cleared(visitor, clinic, tmp_path):
+    (sheet := tmp_path / "list.csv").write_text("patient\np1\nabsent\np2\n")
+    clinic.patients(p1="")
+    (clinic.folder / "p2_left.png").write_text("damaged")
+    begin(visitor, clinic, labels=str(sheet))
+    for name in ("absent", "p2"):
+        patient = clinic.worklist[name]
+        form = {"version": patient.version, "grader": "Ada", "decision": CLEARED, "note": "Did not come"}
+        refused = visitor.post(f"/screen/patient/{patient.number}/verdict", form)
+        assert "no photograph to judge" in words(refused) and clinic.outcomes[name] == "retake"
 
 
 def test_only_the_file_that_was_scored_is_shown(visitor, clinic, tmp_path):

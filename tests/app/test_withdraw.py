@@ -6,6 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from app.visiting import words
+from ocufed.screenings.experience import experience_with
+from ocufed.screenings.site import make_site
 from ocufed.withdrawal.screenings import Screened
 from prep.commands import prepare, run
 from prep.drawings import fundus, photographs, save
@@ -51,8 +53,20 @@ def test_a_patient_is_found_shown_and_withdrawn_from_the_ticked_site_alone(page,
     page.get_by_label("this is the right patient").check()
     page.get_by_role("button", name="Withdraw this patient").click()
     expect(page.get_by_role("heading", name="Withdrawal 1 from")).to_be_visible()
+    expect(page.get_by_text("Nothing was removed from 1 other place")).to_be_visible()
+    assert not re.search("--|`|command", page.locator("main").inner_text().replace(str(north.folder), ""))
     assert not holders("00731", north.folder) and "00731" not in page.content() + "".join(visited)
     assert list(north.kept) == NAMES[2:] and list(south.kept) == NAMES
+
+
+def test_the_site_that_verdicts_made_is_ticked_and_a_namesakes_is_not(visitor, home, sites, clinic):
+    clinic.patients(**{"905": "", "906": ""}).begin().screen()
+    for patient in clinic.worklist:
+        clinic.judge(patient, "no referral")
+    made = make_site(home, experience_with(home, clinic.day.model.identity))
+    page = visitor.post("/withdraw/patient", patient="905").text
+    ticked = re.findall(r'name="ticked" value="(\w+)" checked', page)
+    assert ticked == [made.key, f"screened{clinic.worklist['905'].number}"]
 
 
 def test_nothing_goes_that_the_page_did_not_show(visitor, sites, tmp_path):

@@ -28,7 +28,8 @@ _GRADER_COOKIE = "ocufed-grader"
 def show(number: int, problem: Question | None = None) -> str:
     home, (day, patient) = current().home, _patient(number)
     with reading(home) as store:
-        order = list(store.order(day.number))
+        is_graded = store.order(day.number)
+    order = list(is_graded)
     at, photographs = order.index(number), patient.said.photographs
     # After a mistake the form keeps what was typed, unless that was about another state of things.
     is_retry = request.form.get("version") == patient.version
@@ -38,7 +39,7 @@ def show(number: int, problem: Question | None = None) -> str:
         patient=patient,
         state=state_of(home, day),
         status=Screening.status_of(day),
-        place=at + 1,
+        graded=sum(is_graded.values()),
         total=len(order),
         previous=order[at - 1] if at else None,
         following=next(iter(order[at + 1 :]), None),

@@ -19,7 +19,13 @@ from ocufed.app.section import Section
 from ocufed.app.serving import file_inside
 from ocufed.stored.home import Place
 from ocufed.withdrawal import task
-from ocufed.withdrawal.homes import receipts_folder, screenings_like, screenings_of, withdraw_screenings
+from ocufed.withdrawal.homes import (
+    receipts_folder,
+    screenings_like,
+    screenings_of,
+    was_screened,
+    withdraw_screenings,
+)
 from ocufed.withdrawal.plan import Plan, Request
 from ocufed.withdrawal.screenings import Screened
 from site_data_prep.digests import exact_digest
@@ -54,6 +60,8 @@ class _AtSite:
     request: Request
     plan: Plan | None
     error: str = ""
+    # A screening has one of these very photographs, as it has for every site that verdicts made.
+    was_screened: bool = False
 
     def problems(self) -> list[Question]:
         return [as_question(problem) for problem in self.plan.problems] if self.plan else []
@@ -118,7 +126,10 @@ def patient() -> ResponseReturnValue:
         elif "understood" not in form:
             error = "Tick this box to go on."
         else:
-            return redirect(url_for(".receipts", receipt=_carry_out(sites, screenings)), 303)
+            kept = len(found.sites) + len(found.screenings) - len(sites) - len(screenings)
+            return redirect(
+                url_for(".receipts", receipt=_carry_out(sites, screenings), kept=kept or None), 303
+            )
     return render_template("withdraw/patient.html", found=found, error=error), 422 if error else 200
 
 
@@ -130,7 +141,8 @@ def receipts() -> str:
         name = task.receipt_file(folder, int(number)).name if number.isdecimal() else abort(404)
         # A receipt is added to at each attempt, and the last says how things stand.
         texts.append(file_inside(folder, name).read_text("utf-8", "replace").strip().split("\n\n"))
-    return render_template("withdraw/receipts.html", receipts=texts or abort(404))
+    kept = request.args.get("kept", 0, type=int)
+    return render_template("withdraw/receipts.html", receipts=texts or abort(404), kept=kept)
 
 
 def _search(typed: str) -> tuple[dict[str, _Match], list[str]]:
@@ -158,7 +170,8 @@ def _find(patient: str) -> _Found:
         try:
             # This refuses a site that is being prepared, where planning would first wait for it.
             require_finished(site.path)
-            sites.append(_AtSite(site, asked, task.plan_withdrawal(asked)))
+            plan = task.plan_withdrawal(asked)
+            sites.append(_AtSite(site, asked, plan, was_screened=was_screened(home, plan)))
         except UnknownPatient:
             continue
         except MENDABLE as error:

@@ -63,7 +63,11 @@ def give_verdict(home: Home, grader: Grader, judgement: Judgement) -> Verdict:
         labels = _checked_labels(day, patient, judgement.labels)
         if judgement.decision == NO_REFERRAL:
             _require_cause_to_clear(home, day, state, patient, judgement.note)
-            labels = _with_implied_labels(day, patient, labels)
+            if not _marks_disease(day, labels):
+                labels = _with_implied_labels(day, patient, labels)
+            elif not judgement.note.strip():
+                cause = "You marked a disease. Take the mark back, or say in the note why you do not refer."
+                raise OcufedError(Question(cause, "note"))
         for photograph in said.photographs:
             if photograph.mark in labels:
                 keep_copy(home, day, photograph)
@@ -163,6 +167,8 @@ def _require_cause_to_clear(home: Home, day: Day, state: State, patient: Screene
     if not (state.can_clear and day.accounted_for):
         why = "The folder has changed" if state is State.CHANGED else "Not every file has been scored"
         raise OcufedError(f"{why}, so nobody can be cleared yet: another file may be this patient's.")
+    if not patient.said.has_a_picture:
+        raise OcufedError("There is no photograph to judge, so this patient cannot be cleared.")
     for photograph in patient.said.photographs:
         if photograph.scores and not file_of(home, day, photograph):
             raise OcufedError(f"{photograph.source} has been moved or changed, so it cannot be judged.")
@@ -196,17 +202,22 @@ def _checked_labels(
     return labels
 
 
+def _marks_disease(day: Day, labels: dict[str, dict[str, str]]) -> bool:
+    """Return whether any photograph is labelled with a finding that refers."""
+    findings = day.model.findings
+    return any(
+        findings[name].is_disease(seen.get(name)) for seen in labels.values() for name in day.referring
+    )
+
+
 def _with_implied_labels(
     day: Day, patient: ScreenedPatient, labels: dict[str, dict[str, str]]
 ) -> dict[str, dict[str, str]]:
     """Add what "no referral" says: that no sound photograph shows a finding that refers.
 
-    It says nothing of a finding that is only reported, or which of several harmless grades an eye has. A
-    grader who marks disease has another reason not to refer, and then nothing is implied.
+    It says nothing of a finding that is only reported, or which of several harmless grades an eye has.
     """
     findings = {name: day.model.findings[name] for name in day.referring}
-    if any(each.is_disease(seen.get(name)) for seen in labels.values() for name, each in findings.items()):
-        return labels
     healthy = {name: [c.label for c in each.choices if not c.is_disease] for name, each in findings.items()}
     implied = {name: only[0] for name, only in healthy.items() if len(only) == 1}
     sound = [each.mark for each in patient.said.photographs if each.is_sound and implied]

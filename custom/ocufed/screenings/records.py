@@ -171,6 +171,11 @@ class Assessment(BaseModel):
     only_eye: str
     photographs: list[ScreenedPhotograph]
 
+    @property
+    def has_a_picture(self) -> bool:
+        """Whether any of the patient's files holds a picture that a grader could judge."""
+        return any(each.reading and each.reading.is_picture for each in self.photographs)
+
     def evidence(self) -> str:
         """Return a digest of all that a grader goes by. A verdict stands only while that is the same."""
         pictures = sorted(repr((each.mark, each.eye, each.is_settled, each.box)) for each in self.photographs)

@@ -28,6 +28,11 @@ def screenings_of(home: Home, patient: str, plans: Sequence[Plan]) -> list[Scree
     return find_screenings(home, ids, set[str]().union(*(plan.removal.withdrawal.contents for plan in plans)))
 
 
+def was_screened(home: Home, plan: Plan) -> bool:
+    """Return whether a screening has one of the photographs that the plan removes."""
+    return bool(find_screenings(home, (), plan.removal.withdrawal.contents))
+
+
 def screenings_like(home: Home, typed: str) -> list[Screened]:
     """Return the screenings of all who may be meant by a part of an id or of a file's name."""
     return find_screenings(home, {typed, *ids_like(home, typed)}, ())

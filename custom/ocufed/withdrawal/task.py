@@ -59,7 +59,7 @@ def withdraw(request: Request, agreed: Plan | None = None, progress: Progress = 
         if agreed and not set(plan.removal.sources) <= set(agreed.removal.sources):
             raise OcufedError(
                 f"{site} was prepared again meanwhile, and more photographs now count as this patient's. "
-                "Nothing was changed: run the command again to see them."
+                "Nothing was changed: begin again to see them."
             )
         # The site comes first: its list of withdrawals lets a second attempt find all that is left.
         carry_out(plan.removal)
@@ -82,7 +82,7 @@ def _clear_elsewhere(plan: Plan, progress: Progress) -> list[str]:
         except (OSError, PrepError) as error:
             cause = getattr(error, "strerror", None) or error
             problems.append(
-                f"{place} still has the patient, since it cannot be changed ({cause}). Run the command again "
+                f"{place} still has the patient, since it cannot be changed ({cause}). Withdraw them again "
                 "when it can be, or as a user who may change it."
             )
 

@@ -12,8 +12,8 @@ _UNCHANGED = (
     "model learned from the patient stays in it: only a study that is run afresh leaves the patient out."
 )
 _UNKNOWN = (
-    "The site does not know the runs that Ocufed 0.2.0 or older made. If there are any, run the command "
-    "again with --kit or --results."
+    "The site does not know the runs that Ocufed 0.2.0 or older made. If there are any, withdraw the "
+    "patient again, and name their kit or their folder of results."
 )
 _NOT_TOUCHED = (
     "Not touched: your own photographs and sheet, backups, copies of the site or of a run, downloaded "
@@ -45,9 +45,9 @@ def receipt_text(plan: Plan, problems: list[str]) -> str:
     removal = plan.removal
     lines = [f"Withdrawal {removal.number} from {removal.site.resolve()}, {now()}. Removed:", *_counts(plan)]
     lines += [f"The partition {part.site} had the patient too." for part in plan.parts]
-    lines.append("Later runs of `ocufed prepare` on this site keep the patient out.")
+    lines.append("The patient stays out when this site is prepared again.")
     if removal.unattributed:
-        lines.append("Run it once now: this site does not yet record whose its left-out photographs are.")
+        lines.append("Prepare it once now: it does not yet record whose its left-out photographs are.")
     if removal.similar_ids:
         lines.append("A patient with a similar id stays in the site.")
     if studies := list(_studies(plan)):
@@ -111,4 +111,4 @@ def _run_lines(run: Run) -> Iterator[str]:
     yield from (f"    {model}" for model in run.models)
     if run.is_unfinished:
         yield "    It is unfinished, and cannot resume without the patient. Start it afresh."
-        yield "    If it is still running, stop it and run this command again."
+        yield "    If it is still running, stop it and withdraw the patient again."

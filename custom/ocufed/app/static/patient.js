@@ -61,7 +61,8 @@
     const control = document.querySelector(`[data-key~="${CSS.escape(key.toUpperCase())}"]`);
     if (control) {
       event.preventDefault();
-      control.click();
+      // N is also how "No" and "Next" begin, so one key alone must not take a referral back.
+      if (!control.dataset.ask || confirm(control.dataset.ask)) control.click();
     }
   });
 })();
