@@ -83,7 +83,8 @@ def test_a_run_that_is_gone_is_settled_without_a_terminal(visitor, home, sites, 
     uses.record(north.folder, "run", tmp_path / "deleted", identity="1", study="old", images=[image])
     said = words(visitor.post("/withdraw/patient", patient="905"))
     assert "is no longer there" in said and "It was deleted" in said and "--" not in said
-    assert "is not complete" in words(visitor.post("/withdraw/patient", confirmation(visitor, "905")))
+    receipt = words(visitor.post("/withdraw/patient", confirmation(visitor, "905")))
+    assert "is not complete" in receipt and "where it is now" in receipt and "--" not in receipt
 
     deleted = {f"deleted-{home.sites()[0].key}": str(tmp_path / "deleted")}
     receipt = words(visitor.post("/withdraw/patient", confirmation(visitor, "905") | deleted))

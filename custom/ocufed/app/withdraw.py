@@ -166,7 +166,9 @@ def _find(patient: str) -> _Found:
     for site in home.sites():
         moved = typed_path(request.form.get(f"moved-{site.key}", ""))
         deleted = tuple(map(Path, request.form.getlist(f"deleted-{site.key}")))
-        asked = Request(site.path, patient, results=(moved,) if moved else (), forget=deleted)
+        asked = Request(
+            site.path, patient, results=(moved,) if moved else (), forget=deleted, is_from_a_form=True
+        )
         try:
             # This refuses a site that is being prepared, where planning would first wait for it.
             require_finished(site.path)

@@ -29,6 +29,8 @@ class Request:
     results: tuple[Path, ...] = ()
     # Recorded places that were deleted.
     forget: tuple[Path, ...] = ()
+    # The receipt then gives its remedies in the app's words, without the command's options.
+    is_from_a_form: bool = False
 
 
 @dataclass(frozen=True)
@@ -151,7 +153,7 @@ def _unreached(records: Records) -> Iterator[str]:
                 "forget",
                 f'If it was deleted, run the command again with --forget "{place}". '
                 f"If it was moved, give {moved}.",
-                "Say below that it was deleted, or where it is now.",
+                "Say on the page “What will go” that it was deleted, or where it is now.",
                 choices=[str(place)],
             )
 

@@ -65,7 +65,8 @@ def withdraw(request: Request, agreed: Plan | None = None, progress: Progress = 
         carry_out(plan.removal)
         problems = [*plan.problems, *_clear_elsewhere(plan, progress)]
         _update_records(plan, request)
-        path, text = receipt_file(site, plan.removal.number), receipt_text(plan, problems)
+        path = receipt_file(site, plan.removal.number)
+        text = receipt_text(plan, problems, request.is_from_a_form)
         earlier = path.read_bytes() if path.exists() else b""
         write_atomically(path, earlier, f"{text}\n\n".encode(errors="backslashreplace"))
     return Receipt(plan.removal.number, path, text, problems)

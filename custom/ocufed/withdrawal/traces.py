@@ -11,6 +11,7 @@ from ocufed.stored.runs import DIGESTS_FILE
 from ocufed.withdrawal.places import Located, Records, files_under, is_run, kit_settings
 from ocufed.withdrawal.runs import Run, inspect_run
 from site_data_prep.files import partial_files
+from site_data_prep.questions import Question
 from site_data_prep.withdrawn import Withdrawal
 
 _LOG = "errors.log"
@@ -44,8 +45,7 @@ def find_traces(gone: Withdrawal, records: Records, kits: Sequence[Path], result
         traces.searched += more
         files = files_under(traces.searched, shut)
     traces.problems += [
-        f"{folder} cannot be opened. Run the command again as a user who may change it."
-        for folder in sorted(set(shut))
+        f"{folder} cannot be opened. Try again as a user who may change it." for folder in sorted(set(shut))
     ]
 
     hashes = set(gone.crops.values())
@@ -58,7 +58,7 @@ def find_traces(gone: Withdrawal, records: Records, kits: Sequence[Path], result
                 traces.runs.append(run)
         except (OSError, ValueError, KeyError) as error:
             traces.problems.append(
-                f"The run in {folder} cannot be read ({error}). Mend or delete that file, or run the command "
+                f"The run in {folder} cannot be read ({error}). Mend or delete that file, or try "
                 "again as a user who may change it."
             )
     for log in (path for path in files if path.name == _LOG):
@@ -77,7 +77,11 @@ def find_traces(gone: Withdrawal, records: Records, kits: Sequence[Path], result
 def _list_folders(traces: Traces, records: Records, kits: Sequence[Path], results: Sequence[Path]) -> None:
     for folder in results:
         if not folder.is_dir():
-            raise OcufedError(f"{folder} is not a folder. Give --results a run, or a folder of features.")
+            typed, chosen = (
+                "Give --results a run, or a folder of features.",
+                "Choose the one with the results.",
+            )
+            raise OcufedError(Question(f"{folder} is not a folder.", "results", typed, chosen))
     settings = [each for kit in kits for each in kit_settings(kit)]
     for kit in filter(None, (each.place for each in records.of_kind("kit"))):
         try:

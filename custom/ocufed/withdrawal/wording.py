@@ -5,15 +5,18 @@ from datetime import UTC, datetime
 
 from ocufed.withdrawal.plan import Plan
 from ocufed.withdrawal.runs import Run
+from site_data_prep.questions import Question, as_question
 from site_data_prep.spelling import as_typed
 
 _UNCHANGED = (
     "These studies, their reports and their models are unchanged, here and wherever they were sent. What a "
     "model learned from the patient stays in it: only a study that is run afresh leaves the patient out."
 )
-_UNKNOWN = (
-    "The site does not know the runs that Ocufed 0.2.0 or older made. If there are any, withdraw the "
-    "patient again, and name their kit or their folder of results."
+_UNKNOWN = Question(
+    "The site does not know the runs that Ocufed 0.2.0 or older made.",
+    "results",
+    "If there are any, run the command again with --kit or --results.",
+    "If there are any, ask whoever ran them to withdraw the patient there too.",
 )
 _NOT_TOUCHED = (
     "Not touched: your own photographs and sheet, backups, copies of the site or of a run, downloaded "
@@ -40,8 +43,12 @@ def describe(plan: Plan) -> str:
     return "\n".join(lines)
 
 
-def receipt_text(plan: Plan, problems: list[str]) -> str:
-    """Return the receipt of a plan that was carried out but for `problems`."""
+def receipt_text(plan: Plan, problems: list[str], in_a_form: bool) -> str:
+    """Return the receipt of a plan that was carried out but for `problems`, for the app or a terminal."""
+
+    def worded(sentences: str) -> str:
+        return as_question(sentences).in_a_form if in_a_form else sentences
+
     removal = plan.removal
     lines = [f"Withdrawal {removal.number} from {removal.site.resolve()}, {now()}. Removed:", *_counts(plan)]
     lines += [f"The partition {part.site} had the patient too." for part in plan.parts]
@@ -65,9 +72,9 @@ def receipt_text(plan: Plan, problems: list[str]) -> str:
         f"{site} {how}, and has a patient with this id too. Withdraw them there, which clears its runs."
         for site, how in plan.elsewhere.items()
     ]
-    lines += [_UNKNOWN, _NOT_TOUCHED]
+    lines += [worded(_UNKNOWN), _NOT_TOUCHED]
     if problems:
-        lines += ["NOT DONE, whatever is counted above:", *(f"  {problem}" for problem in problems)]
+        lines += ["NOT DONE, whatever is counted above:", *(f"  {worded(problem)}" for problem in problems)]
     return "\n".join(lines)
 
 
