@@ -1,12 +1,15 @@
 """Screening in the app."""
 
 import re
+import threading
 
 import pytest
 from playwright.sync_api import expect
 
 from app.visiting import Visitor, words
+from ocufed.app.screening import Screening
 from ocufed.demo.run import write_day
+from ocufed.screenings.folder import state_of
 
 CLEARED = "no referral"
 
@@ -167,6 +170,25 @@ def test_a_patient_without_a_picture_is_never_cleared(visitor, clinic, tmp_path)
         form = {"version": patient.version, "grader": "Ada", "decision": CLEARED, "note": "Did not come"}
         refused = visitor.post(f"/screen/patient/{patient.number}/verdict", form)
         assert "no photograph to judge" in words(refused) and clinic.outcomes[name] == "retake"
+
+
+@pytest.mark.parametrize(
+    ("module", "address"), [("screen", "1/"), ("screened_patient", "patient/1/?deciding")]
+)
+def test_a_page_made_as_the_work_ends_loads_itself_again(visitor, clinic, monkeypatch, module, address):
+    clinic.patients(p1="").begin().screen()
+    may_end = threading.Event()
+
+    def state_as_the_work_ends(home, day):
+        may_end.set()
+        visitor.workshop.wait()
+        return state_of(home, day)
+
+    monkeypatch.setattr(Screening, "run", lambda *_: may_end.wait(20) and None)
+    monkeypatch.setattr(f"ocufed.app.{module}.state_of", state_as_the_work_ends)
+    visitor.workshop.start(Screening(day=1, date="today"))
+    page = visitor.get(f"/screen/{address}").text
+    assert "data-progress" in page and "This stopped" not in page
 
 
 def test_only_the_file_that_was_scored_is_shown(visitor, clinic, tmp_path):

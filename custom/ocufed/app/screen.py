@@ -62,7 +62,7 @@ def begin() -> ResponseReturnValue:
 @blueprint.get("/<int:number>/")
 def worklist(number: int) -> str:
     """A look at a large day's folder takes a while, so its page asks for that once it is shown."""
-    home = current().home
+    home, status = current().home, Screening.status_of(number)
     with reading(home) as store:
         day, counts, has_verdicts = store.day(number), store.counts(number), store.has_verdicts(number)
         page = Page.asked_for(sum(each.patients for each in counts.values()))
@@ -73,7 +73,7 @@ def worklist(number: int) -> str:
         day=day,
         state=state_of(home, day) if is_checked else State.FINAL,
         is_checked=is_checked,
-        status=Screening.status_of(day),
+        status=status,
         counts=counts,
         has_verdicts=has_verdicts,
         patients=patients,

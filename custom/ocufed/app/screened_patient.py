@@ -26,6 +26,7 @@ _GRADER_COOKIE = "ocufed-grader"
 
 @blueprint.get("/<int:number>/")
 def show(number: int, problem: Question | None = None) -> str:
+    status = Screening.status_of(_patient(number)[0].number)
     home, (day, patient) = current().home, _patient(number)
     with reading(home) as store:
         is_graded = store.order(day.number)
@@ -38,7 +39,7 @@ def show(number: int, problem: Question | None = None) -> str:
         day=day,
         patient=patient,
         state=state_of(home, day),
-        status=Screening.status_of(day),
+        status=status,
         graded=sum(is_graded.values()),
         total=len(order),
         previous=order[at - 1] if at else None,

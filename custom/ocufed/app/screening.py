@@ -23,9 +23,12 @@ class Screening(Work):
         current().workshop.start(cls(day=day.number, date=day.date))
 
     @classmethod
-    def status_of(cls, day: Day) -> Status | None:
-        """Return the day's work, unless there is none or it is done."""
-        status = current().workshop.status(cls.key_for(str(day.number)))
+    def status_of(cls, day: int) -> Status | None:
+        """Return the day's work, unless there is none or it is done.
+
+        Ask before reading the results. If the work ends in between, the page then loads itself again.
+        """
+        status = current().workshop.status(cls.key_for(str(day)))
         return status if status and status.state != "done" else None
 
     def subject(self) -> str:

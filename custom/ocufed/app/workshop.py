@@ -3,7 +3,7 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -102,8 +102,12 @@ class Workshop:
         return status
 
     def status(self, key: str) -> Status | None:
-        """Return how the work with this key stands, or None if there is none since the app started."""
-        return self._statuses.get(key)
+        """Return how the work with this key stands, or None if there is none since the app started.
+
+        It is a copy, which does not change while a page is made of it.
+        """
+        status = self._statuses.get(key)
+        return replace(status) if status else None
 
     def unfinished(self) -> list[Status]:
         """Return the work that is running, or that has stopped or failed."""
