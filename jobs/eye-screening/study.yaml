@@ -15,13 +15,13 @@ task:
     hypertensive: {column: hypertensive, positive: [1, yes], refer: false}
     membrane:     {column: membrane, positive: [1, yes], refer: false}
 sites: [idrid, rahim, odir_more]
-model: {name: dinov2_small_registers, size: 336, trainable: head, layers: [6, 8, 9, 10, 11, 12]}
-train: {optimizer: lbfgs, rounds: 200, penalty: 1000}
+model: {name: dinov2_base, size: 224, trainable: head, layers: [9, 10, 11, 12]}
+train: {optimizer: lbfgs, rounds: 200, penalty: 400}
 evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
 final: true
 keep_models: auto    # only the final models, since each file holds the backbone
 seed: 0
 arms:
-  local:     {strategy: local, train: {penalty: 300}}
+  local:     {strategy: local, train: {penalty: 150}}
   pooled:    {strategy: pooled}    # simulation only
   federated: {strategy: fedavg}

@@ -33,11 +33,11 @@ task:
       refer: false
 sites: [idrid, rahim, odir_more]
 model:
-  name: dinov2_small_registers
-  size: 336
+  name: dinov2_base
+  size: 224
   trainable: head
-  layers: [6, 8, 9, 10, 11, 12]
-train: {optimizer: lbfgs, rounds: 200, penalty: 1000}
+  layers: [9, 10, 11, 12]
+train: {optimizer: lbfgs, rounds: 200, penalty: 400}
 evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}
 final: true
 keep_models: auto
@@ -45,5 +45,5 @@ seed: 0
 arms:
   local:
     strategy: local
-    train: {penalty: 300}
+    train: {penalty: 150}
   federated: {strategy: fedavg}
