@@ -144,6 +144,15 @@ def test_a_second_tab_sees_the_first_tabs_verdict(visitor, clinic):
     assert "Confirmed by Ada" in words(begin(visitor, clinic))
 
 
+def test_both_eyes_list_the_findings_in_one_order(visitor, clinic):
+    clinic.photograph("p1_right.png", "glaucoma")
+    clinic.photograph("p1_left.png", "retinopathy")
+    begin(visitor, clinic, "three")
+    page = visitor.get("/screen/patient/1/").text
+    right, left = (re.findall(rf'name="saw-{eye}-(\w+)"', page) for eye in (0, 1))
+    assert right == left and len(right) == 3
+
+
 def test_a_patient_with_a_marked_disease_is_cleared_only_with_a_note(visitor, clinic):
     begin(visitor, clinic.patients(p1="retinopathy"))
     form = {

@@ -69,6 +69,13 @@ def findings_by_weight(day: Day, photograph: ScreenedPhotograph) -> list[str]:
     return sorted(scores, key=lambda name: finding_weight(scores[name], day.thresholds[name]), reverse=True)
 
 
+def findings_of_patient(day: Day, patient: ScreenedPatient) -> list[str]:
+    """Return the findings in one order for all of a patient's photographs, the weightiest in any first."""
+    scored = [each.scores for each in patient.said.photographs if each.scores]
+    highest = {name: max(scores[name] for scores in scored) for name in (scored[0] if scored else ())}
+    return sorted(highest, key=lambda name: finding_weight(highest[name], day.thresholds[name]), reverse=True)
+
+
 def reason_in_brief(day: Day, patient: ScreenedPatient) -> str:
     """Return the model's reason for a worklist: a referral by its eyes and findings, and others in full."""
     if patient.said.decision == NO_REFERRAL:
