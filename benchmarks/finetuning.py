@@ -40,6 +40,8 @@ LARGE = (
 RECIPES = {
     "defaults": (),
     "adapters": ("finetune.rank=16",),
+    "adapters, slower": ("finetune.rank=16", "finetune.lr=0.000005"),
+    "adapters, rank 24": ("finetune.rank=24",),
     "last 4 blocks": ("finetune.blocks=4",),
     "pooled": ("arms.only.strategy=pooled",),
     "no grades": ("finetune.grades=false",),

@@ -20,7 +20,7 @@ def fixed_factor(layer: str, rank: int, inputs: int) -> np.ndarray:
     """Return the fixed factor of a layer's adapter, (rank, inputs).
 
     It follows from the layer's name, so it neither travels nor is stored. At this scale, a step of Adam
-    moves the layer's output about as far as it would on the whole weight, so the same rate serves both.
+    moves the layer's output about as far as it would on the whole weight, at the same rate.
     """
     # Unlike a `Generator`, a `RandomState` draws the same numbers in every release of NumPy.
     signs = 2 * np.random.RandomState(zlib.crc32(layer.encode())).randint(2, size=(rank, inputs)) - 1
