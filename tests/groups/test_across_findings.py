@@ -113,3 +113,26 @@ def test_the_combined_decision_is_counted_on_patients_whose_labels_settle_it(tmp
             referred = rows[[f"called {name}" for name in findings]].any(axis=1)
             assert decisions.sensitivity.value == pytest.approx(referred[ill].mean())
             assert decisions.specificity.value == pytest.approx(1 - referred[well].mean())
+
+
+@pytest.mark.parametrize("earlier", [{}, TASK], ids=["of one finding", "before a withdrawal"])
+def test_an_earlier_study_gives_nobody_away_beside_one_of_several_findings(tmp_path, earlier):
+    rng = np.random.default_rng(5)
+    tables = {name: hospital(name, 70, rng, ["oedema", "glaucoma"], 9, suspected=1) for name in "ab"}
+    hospitals, reader, more = Hospitals(tmp_path, MIN_CELL), Reader(), HEAD | {"evaluation": {"folds": 2}}
+    hospitals.run(study_of(tables, **earlier, **more), tables, reader)
+    tables["a"] = tables["a"].drop(index=[20] if earlier else [])
+    found, data = hospitals.run(study_of(tables, **TASK, **more), tables, reader)
+    assert reader.small_group(MIN_CELL) is None and len(data["a"].held_back) >= MIN_CELL
+    assert all(each.sites["a"].models["fedavg/global"].confusion for each in found.findings.values())
+
+
+def test_a_finding_that_only_the_diseased_have_a_label_of_keeps_its_figures(tmp_path):
+    """So it is with the activity of thyroid eye disease. Six diseased patients lack that label too."""
+    table = hospital("a", 160, np.random.default_rng(2), ["glaucoma"], glaucoma=0.5)
+    table["glaucoma"] = table["glaucoma"].where((table["label"].astype(int) >= 2) & (table.index >= 6), "")
+    findings = {name: FINDINGS[name] for name in ("retinopathy", "glaucoma")}
+    study = study_of(["a"], task={"images": "fundus", "findings": findings}, **HEAD, evaluation={"folds": 3})
+    found, data = Hospitals(tmp_path, MIN_CELL).run(study, {"a": table}, reader := Reader())
+    assert reader.small_group(MIN_CELL) is None and not data["a"].held_back
+    assert all(each.sites["a"].models["fedavg/global"].confusion for each in found.findings.values())
