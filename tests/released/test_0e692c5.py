@@ -63,7 +63,9 @@ def epsilon_spent(kits):
 @pytest.mark.parametrize("name", ["masked", "private"])
 def test_a_study_file_means_what_it_meant(name):
     stored = read_run(Path("runs", name)).study
-    assert ocufed.load_study(f"studies/{name}.yaml").model_dump() == stored.model_dump()
+    # The changelog's step for a FedAdam arm, whose default rate has changed.
+    upgrade = ["arms.network.server_lr=0.01"] if name == "masked" else []
+    assert ocufed.load_study(f"studies/{name}.yaml", upgrade).model_dump() == stored.model_dump()
 
 
 @pytest.mark.parametrize("name", ["masked", "private", "validation"])

@@ -147,6 +147,7 @@ def test_a_setting_changes_the_result_or_draws_a_message(federation, clinic, tmp
     plain, known, idle = result(), read_study_file(study).problems, []
     for key in filter(WALKED[kind], KEYS):
         base = [key.replace("patience", "rounds=4")] * key.endswith("patience") * (kind != "lbfgs")
+        base += ["model.name=tiny_vit"] if key == "model.layers" else []
         changes = [change(key, kind), *base]
         said = [problem for problem in read_study_file(study, changes).problems if problem not in known]
         if said and all(problem.warning and problem.where == key for problem in said):
