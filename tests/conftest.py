@@ -1,8 +1,10 @@
 import itertools
 import os
+import shutil
 
 import pytest
 import torch
+from playwright.sync_api import sync_playwright
 
 from finding_sites import make_finding_site
 from in_process import Federation
@@ -37,6 +39,14 @@ def settings_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
         yield
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,8 @@
 """The app on a new home: through Flask's test client, and in Chromium against a real server on loopback."""
 
-import shutil
 import threading
 
 import pytest
-from playwright.sync_api import sync_playwright
 from werkzeug.serving import make_server
 
 from app.clinic import Clinic, make_models
@@ -39,14 +37,6 @@ def models(tmp_path_factory):
 @pytest.fixture
 def clinic(home, models, tmp_path):
     return Clinic(home, models, tmp_path / "day")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
