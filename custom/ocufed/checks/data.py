@@ -245,7 +245,7 @@ def split_column_problems(site: str, data: SiteData) -> Iterator[Problem]:
 
 def compared_problems(site: str, data: SiteData) -> Iterator[Problem]:
     """Yield warnings alone: a site's refusal would tell of a column that its policy may keep back."""
-    data = data.about(next(iter(data.by_finding)))
+    data = data.about(data.study.task.first_name)
     for wanted in data.study.evaluation.compared:
         column, reading = f"column '{wanted.column}'", read_compared(data, wanted)
         if reading is None:

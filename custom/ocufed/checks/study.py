@@ -125,7 +125,7 @@ def _read_at_size(path: str, size: int) -> np.ndarray:
 
 def _compared_nowhere(study: Study, folders: Mapping[str, Path]) -> Iterator[Problem]:
     try:
-        first = about(study, next(iter(study.task.by_name)))
+        first = about(study, study.task.first_name)
         sites = [SiteData(folder, first) for folder in folders.values() if study.evaluation.compare]
     except PrepError:
         return

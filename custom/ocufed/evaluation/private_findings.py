@@ -26,8 +26,8 @@ from ocufed.evaluation.private import (
 )
 from ocufed.evaluation.record import StudyEvaluation
 from ocufed.methods.head import rows_by_finding
-from ocufed.stored.scores import probability_columns
-from ocufed.study.classes import classes_by_finding, disease_score, head_sizes, referring
+from ocufed.stored.scores import probabilities_in
+from ocufed.study.classes import classes_by_finding, disease_score, referring
 from ocufed.study.findings import COMBINED, studies_of
 from ocufed.study.privacy import shares_of_counts, sigma_of
 from ocufed.study.records import GLOBAL
@@ -76,15 +76,14 @@ def site_counts(
 
 
 def _by_finding(study: Study, table: pd.DataFrame) -> dict[str, _Scored]:
-    sizes, classes = head_sizes(study.task), classes_by_finding(study.task)
-    probabilities = table[probability_columns(sum(sizes))].to_numpy()
+    classes = classes_by_finding(study.task)
     return {
         name: _Scored(
             target != NO_CLASS,
             np.isin(target, classes[name].positive),
-            disease_score(probabilities[:, rows], classes[name].positive),
+            disease_score(probabilities_in(table, study.task, name).to_numpy(), classes[name].positive),
         )
-        for name, rows, target in zip(classes, rows_by_finding(sizes), targets_of(table).T, strict=True)
+        for name, target in zip(classes, targets_of(table).T, strict=True)
     }
 
 

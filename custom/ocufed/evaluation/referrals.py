@@ -89,7 +89,7 @@ class Referrals:
 
     def _sample(self, model: Model, name: str, threshold: float) -> Sample:
         """Return a model's test predictions of one finding. Where a final model was tested, they are its."""
-        scores = self._scores.about(self._study.task, name, with_unknown=True).of_model(model)
+        scores = self._scores.of_model(model).about(self._study.task, name, with_unknown=True)
         classes = self._classes[name]
         sample = (scores.final_samples(classes) or scores.samples("test", classes))[model.key]
         threshold = checked_threshold(about(self._study, name), model, threshold)

@@ -15,8 +15,7 @@ from ocufed.evaluation.delong import Area, area, mean_area, share_below
 from ocufed.evaluation.estimates import Bools, Floats, Ints
 from ocufed.evaluation.models import Model, model_key
 from ocufed.evaluation.traits import Traits
-from ocufed.methods.head import rows_by_finding
-from ocufed.stored.scores import probability_columns
+from ocufed.stored.scores import probabilities_in, probability_columns
 from ocufed.study.classes import Classes, disease_score, head_sizes
 from ocufed.study.plan import FINAL
 from ocufed.study.schema import Study, Task
@@ -153,21 +152,20 @@ class SiteScores:
 
     def about(self, task: Task, name: str, with_unknown: bool = False) -> "SiteScores":
         """Return the cases that have a label of one finding, or else all, with the predictions of it."""
-        at, target, sizes = list(task.by_name).index(name), self.target_of(task, name), head_sizes(task)
+        target = self.target_of(task, name)
         cases = self.cases.drop(columns=only_targets(self.cases).columns).assign(target=target)
         cases = cases.assign(label=self.labels[name]) if name in self.labels else cases
         cases, predictions = cases[(target != NO_CLASS) | with_unknown], self.predictions
         if not predictions.empty:
-            every = probability_columns(sum(sizes))
-            own = dict(zip(every[rows_by_finding(sizes)[at]], probability_columns(sizes[at]), strict=True))
-            predictions = predictions.drop(columns=set(every) - own.keys()).rename(columns=own)
+            others = predictions.drop(columns=probability_columns(sum(head_sizes(task))))
+            predictions = others.assign(**probabilities_in(predictions, task, name))
             predictions = predictions[~predictions["case"].isin(self.cases.index.difference(cases.index))]
         return replace(
             self,
             cases=cases,
             predictions=predictions,
             splits=[split[cases.index] for split in self.splits],
-            readings=self.readings if at == 0 else [],
+            readings=self.readings if name == task.first_name else [],
         )
 
     def of_model(self, model: Model) -> "SiteScores":

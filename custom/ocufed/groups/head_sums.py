@@ -83,8 +83,7 @@ class HeadSums:
         Nor is their cover known for splits or classes other than this study's.
         """
         alike = all(map(self._is_alike, self._versions))
-        uncovered: Sequence[Bools | Floats] = [*self._differences, *self._without_cover()]
-        rows = uncovered if self._masked and alike else self._all()
+        rows = self._without_cover() if self._masked and alike else self._all()
         found = self._sums(rows).small_group(self._lowest)
         if found is None and not self._masked and self._lowest < self._min_cell:
             return self._sums([self._versions[name][0] for name in self.rows]).small_group(self._min_cell)
@@ -149,10 +148,13 @@ class HeadSums:
         """Return a row over today's photographs as one over all that any study had."""
         return np.pad(row, (0, len(self._patient) - len(row)))
 
-    def _without_cover(self) -> list[Bools]:
-        """Return today's sums that must be safe here alone, even under masks. One finding has none."""
-        rows = self._overlap.without_cover(self.rows, self.covers) if self._overlap else ()
-        return [self._padded(row) for row in rows]
+    def _without_cover(self) -> Sequence[Bools | Floats]:
+        """Return what must be safe here alone, even under masks.
+
+        That is each difference from an earlier study and, among several findings, some of today's sums.
+        """
+        today = self._overlap.without_cover(self.rows, self.covers) if self._overlap else ()
+        return [*self._differences, *map(self._padded, today)]
 
     def _cover(self, target: int, lendable: Bools | bool) -> Cover:
         names = [name for name in self._versions if name.target == target and self._is_alike(name)]

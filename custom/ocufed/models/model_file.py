@@ -25,7 +25,7 @@ from ocufed.stored.upgrades.models import (
     is_from_a_later_release,
     upgrade_model,
 )
-from ocufed.study.classes import TOP_GRADE, classes_of, head_sizes
+from ocufed.study.classes import TOP_GRADE, classes_of, head_rows
 from ocufed.study.findings import about
 from ocufed.study.plan import FINAL, FittedModel
 from ocufed.study.records import FindingName, FindingProvenance, FoldEstimate, Lesson, Provenance
@@ -270,7 +270,7 @@ def _describe_finding(study: Study, arm: str, found: FindingProvenance) -> Findi
 
 def learned_part(load: Callable[[], Sequence[Arrays]], task: Task, info: ModelInfo) -> list[Arrays]:
     """Return the members that `load` gives, whose heads keep only the rows of the findings in `info`."""
-    rows = dict(zip(task.by_name, rows_by_finding(head_sizes(task)), strict=True))
+    rows = head_rows(task)
     return [member | joined([part_of(member, rows[name]) for name in info.by_name]) for member in load()]
 
 

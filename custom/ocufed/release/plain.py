@@ -164,7 +164,7 @@ class PlainRelease(Release):
             predictions = predictions[
                 ~predictions["model"].isin([f"local:{name}" for name in config.missing])
             ]
-        asked, first = config.requests[site.name], data.about(next(iter(data.by_finding)))
+        asked, first = config.requests[site.name], data.about(self.study.task.first_name)
         wants_figures = any(isinstance(each.body, AskFigures) for each in asked.findings.values())
         scores = SiteScores(
             cases,

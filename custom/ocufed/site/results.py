@@ -11,14 +11,13 @@ from ocufed.data.targets import NO_CLASS, only_targets, target_columns
 from ocufed.inference.site_page import Entry, write_site_page
 from ocufed.messages import GateLog, Message, Refusal, TaskConfig
 from ocufed.methods.given import Given
-from ocufed.methods.head import rows_by_finding
 from ocufed.models.model_file import describe_model, learned_part, save_models
 from ocufed.seen.study import remember_study
 from ocufed.site.context import Site
 from ocufed.site.fitting import RECONSTRUCTIONS
 from ocufed.site.gate import traffic
 from ocufed.site.given import given_probabilities
-from ocufed.stored.scores import probability_columns
+from ocufed.stored.scores import probabilities_in, probability_columns
 from ocufed.study.classes import head_sizes
 from ocufed.study.plan import FINAL, FittedModel, Stage
 from ocufed.study.schema import UNNAMED
@@ -122,14 +121,13 @@ def _file_of(site: Site, fitted: FittedModel) -> Path:
 
 def _test_scores(site: Site, fitted: FittedModel) -> dict[str, pd.DataFrame]:
     """Return a model's scores of the test images, for each finding that the site labels."""
-    data, names, sizes = site.data, list(site.study.task.by_name), head_sizes(site.study.task)
+    data, names = site.data, list(site.study.task.by_name)
     scores = site.scores.read(fitted.arm, fitted.model_name(site.name), fitted.fold)
     tables = {}
-    for name, target, rows in zip(names, target_columns(names), rows_by_finding(sizes), strict=True):
+    for name, target in zip(names, target_columns(names), strict=True):
         if name == UNNAMED or name in data.findings:
             known = scores[(scores["split"] == "test") & (scores[target] != NO_CLASS)]
-            probabilities = known[probability_columns(sum(sizes))[rows]]
-            table = probabilities.set_axis(probability_columns(probabilities.shape[1]), axis=1)
+            table = probabilities_in(known, site.study.task, name)
             tables[name] = table.join(known[["source", "patient"]]).assign(
                 target=known[target],
                 image=known["case"].map(data.rows["path"]),

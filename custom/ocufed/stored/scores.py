@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from ocufed.study.classes import head_rows, head_sizes
 from ocufed.study.plan import FINAL
+from ocufed.study.schema import Task
 from site_data_prep.tables import read_csv, write_csv
 
 SCORES = "scores"
@@ -43,6 +45,12 @@ class ScoreFiles:
 
 def probability_columns(classes: int) -> list[str]:
     return [f"p_{target}" for target in range(classes)]
+
+
+def probabilities_in(table: pd.DataFrame, task: Task, finding: str) -> pd.DataFrame:
+    """Return one finding's probabilities from a table of scores, as `p_0`, `p_1`, ..."""
+    own = probability_columns(sum(head_sizes(task)))[head_rows(task)[finding]]
+    return table[own].set_axis(probability_columns(len(own)), axis=1)
 
 
 def _read(path: Path) -> pd.DataFrame:

@@ -80,10 +80,15 @@ def head_sizes(task: Task) -> tuple[int, ...]:
     return tuple(len(classes.names) for classes in classes_by_finding(task).values())
 
 
+def head_rows(task: Task) -> dict[str, slice]:
+    """Return each finding's rows in the head, by its name."""
+    return dict(zip(task.by_name, rows_by_finding(head_sizes(task)), strict=True))
+
+
 def positive_rows(task: Task) -> tuple[int, ...]:
     """Return the head's rows for every finding's classes of disease."""
-    each = zip(rows_by_finding(head_sizes(task)), classes_by_finding(task).values(), strict=True)
-    return tuple(rows.start + target for rows, classes in each for target in classes.positive)
+    rows, classes = head_rows(task), classes_by_finding(task)
+    return tuple(rows[name].start + target for name in rows for target in classes[name].positive)
 
 
 def referring(task: Task) -> list[str]:

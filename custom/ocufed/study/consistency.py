@@ -113,11 +113,8 @@ def _evaluation_problems(study: Study) -> Iterator[Problem]:
     columns, where = [each.column for each in evaluation.compared], "evaluation.compare"
     for name in _repeated(columns):
         yield Problem(where, f"'{name}' stands twice. List each column once.")
-    # Columns are compared with the first finding.
-    first, classes = (
-        next(iter(study.task.by_name.values())),
-        next(iter(classes_by_finding(study.task).values())),
-    )
+    task = study.task
+    first, classes = task.by_name[task.first_name], classes_by_finding(task)[task.first_name]
     for name in columns:
         if name.casefold() in ("label", *map(str.casefold, first.columns)):
             yield Problem(where, f"'{name}' holds the labels that it would be tested against. Remove it.")

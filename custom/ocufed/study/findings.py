@@ -17,7 +17,7 @@ def about(study: Study, name: str, labellers: Collection[str] | None = None) -> 
     """Return the study of one finding, at the sites that label it. Without `labellers`, all sites stay."""
     if name == UNNAMED:
         return study
-    finding, is_first = study.task.findings[name], name == next(iter(study.task.findings))
+    finding, is_first = study.task.findings[name], name == study.task.first_name
     sites, external = (
         tuple(site for site in each if labellers is None or site in labellers)
         for each in (study.sites, study.external)

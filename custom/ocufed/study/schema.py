@@ -85,6 +85,11 @@ class Task(Settings):
         return self.findings or {UNNAMED: Finding(**{key: getattr(self, key) for key in short_form})}
 
     @property
+    def first_name(self) -> str:
+        """The name of its first finding, which `evaluation.compare` is about."""
+        return next(iter(self.by_name))
+
+    @property
     def name(self) -> str:
         """The name of its only finding. `study.findings.about` narrows a study to one."""
         (name,) = self.by_name
