@@ -97,6 +97,26 @@ def test_merged_adapters_give_the_same_scores_and_their_mean_is_the_mean_of_the_
     assert np.linalg.matrix_rank(other[name] - start[name], tol=1e-5) == 4
 
 
+@pytest.mark.parametrize(
+    ("changes", "parts"),
+    [
+        ([], [4, 4, 4]),
+        (["compute.micro_batch=3"], [3, 3, 3, 3]),
+        # BatchNorm's statistics would change with the parts.
+        (["model={name: tiny_cnn, layers: []}"], [12]),
+    ],
+)
+def test_a_processor_tunes_a_vit_in_small_parts(two_sites, monkeypatch, changes, parts):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    trainer, start, _ = trainer_at(
+        two_sites["north"], "compute.device=cpu", "finetune.batch_size=12", *changes
+    )
+    seen = []
+    trainer.network.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    trainer.train_round(1, {"weights": start}, {})
+    assert seen == parts
+
+
 def encoder_of(weights):
     return {name: array for name, array in weights.items() if name.startswith("encoder.")}
 

@@ -47,7 +47,7 @@ def measure_pace(study: Study, stage: Stage, rows: pd.DataFrame) -> Timing:
     """Return the stage's pace, timed on two images, and again on a whole batch if that is quick."""
     if study.compute.threads:
         torch.set_num_threads(study.compute.threads)
-    whole = images_at_once(study, stage)
+    whole = images_at_once(study, stage, choose_device(study.compute))
     probe = _timed(study, stage, rows, 2)
     if stage.method.reads_features:
         return probe

@@ -8,6 +8,7 @@ import torch
 from ocufed.methods.head import WEIGHT
 from ocufed.methods.head_method import MOMENTS
 from ocufed.models.classifier import Classifier
+from ocufed.models.encoder import Encoder
 from ocufed.models.networks import build_network
 from ocufed.recipe import FinetuneFit, ModelSettings, ObjectiveName
 from ocufed.study.classes import head_sizes
@@ -22,6 +23,7 @@ class Shapes:
     parameters: Layout
     """The parameters that the stage trains."""
     frozen: set[str]
+    is_vit: bool
 
 
 @lru_cache(maxsize=8)
@@ -35,7 +37,9 @@ def _shapes(
         for name, tensor in network.state_dict().items()
     }
     parameters = {name: whole[name] for name, p in network.named_parameters() if p.requires_grad}
-    return Shapes(whole, parameters, network.frozen_names() if isinstance(network, Classifier) else set())
+    frozen = network.frozen_names() if isinstance(network, Classifier) else set()
+    assert isinstance(network.encoder, Encoder)
+    return Shapes(whole, parameters, frozen, network.encoder.is_vit)
 
 
 def shapes_of(study: Study, stage: Stage) -> Shapes:

@@ -29,7 +29,10 @@ from ocufed.training.kernels import use_fast_kernels
 from ocufed.training.loop import NotFinite, Step, optimize
 from ocufed.training.losses import build_objective, count_correct
 from ocufed.training.optimizers import build_optimizer, learning_rate, optimizer_state, trainable
+from ocufed.training.shapes import shapes_of
 from ocufed.updates.weighting import Arrays, Tensors
+
+_IMAGES_FOR_A_THREAD = 4
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
@@ -45,8 +48,16 @@ def _by_kind(tensors: Tensors) -> dict[str, dict[str, Tensor]]:
     return {kind: to_tensors(arrays) for kind, arrays in tensors.items()}
 
 
-def images_at_once(study: Study, stage: Stage) -> int:
-    return min(stage.fit.batch_size, study.compute.micro_batch or stage.fit.batch_size)
+def images_at_once(study: Study, stage: Stage, device: Device) -> int:
+    """Return the size of the parts in which a batch is computed.
+
+    A ViT's gradient is the same in parts, and a few images keep a core as busy as many. So a processor tunes
+    one in small parts, whose activations need not be claimed anew from the system, by gigabytes, each round.
+    """
+    most = min(stage.fit.batch_size, study.compute.micro_batch or stage.fit.batch_size)
+    if stage.tuning and not device.is_card and shapes_of(study, stage).is_vit:
+        return min(most, _IMAGES_FOR_A_THREAD * torch.get_num_threads())
+    return most
 
 
 @dataclass(frozen=True)
@@ -94,7 +105,7 @@ class Trainer:
         counts = class_members(targets, self._sizes).sum(axis=0).tolist()
         self._objective = build_objective(stage.fit, counts, self._sizes)
         self._batches = Batches(images, stage.model.size, stage.fit.augment, device)
-        self._at_once = images_at_once(study, stage)
+        self._at_once = images_at_once(study, stage, device)
         self._last_optimizer: tuple[Arrays, Optimizer] | None = None
         """On a card: the optimizer's state as the last round returned it, and that optimizer."""
 
