@@ -2,8 +2,9 @@
 
 Give the three training sites, and odir_more for the recipe that adds it. aptos is never read. A figure is the
 AUC at a hospital that had no part in training, and the gain in their mean has a paired 95% interval by
-patient. It needs a GPU, or hours for each recipe. Scores and the last round are kept in --keep, so the same
-command goes on where it was stopped, also on another machine.
+patient. `--left-out odir_more` tests the models that never saw odir on its other patients. It needs a GPU,
+or hours for each recipe. Rounds, weights and scores are kept in --keep, so the same command goes on where
+it was stopped, also on another machine.
 """
 
 import hashlib
@@ -30,6 +31,7 @@ from search import paired_gain
 HOSPITALS = ("idrid", "rahim", "odir")
 MORE, MORE_OF = "odir_more", "odir"
 NO_CAMERAS = "{zoom: 0, gamma: 0, brightness: 0, colour_balance: 0, saturation: 0, low_resolution: 0}"
+SLOW = ("finetune.batch_size=8", "finetune.lr=0.000004")
 BASE = ("model.name=dinov2_base", "train.penalty=2000")
 LARGE = (
     "model={name: vit_large_patch14_dinov2, pretrained: facebook/dinov2-large}",
@@ -39,10 +41,12 @@ LARGE = (
 # Changes to dr-tuned, the cheapest questions first.
 RECIPES = {
     "defaults": (),
+    "batch 8": ("finetune.batch_size=8",),
+    "4 blocks, batch 8": ("finetune.blocks=4", "finetune.batch_size=8"),
+    "slow": SLOW,
+    "slow adapters": (*SLOW, "finetune.rank=16"),
     "adapters": ("finetune.rank=16",),
-    "adapters, slower": ("finetune.rank=16", "finetune.lr=0.000005"),
     "adapters, rank 24": ("finetune.rank=24",),
-    "last 4 blocks": ("finetune.blocks=4",),
     "pooled": ("arms.only.strategy=pooled",),
     "no grades": ("finetune.grades=false",),
     "only turns": (f"finetune.augment={NO_CAMERAS}",),
@@ -63,14 +67,14 @@ RECIPES = {
 
 
 class Trial:
-    """One recipe, whose scores are kept under a digest of all its settings."""
+    """One recipe, whose weights and scores are kept under a digest of all its settings."""
 
     def __init__(self, changes, folders, features, keep, share):
         self.study = load_study("dr-tuned", ["arms={only: {strategy: fedavg}}", *changes])
         self.head, self.tuning = plan_study(self.study).steps[:2]
-        self._features = {site: features / site / FEATURES for site in self.study.sites}
-        self.rows = pd.concat(self._rows_at(site, folders[site], share) for site in self.study.sites)
-        described = self.study.model_dump_json(include={"arms", "sites", "seed"}) + str(len(self.rows))
+        self._features = {site: features / site / FEATURES for site in folders}
+        self.rows = pd.concat(self._rows_at(site, folder, share) for site, folder in folders.items())
+        described = self.study.model_dump_json(include={"arms", "sites", "seed"}) + str(share)
         self._keep = keep / hashlib.sha256(described.encode()).hexdigest()[:12]
 
     def _rows_at(self, site, folder, share):
@@ -80,32 +84,39 @@ class Trial:
         rows = rows[(np.random.default_rng(0).random(len(names)) < share)[patient]]
         return rows.assign(site=site, patient=site + "/" + rows["patient"])
 
-    def has_scores(self, hospital):
-        return self._file(hospital).exists()
+    def has_scores(self, site):
+        return self._file(f"scores-at-{site}").exists()
 
-    def scores(self, hospital):
-        """Return the hospital's rows, with the scores of the `head` and `tuned` models that never saw it."""
-        tested = self.rows[self.rows["site"] == hospital]
-        if not self.has_scores(hospital):
-            write_arrays(self._file(hospital), {"scores": self._train_without(hospital, tested)})
-            shutil.rmtree(self._keep / hospital)
-        return tested.assign(**read_arrays(self._file(hospital))["scores"])
+    def scores(self, site):
+        """Return its rows, with the `head` and `tuned` scores of models that never saw its hospital."""
+        tested, file = self.rows[self.rows["site"] == site], self._file(f"scores-at-{site}")
+        if not file.exists():
+            hospital = MORE_OF if site == MORE else site
+            rows = self.rows[self.rows["site"].isin(self.study.sites)]
+            rows = rows[rows["site"].replace(MORE, MORE_OF) != hospital]
+            backbone = fresh_weights(self.study, self.head, pretrained=True)
+            solved, fitter = solved_head(
+                self.study, self.head.model, self.head.fit, backbone, rows, self._features
+            )
+            tuned = scores_of(self.study, self.tuning, self._tuned_without(hospital, solved, rows), tested)
+            write_arrays(
+                file, {"scores": {"tuned": tuned, "head": fitter.probabilities(solved, tested)[:, 1]}}
+            )
+        return tested.assign(**read_arrays(file)["scores"])
 
-    def _train_without(self, hospital, tested):
-        study, head, tuning = self.study, self.head, self.tuning
-        hospitals = self.rows["site"].replace(MORE, MORE_OF)
-        rows, weights = self.rows[hospitals != hospital], fresh_weights(study, tuning, pretrained=True)
-        backbone = fresh_weights(study, head, pretrained=True)
-        solved, fitter = solved_head(study, head.model, head.fit, backbone, rows, self._features)
-        rows = rows.assign(site=rows["site"].replace(MORE, MORE_OF))
-        weights = after_rounds(study, tuning, weights | solved, rows, Checkpoints(self._keep / hospital))
-        return {
-            "head": fitter.probabilities(solved, tested)[:, 1],
-            "tuned": scores_of(study, tuning, weights, tested),
-        }
+    def _tuned_without(self, hospital, solved, rows):
+        file, rounds = self._file(f"weights-without-{hospital}"), self._keep / hospital
+        if not file.exists():
+            start = fresh_weights(self.study, self.tuning, pretrained=True) | solved
+            rows = rows.assign(site=rows["site"].replace(MORE, MORE_OF))
+            write_arrays(
+                file, {"weights": after_rounds(self.study, self.tuning, start, rows, Checkpoints(rounds))}
+            )
+            shutil.rmtree(rounds)
+        return read_arrays(file)["weights"]
 
-    def _file(self, hospital):
-        return self._keep / f"{hospital}.safetensors"
+    def _file(self, name):
+        return self._keep / f"{name}.safetensors"
 
 
 def line(parts, column, rivals, rivals_column):
@@ -122,7 +133,7 @@ def line(parts, column, rivals, rivals_column):
 @click.option("--features", required=True, type=click.Path(path_type=Path))
 @click.option("--keep", required=True, type=click.Path(path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(RECIPES)))
-@click.option("--left-out", multiple=True, default=HOSPITALS, type=click.Choice(HOSPITALS))
+@click.option("--left-out", multiple=True, default=HOSPITALS, type=click.Choice([*HOSPITALS, MORE]))
 @click.option("--share", default=1.0, show_default=True, help="Of the patients, for a quicker look.")
 def main(sites, changes, features, keep, only, left_out, share):
     trial = cache(lambda name: Trial([*RECIPES[name], *changes], sites, features, keep, share))

@@ -87,7 +87,7 @@ def describe_work(study, sites, out, defaults):
     }
 
 
-def run_ocufed(sites, changes, out):
+def run_ocufed(sites, changes, out, features):
     """Returns its usage, the time at which each round ended, the bytes sent and the external AUC."""
     ends, record = {}, out / "run/summaries/run.json"
 
@@ -101,6 +101,7 @@ def run_ocufed(sites, changes, out):
     command += [
         *(f"--site={name}={folder}" for name, folder in sites.items()),
         *(f"--set={c}" for c in changes),
+        *([f"--features={features}"] if features else []),
     ]
     usage = measure(command, os.environ, out / "log", watch)
     traffic = [each for totals in read_run(out / "run").traffic.values() for each in totals]
@@ -129,7 +130,7 @@ def run_other(name, python, spec, out):
     return usage, ends, sum(each.get("sent", 0) for each in notes), notes[-1].get("auc")
 
 
-def compare(sites, changes, out, case, images, repeats, contenders, defaults, flower):
+def compare(sites, changes, out, case, images, repeats, contenders, defaults, flower, features=None):
     """Return a row of figures for each run of each contender."""
     out.mkdir(parents=True)
     sites = {name: folder.resolve() for name, folder in sites.items()}
@@ -146,7 +147,7 @@ def compare(sites, changes, out, case, images, repeats, contenders, defaults, fl
             python = flower.absolute() / "bin/python" if name == "flower" else sys.executable
             started = time.time()
             usage, ends, sent, auc = (
-                run_ocufed(sites, changes, folder)
+                run_ocufed(sites, changes, folder, features)
                 if name == "ocufed"
                 else run_other(name, python, spec, folder)
             )

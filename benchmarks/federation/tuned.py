@@ -1,7 +1,8 @@
 """The speed, bytes and disk of `dr-tuned`'s recipe, each as a ratio in one run, on this machine's device.
 
 Give the three training sites, and run it as run.py says. Ocufed alone also solves the exact head, describes
-the tuned features, and writes a report. That counts in its whole command, and not in its rounds.
+the tuned features, and writes a report. That counts in its whole command, and not in its rounds. The others
+compute no features for a head: give --features from an earlier run, and Ocufed computes none either.
 """
 
 from pathlib import Path
@@ -18,15 +19,18 @@ from run import CONTENDERS, compare
 @options.sites
 @options.changes
 @click.option("--out", required=True, type=click.Path(path_type=Path, resolve_path=True))
+@click.option("--features", type=click.Path(path_type=Path, resolve_path=True))
 @click.option("--images", type=int, help="Use only so many images of each site.")
 @click.option("--repeats", default=3, show_default=True)
 @click.option(
     "--peer", "peers", multiple=True, type=click.Choice(["flare", "flower", "none"]), help="Both by default."
 )
 @click.option("--flower", type=click.Path(path_type=Path), default=".venv/flower", show_default=True)
-def main(sites, changes, out, images, repeats, peers, flower):
+def main(sites, changes, out, features, images, repeats, peers, flower):
     def medians(case, contenders):
-        results = compare(sites, changes, out / case, case, images, repeats, contenders, False, flower)
+        results = compare(
+            sites, changes, out / case, case, images, repeats, contenders, False, flower, features
+        )
         return results.groupby("contender").median()
 
     peers = [each for each in peers or ("flare", "flower") if each in CONTENDERS]
