@@ -72,8 +72,9 @@ class Trial:
     def __init__(self, changes, folders, features, keep, share):
         self.study = load_study("dr-tuned", ["arms={only: {strategy: fedavg}}", *changes])
         self.head, self.tuning = plan_study(self.study).steps[:2]
-        self._features = {site: features / site / FEATURES for site in folders}
-        self.rows = pd.concat(self._rows_at(site, folder, share) for site, folder in folders.items())
+        sites = dict.fromkeys([*self.study.sites, *folders.keys() & {MORE}])
+        self._features = {site: features / site / FEATURES for site in sites}
+        self.rows = pd.concat(self._rows_at(site, folders[site], share) for site in sites)
         described = self.study.model_dump_json(include={"arms", "sites", "seed"}) + str(share)
         self._keep = keep / hashlib.sha256(described.encode()).hexdigest()[:12]
 
