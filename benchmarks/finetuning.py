@@ -2,12 +2,12 @@
 
 Give the three training sites, and odir_more for the recipe that adds it. aptos is never read. A figure is the
 AUC at a hospital that had no part in training, and the gain in their mean has a paired 95% interval by
-patient. `--left-out odir_more` tests the models that never saw odir on its other patients. It needs a GPU,
-or hours for each recipe. Rounds, weights and scores are kept in --keep, so the same command goes on where
-it was stopped, also on another machine.
+patient. It needs a GPU, or hours for each recipe. Rounds, weights and scores are kept in --keep, so the same
+command goes on where it was stopped, also on another machine.
 """
 
 import hashlib
+import os
 import shutil
 from functools import cache
 from pathlib import Path
@@ -29,9 +29,10 @@ from rounds import after_rounds, scores_of, solved_head
 from search import paired_gain
 
 HOSPITALS = ("idrid", "rahim", "odir")
-MORE, MORE_OF = "odir_more", "odir"
+MORE = "odir_more"
+HOSPITAL_OF = {MORE: "odir"}
 NO_CAMERAS = "{zoom: 0, gamma: 0, brightness: 0, colour_balance: 0, saturation: 0, low_resolution: 0}"
-SLOW = ("finetune.batch_size=8", "finetune.lr=0.000004")
+FAST = "finetune.lr=0.00002"
 BASE = ("model.name=dinov2_base", "train.penalty=2000")
 LARGE = (
     "model={name: vit_large_patch14_dinov2, pretrained: facebook/dinov2-large}",
@@ -41,19 +42,16 @@ LARGE = (
 # Changes to dr-tuned, the cheapest questions first.
 RECIPES = {
     "defaults": (),
-    "batch 8": ("finetune.batch_size=8",),
-    "4 blocks, batch 8": ("finetune.blocks=4", "finetune.batch_size=8"),
-    "slow": SLOW,
-    "slow adapters": (*SLOW, "finetune.rank=16"),
+    "1 round": ("finetune.rounds=1", "finetune.warmup_epochs=0.333"),
+    "4 blocks, rate 2e-5": ("finetune.blocks=4", FAST),
     "adapters": ("finetune.rank=16",),
-    "adapters, rank 24": ("finetune.rank=24",),
     "pooled": ("arms.only.strategy=pooled",),
     "no grades": ("finetune.grades=false",),
     "only turns": (f"finetune.augment={NO_CAMERAS}",),
     "full resolution": ("finetune.augment.low_resolution=0",),
-    "rate 1e-5": ("finetune.lr=0.00001",),
-    "rate 5e-5": ("finetune.lr=0.00005",),
-    "8 rounds": ("finetune.rounds=8",),
+    "rate 2e-6": ("finetune.lr=0.000002",),
+    "rate 2e-5": (FAST,),
+    "6 rounds": ("finetune.rounds=6",),
     "16 rounds": ("finetune.rounds=16",),
     "more patients": (f"sites=[{', '.join((*HOSPITALS, MORE))}]",),
     "registers": ("model.name=dinov2_small_registers",),
@@ -67,15 +65,15 @@ RECIPES = {
 
 
 class Trial:
-    """One recipe, whose weights and scores are kept under a digest of all its settings."""
+    """One recipe, whose weights and scores are kept under a digest of its settings and its labelled rows."""
 
     def __init__(self, changes, folders, features, keep, share):
         self.study = load_study("dr-tuned", ["arms={only: {strategy: fedavg}}", *changes])
         self.head, self.tuning = plan_study(self.study).steps[:2]
-        sites = dict.fromkeys([*self.study.sites, *folders.keys() & {MORE}])
-        self._features = {site: features / site / FEATURES for site in sites}
-        self.rows = pd.concat(self._rows_at(site, folders[site], share) for site in sites)
-        described = self.study.model_dump_json(include={"arms", "sites", "seed"}) + str(share)
+        self._features = {site: features / site / FEATURES for site in self.study.sites}
+        self.rows = pd.concat(self._rows_at(site, folders[site], share) for site in self.study.sites)
+        described = self.study.model_dump_json(include={"arms", "sites", "seed"})
+        described += self.rows.assign(path=self.rows["path"].map(os.path.basename)).to_csv(index=False)
         self._keep = keep / hashlib.sha256(described.encode()).hexdigest()[:12]
 
     def _rows_at(self, site, folder, share):
@@ -83,18 +81,18 @@ class Trial:
         rows = with_grades(data.rows[data.is_labelled], data, self.tuning)
         patient, names = pd.factorize(rows["patient"], sort=True)
         rows = rows[(np.random.default_rng(0).random(len(names)) < share)[patient]]
-        return rows.assign(site=site, patient=site + "/" + rows["patient"])
+        return rows.assign(
+            site=site, hospital=HOSPITAL_OF.get(site, site), patient=site + "/" + rows["patient"]
+        )
 
-    def has_scores(self, site):
-        return self._file(f"scores-at-{site}").exists()
+    def has_scores(self, hospital):
+        return self._file(f"scores-at-{hospital}").exists()
 
-    def scores(self, site):
-        """Return its rows, with the `head` and `tuned` scores of models that never saw its hospital."""
-        tested, file = self.rows[self.rows["site"] == site], self._file(f"scores-at-{site}")
+    def scores(self, hospital):
+        """Return its own site's rows, with the `head` and `tuned` scores of models that never saw it."""
+        tested, file = self.rows[self.rows["site"] == hospital], self._file(f"scores-at-{hospital}")
         if not file.exists():
-            hospital = MORE_OF if site == MORE else site
-            rows = self.rows[self.rows["site"].isin(self.study.sites)]
-            rows = rows[rows["site"].replace(MORE, MORE_OF) != hospital]
+            rows = self.rows[self.rows["hospital"] != hospital]
             backbone = fresh_weights(self.study, self.head, pretrained=True)
             solved, fitter = solved_head(
                 self.study, self.head.model, self.head.fit, backbone, rows, self._features
@@ -109,7 +107,7 @@ class Trial:
         file, rounds = self._file(f"weights-without-{hospital}"), self._keep / hospital
         if not file.exists():
             start = fresh_weights(self.study, self.tuning, pretrained=True) | solved
-            rows = rows.assign(site=rows["site"].replace(MORE, MORE_OF))
+            rows = rows.assign(site=rows["hospital"])
             write_arrays(
                 file, {"weights": after_rounds(self.study, self.tuning, start, rows, Checkpoints(rounds))}
             )
@@ -134,7 +132,7 @@ def line(parts, column, rivals, rivals_column):
 @click.option("--features", required=True, type=click.Path(path_type=Path))
 @click.option("--keep", required=True, type=click.Path(path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(RECIPES)))
-@click.option("--left-out", multiple=True, default=HOSPITALS, type=click.Choice([*HOSPITALS, MORE]))
+@click.option("--left-out", multiple=True, default=HOSPITALS, type=click.Choice(HOSPITALS))
 @click.option("--share", default=1.0, show_default=True, help="Of the patients, for a quicker look.")
 def main(sites, changes, features, keep, only, left_out, share):
     trial = cache(lambda name: Trial([*RECIPES[name], *changes], sites, features, keep, share))
@@ -143,11 +141,11 @@ def main(sites, changes, features, keep, only, left_out, share):
         with reusing_memory():
             parts = [trial(name).scores(hospital) for hospital in left_out]
         click.echo(
-            f"{name:18}{line(parts, 'tuned', parts, 'head')} over its head, {sum(map(len, parts))} images"
+            f"{name:21}{line(parts, 'tuned', parts, 'head')} over its head, {sum(map(len, parts))} images"
         )
         if name != "defaults" and all(map(trial("defaults").has_scores, left_out)):
             usual = [trial("defaults").scores(hospital) for hospital in left_out]
-            click.echo(f"{'':18}{line(parts, 'tuned', usual, 'tuned')} over the defaults")
+            click.echo(f"{'':21}{line(parts, 'tuned', usual, 'tuned')} over the defaults")
 
 
 if __name__ == "__main__":

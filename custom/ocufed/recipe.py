@@ -128,8 +128,8 @@ class Finetune(FitSettings):
     """A stage after `train`, which goes on from its model with the backbone trainable."""
 
     rounds: Annotated[Count, Field(le=10_000)] = 3
-    batch_size: Annotated[Whole, Field(ge=2)] = 32
-    lr: Positive = 0.00002
+    batch_size: Annotated[Whole, Field(ge=2)] = 8
+    lr: Positive = 0.000004
     warmup_epochs: NotNegative = 1.0
     augment: FinetuneAugmentation = FinetuneAugmentation()
     keep: Literal["best", "last"] = "last"

@@ -135,7 +135,7 @@ def test_masks_with_compression_keep_the_small_changes_of_a_first_round(federati
     arms = {"tuned": {"strategy": "fedavg"}, "head": {"strategy": "fedavg", "finetune": None}}
     name, changes = "encoder.trunk.blocks.2.mlp.fc1.weight", []
     for compression in ("none", "int8"):
-        hospitals, settings = federation(), "finetune={lr: 0.00002, blocks: 1}"
+        hospitals, settings = federation(), "finetune={lr: 0.000004, blocks: 1}"
         finished(
             hospitals, TUNED | {"arms": arms}, ONE_ROUND, settings, f"federation.compression={compression}"
         )

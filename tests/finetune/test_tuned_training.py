@@ -47,7 +47,8 @@ def plain(model, weights):
 
 def test_a_step_has_three_outputs_a_clipped_gradient_and_a_rate_for_the_head(two_sites):
     settings = "{optimizer: sgd, weight_decay: 0, lr: 0.5, head_lr: 0.02, clip_norm: 0.1, warmup_epochs: 0}"
-    trainer, start, rows = trainer_at(two_sites["north"], f"finetune={settings}", f"finetune.augment={STILL}")
+    one_still_batch = "finetune.batch_size=12", f"finetune.augment={STILL}"
+    trainer, start, rows = trainer_at(two_sites["north"], f"finetune={settings}", *one_still_batch)
     found = trainer.train_round(1, {"weights": start}, {}).update["weights"]
 
     network, grades = plain(trainer.stage.model, start), torch.tensor(grades_of(rows))
