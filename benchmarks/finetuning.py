@@ -33,6 +33,8 @@ MORE = "odir_more"
 HOSPITAL_OF = {MORE: "odir"}
 NO_CAMERAS = "{zoom: 0, gamma: 0, brightness: 0, colour_balance: 0, saturation: 0, low_resolution: 0}"
 FAST = "finetune.lr=0.00002"
+ONE_ROUND = ("finetune.rounds=1", "finetune.warmup_epochs=0.333")
+MORE_PATIENTS = f"sites=[{', '.join((*HOSPITALS, MORE))}]"
 BASE = ("model.name=dinov2_base", "train.penalty=2000")
 LARGE = (
     "model={name: vit_large_patch14_dinov2, pretrained: facebook/dinov2-large}",
@@ -42,7 +44,10 @@ LARGE = (
 # Changes to dr-tuned, the cheapest questions first.
 RECIPES = {
     "defaults": (),
-    "1 round": ("finetune.rounds=1", "finetune.warmup_epochs=0.333"),
+    "1 round": ONE_ROUND,
+    "1 round, no grades": (*ONE_ROUND, "finetune.grades=false"),
+    "1 round, only turns": (*ONE_ROUND, f"finetune.augment={NO_CAMERAS}"),
+    "1 round, more patients": (*ONE_ROUND, MORE_PATIENTS),
     "4 blocks, rate 2e-5": ("finetune.blocks=4", FAST),
     "adapters": ("finetune.rank=16",),
     "pooled": ("arms.only.strategy=pooled",),
@@ -53,7 +58,7 @@ RECIPES = {
     "rate 2e-5": (FAST,),
     "6 rounds": ("finetune.rounds=6",),
     "16 rounds": ("finetune.rounds=16",),
-    "more patients": (f"sites=[{', '.join((*HOSPITALS, MORE))}]",),
+    "more patients": (MORE_PATIENTS,),
     "registers": ("model.name=dinov2_small_registers",),
     "336 px": ("model.size=336",),
     "448 px": ("model.size=448",),
@@ -134,18 +139,26 @@ def line(parts, column, rivals, rivals_column):
 @click.option("--only", multiple=True, type=click.Choice(list(RECIPES)))
 @click.option("--left-out", multiple=True, default=HOSPITALS, type=click.Choice(HOSPITALS))
 @click.option("--share", default=1.0, show_default=True, help="Of the patients, for a quicker look.")
-def main(sites, changes, features, keep, only, left_out, share):
+@click.option(
+    "--against",
+    "rival",
+    default="defaults",
+    show_default=True,
+    type=click.Choice(list(RECIPES)),
+    help="A recipe to compare with too, if --keep has its scores.",
+)
+def main(sites, changes, features, keep, only, left_out, share, rival):
     trial = cache(lambda name: Trial([*RECIPES[name], *changes], sites, features, keep, share))
     click.echo(f"Left out: {', '.join(left_out)}")
-    for name in only or [name for name in RECIPES if MORE in sites or name != "more patients"]:
+    for name in only or [name for name in RECIPES if MORE in sites or MORE_PATIENTS not in RECIPES[name]]:
         with reusing_memory():
             parts = [trial(name).scores(hospital) for hospital in left_out]
         click.echo(
-            f"{name:21}{line(parts, 'tuned', parts, 'head')} over its head, {sum(map(len, parts))} images"
+            f"{name:24}{line(parts, 'tuned', parts, 'head')} over its head, {sum(map(len, parts))} images"
         )
-        if name != "defaults" and all(map(trial("defaults").has_scores, left_out)):
-            usual = [trial("defaults").scores(hospital) for hospital in left_out]
-            click.echo(f"{'':21}{line(parts, 'tuned', usual, 'tuned')} over the defaults")
+        if name != rival and all(map(trial(rival).has_scores, left_out)):
+            usual = [trial(rival).scores(hospital) for hospital in left_out]
+            click.echo(f"{'':24}{line(parts, 'tuned', usual, 'tuned')} over {rival}")
 
 
 if __name__ == "__main__":
