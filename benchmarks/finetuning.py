@@ -2,7 +2,7 @@
 
 Give the three training sites, and odir_more for the recipe that adds it. aptos is never read. A figure is the
 AUC at a hospital that had no part in training, and the gain in their mean has a paired 95% interval by
-patient. It needs a GPU, or hours for each recipe. Rounds, weights and scores are kept in --keep, so the same
+patient. It needs a GPU, or hours for each recipe. Rounds and scores are kept in --keep, so the same
 command goes on where it was stopped, also on another machine.
 """
 
@@ -48,6 +48,7 @@ RECIPES = {
     "1 round, no grades": (*ONE_ROUND, "finetune.grades=false"),
     "1 round, only turns": (*ONE_ROUND, f"finetune.augment={NO_CAMERAS}"),
     "1 round, more patients": (*ONE_ROUND, MORE_PATIENTS),
+    "1 round, 336 px": (*ONE_ROUND, "model.size=336"),
     "4 blocks, rate 2e-5": ("finetune.blocks=4", FAST),
     "adapters": ("finetune.rank=16",),
     "pooled": ("arms.only.strategy=pooled",),
@@ -70,7 +71,7 @@ RECIPES = {
 
 
 class Trial:
-    """One recipe, whose weights and scores are kept under a digest of its settings and its labelled rows."""
+    """One recipe, whose rounds and scores are kept under a digest of its settings and its labelled rows."""
 
     def __init__(self, changes, folders, features, keep, share):
         self.study = load_study("dr-tuned", ["arms={only: {strategy: fedavg}}", *changes])
@@ -91,36 +92,32 @@ class Trial:
         )
 
     def has_scores(self, hospital):
-        return self._file(f"scores-at-{hospital}").exists()
+        return self._file(hospital).exists()
 
     def scores(self, hospital):
         """Return its own site's rows, with the `head` and `tuned` scores of models that never saw it."""
-        tested, file = self.rows[self.rows["site"] == hospital], self._file(f"scores-at-{hospital}")
-        if not file.exists():
-            rows = self.rows[self.rows["hospital"] != hospital]
-            backbone = fresh_weights(self.study, self.head, pretrained=True)
-            solved, fitter = solved_head(
-                self.study, self.head.model, self.head.fit, backbone, rows, self._features
-            )
-            tuned = scores_of(self.study, self.tuning, self._tuned_without(hospital, solved, rows), tested)
-            write_arrays(
-                file, {"scores": {"tuned": tuned, "head": fitter.probabilities(solved, tested)[:, 1]}}
-            )
-        return tested.assign(**read_arrays(file)["scores"])
-
-    def _tuned_without(self, hospital, solved, rows):
-        file, rounds = self._file(f"weights-without-{hospital}"), self._keep / hospital
-        if not file.exists():
-            start = fresh_weights(self.study, self.tuning, pretrained=True) | solved
-            rows = rows.assign(site=rows["hospital"])
-            write_arrays(
-                file, {"weights": after_rounds(self.study, self.tuning, start, rows, Checkpoints(rounds))}
-            )
+        tested, rounds = self.rows[self.rows["site"] == hospital], self._keep / hospital
+        if not self.has_scores(hospital):
+            scores = self._scores_after(self.rows[self.rows["hospital"] != hospital], tested, rounds)
+            write_arrays(self._file(hospital), {"scores": scores})
             shutil.rmtree(rounds)
-        return read_arrays(file)["weights"]
+        return tested.assign(**read_arrays(self._file(hospital))["scores"])
 
-    def _file(self, name):
-        return self._keep / f"{name}.safetensors"
+    def _scores_after(self, rows, tested, rounds):
+        study = self.study
+        backbone = fresh_weights(study, self.head, pretrained=True)
+        solved, fitter = solved_head(study, self.head.model, self.head.fit, backbone, rows, self._features)
+        start = fresh_weights(study, self.tuning, pretrained=True) | solved
+        tuned = after_rounds(
+            study, self.tuning, start, rows.assign(site=rows["hospital"]), Checkpoints(rounds)
+        )
+        return {
+            "head": fitter.probabilities(solved, tested)[:, 1],
+            "tuned": scores_of(study, self.tuning, tuned, tested),
+        }
+
+    def _file(self, hospital):
+        return self._keep / f"scores-at-{hospital}.safetensors"
 
 
 def line(parts, column, rivals, rivals_column):
