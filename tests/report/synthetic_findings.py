@@ -102,7 +102,7 @@ def evaluated(study, sites, labelled):
     return findings.evaluate(study, labellers, ask)
 
 
-def write_findings_run(folder, study, labelled, patients=300, shares=None):
+def write_findings_run(folder, study, labelled, patients=300, shares=None, without_ids=()):
     """Return each site's scores. `labelled` holds each site's findings, and `shares` is by site too."""
     rng = np.random.default_rng(0)
     sites = {
@@ -112,7 +112,7 @@ def write_findings_run(folder, study, labelled, patients=300, shares=None):
 
     def edit(record):
         for site, told in record.sites.items():
-            told.findings = labelled[site]
+            told.findings, told.has_patient_ids = labelled[site], site not in without_ids
             if study.final:
                 told.folds.append(told.folds[0].model_copy(update={"train": len(sites[site].cases)}))
 

@@ -245,6 +245,15 @@ def test_each_site_alone_has_a_model_without_the_findings_that_it_lacks(composed
     assert "Gained" not in words(page)
 
 
+def test_a_decision_over_sites_with_and_without_ids_says_what_it_counts(composed):
+    labelled = dict.fromkeys(LABELLED, LABELLED["north"] + ["glaucoma"])
+    _, page = composed(study_of(arms=FEDERATED), labelled, without_ids=["south"])
+    (sentence,) = set(re.findall(r"Over north and south, the decision to refer [^.]*\.", words(page)))
+    assert sentence.endswith("counting patients, but photographs at south.")
+    assert "120 patients" in part_of(page, "table-combined", "table")
+    assert "each photograph at south counts as a patient" in words(page).lower()
+
+
 def test_a_private_study_has_no_cohorts_and_gives_no_number_of_patients(composed):
     study = study_of(arms={"head": {"strategy": "linear_probe"}}, privacy={"epsilon": 3})
     run, page = composed(study, LABELLED, patients=2000, shares={"west": {"oedema": 0}})

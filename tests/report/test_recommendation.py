@@ -3,6 +3,7 @@
 import html
 import re
 
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -174,3 +175,35 @@ def test_a_missed_target_is_told_with_its_figure_also_in_the_abstract(tmp_path):
     run = open_run(write_run(tmp_path, study, sites))
     found = run.evaluation.sites["west"].models["joint/global"].pooled.metrics["patient_sensitivity"].value
     assert top(run).count(f"misses its target of 80% sensitivity, with {found:.0%} at west") == 2
+
+
+def test_each_figure_counts_what_the_page_says_where_sites_lack_patient_ids(tmp_path):
+    # Copies of one photograph are one patient there, so the two ways of counting still differ.
+    def edit(record):
+        record.sites["west"].has_patient_ids = record.sites["south"].has_patient_ids = False
+
+    run, sites = finished(tmp_path, lambda _: 1.0, patients=600, edit=edit, evaluation=TARGET)
+    (found,) = recommendations(run)
+    west, together, _, _ = found.table.rows
+
+    def called(site):
+        scores = gathered(sites[site], "joint", "global")
+        return scores.assign(called=scores["p_1"] >= found.shipped.point.threshold)
+
+    def rates(rows):
+        ill = rows["target"] == 1
+        return [rows["called"][ill].mean(), 1 - rows["called"][~ill].mean()]
+
+    def patients(site):
+        return called(site).groupby("patient")[["target", "called"]].max()
+
+    assert values(west)[1:] == pytest.approx(rates(called("west")))
+    assert rates(called("west")) != pytest.approx(rates(patients("west")), abs=0.01)
+    assert west.entries[1].note == "this figure counts photographs, and not patients"
+    assert values(together)[1:] == pytest.approx(
+        rates(pd.concat(map(patients, ["north", "south"]))), abs=0.01
+    )
+    assert together.entries[1].note == "each photograph at south counts as a patient"
+    text = top(run)
+    assert re.search(rf"At west .*? a specificity of {values(west)[2]:.0%} \S+, counting photographs\.", text)
+    assert "counting patients, but photographs at south." in text

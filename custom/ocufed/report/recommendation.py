@@ -12,6 +12,7 @@ from ocufed.report.model_files import ModelFile, model_file
 from ocufed.report.run import ALL_SITES, FinishedRun, Run
 from ocufed.report.shortcuts import shortcut_warnings
 from ocufed.report.table import Entry, Row, Table, estimated, missing
+from ocufed.report.units import Unit, unit_over
 from ocufed.report.wording import (
     DECISIONS,
     NOTES,
@@ -93,7 +94,7 @@ def _verdict(run: FinishedRun, model: Model, shipped: Shipped) -> tuple[Verdict,
     return "better", use
 
 
-def is_by_patient(row: SiteEstimate) -> bool:
+def _is_by_patient(row: SiteEstimate) -> bool:
     """Return whether the row has its sensitivity and specificity by patient, as screening decides them."""
     return all(
         row.metrics.get(f"patient_{name}", Estimate()).value is not None
@@ -101,10 +102,21 @@ def is_by_patient(row: SiteEstimate) -> bool:
     )
 
 
-def figure_of(row: SiteEstimate, metric: str) -> Estimate:
-    """Return the figure to quote: of decisions by patient where the site sent those, and else by image."""
-    name = f"patient_{metric}" if metric in ("sensitivity", "specificity") and is_by_patient(row) else metric
-    return row.metrics.get(name, Estimate())
+def _sites_of(run: Run, row: SiteEstimate) -> tuple[str, ...]:
+    return run.study.sites if row.site == ALL_SITES else (row.site,)
+
+
+def unit_of(run: Run, row: SiteEstimate, metric: str = "sensitivity") -> Unit:
+    """Return what `figure_of` counts. Only a sensitivity and a specificity ever count patients."""
+    by_patient = metric in ("sensitivity", "specificity") and _is_by_patient(row)
+    return unit_over(run, _sites_of(run, row), by_patient)
+
+
+def figure_of(run: Run, row: SiteEstimate, metric: str) -> Estimate:
+    """Return the figure to quote: of decisions by patient where those are known, and else by image."""
+    return row.metrics.get(
+        f"patient_{metric}" if unit_of(run, row, metric).is_patient else metric, Estimate()
+    )
 
 
 def _table(run: FinishedRun, model: Model, shipped: Shipped) -> Table:
@@ -114,11 +126,11 @@ def _table(run: FinishedRun, model: Model, shipped: Shipped) -> Table:
         shown = [row for row in shown if row.external or row.site == ALL_SITES]
     # A site with very few cases gives its accuracy alone.
     if "accuracy" not in metrics and any(
-        figure_of(row, "sensitivity").value is None and figure_of(row, "accuracy").value is not None
+        figure_of(run, row, "sensitivity").value is None and figure_of(run, row, "accuracy").value is not None
         for row in shown
     ):
         metrics = [*metrics, "accuracy"]
-    by_patient = any(is_by_patient(row) and has_ids(run, row) for row in shown)
+    by_patient = any(unit_of(run, row).is_patient for row in shown)
     sized = any(row.size for row in shown)
     rows = []
     for row in shown:
@@ -141,34 +153,24 @@ def _group(run: FinishedRun, model: Model, row: SiteEstimate) -> str:
 
 def entry_of(run: FinishedRun, model: Model, row: SiteEstimate, metric: str, by_patient: bool) -> Entry:
     """Return the cell of a figure. In a table that is `by_patient`, one that counts photographs is marked."""
-    found = figure_of(row, metric)
+    found = figure_of(run, row, metric)
     if found.value is None and not found.note:
         return missing(NOTES[Note.PRIVATE] if run.evaluation.private else "not known for all these hospitals")
     entry = estimated(found) if metric == "auc" else estimated(found, percent)
     notes = [entry.note]
     if metric == "auc" and row.site == ALL_SITES:
         notes.append(run.without(model))
-    counts_images = metric == "accuracy" or (
-        metric != "auc" and not (is_by_patient(row) and has_ids(run, row))
-    )
-    if by_patient and counts_images and found.value is not None:
-        notes.append("this figure counts photographs, and not patients")
+    if by_patient and metric != "auc" and found.value is not None:
+        unit = unit_of(run, row, metric)
+        notes.append(unit.note if unit.is_patient else "this figure counts photographs, and not patients")
     return replace(entry, note="; ".join(filter(None, notes)))
-
-
-def has_ids(run: Run, row: SiteEstimate) -> bool:
-    """Return whether the row's patients are known by their ids. Otherwise photographs stand in for them."""
-    sites = run.study.sites if row.site == ALL_SITES else [row.site]
-    return all(run.record.sites[site].has_patient_ids for site in sites)
 
 
 def _size(run: FinishedRun, row: SiteEstimate) -> Entry:
     if not row.size:
         return Entry()
-    images, patients = (
-        counted(row.size.images, "photograph"),
-        row.size.patients if has_ids(run, row) else None,
-    )
+    has_ids = all(run.record.sites[site].has_patient_ids for site in _sites_of(run, row))
+    images, patients = counted(row.size.images, "photograph"), row.size.patients if has_ids else None
     data = {"patients": patients, "photographs": row.size.images}
     return Entry(counted(patients, "patient"), images, data=data) if patients else Entry(images, data=data)
 
@@ -253,11 +255,11 @@ def missed_targets(run: FinishedRun, shipped: Shipped) -> Iterator[str]:
     ):
         return
     # An older run measured its figures at other thresholds.
-    rows = [r for r in shipped.sites if r.how != "older" and (is_by_patient(r) or not shipped.by_patient)]
+    rows = [r for r in shipped.sites if r.how != "older" and (_is_by_patient(r) or not shipped.by_patient)]
     short = {
         row.site: found.value
         for row in rows
-        if (found := figure_of(row, rule.operating_point)).value is not None
+        if (found := figure_of(run, row, rule.operating_point)).value is not None
         and found.high is not None
         and found.high < rule.target
     }

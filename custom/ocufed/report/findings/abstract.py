@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from ocufed.evaluation.estimates import Estimate
 from ocufed.evaluation.final import SiteEstimate
 from ocufed.report.answers import Verdict
 from ocufed.report.findings.cards import model_cards
 from ocufed.report.findings.gains import site_gains
 from ocufed.report.findings.matrix import Matrix
 from ocufed.report.findings.referrals import decision_sentences
-from ocufed.report.recommendation import figure_of, missed_targets
+from ocufed.report.recommendation import missed_targets
 from ocufed.report.run import FinishedRun, RunOfFindings
 from ocufed.report.wording import (
     counted,
@@ -65,7 +66,7 @@ def _of_model(matrix: Matrix) -> Iterator[str]:
 
 
 def _aucs(where: str, name: str, rows: dict[str, SiteEstimate]) -> str:
-    texts = {finding: in_words(figure_of(row, "auc"), "auc") for finding, row in rows.items()}
+    texts = {finding: in_words(row.metrics.get("auc", Estimate()), "auc") for finding, row in rows.items()}
     aucs = [f"{text} for {finding_title(finding)}" for finding, text in texts.items() if text]
     if not aucs:
         return f"{where}, the AUCs of {name} are withheld or undefined."

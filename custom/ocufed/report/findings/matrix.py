@@ -5,7 +5,7 @@ from functools import cached_property
 
 from ocufed.evaluation.final import Shipped, SiteEstimate, how_estimated
 from ocufed.evaluation.models import Model
-from ocufed.report.recommendation import entry_of, has_ids, is_by_patient
+from ocufed.report.recommendation import entry_of, unit_of
 from ocufed.report.run import FinishedRun, RunOfFindings
 from ocufed.report.table import Entry, Prominence, Row, Table, missing, plain
 from ocufed.report.wording import DECISIONS, continued, finding_title, site_title
@@ -57,7 +57,7 @@ class Matrix:
     @cached_property
     def _by_patient(self) -> bool:
         return any(
-            is_by_patient(row) and has_ids(self.run.findings[name], row)
+            unit_of(self.run.findings[name], row).is_patient
             for name, shipped in self.shipped.items()
             for row in shipped.sites
         )

@@ -9,6 +9,7 @@ from ocufed.evaluation.models import Model
 from ocufed.report.run import ALL_SITES, RunOfFindings
 from ocufed.report.set_aside import why_untested
 from ocufed.report.table import Entry, Row, Table, estimated
+from ocufed.report.units import Unit, unit_over
 from ocufed.report.wording import (
     DECISIONS,
     NOTES,
@@ -36,7 +37,7 @@ class Tested:
     is_complete: bool
     """Whether those are all of them. Only then are the figures a sensitivity and a specificity."""
     by_patient: bool
-    has_ids: bool
+    unit: Unit
     of_final_model: bool
     is_estimate: bool
     """Whether models like it were tested in its place."""
@@ -52,10 +53,6 @@ class Tested:
         return None if self.ill is None or self.well is None else self.ill + self.well
 
     @property
-    def unit(self) -> str:
-        return "patient" if self.by_patient and self.has_ids else "photograph"
-
-    @property
     def sentence(self) -> str:
         """The sentence that gives the sensitivity and specificity, or "" if they are not known."""
         shares = [
@@ -63,7 +60,7 @@ class Tested:
         ]
         where = f"Over {listed(self.over)}" if self.over else f"At {self.site}"
         had = "is estimated to have" if self.is_estimate else "had"
-        text = f"{where}, the decision to refer {had} {listed(shares)}, counting {self.unit}s."
+        text = f"{where}, the decision to refer {had} {listed(shares)}, {self.unit.counting}."
         return text if shares and self.is_complete else ""
 
     @property
@@ -90,7 +87,7 @@ def referrals_of(run: RunOfFindings, model: Model) -> list[Tested]:
     """Return the model's figures at the external sites, the training sites together, and each of those."""
     external, at_home = (list(_at(run, model, sites)) for sites in (run.study.external, run.study.sites))
     alike = [each for each in at_home if each.is_complete and each.by_patient and each.ill and each.well]
-    together = [_together(alike)] if model.kind == "global" and len(alike) > 1 else []
+    together = [_together(run, alike)] if model.kind == "global" and len(alike) > 1 else []
     return [*external, *together, *at_home]
 
 
@@ -108,7 +105,7 @@ def _at(run: RunOfFindings, model: Model, sites: tuple[str, ...]) -> Iterator[Te
             told.findings,
             is_complete=set(told.findings) == set(referring(run.study.task)),
             by_patient=told.by_patient,
-            has_ids=run.record.sites[site].has_patient_ids,
+            unit=unit_over(run, [site], told.by_patient),
             of_final_model=bool(figures and figures.of_folds),
             is_estimate=any(row.site == site and row.how != "tested" for row in rows),
             ill=told.ill,
@@ -117,8 +114,9 @@ def _at(run: RunOfFindings, model: Model, sites: tuple[str, ...]) -> Iterator[Te
         )
 
 
-def _together(sites: list[Tested]) -> Tested:
+def _together(run: RunOfFindings, sites: list[Tested]) -> Tested:
     ill, well = [each.ill or 0 for each in sites], [each.well or 0 for each in sites]
+    over = tuple(each.site for each in sites)
     whole = Decisions(
         sensitivity=share_over_sites([each.figures.whole.sensitivity for each in sites], ill),
         specificity=share_over_sites([each.figures.whole.specificity for each in sites], well),
@@ -126,11 +124,11 @@ def _together(sites: list[Tested]) -> Tested:
     return replace(
         sites[0],
         site=ALL_SITES,
-        has_ids=all(each.has_ids for each in sites),
+        unit=unit_over(run, over, by_patient=True),
         ill=sum(ill),
         well=sum(well),
         figures=ModelReferrals(labelled=whole, whole=whole),
-        over=tuple(each.site for each in sites),
+        over=over,
     )
 
 
@@ -202,9 +200,11 @@ def _shares(found: Decisions) -> list[Entry]:
 
 def _size(tested: Tested) -> Entry:
     if tested.size is None or tested.ill is None:
-        return Entry(f"{tested.unit}s", note=f"their number is {NOTES[Note.PRIVATE]}")
-    data = {"": tested.size, "cases": tested.ill, "unit": tested.unit}
-    return Entry(counted(tested.size, tested.unit), counted(tested.ill, "case"), data=data)
+        return Entry(f"{tested.unit.name}s", note=f"their number is {NOTES[Note.PRIVATE]}")
+    data = {"": tested.size, "cases": tested.ill, "unit": tested.unit.name}
+    return Entry(
+        counted(tested.size, tested.unit.name), counted(tested.ill, "case"), note=tested.unit.note, data=data
+    )
 
 
 def decision_in_brief(run: RunOfFindings, model: Model, refers: list[str]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from ocufed.report.answers import Answer, joining
 from ocufed.report.cautions import cautions
 from ocufed.report.choice import choose
 from ocufed.report.findings.abstract import abstract_limits, abstract_results
-from ocufed.report.recommendation import figure_of, has_ids, is_by_patient, missed_targets, recommendations
+from ocufed.report.recommendation import figure_of, missed_targets, recommendations, unit_of
 from ocufed.report.run import ALL_SITES, FinishedRun, Run, RunOfFindings
 from ocufed.report.sections import Paragraph, Section
 from ocufed.report.sections.cohort import analysed_at
@@ -116,14 +116,13 @@ def _one_finding(run: FinishedRun) -> Iterator[str]:
 def _figures(run: FinishedRun, name: str, row: SiteEstimate) -> str:
     where = "Over the training sites" if row.site == ALL_SITES else f"At {row.site}"
     where += " (external)" if row.external and run.study.trained_arms else ""
-    unit = ", counting patients" if is_by_patient(row) and has_ids(run, row) else ", counting photographs"
-    parts = [f"an AUC of {text}"] if (text := in_words(figure_of(row, "auc"), "auc")) else []
+    parts = [f"an AUC of {text}"] if (text := in_words(figure_of(run, row, "auc"), "auc")) else []
     if rates := [
         f"{'an' if metric == 'accuracy' else 'a'} {metric} of {text}"
         for metric in decisions(run.study)
-        if (text := in_words(figure_of(row, metric), metric))
+        if (text := in_words(figure_of(run, row, metric), metric))
     ]:
-        parts += [*rates[:-1], rates[-1] + unit]
+        parts += [*rates[:-1], f"{rates[-1]}, {unit_of(run, row).counting}"]
     if not parts:
         return f"{where}, the figures of {name} are withheld or undefined."
     return f"{where}, {name} {'had' if row.how == 'tested' else 'is estimated to have'} {listed(parts)}."
