@@ -3,10 +3,13 @@
 DATA holds fundus/SITE and faces/images. Scans and noise are synthetic, and so are the darkening and the blur.
 The first table is from the pixels alone, which is all that a model without training features has.
 With --features, the second is from dr-fast's cached features, each site left out of training in turn.
+With --model, the first table has that model's cautions instead, and the distances from its training features.
 """
 
 import tempfile
 from collections import Counter
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -15,8 +18,9 @@ import numpy as np
 
 from ocufed.cli import options
 from ocufed.inference.cautions import FARTHEST, distances
-from ocufed.inference.scoring import examine
+from ocufed.inference.scoring import examine, score_files
 from ocufed.methods.head import moments
+from ocufed.models.ensemble import load_ensemble
 from ocufed.models.model_file import FeatureSpread
 from recipes import Recipe
 from site_data_prep.exclusions import UnusablePhotograph
@@ -84,30 +88,46 @@ def cases(data, images, most, spoilt, folder):
         yield name, written(folder, (spoil(cv2.imread(str(p))) for p in spread_out(kinds[images], spoilt)))
 
 
-def cautions(path, preprocessing):
+def by_pixels(preprocessing, path):
+    """Return a picture's cautions, and no distance."""
     try:
-        return examine(path, preprocessing)[1]
+        return examine(path, preprocessing)[1], np.nan
     except UnusablePhotograph as error:
-        return [error.category.value]
+        return [error.category.value], np.nan
+
+
+def by_model(ensemble, info, path):
+    """Return a picture's cautions, and its distance from the training features."""
+    scored = score_files(ensemble, info, path.parent, [path.name])
+    return [each for each in scored.table["caution"][0].split("; ") if each], scored.distances[0]
+
+
+def line(name, cautions, away):
+    reasons, away = Counter(chain(*cautions)).most_common(3), np.array(away)[np.isfinite(away)]
+    text = f"{name:28}{np.mean([bool(each) for each in cautions]):7.1%} of {len(cautions):3}  {dict(reasons)}"
+    if not len(away):
+        return text
+    least, median, most = np.quantile(away, [0, 0.5, 1])
+    return f"{text}  far {np.mean(away > FARTHEST):.1%}, distance {median:.2f} ({least:.2f} to {most:.2f})"
 
 
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(path_type=Path))
 @options.sites
 @click.option("--features", type=click.Path(path_type=Path))
+@click.option("--model", type=click.Path(path_type=Path), help="A model file, such as a fine-tuned one.")
 @click.option("--images", type=click.Choice(list(DEFAULT_METHOD)), default="fundus")
 @click.option("--method", help="The model's crop, if not the usual one.")
 @click.option("--most", default=300, show_default=True, help="Photographs of each real set.")
 @click.option("--spoilt", default=60, show_default=True, help="Pictures of each other kind.")
-def main(data, sites, features, images, method, most, spoilt):
+def main(data, sites, features, model, images, method, most, spoilt):
     preprocessing, doubted = Preprocessing(images=images, method=method or DEFAULT_METHOD[images]), {}
+    judge = partial(by_model, *load_ensemble(model, "auto")) if model else partial(by_pixels, preprocessing)
     with tempfile.TemporaryDirectory() as folder:
         for name, paths in cases(data, images, most, spoilt, Path(folder)):
-            found = [(path.name, cautions(path, preprocessing)) for path in paths]
-            doubted[name] = {file: bool(each) for file, each in found}
-            reasons = Counter(reason for _, each in found for reason in each).most_common(3)
-            share = np.mean([bool(each) for _, each in found])
-            click.echo(f"{name:28}{share:7.1%} of {len(found):3}  {dict(reasons)}")
+            names, cautions, away = zip(*((path.name, *judge(path)) for path in paths), strict=True)
+            doubted[name] = dict(zip(names, map(bool, cautions), strict=True))
+            click.echo(line(name, cautions, away))
     if features:
         recipe = Recipe([f"sites=[{', '.join(HOSPITALS)}]", "external=[]"], sites, features)
         known = {name: recipe.cache.of(each.rows.assign(site=name)) for name, each in recipe.data.items()}
