@@ -36,7 +36,7 @@ def _ungraded(run: FinishedRun) -> Iterator[str]:
 
 
 def _data(run: Run) -> Iterator[str]:
-    if sites := [site for site in run.study.all_sites if not run.record.sites[site].has_patient_ids]:
+    if sites := run.without_ids(run.study.all_sites):
         text = (
             f"There are no patient ids at {listed(sites)}, so each photograph counts as a patient there, "
             "and the intervals may be too narrow."
@@ -163,7 +163,7 @@ def _noise(run: Run) -> Iterator[str]:
         "The sites added noise to their counts (differential privacy), which widens the intervals. They "
         "released no description of their patients, subgroups, ROC curves or tests between models."
     )
-    if lacking := [site for site, each in run.record.sites.items() if not each.has_patient_ids]:
+    if lacking := run.without_ids(run.record.sites):
         yield (
             f"At {listed(lacking)}, that privacy covers single photographs and not patients, because "
             "there are no patient ids."

@@ -169,7 +169,7 @@ def entry_of(run: FinishedRun, model: Model, row: SiteEstimate, metric: str, by_
 def _size(run: FinishedRun, row: SiteEstimate) -> Entry:
     if not row.size:
         return Entry()
-    has_ids = all(run.record.sites[site].has_patient_ids for site in _sites_of(run, row))
+    has_ids = not run.without_ids(_sites_of(run, row))
     images, patients = counted(row.size.images, "photograph"), row.size.patients if has_ids else None
     data = {"patients": patients, "photographs": row.size.images}
     return Entry(counted(patients, "patient"), images, data=data) if patients else Entry(images, data=data)
@@ -288,8 +288,7 @@ def failings(run: FinishedRun, shipped: Shipped) -> Iterator[str]:
 def _site_warnings(run: FinishedRun, model: Model, shipped: Shipped) -> Iterator[str]:
     """Yield the sites where the model's figures may be too good, or it does clearly worse than another."""
     rows = [row for row in shipped.sites if row.site != ALL_SITES]
-    lacking = [site for site in run.study.sites if not run.record.sites[site].has_patient_ids]
-    if lacking := [row.site for row in rows if row.site in lacking]:
+    if lacking := [row.site for row in rows if row.site in run.without_ids(run.study.sites)]:
         yield (
             f"There are no patient ids at {listed(lacking)}. A test patient's other photographs may have "
             "trained the model, so its figures there may be too good."

@@ -104,6 +104,10 @@ class Run(ABC):
     def models(self) -> list[Model]:
         return models_of(self.study)
 
+    def without_ids(self, sites: Iterable[str]) -> tuple[str, ...]:
+        """Return those of `sites` that have no patient ids, so that photographs stand in for patients."""
+        return tuple(site for site in sites if not self.record.sites[site].has_patient_ids)
+
     def ungradable(self, site: str) -> tuple[int, int]:
         """Return how many photographs were left out as ungradable or poor, and out of how many."""
         told = self.record.sites[site]

@@ -33,5 +33,5 @@ class Unit:
 
 def unit_over(run: Run, sites: Sequence[str], by_patient: bool) -> Unit:
     """Return the unit of figures over `sites`. `by_patient` is whether they all sent figures by patient."""
-    without_ids = tuple(site for site in sites if not run.record.sites[site].has_patient_ids)
+    without_ids = run.without_ids(sites)
     return Unit(True, without_ids) if by_patient and len(without_ids) < len(sites) else Unit(False)

@@ -79,7 +79,7 @@ def _sites(run: Run, names: tuple[str, ...], noun: str = "site") -> str:
         return text
     images = counted(sum(size.images for size in sizes), "photograph")
     patients = [size.patients for size in sizes if size.patients is not None]
-    if len(patients) < len(names) or not all(run.record.sites[name].has_patient_ids for name in names):
+    if len(patients) < len(names) or run.without_ids(names):
         return f"{text} with {images}"
     return f"{text} with {images} of {counted(sum(patients), 'patient')}"
 

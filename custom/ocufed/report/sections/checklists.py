@@ -66,7 +66,7 @@ def checklists_section(run: Run, others: Sequence[Section], by_finding: Sequence
     links |= {other.anchor: Entry(other.title, link=other.anchor) for other in others}
     met = [_holds(part) for part in run.parts]
     holds = {condition: any(each[condition] for each in met) for condition in met[0]}
-    holds["patient_ids"] = all(run.record.sites[site].has_patient_ids for site in run.study.sites)
+    holds["patient_ids"] = not run.without_ids(run.study.sites)
     checklists = yaml.safe_load(files("ocufed.report").joinpath("checklists.yaml").read_text("utf-8"))
     blocks: list[Block] = []
     for name, checklist in checklists.items():
