@@ -89,7 +89,7 @@ def _data(run: Run) -> Iterator[str]:
         yield from _splits(run)
     else:
         yield "Every labelled image was tested."
-    lacking = [name for name, site in sites.items() if not site.has_patient_ids]
+    lacking = run.without_ids(sites)
     if lacking:
         yield f"Without patient ids at {listed(lacking)}, each distinct photograph counted as a patient."
     if not set(study.sites) <= set(lacking):
@@ -288,7 +288,7 @@ def _one_threshold(run: FinishedRun, aim: str, points: list[OperatingPoint]) -> 
         patients = "validation and test patients"
     elif "out_of_fold" in sources:
         patients += f", joined by a site's test patients where a class had under {ENOUGH_VALIDATION_PATIENTS}"
-    has_ids = any(run.record.sites[site].has_patient_ids for site in study.sites)
+    has_ids = len(run.without_ids(study.sites)) < len(study.sites)
     unit = " by patient, each with their highest score," if has_ids else ""
     start = "Where possible, each" if any(point.problem for point in points) else "Each"
     yield f"{start} model had one threshold, chosen for {aim}{unit} on the training sites' {patients}."
