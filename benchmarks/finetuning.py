@@ -44,11 +44,11 @@ LARGE = (
 # Changes to dr-tuned, the cheapest questions first.
 RECIPES = {
     "defaults": (),
+    "224 px": ("model.size=224",),
     "1 round": ONE_ROUND,
     "1 round, no grades": (*ONE_ROUND, "finetune.grades=false"),
     "1 round, only turns": (*ONE_ROUND, f"finetune.augment={NO_CAMERAS}"),
     "1 round, more patients": (*ONE_ROUND, MORE_PATIENTS),
-    "1 round, 336 px": (*ONE_ROUND, "model.size=336"),
     "4 blocks, rate 2e-5": ("finetune.blocks=4", FAST),
     "adapters": ("finetune.rank=16",),
     "pooled": ("arms.only.strategy=pooled",),
@@ -61,7 +61,6 @@ RECIPES = {
     "16 rounds": ("finetune.rounds=16",),
     "more patients": (MORE_PATIENTS,),
     "registers": ("model.name=dinov2_small_registers",),
-    "336 px": ("model.size=336",),
     "448 px": ("model.size=448",),
     "base": BASE,
     "base, 448 px": (*BASE, "model.size=448"),

@@ -3,7 +3,7 @@ name: dr-tuned
 task: {images: fundus, labels: referable}
 sites: [idrid, rahim, odir]
 external: [aptos]
-model: {name: dinov2_small, size: 224, trainable: head, layers: [6, 8, 9, 10, 11, 12]}
+model: {name: dinov2_small, size: 336, trainable: head, layers: [6, 8, 9, 10, 11, 12]}
 train: {optimizer: lbfgs, rounds: 200, penalty: 1000}
 finetune: {}
 evaluation: {folds: 5, operating_point: sensitivity, target: 0.9}

@@ -4,7 +4,7 @@ sites: [idrid, rahim, odir]
 external: [aptos]
 model:
   name: dinov2_small
-  size: 224
+  size: 336
   trainable: head
   layers: [6, 8, 9, 10, 11, 12]
 train: {optimizer: lbfgs, rounds: 200, penalty: 1000}
