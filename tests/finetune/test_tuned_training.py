@@ -5,34 +5,16 @@ import pytest
 import torch
 from torch.nn import functional
 
-from ocufed.data.grades import grades_of, with_grades
-from ocufed.data.images import ImageCache, read_image
-from ocufed.data.site import SiteData
+from ocufed.data.grades import grades_of
+from ocufed.data.images import read_image
 from ocufed.data.transforms import to_tensor
 from ocufed.methods.tuning import as_plain_classifier
 from ocufed.models.classifier import Classifier
 from ocufed.models.networks import model_problems
-from ocufed.study.loading import read_study_file
-from ocufed.study.planner import plan_study
-from ocufed.training.device import choose_device
-from ocufed.training.start import fresh_weights
-from ocufed.training.trainer import Trainer, to_tensors
+from ocufed.training.trainer import to_tensors
 from site_data_prep.labels.meaning import REFERRAL_WORDS
 from small_sites import make_site
-from tuned_studies import STILL, TUNED
-
-
-def planned(*changes):
-    study = read_study_file(TUNED, changes).study
-    return study, plan_study(study).steps[1]
-
-
-def trainer_at(site, *changes):
-    study, stage = planned(*changes)
-    data = SiteData(site, study)
-    rows = with_grades(data.split(0, "train")[:12], data, stage)
-    trainer = Trainer(study, stage, rows, ImageCache(8), choose_device(study.compute))
-    return trainer, fresh_weights(study, stage, pretrained=False), rows
+from tuned_studies import STILL, planned, trainer_at
 
 
 def pixels_of(rows):

@@ -89,7 +89,7 @@ def distance_after_federating(fit, scaffold):
             def loss(curvature=curvature, optimum=optimum):
                 return (torch.tensor(curvature) * (network["w"] - torch.tensor(optimum)) ** 2).sum() / 2
 
-            steps = [Step(loss, 1, learning_rate(fit, number + i / 8)) for i in range(8)]
+            steps = [Step([loss], 1, learning_rate(fit, number + i / 8)) for i in range(8)]
             optimize(steps, optimizer, control if scaffold else Correction())
             weights[site], states[site] = (
                 {"w": network["w"].detach().numpy().copy()},
@@ -121,11 +121,11 @@ def test_under_plain_sgd_the_variate_is_option_two_of_the_paper():
     start, c, own = w.detach().clone(), torch.tensor([0.3, -0.1]), torch.tensor([0.5, 0.2])
     control = ControlVariates({"w": w}, {"w": c}, {"w": own})
     rates = [0.1, 0.05, 0.02]
-    optimize([Step(lambda: (w**4).sum() / 8, 1, rate) for rate in rates], torch.optim.SGD([w]), control)
+    optimize([Step([lambda: (w**4).sum() / 8], 1, rate) for rate in rates], torch.optim.SGD([w]), control)
     torch.testing.assert_close(control.state()["variate"]["w"], own - c + (start - w.detach()) / sum(rates))
 
 
 def test_a_loss_that_is_not_finite_stops_the_loop():
     w = nn.Parameter(torch.zeros(1))
     with pytest.raises(NotFinite):
-        optimize([Step(lambda: w.log().sum(), 1, 0.1)], torch.optim.SGD([w]), Correction())
+        optimize([Step([lambda: w.log().sum()], 1, 0.1)], torch.optim.SGD([w]), Correction())

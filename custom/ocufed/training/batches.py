@@ -45,6 +45,11 @@ class Batch:
     grades: Tensor
     """(images,)."""
 
+    def slices(self, count: int) -> list["Batch"]:
+        """Return so many of nearly equal size. More than one need a single view of each image."""
+        columns = (each.tensor_split(count) for each in (self.images, self.targets, self.grades))
+        return [Batch(*each) for each in zip(*columns, strict=True)]
+
 
 class Batches:
     def __init__(self, cache: ImageCache, size: int, augment: Augmentation, device: Device) -> None:

@@ -31,7 +31,8 @@ class Device:
         return self.device.type != "cpu"
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+        # All threads would share the cache of cast weights, and with it a piece of their graphs.
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False)
 
     def make_repeatable(self, attention: bool) -> None:
         """Have a GPU repeat its bits. Attention's gradients add up in any order unless PyTorch insists.

@@ -1,5 +1,6 @@
 """One stage on one site's images: train a round, validate, score. It knows nothing of FLARE."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -7,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ocufed.data.images import ImageCache
@@ -30,6 +31,7 @@ from ocufed.training.loop import NotFinite, Step, optimize
 from ocufed.training.losses import build_objective, count_correct
 from ocufed.training.optimizers import build_optimizer, learning_rate, optimizer_state, trainable
 from ocufed.training.shapes import shapes_of
+from ocufed.training.side_by_side import draws_at_random, side_by_side
 from ocufed.updates.weighting import Arrays, Tensors
 
 _IMAGES_FOR_A_THREAD = 4
@@ -55,9 +57,13 @@ def images_at_once(study: Study, stage: Stage, device: Device) -> int:
     one in small parts, whose activations need not be claimed anew from the system, by gigabytes, each round.
     """
     most = min(stage.fit.batch_size, study.compute.micro_batch or stage.fit.batch_size)
-    if stage.tuning and not device.is_card and shapes_of(study, stage).is_vit:
+    if _tunes_a_vit_on_a_processor(study, stage, device):
         return min(most, _IMAGES_FOR_A_THREAD * torch.get_num_threads())
     return most
+
+
+def _tunes_a_vit_on_a_processor(study: Study, stage: Stage, device: Device) -> bool:
+    return bool(stage.tuning) and not device.is_card and shapes_of(study, stage).is_vit
 
 
 @dataclass(frozen=True)
@@ -106,6 +112,9 @@ class Trainer:
         self._objective = build_objective(stage.fit, counts, self._sizes)
         self._batches = Batches(images, stage.model.size, stage.fit.augment, device)
         self._at_once = images_at_once(study, stage, device)
+        self._in_slices = _tunes_a_vit_on_a_processor(study, stage, device) and not draws_at_random(
+            self.network
+        )
         self._last_optimizer: tuple[Arrays, Optimizer] | None = None
         """On a card: the optimizer's state as the last round returned it, and that optimizer."""
 
@@ -187,11 +196,17 @@ class Trainer:
                 rate, whole = learning_rate(fit, epoch + position / len(cuts)), sum(map(len, parts))
                 for part in parts:
                     check_abort()
-                    loss = partial(self._training_loss, next(batches))
-                    yield Step(loss, len(part), rate, len(part) / whole, ends_batch=part is parts[-1])
+                    losses = [partial(self._part_of_mean, s, len(part)) for s in self._slices(next(batches))]
+                    yield Step(losses, len(part), rate, len(part) / whole, ends_batch=part is parts[-1])
 
-    def _training_loss(self, batch: Batch) -> Tensor:
-        return self._loss(batch)[0]
+    def _part_of_mean(self, batch: Batch, images: int) -> Tensor:
+        """Return what a slice adds to the mean loss of so many images."""
+        return self._loss(batch)[0] * (len(batch.targets) / images)
+
+    def _slices(self, batch: Batch) -> list[Batch]:
+        """Cut a batch for `side_by_side`. Each slice holds a gradient of its own, so none is very small."""
+        most = max(len(batch.targets) // _IMAGES_FOR_A_THREAD, 1) if self._in_slices else 1
+        return batch.slices(math.gcd(most, torch.get_num_threads()))
 
     @torch.no_grad()
     def validate(
@@ -205,10 +220,11 @@ class Trainer:
         total, correct, views = 0.0, 0, self._objective.views
         for batch in self._in_order(rows, views if views > 1 else 0):
             check_abort()
-            loss, logits = self._loss(batch)
-            total += loss.item() * len(batch.targets)
-            if logits is not None:
-                correct += count_correct(logits, batch.targets, self._sizes)
+            slices = self._slices(batch)
+            for each, (loss, logits) in zip(slices, side_by_side(self._loss, slices), strict=True):
+                total += loss.item() * len(each.targets)
+                if logits is not None:
+                    correct += count_correct(logits, each.targets, self._sizes)
         if not np.isfinite(total):
             raise NotFinite
         classifies = self.stage.objective == "classify"
@@ -219,7 +235,9 @@ class Trainer:
         """Return (images, classes), computed in float32 as `ocufed predict` does."""
         self._load(weights, training=False)
         # Plain numbers: a small tensor kept from each batch would fragment the heap.
-        found = [row for batch in self._in_order(rows, 0) for row in self.network(batch.images).tolist()]
+        found = [
+            row for each in self._in_order(rows, 0) for row in self._through(self.network, each).tolist()
+        ]
         logits = torch.tensor(found, dtype=torch.float64)
         if not logits.isfinite().all():
             raise NotFinite
@@ -234,9 +252,12 @@ class Trainer:
         found = np.empty((len(rows), encoder.width), np.float32)
         for batch in self._in_order(rows, 0):
             check_abort()
-            found[done : done + len(batch.images)] = encoder(batch.images).cpu().numpy()
+            found[done : done + len(batch.images)] = self._through(encoder, batch).cpu().numpy()
             done += len(batch.images)
         return found
+
+    def _through(self, network: nn.Module, batch: Batch) -> Tensor:
+        return torch.cat(side_by_side(network, [each.images for each in self._slices(batch)]))
 
     def _in_order(self, rows: pd.DataFrame, views: int) -> Iterator[Batch]:
         parts = cut_into_batches(np.arange(len(rows)), self._at_once)
